@@ -8,17 +8,31 @@ __version__ = "0.1.0"
 # Names are imported on first use, so that `boltz --help` and the readers do not wait for JAX.
 _HOMES = {
     "BoltzmannMachine": "models.machine",
+    "Categorical": "core.units",
+    "Completion": "inference.completion",
+    "ConvNet": "models.nets",
+    "DBM": "models.dbm",
     "Dataset": "data.dataset",
     "DivergenceError": "core.errors",
     "Estimate": "core.estimate",
+    "Gaussian": "core.units",
     "Gibbs": "samplers.gibbs",
+    "GibbsWithGradients": "samplers.informed",
+    "GraphMachine": "models.graph",
     "InputError": "core.errors",
+    "Langevin": "samplers.informed",
+    "MLP": "models.nets",
     "MixingWarning": "core.errors",
+    "Potts": "models.potts",
     "RBM": "models.rbm",
     "Run": "runs.job",
+    "Undirected": "models.undirected",
+    "complete": "inference.completion",
     "contrast": "learning.phases",
     "day": "learning.phases",
     "default_config": "cli.config",
+    "detect_groups": "data.groups",
+    "features": "inference.completion",
     "fit": "runs.fit",
     "load": "runs.model_file",
     "load_data": "data.load",
@@ -26,6 +40,7 @@ _HOMES = {
     "log_partition": "inference.partition",
     "sample": "inference.sampling",
     "save": "runs.model_file",
+    "score": "inference.likelihood",
     "sweep": "samplers.gibbs",
 }
 
@@ -35,21 +50,36 @@ if TYPE_CHECKING:
     from boltz.core.errors import InputError as InputError
     from boltz.core.errors import MixingWarning as MixingWarning
     from boltz.core.estimate import Estimate as Estimate
+    from boltz.core.units import Categorical as Categorical
+    from boltz.core.units import Gaussian as Gaussian
     from boltz.data.dataset import Dataset as Dataset
+    from boltz.data.groups import detect_groups as detect_groups
     from boltz.data.load import load_data as load_data
+    from boltz.inference.completion import Completion as Completion
+    from boltz.inference.completion import complete as complete
+    from boltz.inference.completion import features as features
     from boltz.inference.likelihood import log_likelihood as log_likelihood
+    from boltz.inference.likelihood import score as score
     from boltz.inference.partition import log_partition as log_partition
     from boltz.inference.sampling import sample as sample
     from boltz.learning.phases import contrast as contrast
     from boltz.learning.phases import day as day
+    from boltz.models.dbm import DBM as DBM
+    from boltz.models.graph import GraphMachine as GraphMachine
     from boltz.models.machine import BoltzmannMachine as BoltzmannMachine
+    from boltz.models.nets import MLP as MLP
+    from boltz.models.nets import ConvNet as ConvNet
+    from boltz.models.potts import Potts as Potts
     from boltz.models.rbm import RBM as RBM
+    from boltz.models.undirected import Undirected as Undirected
     from boltz.runs.fit import fit as fit
     from boltz.runs.job import Run as Run
     from boltz.runs.model_file import load as load
     from boltz.runs.model_file import save as save
     from boltz.samplers.gibbs import Gibbs as Gibbs
     from boltz.samplers.gibbs import sweep as sweep
+    from boltz.samplers.informed import GibbsWithGradients as GibbsWithGradients
+    from boltz.samplers.informed import Langevin as Langevin
 else:
     __all__ = list(_HOMES)
 

@@ -22,11 +22,13 @@ def measure(workload: Workload, num_sweeps: int, rounds: int) -> dict[str, Any]:
     results, first_call = {}, {}
     for seed, (name, contender) in enumerate(workload.contenders.items()):
         results[name], first_call[name] = _timed(contender, seed, workload.states)
-    if not samples_agree(workload.model, results["boltz"], results["textbook"]):
-        raise RuntimeError(
-            f"The samples of boltz and of textbook JAX disagree on {workload.name}, so their times "
-            "mean nothing. One of the two is wrong on this device."
-        )
+    samplers = [name for name in results if name not in ("boltz", "products")]
+    for name in samplers:
+        if not samples_agree(workload.model, results["boltz"], results[name]):
+            raise RuntimeError(
+                f"The samples of boltz and of {name} disagree on {workload.name}, so their times "
+                "mean nothing. One of the two is wrong on this device."
+            )
 
     seconds = {name: np.empty(rounds) for name in workload.contenders}
     for index in range(rounds):
@@ -46,14 +48,16 @@ def measure(workload: Workload, num_sweeps: int, rounds: int) -> dict[str, Any]:
         }
         for name, times in seconds.items()
     }
+    ratios = {f"{name}_over_boltz": ratio(name, "boltz") for name in samplers}
+    if "products" in seconds:
+        ratios["boltz_over_products"] = ratio("boltz", "products")
     return {
         "name": workload.name,
         "description": workload.description,
+        "chains": len(workload.states),
         "contenders": contenders,
-        "ratios": {
-            "boltz_over_products": ratio("boltz", "products"),
-            "textbook_over_boltz": ratio("textbook", "boltz"),
-        },
+        "absent": list(workload.absent),
+        "ratios": ratios,
     }
 
 

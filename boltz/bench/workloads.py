@@ -1,4 +1,4 @@
-"""The models that are timed, each with boltz's sweep and two baselines.
+"""The models that are timed, each with boltz's sweep and its baselines.
 
 "Products" are a sweep's bare float32 matrix products. "Textbook" is `jax.random.bernoulli` of a
 sigmoid in a `lax.scan`, one site at a time where units are coupled.
@@ -13,8 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from boltz.bench import peers
 from boltz.core.structures import product
 from boltz.data import named
+from boltz.models.graph import GraphMachine
 from boltz.models.machine import BoltzmannMachine
 from boltz.models.rbm import RBM
 from boltz.samplers.gibbs import sweep
@@ -28,6 +30,7 @@ class Workload(NamedTuple):
     model: Any
     states: jax.Array  # [chains, units]
     contenders: dict[str, Callable[[jax.Array, jax.Array], jax.Array]]  # (key, states) -> states
+    absent: tuple[str, ...] = ()  # peers that are not installed
 
 
 def rbm(num_chains: int, num_sweeps: int) -> Workload:
@@ -59,6 +62,22 @@ def fully_connected(num_chains: int, num_sweeps: int, n: int = 1024) -> Workload
     return _workload(
         "fully_connected", description, model, states, num_sweeps, _dense_product, _dense_textbook
     )
+
+
+def lattice(num_chains: int, num_sweeps: int, side: int = 64) -> Workload:
+    """It has no products to compare with. THRML joins in if it is installed."""
+    edges, n = GraphMachine.lattice((side, side)).edges, side * side
+    weights = np.full(len(edges), np.log(1 + np.sqrt(2)) / 2)
+    model = GraphMachine.from_edges(edges=edges, weights=weights, bias=np.zeros(n))
+    states = jnp.asarray(np.random.default_rng(0).choice([-1, 1], (num_chains, n)), jnp.float32)
+    contenders: dict[str, Callable] = {
+        "boltz": functools.partial(jax.jit(functools.partial(sweep, num_sweeps=num_sweeps)), model)
+    }
+    if (peer := peers.thrml_sweeps(model, num_sweeps)) is not None:
+        contenders["thrml"] = peer
+    description = f"periodic {side} × {side} at the critical coupling, as a general graph"
+    absent = () if peer else ("thrml",)
+    return Workload("lattice", description, model, states, contenders, absent)
 
 
 def _workload(

@@ -1,4 +1,4 @@
-"""Times the Gibbs kernels beside their bare matrix products and textbook JAX, in one run."""
+"""Times the Gibbs kernels beside their bare matrix products, textbook JAX and THRML."""
 
 import json
 from typing import Any
@@ -12,7 +12,9 @@ USAGE = "boltz bench [--json] [--chains=N] [--rounds=N]"
 
 
 def define(values: flags.FlagValues) -> None:
-    flags.DEFINE_integer("chains", 256, "How many chains run at once.", 32, None, values)
+    flags.DEFINE_integer(
+        "chains", 256, "Chains at once; a quarter of it on the lattice.", 32, None, values
+    )
     flags.DEFINE_integer("sweeps", 20, "Sweeps in each timed call.", 1, None, values)
     flags.DEFINE_integer("rounds", 15, "How often each contender is timed.", 1, None, values)
     flags.DEFINE_boolean("json", False, "Print JSON alone.", values)
@@ -23,8 +25,12 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         "machine": timing.machine(),
         **{name: values[name].value for name in ("chains", "sweeps", "rounds")},
         "workloads": [
-            timing.measure(make(values.chains, values.sweeps), values.sweeps, values.rounds)
-            for make in (workloads.rbm, workloads.fully_connected)
+            timing.measure(make(chains, values.sweeps), values.sweeps, values.rounds)
+            for make, chains in (
+                (workloads.rbm, values.chains),
+                (workloads.fully_connected, values.chains),
+                (workloads.lattice, values.chains // 4),
+            )
         ],
     }
     if values.json:
@@ -32,7 +38,7 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         return
     print(", ".join(f"{name}: {value}" for name, value in report["machine"].items()))
     for workload in report["workloads"]:
-        print(f"\n{workload['name']}: {workload['description']}; {values.chains} chains")
+        print(f"\n{workload['name']}: {workload['description']}; {workload['chains']} chains")
         header = [
             "",
             "ms a sweep",
@@ -42,11 +48,13 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
             "first call, s",
         ]
         print(table.render([header, *(_row(*item) for item in workload["contenders"].items())]))
-        ratios = workload["ratios"]
-        print(
-            f"boltz takes {ratios['boltz_over_products']:.2f} × the time of the products, and is "
-            f"{ratios['textbook_over_boltz']:.2f} × as fast as textbook JAX."
-        )
+        for name, ratio in workload["ratios"].items():
+            if name == "boltz_over_products":
+                print(f"boltz takes {ratio:.2f} × the time of the products.")
+            else:
+                print(f"boltz is {ratio:.2f} × as fast as {name.removesuffix('_over_boltz')}.")
+        for name in workload["absent"]:
+            print(f'{name} is absent. The extra "bench" installs it.')
 
 
 def _row(name: str, result: dict) -> list[object]:

@@ -4,9 +4,11 @@
 mistake without a traceback, so the flags are defined here from the config's known keys.
 """
 
+import contextlib
 import runpy
+import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +18,29 @@ from ml_collections import config_dict
 from boltz.core.errors import InputError
 from boltz.learning import settings
 
+# A key of the type `object` is text as a flag, and may be a list or a number in a config file.
 KEYS: dict[str, type] = {
     "data": str,
+    "weights": object,
     "seed": int,
     "model.family": str,
     "model.num_hidden": int,
-    "model.units": str,
     "model.hidden_units": str,
+    "model.periodic": bool,
+    **{
+        f"model.{name}": object
+        for name in ("units", "layers", "shape", "edges", "groups", "label", "inputs")
+    },
     **{f"train.{name}": kind for name, kind in settings.TYPES.items()},
 }
+CODE = ("model.build", "optimizer", "dream")  # keys that only a file can set
 _BUDGETS = ("train.steps", "train.minutes")
 
 
 def default_config() -> config_dict.ConfigDict:
     """The config that every config file starts from. A key left at None takes its default."""
     config = config_dict.ConfigDict({"model": {}, "train": {}})
-    for key, kind in KEYS.items():
+    for key, kind in {**KEYS, **dict.fromkeys(CODE, object)}.items():
         section, _, name = key.rpartition(".")
         (config[section] if section else config)[name] = config_dict.placeholder(kind)
     return config.lock()
@@ -44,6 +53,7 @@ def define(values: flags.FlagValues) -> None:
         float: flags.DEFINE_float,
         bool: flags.DEFINE_boolean,
         str: flags.DEFINE_string,
+        object: flags.DEFINE_string,
     }
     for key, kind in KEYS.items():
         definers[kind](f"config.{key}", None, f"Overrides {key}.", flag_values=values)
@@ -51,7 +61,7 @@ def define(values: flags.FlagValues) -> None:
 
 def chosen(values: flags.FlagValues) -> dict[str, Any]:
     """The keys that the config file or a flag has set, by their dotted names."""
-    config = _read(_find(values.config))
+    config = read(values.config)
     overrides = {
         key: values[f"config.{key}"].value for key in KEYS if values[f"config.{key}"].present
     }
@@ -76,27 +86,42 @@ def _find(name: str) -> Path:
     )
 
 
-def _read(path: Path) -> dict[str, Any]:
+@contextlib.contextmanager
+def _users_code(path: Path) -> Iterator[None]:
+    """Lets the file import the modules beside it, and names the line at which it fails."""
+    sys.path.append(folder := str(path.resolve().parent))
     try:
-        get_config = runpy.run_path(str(path)).get("get_config")
-        config = get_config() if callable(get_config) else None
-    except Exception as error:  # the file is the user's own code
+        yield
+    except Exception as error:
         lines = [
             f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
         ]
         where = f"{path}, line {lines[-1]}" if lines else path
-        raise InputError(
-            f"{where}: {type(error).__name__}: {error}\nMend the config file."
-        ) from error
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        raise InputError(f"{where}: {kind}{error}\nMend the config file.") from error
+    finally:
+        sys.path.remove(folder)
+
+
+def read(name: str) -> dict[str, Any]:
+    """The keys that a config file sets, by their dotted names."""
+    path = _find(name)
+    with _users_code(path):
+        get_config = runpy.run_path(str(path)).get("get_config")
+        config = get_config() if callable(get_config) else None
     if not isinstance(config, config_dict.ConfigDict | Mapping):
         raise InputError(
             f"{path} must define get_config(), which returns a changed boltz.default_config()."
         )
     flat = _flatten(config, "")
-    for key in flat.keys() - KEYS.keys():
+    for key in flat.keys() - {*KEYS, *CODE}:
         raise InputError(
-            f"{path} sets {key}, which is not a config key. The keys are: {', '.join(KEYS)}."
+            f"{path} sets {key}, which is not a config key. The keys are: {', '.join([*KEYS, *CODE])}."
         )
+    if (build := flat.get("model.build")) is not None:
+        if not callable(build) or hasattr(build, "goodness"):
+            raise InputError(f"{path}: model.build must be a function of (num_columns, rngs).")
+        flat["model.build"] = _users_code(path)(build)
     return {key: value for key, value in flat.items() if value is not None}
 
 

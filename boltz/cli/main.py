@@ -21,6 +21,9 @@ COMMANDS = {
     "train": "Train a model, or resume its run.",
     "sample": "Write samples from a model to a file.",
     "evaluate": "Print a model's log-likelihood on data.",
+    "score": "Write each row's unnormalised log-probability.",
+    "features": "Write each row's hidden units.",
+    "complete": "Fill in unknown entries, or labels.",
     "compare": "List runs side by side.",
     "bench": "Time the Gibbs kernels beside their baselines.",
 }

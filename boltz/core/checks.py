@@ -1,18 +1,15 @@
 """Checks at the boundary, where a user's arguments come in."""
 
+import itertools
 import math
 import numbers
 import os
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
 from boltz.core.errors import InputError
-from boltz.core.protocols import Model
-from boltz.core.structures import Structure
-from boltz.core.units import OFF, Space
 
 
 def whole(name: str, value: Any, least: int) -> int:
@@ -82,62 +79,42 @@ def width(name: str, shape: tuple[int, ...], wanted: int, of: str) -> None:
         )
 
 
-def visible_rows(
-    name: str, rows: Any, space: Space, place: Callable[[int, int], str] | None = None
-) -> np.ndarray:
-    """Returns `rows` as [rows, visible], if each entry is NaN or a value that its unit can take."""
-    rows = numeric(name, rows)
-    width(name, rows.shape, space.num_visible, "visible units")
-    if not len(rows):
-        raise InputError(f"{name} has no rows. Give at least one.")
-    for start in range(0, len(rows), 4096):
-        chunk = rows[start : start + 4096].astype(np.float64)
-        wrong = (chunk != 1) & (chunk != OFF[space.units]) & ~np.isnan(chunk)
-        if wrong.any():
-            row, column = np.argwhere(wrong)[0].tolist()
-            where = place(start + row, column) if place else f"{name}[{start + row}, {column}]"
-            raise _out_of_range(where, chunk[row, column], space.units)
-    return rows
+def listed(values: Any) -> Any:
+    """Sets, generators and views as lists, which NumPy can read."""
+    return list(values) if np.iterable(values) and not isinstance(values, str) else values
 
 
-def states(values: np.ndarray, space: Space) -> None:
-    """Each entry must be a value that its unit can take, or 0 for a spin yet to be drawn."""
-    wrong = (values != 1) & (values != space.off) & (values != 0)
-    if wrong.any():
-        chain, unit = np.argwhere(wrong)[0].tolist()
-        units = space.units if unit < space.num_visible else space.hidden_units
-        raise _out_of_range(f"states[{chain}, {unit}]", values[chain, unit], units)
+def indices(name: str, values: Any, size: int) -> tuple[int, ...]:
+    """Returns a list of indices, a slice or a mask as indices below `size`."""
+    if isinstance(values, slice):
+        return tuple(range(size)[values])
+    array = numeric(name, values if hasattr(values, "shape") else listed(values))
+    if array.dtype == bool and array.size == size:
+        return tuple(np.flatnonzero(array).tolist())
+    if array.ndim != 1 or array.dtype == bool:
+        raise InputError(f"{name} is {values!r}, but must list indices, or be a mask of {size}.")
+    for value in array[~((array >= 0) & (array < size) & (array == np.floor(array)))][:1]:
+        raise InputError(f"{name} holds {value}, but the indices run from 0 to {size - 1}.")
+    return tuple(array.astype(int).tolist())
 
 
-def _out_of_range(where: str, value: float, units: str) -> InputError:
-    found = f"{where}: found {value:.10g}, but {units} units take {OFF[units]} or 1."
-    return InputError(f"{found} {_remedy(value)}")
+def disjoint(name: str, sets: Any, size: int) -> tuple[tuple[int, ...], ...]:
+    """Returns `indices` of each of `sets`, which must not overlap."""
+    if isinstance(sets, str) or not np.iterable(sets):
+        raise InputError(f"{name} is {sets!r}, but must be a list of lists of indices.")
+    found = tuple(tuple(sorted(indices(f"{name}[{i}]", x, size))) for i, x in enumerate(sets))
+    counts = np.bincount(np.fromiter(itertools.chain(*found), int))
+    for index in np.flatnonzero(counts > 1)[:1]:
+        raise InputError(f"{name} holds {index} more than once. Give each index at most once.")
+    return found
 
 
-def _remedy(value: float) -> str:
-    for units, off in OFF.items():
-        if value == off:
-            return f'If the data are {off} and 1, use units="{units}". Mark an unknown entry NaN.'
-    return "Binarise the data with a threshold of your choice, or drop the column."
-
-
-def pairwise(model: Any) -> Model:
-    if not all(hasattr(model, name) for name in ("space", "goodness", "structure")):
-        raise InputError(
-            f"The model is of type {type(model).__name__}. Give a boltz.BoltzmannMachine or a "
-            "boltz.RBM, such as the .model of a run or the result of boltz.load."
-        )
-    return model
-
-
-def finite_structure(model: Any) -> Structure:
-    structure = pairwise(model).structure()
-    if not all(np.isfinite(array).all() for array in jax.tree.leaves(structure)):
-        raise InputError(
-            "The model has parameters that are NaN or infinite. "
-            "If training diverged, train again with a lower learning rate."
-        )
-    return structure
+def sizes(name: str, value: Any) -> tuple[int, ...]:
+    """Returns a shape, or the widths of some layers. One number is a list of one."""
+    found = listed(value) if np.iterable(value) and not isinstance(value, str) else [value]
+    if not found:
+        raise InputError(f"{name} is empty. Give at least one size.")
+    return tuple(whole(f"{name}[{i}]", size, 1) for i, size in enumerate(found))
 
 
 def memory(what: str, num_bytes: int, remedy: str) -> None:

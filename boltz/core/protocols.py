@@ -3,34 +3,62 @@
 from typing import Any, Protocol
 
 import jax
+import numpy as np
 
+from boltz.core.coding import Coding
+from boltz.core.columns import Columns
+from boltz.core.errors import InputError
 from boltz.core.structures import Structure
-from boltz.core.units import Space
 
-Parameters = dict[str, jax.Array]
+Parameters = dict[str, Any]  # arrays, nested as the model's attributes are
 Diagnostics = dict[str, jax.Array]
 
 
 class Model(Protocol):
     """A Flax NNX module with p(x) ∝ exp G(x)."""
 
-    space: Space
+    columns: Columns
 
     def goodness(self, states: jax.Array) -> jax.Array:
-        """G: [batch, units] -> [batch]."""
+        """G: [batch, columns] -> [batch]."""
 
     def structure(self) -> Structure:
-        """The same goodness as plain arrays, for the kernels."""
+        """The same goodness as a function of the units, for the algorithms."""
 
-    def parameters_of(self, structure: Any) -> Parameters:
-        """The inverse of `structure`: the value of each parameter, by its attribute's name."""
+    def coding(self) -> Coding:
+        """How columns become units."""
+
+    def check(self) -> None:
+        """Raises an InputError if the present parameters define no distribution."""
 
 
 class Sampler(Protocol):
-    """A source of dreams. Its state is a pytree with the attribute `states`: [chains, units]."""
+    """A source of dreams. Its state is a pytree with the attribute `states`: [chains, columns]."""
 
     def init(self, key: jax.Array, model: Any, num_chains: int) -> Any:
         """Returns the first state."""
 
     def step(self, key: jax.Array, model: Any, state: Any) -> tuple[Any, Any]:
         """Returns the next state, and diagnostics."""
+
+
+def as_model(model: Any) -> Model:
+    if not all(hasattr(model, name) for name in ("columns", "goodness", "structure")):
+        raise InputError(
+            f"The model is of type {type(model).__name__}. Give a boltz model, such as the .model "
+            "of a run or the result of boltz.load, or wrap a Flax module in boltz.Undirected."
+        )
+    return model
+
+
+def checked_structure(model: Any) -> Structure:
+    """The structure of a model whose parameters are at hand, and sound."""
+    structure = as_model(model).structure()
+    arrays = (x for x in jax.tree.leaves(structure) if jax.numpy.issubdtype(x.dtype, np.floating))
+    if not all(np.isfinite(x).all() for x in (*arrays, *jax.tree.leaves(model.coding()))):
+        raise InputError(
+            "The model has parameters that are NaN or infinite. "
+            "If training diverged, train again with a lower learning rate."
+        )
+    model.check()
+    return structure

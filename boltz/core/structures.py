@@ -1,18 +1,23 @@
-"""The arrays of a pairwise model, G(x) = xᵀWx/2 + bᵀx. Kernels dispatch on these alone.
+"""A goodness over the units of a `Space`, as a plain pytree. Kernels dispatch on these alone.
 
-`bias` is [units], or [chains, units] where each chain has its own. The methods take JAX arrays,
-or NumPy arrays throughout (see `in_float64`).
+The pairwise ones have G(x) = xᵀWx/2 + bᵀx − Σ z²/2, the last over the real units z. `bias` is
+[units], or [chains, units] where each chain has its own. Their methods take JAX arrays, or NumPy
+arrays throughout (see `in_float64`).
 """
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core.units import Space
+from boltz.core.graph import Wiring
+from boltz.core.space import Space, backend
+
+_STATIC = {"static": True}
 
 
 def product(a: Any, b: Any) -> Any:
@@ -22,18 +27,28 @@ def product(a: Any, b: Any) -> Any:
     return jnp.matmul(a, b, precision="highest")
 
 
+def _own_terms(structure: "Pairwise", states: Any) -> Any:
+    """bᵀx − Σ z²/2."""
+    space, bias = structure.space, structure.bias
+    return (states * (bias - space.real * states / 2 if space.has_reals else bias)).sum(-1)
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Dense:
-    """Every pair of units is coupled. `weights` is symmetric, with a zero diagonal."""
+    """Every pair is coupled. `weights` is symmetric, and zero on its diagonal and within groups."""
 
     weights: jax.Array
     bias: jax.Array
-    space: Space = dataclasses.field(metadata={"static": True})
+    space: Space = dataclasses.field(metadata=_STATIC)
 
     @property
     def num_couplings(self) -> int:
         return self.space.size * (self.space.size - 1) // 2
+
+    def goodness(self, states: Any) -> Any:
+        """[..., units] -> [...]."""
+        return (states * self.couple(states)).sum(-1) / 2 + _own_terms(self, states)
 
     def couple(self, states: Any) -> Any:
         """Wx, the field on each unit from all the others: [..., units] -> [..., units]."""
@@ -43,15 +58,18 @@ class Dense:
         """Σ Wᵢⱼ², each pair once."""
         return jnp.square(self.weights).sum() / 2
 
-    def uncoupled(self, free: np.ndarray) -> np.ndarray:
+    def summable(self, free: np.ndarray) -> np.ndarray:
         """A mask of the `free` units that can be summed out together, in closed form."""
-        return free & (free.sum() == 1)
+        if (free & self.space.real).any():
+            return free & self.space.real
+        group = self.space.group[free]
+        return free & (len(group) <= 1 or group.min() == group.max() >= 0)
 
     def given_visible(self, visible: jax.Array) -> "Dense":
         """The machine that the hidden units form while the visible ones are clamped."""
         n = self.space.num_visible
         bias = self.bias[n:] + product(visible, self.weights[:n, n:])
-        return Dense(self.weights[n:, n:], bias, self.space.hidden_only())
+        return Dense(self.weights[n:, n:], bias, self.space.hidden)
 
 
 @jax.tree_util.register_dataclass
@@ -61,7 +79,7 @@ class Layered:
 
     weights: tuple[jax.Array, ...]
     bias: jax.Array
-    space: Space = dataclasses.field(metadata={"static": True})
+    space: Space = dataclasses.field(metadata=_STATIC)
 
     @property
     def num_couplings(self) -> int:
@@ -78,6 +96,12 @@ class Layered:
     def split(self, array: Any) -> list[Any]:
         return [array[..., layer] for layer in self.layers]
 
+    def goodness(self, states: Any) -> Any:
+        x, total = self.split(states), _own_terms(self, states)
+        for k, weights in enumerate(self.weights):
+            total = total + (product(x[k], weights) * x[k + 1]).sum(-1)
+        return total
+
     def couple_layer(self, layers: list[Any], k: int) -> Any:
         """The field on layer k from the layers beside it."""
         fields = [product(layers[k - 1], self.weights[k - 1])] if k > 0 else []
@@ -86,29 +110,110 @@ class Layered:
         return sum(fields[1:], fields[0])
 
     def couple(self, states: Any) -> Any:
-        """Wx, the field on each unit from all the others: [..., units] -> [..., units]."""
         layers = self.split(states)
         fields = [self.couple_layer(layers, k) for k in range(len(layers))]
-        return (np if isinstance(fields[0], np.ndarray) else jnp).concatenate(fields, -1)
+        return backend(*fields).concatenate(fields, -1)
 
     def squared_couplings(self) -> jax.Array:
-        """Σ Wᵢⱼ², each pair once."""
         return jnp.stack([jnp.square(w).sum() for w in self.weights]).sum()
 
-    def uncoupled(self, free: np.ndarray) -> np.ndarray:
-        """A mask of the `free` units that can be summed out together, in closed form."""
+    def summable(self, free: np.ndarray) -> np.ndarray:
         odd = np.concatenate([np.full(len(x), k % 2 == 1) for k, x in enumerate(self.split(free))])
-        return max(free & odd, free & ~odd, key=np.count_nonzero)
+        if (free & self.space.real).any():  # they cannot be enumerated
+            return free & ~odd
+        return max(free & odd, free & ~odd, key=lambda side: log2_states(self.space, side))
+
+    def given_visible(self, visible: jax.Array) -> "Layered":
+        """For two hidden layers or more."""
+        first = product(visible, self.weights[0])
+        first = jnp.pad(first, ((0, 0), (0, self.space.num_hidden - first.shape[1])))
+        bias = self.bias[self.space.num_visible :] + first
+        return Layered(self.weights[1:], bias, self.space.hidden)
 
 
-Structure = Dense | Layered
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Sparse:
+    """`weights[e]` couples the two ends of edge e. The units are two-valued."""
+
+    weights: jax.Array
+    bias: jax.Array
+    wiring: Wiring
+    space: Space = dataclasses.field(metadata=_STATIC)
+    hidden_coupled: bool = dataclasses.field(
+        metadata=_STATIC
+    )  # whether an edge joins two hidden nodes
+
+    @property
+    def num_couplings(self) -> int:
+        return len(self.weights)
+
+    def goodness(self, states: Any) -> Any:
+        i, j = self.wiring.ends.T
+        return (states[..., i] * states[..., j] * self.weights).sum(-1) + _own_terms(self, states)
+
+    def couple(self, states: Any) -> Any:
+        ends, others = self.wiring.ends, self.wiring.ends[:, ::-1]
+        terms = states[..., others] * self.weights[:, None]
+        if isinstance(terms, np.ndarray):
+            fields = np.zeros(states.shape)
+            np.add.at(fields, (..., ends), terms)
+            return fields
+        return jnp.zeros(states.shape, terms.dtype).at[..., ends].add(terms)
+
+    def squared_couplings(self) -> jax.Array:
+        return jnp.square(self.weights).sum()
+
+    def summable(self, free: np.ndarray) -> np.ndarray:
+        """The nodes with no free neighbour, and the commonest colour of the rest."""
+        ends, colours = np.asarray(self.wiring.ends), np.asarray(self.wiring.colours)
+        coupled = np.zeros_like(free)
+        coupled[ends[free[ends].all(1)]] = True
+        return free & (~coupled | (colours == np.bincount(colours[coupled], minlength=1).argmax()))
 
 
-def goodness(structure: Structure, states: Any) -> Any:
-    """G(x) = xᵀWx/2 + bᵀx: [..., units] -> [...]."""
-    return (states * (structure.couple(states) / 2 + structure.bias)).sum(-1)
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """Any differentiable goodness of discrete units: `function(*variables, states)`."""
+
+    variables: tuple[Any, Any]  # the parameters, and the rest
+    function: Callable[..., jax.Array] = dataclasses.field(metadata=_STATIC)
+    space: Space = dataclasses.field(metadata=_STATIC)
+    blocks: tuple[tuple[int, ...], ...] = dataclasses.field(
+        metadata=_STATIC
+    )  # units in which G is declared to be affine
+    flops: float = dataclasses.field(metadata=_STATIC)  # of one state's goodness
+    # If set, gradient-informed moves stand in for a sweep, which evaluates G once for each unit.
+    step_size: jax.Array | None = None
+
+    def goodness(self, states: Any) -> jax.Array:
+        with jax.default_matmul_precision("highest"):
+            return self.function(*self.variables, jnp.asarray(states, jnp.float32))
+
+    def squared_couplings(self) -> jax.Array:
+        """Of the parameters with two axes or more."""
+        matrices = (x for x in jax.tree.leaves(self.variables[0]) if x.ndim >= 2)
+        return sum((jnp.square(x).sum() for x in matrices), jnp.float32(0))
+
+    def summable(self, free: np.ndarray) -> np.ndarray:
+        return np.zeros_like(free)
+
+
+Pairwise = Dense | Layered | Sparse
+Structure = Pairwise | Network
+
+
+def log2_states(space: Space, free: np.ndarray) -> float:
+    """log₂ of how many states the `free` discrete units have."""
+    counts = np.bincount(space.group[free & space.grouped])
+    return float((free & space.two_valued).sum() + np.log2(counts[counts > 0]).sum())
 
 
 def in_float64(structure: Structure) -> Structure:
-    """A copy on the host, for arithmetic that must not depend on the device."""
-    return jax.tree.map(lambda array: np.asarray(array, np.float64), structure)
+    """A copy on the host, for arithmetic that must not depend on the device. A network has none."""
+    if isinstance(structure, Network):
+        return structure
+    return jax.tree.map(
+        lambda x: np.asarray(x, np.float64 if x.dtype.kind == "f" else None), structure
+    )

@@ -3,8 +3,9 @@
 import hashlib
 import logging
 import os
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from boltz.data.arrays import as_rows, unpacking
 SPLITS = ("train", "valid", "test")
 SPELLINGS = {split: split for split in SPLITS} | {"val": "valid", "validation": "valid"}
 
-_SPLIT_SEED = 1985
-_MIN_ROWS_TO_SPLIT = 50
+SPLIT_SEED = 1985
+MIN_ROWS_TO_SPLIT = 50
 _MAX_HELD_OUT = 10_000
 _HASH_CHUNK = 1 << 20  # entries
 
@@ -31,9 +32,24 @@ class Table:
     source: str
     names: tuple[str, ...] | None = None  # of the columns, from a header
     lines: np.ndarray | None = None  # of the rows in a text file, from 1
+    split: str = "train"  # which the source gave it as
+    dropped: int | None = None  # the column of the source that is left out of `values`
+    added: int | None = None  # the column of `values` that the source lacks: a label
+
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        """Of `values`; empty if there is no header."""
+        names = [name for i, name in enumerate(self.names or ()) if i != self.dropped]
+        if names and self.added is not None:
+            names.insert(self.added, "label")
+        return tuple(names)
 
     def place(self, row: int, column: int) -> str:
         """Where `values[row, column]` is, as its owner would look for it."""
+        if column == self.added:
+            return f"{self.source}, which lacks the label"
+        column -= self.added is not None and column > self.added
+        column += self.dropped is not None and column >= self.dropped
         if self.lines is None:
             return f"{self.source}, row {row}, column {column} (counted from 0)"
         return text_place(self.source, self.lines[row], column, self.names)
@@ -55,6 +71,23 @@ class Dataset:
     test: np.ndarray
     tables: tuple[Table, ...]  # everything that was read, before splitting; none is empty
     single: bool = False  # the source was one table, with no splits of its own
+    held_out: bool = False  # `valid` was taken from the source's training rows
+    label: int | None = None  # the column that holds the class, if the source says so
+    # Of the splits whose rows are weighted. No row of weight zero is left in them.
+    weights: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def column(self, name: str | int, option: str) -> int:
+        """The index of a column given by its name in a header, or by its number from 0."""
+        names, count = self.tables[0].column_names, self.train.shape[1]
+        if names.count(str(name)) == 1:
+            return names.index(str(name))
+        if re.fullmatch(r"-?[0-9]+", str(name)) and -count <= int(name) < count:
+            return int(name) % count
+        known = f", or one of the names {', '.join(map(repr, names[:20]))}" if names else ""
+        raise InputError(
+            f"{option} is {name!r}, but {self.name} has no one such column. Give a number from 0 to "
+            f"{count - 1}, or -1 for the last{known}."
+        )
 
     @property
     def scored_name(self) -> str:
@@ -81,6 +114,9 @@ class Dataset:
                     chunk += 0
                     chunk[np.isnan(chunk)] = np.nan
                 digest.update(chunk.astype("<f4", copy=False).tobytes())
+        for name in ("train", "valid"):
+            if name in self.weights:
+                digest.update(self.weights[name].astype("<f8").tobytes())
         return digest.hexdigest()
 
 
@@ -125,19 +161,32 @@ def from_tables(name: str, tables: Mapping[str, Table]) -> Dataset:
     if "valid" not in tables:
         train, valid = _hold_out(train)
     single = "valid" not in tables and not len(test)
-    return Dataset(name, train, valid, test, tuple(filled.values()), single)
+    return Dataset(
+        name,
+        train,
+        valid,
+        test,
+        tuple(replace(x, split=key) for key, x in filled.items()),
+        single,
+        "valid" not in tables,
+    )
 
 
 def shuffled(count: int) -> np.ndarray:
     """One fixed order of range(count). NumPy freezes the stream of RandomState and no other."""
-    return np.random.RandomState(_SPLIT_SEED).permutation(count)
+    return np.random.RandomState(SPLIT_SEED).permutation(count)
+
+
+def held_out(count: int) -> np.ndarray:
+    """A mask of the rows to validate on."""
+    if count < MIN_ROWS_TO_SPLIT:
+        return np.zeros(count, bool)
+    return shuffled(count) < min(count // 10, _MAX_HELD_OUT)
 
 
 def _hold_out(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if len(rows) < _MIN_ROWS_TO_SPLIT:
-        return rows, rows[:0]
-    held = shuffled(len(rows)) < min(len(rows) // 10, _MAX_HELD_OUT)
-    return rows[~held], rows[held]
+    held = held_out(len(rows))
+    return (rows[~held], rows[held]) if held.any() else (rows, rows[:0])
 
 
 def _split_keys(name: str, keys: Iterable[str]) -> dict[str, str]:

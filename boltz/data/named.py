@@ -13,7 +13,7 @@ from boltz.data.digits import load_digits
 from boltz.data.download import Remote, fetch
 from boltz.data.readers import read_file, read_table
 
-_ALIASES = {"binarised_mnist": "binarized_mnist"}
+_ALIASES = {"binarised_mnist": "binarized_mnist", "labeled_digits": "labelled_digits"}
 _LOCAL_ONLY = ("adult", "dna_made_split", "ocr_letters")  # some split has no known address
 
 _log = logging.getLogger("boltz")
@@ -31,14 +31,14 @@ def catalogue() -> dict[str, dict[str, Remote]]:
 
 def names() -> list[str]:
     """Every name that `load_named` takes."""
-    return sorted(["digits", *catalogue(), *_LOCAL_ONLY, *_ALIASES])
+    return sorted(["digits", "labelled_digits", *catalogue(), *_LOCAL_ONLY, *_ALIASES])
 
 
 def load_named(name: str) -> Dataset:
     """A set in its standard splits. Only what BOLTZ_DATA lacks is downloaded."""
     name = _ALIASES.get(name, name)
-    if name == "digits":
-        return load_digits()
+    if name in ("digits", "labelled_digits"):
+        return load_digits(labelled=name != "digits")
     if archive := find(f"{name}.npz"):
         return dataclasses.replace(read_file(archive), name=name)
     if name in _LOCAL_ONLY:

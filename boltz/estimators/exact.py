@@ -1,77 +1,184 @@
-"""log Σ exp G over the free units, by enumeration, in float64 on the host.
+"""Sums of exp G over the free units, by enumeration, in float64 on the host.
 
 Free units that are not coupled to each other are summed in closed form, so only the rest are
-enumerated: none of an RBM's hidden units given a row, and only its smaller side for log Z.
+enumerated: none of an RBM's hidden units given a row, and only its smaller side for log Z. Real
+units are always integrated in closed form. A network's goodness comes from the device, in float32.
+
+`values` is [rows, units], and zero where the mask `free` ([units]) is true. The free members of a
+group must include the one that is on.
 """
 
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
 import numpy as np
 
-from boltz.core import units
-from boltz.core.structures import Structure, goodness
+from boltz.core import independent
+from boltz.core.errors import InputError
+from boltz.core.independent import log_sum_exp
+from boltz.core.space import Space
+from boltz.core.structures import Dense, Network, Pairwise, Structure, log2_states
 
 _CHUNK = 2**15  # terms at a time, to stay in cache
+_TABLE = 2**10
+_NETWORK_CHUNK = 2**19  # entries of the states in one call of a network
 
 
-def num_enumerated(structure: Structure, free: np.ndarray) -> int:
-    return int((free & ~structure.uncoupled(free)).sum())
+def log2_enumerated(structure: Structure, free: np.ndarray) -> float:
+    return log2_states(structure.space, free & ~structure.summable(free))
 
 
-def cost(structure: Structure, free: np.ndarray) -> int:
+def cost(structure: Structure, free: np.ndarray) -> float:
     """Terms in one row's sum. A term takes about as long as a Gibbs update, or less."""
-    return 2 ** num_enumerated(structure, free) * max(1, int(structure.uncoupled(free).sum()))
+    summed = structure.summable(free)
+    listed = log2_states(structure.space, free & ~summed)
+    return math.inf if listed > 200 else round(2**listed) * max(1, int(summed.sum()))
 
 
 def log_sum(structure: Structure, values: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """log Σ exp G(x) over the `free` units, with the others held at `values`.
-
-    Args:
-        structure: In float64.
-        values: [rows, units], zero where free.
-        free: A mask: [units].
-
-    Returns:
-        [rows].
-    """
-    off = structure.space.off.astype(np.float64)
-    uncoupled = structure.uncoupled(free)
-    summed, listed = np.flatnonzero(uncoupled), np.flatnonzero(free & ~uncoupled)
-    # The listed units are cut in two. The states of the inner ones form a table, and each state of
-    # the outer ones meets the whole table in one matrix product.
-    num_inner = min(len(listed), 10, max(0, int(np.log2(_CHUNK / max(1, len(summed))))))
-    inner, outer = listed[:num_inner], listed[num_inner:]
-    picks = np.zeros((len(listed), len(off)))
-    picks[np.arange(len(listed)), listed] = 1
-    from_inner, from_outer = np.split(structure.couple(picks), [num_inner])
-
-    table = _states(np.arange(2**num_inner), off[inner])
-    table_goodness = (table @ from_inner[:, inner] * table).sum(-1) / 2
-    table_fields = table @ from_inner[:, summed]
-
-    # G is linear in each unit, so the held units act on the free ones as a bias.
-    fields = structure.couple(values) + structure.bias
+    """log Σ exp G(x) over the `free` units, with the others held at `values`: [rows]."""
     totals = np.full(len(values), -np.inf)
-    num_cases, step = (
-        len(values) << len(outer),
-        max(1, _CHUNK // (len(table) * max(1, len(summed)))),
-    )
-    for start in range(0, num_cases, step):
-        row, code = np.divmod(np.arange(start, min(start + step, num_cases)), 2 ** len(outer))
-        x = _states(code, off[outer])
-        field = fields[row] + x @ from_outer
-        outer_goodness = (x * (fields[row][:, outer] + field[:, outer])).sum(-1) / 2
-        terms = field[:, inner] @ table.T + table_goodness
-        if len(summed):
-            terms += units.log_normaliser(field[:, None, summed] + table_fields, off[summed])
-        np.logaddexp.at(totals, row, outer_goodness + log_sum_exp(terms))
-    return goodness(structure, values) + totals
+    for piece in _pieces(structure, values, free):
+        np.logaddexp.at(totals, piece.rows, log_sum_exp(piece.terms))
+    return totals
 
 
-def log_sum_exp(terms: np.ndarray) -> np.ndarray:
-    """Over the last axis."""
-    largest = terms.max(-1)
-    return largest + np.log(np.exp(terms - largest[..., None]).sum(-1))
+def means(structure: Structure, values: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """The mean of each unit under p(free units | `values`): [rows, units]."""
+    totals, result = log_sum(structure, values, free), values.copy()
+    for piece in _pieces(structure, values, free):
+        chances = np.exp(piece.terms - totals[piece.rows, None])
+        parts = np.zeros((len(chances), len(free)))
+        parts[:, piece.outer.units] = chances.sum(1, keepdims=True) * piece.states
+        if piece.inner is not None and piece.summed is not None:
+            parts[:, piece.inner.units] = chances @ piece.inner.table()
+            summed_means = piece.summed.means(piece.fields)
+            parts[:, piece.summed.units] = np.einsum("ct,ctu->cu", chances, summed_means)
+        np.add.at(result, piece.rows, parts)
+    return result
 
 
-def _states(codes: np.ndarray, off: np.ndarray) -> np.ndarray:
-    """The states whose bits spell `codes`: [codes] -> [codes, units]."""
-    return np.where(codes[:, None] >> np.arange(len(off)) & 1, 1.0, off)
+class _Listed:
+    """Some sites, whose states are numbered in mixed radix."""
+
+    def __init__(self, space: Space, sites: list[np.ndarray]) -> None:
+        self.units = np.concatenate([np.empty(0, int), *sites])
+        sizes = [len(site) for site in sites]
+        radices = np.array([_radix(space, site) for site in sites], int)
+        self.count, self._off = math.prod(radices.tolist()), space.off[self.units]
+        self._radix = np.repeat(radices, sizes)
+        self._stride = np.repeat(radices.cumprod() // radices, sizes)
+        self._digit = np.array([digit for size in sizes for digit in range(size)], int)
+
+    def states(self, numbers: np.ndarray) -> np.ndarray:
+        on = numbers[:, None] // self._stride % self._radix == self._digit
+        return np.where(on, np.float64(1), self._off)
+
+    def table(self) -> np.ndarray:
+        return self.states(np.arange(self.count))
+
+
+def _sites(space: Space, listed: np.ndarray) -> list[np.ndarray]:
+    grouped = np.flatnonzero(listed & space.grouped)
+    groups = [grouped[space.group[grouped] == g] for g in np.unique(space.group[grouped])]
+    return [*np.flatnonzero(listed & ~space.grouped)[:, None], *groups]
+
+
+def _radix(space: Space, site: np.ndarray) -> int:
+    return len(site) if space.grouped[site[0]] else 2
+
+
+class _Summed:
+    """The units that are summed in closed form, given the fields on them."""
+
+    def __init__(self, structure: Pairwise, mask: np.ndarray) -> None:
+        self.units, self._space = np.flatnonzero(mask), structure.space[mask]
+        self._covariance: np.ndarray | None = None
+        if isinstance(structure, Dense) and self._space.has_reals:
+            precision = np.eye(len(self.units)) - structure.weights[np.ix_(self.units, self.units)]
+            self._covariance = np.linalg.inv(precision)
+            self._log_volume = -np.linalg.slogdet(precision / (2 * np.pi))[1] / 2
+
+    def log_sum(self, fields: np.ndarray) -> np.ndarray:
+        if self._covariance is None:
+            return independent.log_normaliser(self._space, fields)
+        return (fields * self.means(fields)).sum(-1) / 2 + self._log_volume
+
+    def means(self, fields: np.ndarray) -> np.ndarray:
+        if self._covariance is None:
+            return independent.mean(self._space, fields)
+        return fields @ self._covariance
+
+
+class _Piece(NamedTuple):
+    """Some cases. Each is a row with one state of the outer sites, and meets all of the inner."""
+
+    rows: np.ndarray  # [cases]
+    terms: np.ndarray  # [cases, inner states]: G, with the summed units summed out
+    outer: _Listed
+    states: np.ndarray  # [cases, outer units]
+    inner: _Listed | None = None
+    summed: _Summed | None = None
+    fields: np.ndarray = np.empty(0)  # [cases, inner states, summed units]
+
+
+def _pieces(structure: Structure, values: np.ndarray, free: np.ndarray) -> Iterator[_Piece]:
+    if isinstance(structure, Network):
+        return _network_pieces(structure, values, free)
+    return _pairwise_pieces(structure, values, free)
+
+
+def _cases(num_rows: int, outer: _Listed, step: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    total = num_rows * outer.count
+    for start in range(0, total, step):
+        rows, numbers = np.divmod(np.arange(start, min(start + step, total)), outer.count)
+        yield rows, outer.states(numbers)
+
+
+def _pairwise_pieces(structure: Pairwise, values: np.ndarray, free: np.ndarray) -> Iterator[_Piece]:
+    """The states of the inner sites form a table, which each case meets in one matrix product."""
+    space, summable = structure.space, structure.summable(free)
+    summed, sites = _Summed(structure, summable), _sites(space, free & ~summable)
+    width = max(1, len(summed.units))
+    counts = np.cumprod([float(_radix(space, site)) for site in sites])
+    num_inner = int((counts <= min(_TABLE, _CHUNK / width)).sum())
+    inner, outer = _Listed(space, sites[:num_inner]), _Listed(space, sites[num_inner:])
+    listed = np.concatenate([inner.units, outer.units])
+    picks = np.zeros((len(listed), space.size))
+    picks[np.arange(len(listed)), listed] = 1
+    from_inner, from_outer = np.split(structure.couple(picks), [len(inner.units)])
+
+    table = inner.table()
+    table_goodness = (table @ from_inner[:, inner.units] * table).sum(-1) / 2
+    table_fields = table @ from_inner[:, summed.units]
+
+    # G is linear in each discrete unit, so the held units act on the free ones as a bias.
+    held, biases = structure.goodness(values), structure.couple(values) + structure.bias
+    for rows, x in _cases(len(values), outer, max(1, _CHUNK // (len(table) * width))):
+        field = biases[rows] + x @ from_outer
+        own = held[rows] + (x * (biases[rows] + field)[:, outer.units]).sum(-1) / 2
+        terms = field[:, inner.units] @ table.T + table_goodness + own[:, None]
+        fields = field[:, None, summed.units] + table_fields
+        if len(summed.units):
+            terms += summed.log_sum(fields)
+        yield _Piece(rows, terms, outer, x, inner, summed, fields)
+
+
+_goodness = jax.jit(Network.goodness)
+
+
+def _network_pieces(structure: Network, values: np.ndarray, free: np.ndarray) -> Iterator[_Piece]:
+    outer = _Listed(structure.space, _sites(structure.space, free))
+    most = max(1, min(_CHUNK, _NETWORK_CHUNK // len(free)))
+    # Few sizes of call, since each is compiled.
+    step = min(most, 8 ** math.ceil(math.log(max(64, len(values) * outer.count), 8)))
+    for rows, x in _cases(len(values), outer, step):
+        states = values[rows].astype(np.float32)
+        states[:, outer.units] = x
+        padded = np.pad(states, ((0, step - len(rows)), (0, 0)), "edge")
+        terms = np.asarray(_goodness(structure, padded), np.float64)[: len(rows)]
+        for value in terms[~np.isfinite(terms)][:1]:
+            raise InputError(f"The network returned {value} for a state. A goodness is finite.")
+        yield _Piece(rows, terms[:, None], outer, x)

@@ -6,17 +6,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core.structures import Structure, goodness
+from boltz.core import checks
+from boltz.core.space import Space
+from boltz.core.structures import Structure
 from boltz.estimators import mixing
+from boltz.inference import effort as efforts
 from boltz.kernels import sweeps
+from boltz.samplers import clamped
 
 NUM_PAIRS = 256
 _FIRST_SWEEPS = 8
 _MAX_MEMORY = 0.05
 _MAX_DRIFT = 4.0
-_UPDATES_PER_CALL = 2**26
+_CALL_SECONDS = 1.0
 
-_goodness = jax.jit(goodness)
+_goodness = jax.jit(lambda structure, states: structure.goodness(states))
 
 
 class Trial(NamedTuple):
@@ -35,7 +39,7 @@ def run_chains(
     first_chain: int = 0,
 ) -> jax.Array:
     """`sweeps.gibbs` in calls that are short enough to interrupt."""
-    per_call = max(1, _UPDATES_PER_CALL // states.size)
+    per_call = max(1, efforts.updates_in(_CALL_SECONDS, structure) // states.size)
     for done in range(0, num_sweeps, per_call):
         count = min(per_call, num_sweeps - done)
         states = sweeps.gibbs(
@@ -49,6 +53,28 @@ def run_chains(
             first_sweep=done,
         ).block_until_ready()
     return states
+
+
+def check_memory(space: Space) -> None:
+    what = f"The trial for equilibrium, with {2 * NUM_PAIRS} chains of {space.size:,} units,"
+    checks.memory(what, 80 * NUM_PAIRS * space.size, "Choose num_sweeps yourself.")
+
+
+@jax.jit(static_argnums=0)
+def _far_apart(space: Space, key: jax.Array, init: jax.Array | None) -> jax.Array:
+    """The first of each pair, and then the second: [2 × NUM_PAIRS, units].
+
+    Half of the pairs start all on and all off, or in the last and the first category. The rest
+    start from noise and its opposite, or from noise and `init`.
+    """
+    extreme = jnp.arange(NUM_PAIRS)[:, None] % 2 == 0
+    noise = jax.random.normal(key, (NUM_PAIRS, space.size), jnp.float32)
+    leaning = jnp.where(extreme, 1 + jnp.arange(space.size, dtype=jnp.float32), noise)
+    first, second = (
+        jnp.where(space.real, 3 * jnp.sign(side), sweeps.independent(space, key, 1e6 * side))
+        for side in (leaning, -leaning)
+    )
+    return jnp.concatenate([first, second if init is None else jnp.where(extreme, second, init)])
 
 
 def trial(
@@ -70,16 +96,10 @@ def trial(
         effort: The most updates to spend.
     """
     noise_key, key = jax.random.split(key)
-    off = structure.space.off
-    # Half of the pairs start all on and all off. The rest start from noise and its opposite, or
-    # from noise and `init`.
-    extreme = jnp.arange(NUM_PAIRS)[:, None] % 2 == 0
-    first = jnp.where(extreme, 1, sweeps.noise(noise_key, NUM_PAIRS, structure.space))
-    second = 1 + off - first if init is None else jnp.where(extreme, off, init)
-    states, clamp = jnp.concatenate([first, second]), None
+    states, clamp = _far_apart(structure.space, noise_key, init), None
     if held is not None:
         values, clamp = (jnp.tile(array, (2, 1)) for array in held)
-        states = jnp.where(clamp, values, states)
+        states = clamped.hold(structure.space, noise_key, states, values, clamp)
 
     def advance(states: jax.Array, done: int, count: int) -> tuple[jax.Array, np.ndarray]:
         states = run_chains(structure, jax.random.fold_in(key, done), states, count, clamp, beta)

@@ -1,41 +1,131 @@
 """log p(v) = log Σₕ exp G(v, h) − log Z."""
 
+import dataclasses
+import logging
 from typing import Any
 
 import jax
+import numpy as np
 
-from boltz.core import checks
+from boltz.core import values
+from boltz.core.coding import BREAK_CHANCE, Rows
 from boltz.core.estimate import Estimate
-from boltz.core.protocols import Model
+from boltz.core.protocols import Model, checked_structure
+from boltz.core.structures import Structure
+from boltz.core.weights import checked, shares_of
 from boltz.inference import effort as efforts
 from boltz.inference import partition
 from boltz.inference.marginal import log_marginal
 
+_log = logging.getLogger("boltz")
+
 
 def log_likelihood(
-    model: Model, rows: Any, key: jax.Array, *, effort: int | None = None
+    model: Model, rows: Any, key: jax.Array, *, weights: Any = None, effort: int | None = None
 ) -> Estimate:
-    """The mean log-probability of `rows`, in nats per row.
+    """The mean log-probability of `rows`, in nats per row; given their inputs, if there are any.
 
     Args:
         model: The machine.
         rows: [rows, visible]. NaN is an unknown entry, which is summed out like a hidden unit.
         key: A JAX random key.
+        weights: How much each row counts in the mean: [rows].
         effort: The most updates to spend, beyond one short round of annealing.
 
     Returns:
         An Estimate with `per_row`. Its interval covers the Monte Carlo error on these rows, not
         the difference between them and other rows from the same source.
     """
-    structure = checks.finite_structure(model)
-    rows = checks.visible_rows("rows", rows, structure.space)
+    structure = checked_structure(model)
+    rows = values.observed("rows", rows, model.columns)
+    shares = None if weights is None else shares_of(checked(weights, len(rows), "weights"))
     budget = efforts.resolve(effort, structure)
     marginal_key, partition_key = jax.random.split(key)
-    marginal = log_marginal(structure, marginal_key, rows, budget // 3)
-    if partition.is_cheap(structure, effort):
-        return normalise(marginal, partition.enumerated(structure))
+    marginal = scores(model, structure, marginal_key, rows, budget // 3, shares)
     left = budget if marginal.method == "exact" else budget - budget // 3
-    return normalise(marginal, partition.annealed(structure, partition_key, rows, left))
+    cheap = partition.is_cheap(structure, effort)
+    return normalise(marginal, normaliser(model, partition_key, rows, shares, left, cheap=cheap))
+
+
+def score(
+    model: Model, rows: Any, key: jax.Array | None = None, *, effort: int | None = None
+) -> np.ndarray:
+    """log Σₕ exp G(v, h) of each row: its log-probability plus a constant. Low means unusual.
+
+    Unknown entries are summed out too, so only rows with the same gaps can be compared. The sum is
+    exact where that is cheap. Otherwise it is annealed, with `key` or else a fixed one, and the log
+    gives its error.
+
+    Returns:
+        float64 [rows].
+    """
+    estimate = score_estimate(model, rows, key, effort=effort)
+    if estimate.method != "exact":
+        level = logging.WARNING if estimate.collapsed else logging.INFO
+        _log.log(level, "The mean score is %s: %s.", estimate, estimate.detail)
+    assert estimate.per_row is not None
+    return estimate.per_row
+
+
+def score_estimate(
+    model: Model, rows: Any, key: jax.Array | None, *, effort: int | None
+) -> Estimate:
+    """`score`, with its method and the error of its mean."""
+    structure = checked_structure(model)
+    rows = values.observed("rows", rows, model.columns)
+    key, budget = jax.random.key(0) if key is None else key, efforts.resolve(effort, structure)
+    estimate = scores(model, structure, key, rows, budget, None)
+    if not model.columns.inputs:
+        return estimate
+    # Such a model says nothing of its inputs, so its goodness has no meaning until it is normalised.
+    return normalise(estimate, normaliser(model, jax.random.fold_in(key, 1), rows, None, budget))
+
+
+def scores(
+    model: Model,
+    structure: Structure,
+    key: jax.Array,
+    rows: np.ndarray,
+    effort: int,
+    shares: np.ndarray | None,
+) -> Estimate:
+    """`log_marginal`, which also says if rows break the model's groups."""
+    encoded = Rows(model.coding(), rows)
+    estimate = log_marginal(structure, key, encoded, effort, shares=shares)
+    if not (count := encoded.num_broken()):
+        return estimate
+    note = (
+        f"{count} of the {len(rows)} rows break a one-hot group, which the model allows with "
+        f"probability {BREAK_CHANCE:g}"
+    )
+    _log.warning("%s. They score low.", note)
+    return dataclasses.replace(estimate, detail=f"{estimate.detail}; {note}")
+
+
+def normaliser(
+    model: Model,
+    key: jax.Array,
+    rows: np.ndarray,
+    shares: np.ndarray | None,
+    effort: int,
+    *,
+    cheap: bool = False,
+    num_chains: int = partition.NUM_CHAINS,
+    tolerance: float = partition.TOLERANCE,
+) -> Estimate:
+    """log Z, enumerated if it is `cheap`. With inputs, each row has a Z of its own."""
+    structure, coding = model.structure(), model.coding()
+    if model.columns.inputs:
+        inputs = Rows(coding, rows, inputs_only=True)
+        estimate = log_marginal(structure, key, inputs, effort, shares=shares, tolerance=tolerance)
+        detail = estimate.detail.replace("hidden units", "log Z, given each row's inputs,")
+        return dataclasses.replace(estimate, detail=detail)
+    if cheap:
+        return partition.enumerated(structure, coding)
+    typical = Rows(coding, rows)
+    return partition.annealed(
+        structure, coding, key, typical, effort, num_chains=num_chains, tolerance=tolerance
+    )
 
 
 def normalise(marginal: Estimate, log_z: Estimate) -> Estimate:
@@ -49,5 +139,5 @@ def normalise(marginal: Estimate, log_z: Estimate) -> Estimate:
         reliable=marginal.reliable and log_z.reliable,
         collapsed=marginal.collapsed or log_z.collapsed,
         detail=f"{log_z.detail}; {marginal.detail}",
-        per_row=marginal.per_row - log_z.value,
+        per_row=marginal.per_row - (log_z.value if log_z.per_row is None else log_z.per_row),
     )

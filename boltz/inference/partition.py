@@ -6,16 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core import checks, units
+from boltz.core import checks, independent, values
+from boltz.core.coding import Coding, Rows
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
-from boltz.core.protocols import Model
-from boltz.core.structures import Structure, in_float64
+from boltz.core.protocols import Model, checked_structure
+from boltz.core.structures import Network, Structure, in_float64
 from boltz.estimators import annealing, exact
 from boltz.inference import effort as efforts
+from boltz.inference import patterns
 from boltz.samplers import clamped
 
-CHEAP_TERMS = 2**30  # about ten seconds of enumeration
+NUM_CHAINS = 256
 SMALL_SIDE = 20  # an RBM with a side this small is enumerated, however wide the other is
 TOLERANCE = 0.05  # annealing stops once the interval reaches no further than this, in nats
 _DOUBT = 0.15  # how much further the interval from the other base may reach, in nats
@@ -43,38 +45,47 @@ def log_partition(
     Returns:
         An Estimate. An annealed one tends to be too low, and is never `reliable`.
     """
-    structure = checks.finite_structure(model)
+    structure, coding = checked_structure(model), model.coding()
     checks.one_of("method", method, ("auto", "exact", "anneal"))
-    rows = None if init is None else checks.visible_rows("init", init, structure.space)
+    rows = None if init is None else Rows(coding, values.visible_rows("init", init, model.columns))
     budget, free = efforts.resolve(effort, structure), np.ones(structure.space.size, bool)
     cheap = is_cheap(structure, effort)
-    if method == "exact" and not cheap and exact.cost(structure, free) > budget:
+    most = budget if effort else min(budget, efforts.terms_in(efforts.DEFAULT_SECONDS, structure))
+    if method == "exact" and not cheap and exact.cost(structure, free) > most:
         raise InputError(
-            f"An exact log Z would enumerate 2^{exact.num_enumerated(structure, free)} states, "
-            f'which is beyond an effort of {budget:.1e}. Use method="anneal", which estimates it '
+            f"An exact log Z would enumerate 2^{exact.log2_enumerated(structure, free):.0f} states, "
+            f'which is beyond an effort of {most:.1e}. Use method="anneal", which estimates it '
             "by annealed importance sampling."
         )
     if method == "exact" or (method == "auto" and cheap):
-        return enumerated(structure)
-    return annealed(structure, key, rows, budget)
+        return enumerated(structure, coding)
+    return annealed(structure, coding, key, rows, budget)
 
 
 def is_cheap(structure: Structure, effort: int | None) -> bool:
     free = np.ones(structure.space.size, bool)
-    if effort is not None and exact.cost(structure, free) > effort:
+    cost = exact.cost(structure, free)
+    if effort is not None and cost > effort:
         return False
-    small_side = exact.num_enumerated(structure, free) <= SMALL_SIDE
-    return small_side or exact.cost(structure, free) <= CHEAP_TERMS
+    if not isinstance(structure, Network) and exact.log2_enumerated(structure, free) <= SMALL_SIDE:
+        return True
+    return cost <= efforts.terms_in(patterns.CHEAP_SECONDS, structure)
 
 
-def enumerated(structure: Structure) -> Estimate:
+def enumerated(structure: Structure, coding: Coding) -> Estimate:
     n = structure.space.size
-    value = float(exact.log_sum(in_float64(structure), np.zeros((1, n)), np.ones(n, bool))[0])
+    value = exact.log_sum(in_float64(structure), np.zeros((1, n)), np.ones(n, bool))[0]
+    value = float(value + _log_scales(coding))
     return Estimate(value, value, value, "exact", True, detail="log Z by enumeration")
 
 
+def _log_scales(coding: Coding) -> float:
+    """A Gaussian column is integrated as its standardised value z, and dv = scale · dz."""
+    return 0.0 if coding.log_scale is None else float(coding.on_host().log_scale.sum())
+
+
 class _Attempt(NamedTuple):
-    base: np.ndarray
+    base: independent.Fitted
     betas: np.ndarray
     run: annealing.Annealed
     result: annealing.LogMean
@@ -82,32 +93,39 @@ class _Attempt(NamedTuple):
 
 def annealed(
     structure: Structure,
+    coding: Coding,
     key: jax.Array,
-    rows: np.ndarray | None,
+    rows: Rows | None,
     effort: int,
     *,
-    num_chains: int = 256,
+    num_chains: int = NUM_CHAINS,
     tolerance: float = TOLERANCE,
 ) -> Estimate:
     """Anneals in rounds, each four times as long, until the error is small or the effort is spent.
 
     No one base suits every model. Uniform units are far from sparse data, while units that match a
     mean lean towards one of two opposite modes, and can lose the other. So both are tried in the
-    short rounds. Annealing errs low, so the interval reaches up to a higher result from the other
-    base until that is ruled out.
+    short rounds. Annealing errs low, so the interval reaches up to a clearly higher result from the
+    other base until that is ruled out.
     """
-    space = structure.space
+    space, structure = structure.space, efforts.quickened(structure, key)
+    checks.memory(
+        f"Annealing {num_chains} chains of {space.size:,} units",
+        40 * num_chains * space.size,
+        "Use a larger machine.",
+    )
     rounds = _rounds(effort // (num_chains * space.size))
 
-    def attempt(base: np.ndarray, betas: np.ndarray, stream: int) -> _Attempt:
-        bases = np.broadcast_to(base, (num_chains, space.size))
-        run = annealing.anneal(structure, jax.random.fold_in(key, stream), bases, betas)
+    def attempt(base: independent.Fitted, betas: np.ndarray, stream: int) -> _Attempt:
+        bases = np.broadcast_to(base.fields, (num_chains, space.size))
+        stream_key = jax.random.fold_in(key, stream)
+        run = annealing.anneal(structure, stream_key, bases, betas, precision=base.precision)
         return _Attempt(base, betas, run, annealing.log_mean(run.log_weights[None]))
 
     first = annealing.even_schedule(rounds[0])
-    attempts = [attempt(np.zeros(space.size), first, 0)]
+    attempts = [attempt(independent.fitted(space, []), first, 0)]
     typical = attempts[0].run.states if rows is None else _completed(structure, key, rows)
-    attempts.append(attempt(units.independent_fields(typical, space.off), first, 1))
+    attempts.append(attempt(independent.fitted(space, [(typical, None)]), first, 1))
 
     best, rival = _judge(attempts)
     for index, num_sweeps in enumerate(rounds[1:], 1):
@@ -134,14 +152,17 @@ def annealed(
         f"log Z by annealed importance sampling, {num_chains} chains "
         f"({result.effective_chains:.0f} effective) of {len(best.betas) - 1} sweeps"
     )
-    return Estimate(
-        result.value, result.lower, result.upper, "anneal", False, result.collapsed, detail
+    value, lower, upper = (
+        x + _log_scales(coding) for x in (result.value, result.lower, result.upper)
     )
+    return Estimate(value, lower, upper, "anneal", False, result.collapsed, detail)
 
 
-def _completed(structure: Structure, key: jax.Array, rows: np.ndarray) -> np.ndarray:
+def _completed(structure: Structure, key: jax.Array, rows: Rows) -> np.ndarray:
     """Some of `rows`, with their hidden units: [rows, units]."""
-    some = rows[:: -(-len(rows) // 2048)].astype(np.float32)
+    most = min(2048, 8 * efforts.chains_at_a_time(structure.space.size))
+    some = rows[patterns.evenly_spaced(len(rows), most)].astype(np.float32)
+    # Chosen here and not by `clamped.fill`, which would compile both.
     fill = clamped.fill_unknown if np.isnan(some).any() else clamped.fill_hidden
     return np.asarray(fill(structure, key, jnp.asarray(some), annealing.BLOCK))
 

@@ -9,19 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from boltz.core import checks
-from boltz.core.errors import InputError, MixingWarning
-from boltz.core.protocols import Model
+from boltz.core.errors import MixingWarning
+from boltz.core.protocols import Model, as_model, checked_structure
 from boltz.core.structures import Structure
-from boltz.core.units import Space
 from boltz.inference import effort as efforts
-from boltz.inference import equilibrium
-from boltz.kernels import sweeps
-from boltz.samplers import clamped
+from boltz.inference import equilibrium, patterns
+from boltz.inference.starts import Starts
 
 _SAFETY = 3  # chains run this many times as long as the trial that mixed
 _PATIENCE = 2**14  # the sweeps after which the trial gives up, unless the effort is given
 _COOLING_STAGES = 32
-_INIT_SWEEPS = 64  # for the coupled hidden units of `init`
 
 
 def sample(
@@ -43,9 +40,10 @@ def sample(
         model: The machine.
         key: A JAX random key.
         num_samples: How many samples, and so how many independent chains.
-        given: One row, or one for each sample, clamped where it is not NaN.
-        num_sweeps: Runs plain chains for exactly this long. Without it, a trial finds how long
-            equilibrium takes, and a `MixingWarning` says if that could not be confirmed.
+        given: One row, or one for each sample, clamped where it is not NaN. A model with inputs
+            needs them given.
+        num_sweeps: Runs plain Gibbs chains for exactly this long. Without it, a trial finds how
+            long equilibrium takes, and a `MixingWarning` says if that could not be confirmed.
         init: Visible rows to start from: one, or one for each sample. By default, noise.
         temperature: Divides the goodness.
         hidden: Whether to return the hidden units too, after the visible ones.
@@ -55,8 +53,8 @@ def sample(
     Returns:
         float32 [num_samples, visible], or [num_samples, units] with `hidden`.
     """
-    space, num_samples = checks.pairwise(model).space, checks.whole("num_samples", num_samples, 0)
-    shape = (num_samples, space.size if hidden else space.num_visible)
+    columns, num_samples = as_model(model).columns, checks.whole("num_samples", num_samples, 0)
+    shape = (num_samples, columns.size if hidden else columns.num_visible)
     checks.memory(
         f"{num_samples:,} samples",
         4 * shape[0] * shape[1],
@@ -92,49 +90,49 @@ def chunks(
     effort: int | None = None,
 ) -> Iterator[np.ndarray]:
     """`sample`, a bounded number of whole states at a time."""
-    structure = checks.finite_structure(model)
-    space = structure.space
+    structure = checked_structure(model)
     checks.one_of("backend", backend, ("auto", "jax"))
     temperature = checks.positive("temperature", temperature)
     beta = None if temperature == 1 else jnp.float32(1 / temperature)
-    given, init = _rows("given", given, space, num_samples), _rows("init", init, space, num_samples)
+    starts = Starts(model.coding(), given, init, num_samples)
     effort = None if effort is None else checks.whole("effort", effort, 1)
     if not num_samples:
         return
     trial_key, start_key, sweep_key = jax.random.split(key, 3)
     cool = False
     if num_sweeps is None:
-        num_sweeps, mixed = _plan(structure, trial_key, num_samples, given, init, beta, effort)
+        structure = efforts.quickened(structure, trial_key)
+        num_sweeps, mixed = _plan(structure, trial_key, num_samples, starts, beta, effort)
         cool = not mixed and init is None
     num_sweeps = checks.whole("num_sweeps", num_sweeps, 0)
 
-    # Chunks are of one size, and the last is filled out, so that the kernel compiles once.
-    size = -(-num_samples // -(-num_samples // efforts.chains_at_a_time(space.size)))
-    for first in range(0, num_samples, size):
-        indices = np.arange(first, first + size)
-        chunk_key = jax.random.fold_in(start_key, first)
-        states, clamp = _start(structure, chunk_key, indices, given, init, beta)
+    at_a_time = efforts.chains_at_a_time(structure.space.size)
+    for indices in patterns.equal_chunks(num_samples, at_a_time):
+        first = int(indices[0])
+        states, clamp = starts.states(
+            structure, jax.random.fold_in(start_key, first), indices, beta
+        )
         for stage, (count, stage_beta) in enumerate(_stages(num_sweeps, beta, cool)):
             stage_key = jax.random.fold_in(sweep_key, stage)
             states = equilibrium.run_chains(
                 structure, stage_key, states, count, clamp, stage_beta, first
             )
-        yield np.asarray(states)[: num_samples - first]
+        yield starts.decode(states, indices)[: num_samples - first]
 
 
 def _plan(
     structure: Structure,
     key: jax.Array,
     num_samples: int,
-    given: np.ndarray | None,
-    init: np.ndarray | None,
+    starts: Starts,
     beta: jax.Array | None,
     effort: int | None,
 ) -> tuple[int, bool]:
     """Returns how many sweeps to run, and whether they are known to be enough. Warns if not."""
+    equilibrium.check_memory(structure.space)
     start_key, trial_key = jax.random.split(key)
     indices = np.linspace(0, num_samples - 1, equilibrium.NUM_PAIRS).astype(int)
-    states, clamp = _start(structure, start_key, indices, given, init, beta)
+    states, clamp = starts.states(structure, start_key, indices, beta)
     held = None if clamp is None else (states, clamp)
     updates_per_sweep = 2 * equilibrium.NUM_PAIRS * structure.space.size
     patience = _PATIENCE * updates_per_sweep if effort is None else effort
@@ -143,7 +141,7 @@ def _plan(
         structure,
         trial_key,
         held,
-        None if init is None else states,
+        None if starts.init is None else states,
         beta,
         min(patience, effort // 2),
     )
@@ -176,44 +174,3 @@ def _stages(
     shares = np.linspace(1 / _COOLING_STAGES, 1, _COOLING_STAGES if count else 0)
     cooling = [(count, jnp.float32(share * (1 if beta is None else beta))) for share in shares]
     return [*cooling, (num_sweeps - count * len(cooling), beta)]
-
-
-def _start(
-    structure: Structure,
-    key: jax.Array,
-    indices: np.ndarray,
-    given: np.ndarray | None,
-    init: np.ndarray | None,
-    beta: jax.Array | None,
-) -> tuple[jax.Array, jax.Array | None]:
-    """The first states of the chains with these indices, and their clamp."""
-
-    def pick(rows: np.ndarray) -> jax.Array:
-        return jnp.asarray(rows[indices % len(rows)], jnp.float32)
-
-    if init is None:
-        states = sweeps.noise(key, len(indices), structure.space)
-    else:
-        rows = (
-            pick(init)
-            if given is None
-            else jnp.where(jnp.isnan(pick(given)), pick(init), pick(given))
-        )
-        heated = structure if beta is None else jax.tree.map(lambda x: beta * x, structure)
-        states = clamped.fill(heated, key, rows, _INIT_SWEEPS)
-    if given is None:
-        return states, None
-    values, clamp = clamped.widen(pick(given), structure.space.num_hidden)
-    return jnp.where(clamp, values, states), clamp
-
-
-def _rows(name: str, rows: Any, space: Space, num_samples: int) -> np.ndarray | None:
-    if rows is None:
-        return None
-    rows = checks.visible_rows(name, np.atleast_2d(checks.numeric(name, rows)), space)
-    if len(rows) not in (1, num_samples):
-        raise InputError(
-            f"{name} has {len(rows)} rows, but {num_samples} samples were asked for. "
-            "Give one row, or one for each sample."
-        )
-    return rows

@@ -11,12 +11,14 @@ from boltz.kernels.random import Words
 class Setting(NamedTuple):
     """What stays fixed over the sweeps of one call.
 
-    At inverse temperature β the chains sample G_β = G₀ + β (G − G₀), where G₀(x) = base · x.
+    At inverse temperature β the chains sample G_β = G₀ + β (G − G₀), where
+    G₀(x) = base · x − Σ precision z²/2, over the real units z.
     """
 
     chains: jax.Array  # [chains] uint32: each chain's global index, for the random numbers
     clamp: jax.Array | None  # [chains, units] bool: the units that are held
     base: jax.Array | None  # [units] or [chains, units]; None is zero
+    narrowing: jax.Array | None = None  # [units]: G's precision less G₀'s; None if none is real
 
 
 class Kernel(NamedTuple):
@@ -34,3 +36,16 @@ def interpolate(field: jax.Array, base: jax.Array | None, beta: jax.Array | None
     if beta is None:
         return field
     return beta * field if base is None else base + beta * (field - base)
+
+
+def precision(narrowing: jax.Array | None, beta: jax.Array | None) -> jax.Array | float:
+    """The precision of the real units under G_β."""
+    return 1.0 if narrowing is None or beta is None else 1 - (1 - beta) * narrowing
+
+
+def own_gap(
+    states: jax.Array, bias: jax.Array, base: jax.Array | None, narrowing: jax.Array | None
+) -> jax.Array:
+    """Each unit's share of G − G₀, were `bias` all the field on it."""
+    field = bias if base is None else bias - base
+    return states * (field if narrowing is None else field - narrowing * states / 2)

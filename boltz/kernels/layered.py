@@ -3,19 +3,20 @@
 import jax
 import jax.numpy as jnp
 
-from boltz.core import units
+from boltz.core import independent
 from boltz.core.structures import Layered
 from boltz.kernels import random
-from boltz.kernels.kernel import Kernel, Setting, interpolate
+from boltz.kernels.kernel import Kernel, Setting, interpolate, own_gap, precision
 
 
 def kernel(structure: Layered, setting: Setting) -> Kernel:
     """The layout is a list of [chains, layer's units]."""
-    depth = len(structure.layers)
-    bias, off = structure.split(structure.bias), structure.split(structure.space.off)
+    depth, spaces = len(structure.layers), [structure.space[layer] for layer in structure.layers]
     index = structure.split(jnp.arange(structure.space.size, dtype=jnp.uint32))
-    clamp = [None] * depth if setting.clamp is None else structure.split(setting.clamp)
-    base = [None] * depth if setting.base is None else structure.split(setting.base)
+    bias, clamp, base, narrowing = (
+        [None] * depth if array is None else structure.split(array)
+        for array in (structure.bias, setting.clamp, setting.base, setting.narrowing)
+    )
 
     def sweep(
         key: random.Words, layers: list[jax.Array], beta: jax.Array | None
@@ -24,14 +25,16 @@ def kernel(structure: Layered, setting: Setting) -> Kernel:
         gap = jnp.zeros(len(setting.chains), jnp.float32)
         for k in [*range(1, depth, 2), *range(0, depth, 2)]:
             field = structure.couple_layer(layers, k) + bias[k]
-            logit = units.logit(interpolate(field, base[k], beta), off[k])
-            on = logit > random.thresholds(key, setting.chains[:, None], index[k])
-            drawn = jnp.where(on, 1, off[k])
-            layers[k] = drawn if clamp[k] is None else jnp.where(clamp[k], layers[k], drawn)
+            felt = interpolate(field, base[k], beta)
+            if spaces[k].has_groups:  # a clamp on some of a group bears on the rest of it
+                felt = independent.holding(felt, layers[k], clamp[k])
+            bits = random.bits_of(key, setting.chains[:, None], index[k])
+            drawn = random.draw(spaces[k], bits, felt, precision(narrowing[k], beta))
+            held = clamp[k]
+            layers[k] = drawn if held is None else jnp.where(held, layers[k], drawn)
             # Each coupling has one end in an even layer, and those are drawn last, so their
             # fields give the goodness without another product.
-            share = bias[k] if k % 2 else field
-            gap += (layers[k] * (share if base[k] is None else share - base[k])).sum(-1)
+            gap += own_gap(layers[k], bias[k] if k % 2 else field, base[k], narrowing[k]).sum(-1)
         return layers, gap
 
     return Kernel(structure.split, lambda layers: jnp.concatenate(layers, -1), sweep)

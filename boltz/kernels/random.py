@@ -5,9 +5,15 @@ array arithmetic. Its counter is (chain, unit), so a draw does not depend on how
 or on how a kernel lays them out.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy import special
+
+from boltz.core import independent
+from boltz.core.space import Space
 
 Words = tuple[jax.Array, jax.Array]
 
@@ -35,9 +41,9 @@ def words_of(key: jax.Array) -> Words:
     return first, second
 
 
-def for_sweep(key: Words, sweep: jax.Array) -> Words:
-    """The key of one sweep."""
-    return threefry(key, (sweep.astype(jnp.uint32), jnp.uint32(0)))
+def for_sweep(key: Words, sweep: jax.Array | int) -> Words:
+    """The key of one sweep, or of one move within a sweep."""
+    return threefry(key, (jnp.asarray(sweep).astype(jnp.uint32), jnp.uint32(0)))
 
 
 def logistic(bits: jax.Array) -> jax.Array:
@@ -46,15 +52,52 @@ def logistic(bits: jax.Array) -> jax.Array:
     float32 is dense near 0 but not near 1, so u is measured from the nearer end. Both tails then
     keep all 32 bits: a probability rounds to a multiple of 2⁻³², and below 2⁻³³ to zero.
     """
-    signed = lax.bitcast_convert_type(bits, jnp.int32)
-    tail = ((signed ^ (signed >> 31)).astype(jnp.float32) + 0.5) * 2.0**-32
+    upper, tail = _nearer_tail(bits)
     threshold = jnp.log(tail / (1 - tail))
-    return jnp.where(signed < 0, -threshold, threshold)
+    return jnp.where(upper, -threshold, threshold)
 
 
-def thresholds(key: Words, chains: jax.Array, units: jax.Array) -> jax.Array:
-    """The logistic threshold of each unit in each chain. The two uint32 indices broadcast."""
-    return logistic(threefry(key, (chains, units))[0])
+def normal(bits: jax.Array) -> jax.Array:
+    """A standard normal number, by the inverse of its distribution function."""
+    upper, tail = _nearer_tail(bits)
+    below = special.ndtri(tail)
+    return jnp.where(upper, -below, below)
+
+
+def gumbel(bits: jax.Array) -> jax.Array:
+    """−log(−log(1 − u)). In a group, the unit with the largest field plus this is on.
+
+    An unlikely unit wins by a small u, and there float32 keeps all 32 bits.
+    """
+    u = jnp.minimum((bits.astype(jnp.float32) + 0.5) * 2.0**-32, 1 - 2.0**-24)
+    return -jnp.log(-jnp.log1p(-u))
+
+
+def _nearer_tail(bits: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Whether u is above ½, and its distance from the nearer of 0 and 1."""
+    signed = lax.bitcast_convert_type(bits, jnp.int32)
+    return signed < 0, ((signed ^ (signed >> 31)).astype(jnp.float32) + 0.5) * 2.0**-32
+
+
+def bits_of(key: Words, chains: jax.Array, units: Any) -> jax.Array:
+    """The 32 bits of each unit in each chain. The two indices broadcast."""
+    return threefry(key, (chains, jnp.asarray(units, jnp.uint32)))[0]
+
+
+def draw(space: Space, bits: jax.Array, field: jax.Array, precision: Any = 1.0) -> jax.Array:
+    """Draws units that feel only their own field: [chains, units] -> [chains, units]."""
+    states = jnp.where(independent.logit(field, space.off) > logistic(bits), 1, space.off)
+    if space.has_groups:
+        states = space.within_groups(winner, field + gumbel(bits), -jnp.inf, states)
+    if space.has_reals:
+        real = field / precision + normal(bits) / jnp.sqrt(precision)
+        states = jnp.where(space.real, real, states)
+    return states
+
+
+def winner(scores: jax.Array, axis: int = -1) -> jax.Array:
+    """One-hot at the largest score."""
+    return jax.nn.one_hot(scores.argmax(axis), scores.shape[axis], axis=axis, dtype=jnp.float32)
 
 
 def key_of(seed: int) -> jax.Array:

@@ -6,49 +6,77 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boltz.core.columns import Columns
+from boltz.core.weights import shares_of
+
 _UNKNOWN = -128
 
 
 class Batch(NamedTuple):
     """With or without a leading axis of steps."""
 
-    codes: np.ndarray  # int8 [batch, visible]: each entry's value, or _UNKNOWN
+    values: np.ndarray  # [batch, visible]: float32, or int8 with _UNKNOWN for NaN
     weights: np.ndarray  # float32 [batch]; zero for the rows that fill out a short batch
 
     def rows(self) -> jax.Array:
         """float32 [batch, visible], with NaN for unknown."""
-        return jnp.where(self.codes == _UNKNOWN, jnp.nan, self.codes.astype(jnp.float32))
+        if self.values.dtype != np.int8:
+            return jnp.asarray(self.values)
+        return jnp.where(self.values == _UNKNOWN, jnp.nan, self.values.astype(jnp.float32))
 
 
 class Batches:
     """Each epoch shuffles the rows and deals them into batches whose sizes differ by at most one.
 
     A last batch of a few leftover rows would give those rows a whole step to themselves.
+
+    Weighted rows are repeated or left out of each epoch so that, on average, each appears in
+    proportion to its weight. Weighing them within a batch would be biased and noisier.
     """
 
-    def __init__(self, rows: np.ndarray, batch_size: int, seed: int) -> None:
+    def __init__(
+        self,
+        rows: np.ndarray,
+        columns: Columns,
+        batch_size: int,
+        seed: int,
+        weights: np.ndarray | None = None,
+    ) -> None:
         self._rows, self._seed = rows, seed
-        self.per_epoch = -(-len(rows) // batch_size)
-        self.size = -(-len(rows) // self.per_epoch)
+        self._reach = None if weights is None else np.cumsum(shares_of(weights))
+        self._length = len(rows) if weights is None else max(len(rows), batch_size)
+        self.per_epoch = -(-self._length // batch_size)
+        self.size = -(-self._length // self.per_epoch)
         self.complete = not any(
             np.isnan(rows[start : start + 4096]).any() for start in range(0, len(rows), 4096)
         )
+        small = not columns.real.any() and columns.widths.max() <= 128
+        self._dtype = np.dtype(np.int8 if small else np.float32)
+        self.num_bytes = self.size * rows.shape[1] * self._dtype.itemsize
         self._epoch, self._order = -1, np.empty(0, int)
 
     def indices(self, step: int) -> np.ndarray:
         epoch, turn = divmod(step, self.per_epoch)
         if epoch != self._epoch:
             # NumPy keeps a bit generator's stream across versions, but not that of its shuffle.
-            ranks = np.random.PCG64([self._seed, epoch]).random_raw(len(self._rows))
-            self._epoch, self._order = epoch, np.argsort(ranks, kind="stable")
+            bits = np.random.PCG64([self._seed, epoch])
+            self._epoch, self._order = (
+                epoch,
+                np.argsort(bits.random_raw(self._length), kind="stable"),
+            )
+            if self._reach is not None:  # systematic resampling
+                marks = (self._order + bits.random_raw() / 2**64) / self._length
+                self._order = np.searchsorted(self._reach[:-1], marks, "right")
         return self._order[turn :: self.per_epoch]
 
     def chunk(self, first_step: int, num_steps: int, capacity: int) -> Batch:
         """The batches of `num_steps` steps, padded to `capacity` steps so that one shape serves."""
-        codes = np.ones((capacity, self.size, self._rows.shape[1]), np.int8)
+        values = np.zeros((capacity, self.size, self._rows.shape[1]), self._dtype)
         weights = np.zeros((capacity, self.size), np.float32)
         for i in range(num_steps):
-            rows = self._rows[self.indices(first_step + i)]
-            codes[i, : len(rows)] = rows if self.complete else np.nan_to_num(rows, nan=_UNKNOWN)
-            weights[i, : len(rows)] = 1
-        return Batch(codes, weights)
+            indices = self.indices(first_step + i)
+            rows = self._rows[np.resize(indices, self.size)]
+            coded = not self.complete and self._dtype == np.int8
+            values[i] = np.nan_to_num(rows, nan=_UNKNOWN) if coded else rows
+            weights[i, : len(indices)] = 1
+        return Batch(values, weights)

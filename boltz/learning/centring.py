@@ -7,12 +7,13 @@ Models hold b = c − Wμ, so only the optimiser sees (W, c).
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax
 
-from boltz.core.protocols import Model, Parameters
+from boltz.core.protocols import Parameters
 
-Build = Callable[[Parameters], Model]
+Build = Callable[[Parameters], Any]  # to a pairwise model
 
 
 def uncentre(build: Build, centred: Parameters, means: jax.Array) -> Parameters:

@@ -45,19 +45,18 @@ class Training:
     def __init__(
         self,
         rule: Rule,
-        model: Any,
         batches: Batches,
-        train: np.ndarray,
-        valid: np.ndarray,
+        valid: tuple[np.ndarray, np.ndarray | None],
         seed: int,
     ) -> None:
+        """`valid` holds the validation rows and their weights."""
         self._clock = time.monotonic()
         self.rule, self.settings, self._batches, self._valid = rule, rule.settings, batches, valid
         init_key, self._key, self._valid_key = jax.random.split(key_of(seed), 3)
-        self.state = rule.init(model, init_key, train)
+        self.state = rule.init(init_key)
         self.best: Parameters = _on_host(self.state.average)
         self.ledger = Ledger()
-        self._capacity = int(np.clip(_CHUNK_BYTES // (batches.size * train.shape[1]), 1, 256))
+        self._capacity = int(np.clip(_CHUNK_BYTES // batches.num_bytes, 1, 256))
         self._seconds_per_step: float | None = None
         self._calls = 0
 
@@ -146,10 +145,10 @@ class Training:
 
     def _validate(self, *, last: bool) -> tuple[Estimate, Ledger]:
         ledger, started = self.ledger, self.seconds
-        structure = self.rule.build(self.state.average).structure()
+        model = self.rule.build(self.state.average)
         key = jax.random.fold_in(self._valid_key, self.step)
         estimate = validation.validate(
-            structure, key, self._valid, self.settings, ledger.best, retry=last
+            model, key, *self._valid, self.settings, ledger.best, retry=last
         )
         if self.step:  # the first validation's time is that of the compiler
             took = self.seconds - started

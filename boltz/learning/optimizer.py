@@ -1,13 +1,11 @@
 """The default optimiser and its schedule."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import optax
 
 from boltz.core.protocols import Model, Parameters
-from boltz.core.structures import Dense
+from boltz.core.structures import Dense, Network
 
 _HIDDEN_PAIR_RATE = 0.3
 _WARM_UP = 0.01  # the share of the schedule in which the rate rises from zero
@@ -20,8 +18,10 @@ def default(model: Model, learning_rate: float) -> optax.GradientTransformation:
     the two then swing ever wider. The large epsilon keeps the faint gradients of units that are
     never on from being amplified.
     """
-    rmsprop = optax.rmsprop(learning_rate, 0.99, eps=3e-3, eps_in_sqrt=False, bias_correction=True)
     structure = model.structure()
+    # A network's gradients are far smaller than a coupling's, which is a difference of two means.
+    eps = 1e-5 if isinstance(structure, Network) else 3e-3
+    rmsprop = optax.rmsprop(learning_rate, 0.99, eps=eps, eps_in_sqrt=False, bias_correction=True)
     if not isinstance(structure, Dense):
         return rmsprop
     n = structure.space.num_visible
@@ -29,9 +29,7 @@ def default(model: Model, learning_rate: float) -> optax.GradientTransformation:
     # The data hardly constrain the couplings between hidden units. At the full rate they wander
     # until the hidden units lock together, and then neither phase reaches equilibrium.
     def slow_hidden_pairs(updates: Parameters, _: object) -> Parameters:
-        weights = jnp.ones_like(structure.weights).at[n:, n:].set(_HIDDEN_PAIR_RATE)
-        rates = dataclasses.replace(structure, weights=weights, bias=jnp.ones_like(structure.bias))
-        return jax.tree.map(jnp.multiply, updates, model.parameters_of(rates))
+        return {**updates, "couplings": updates["couplings"].at[n:, n:].multiply(_HIDDEN_PAIR_RATE)}
 
     return optax.chain(rmsprop, optax.stateless(slow_hidden_pairs))
 

@@ -6,11 +6,16 @@ import typing
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
-from boltz.core import checks, units
+from boltz.core import checks
 from boltz.core.errors import InputError
-from boltz.core.structures import Dense, Structure
+from boltz.core.structures import Layered, Network, Sparse
+from boltz.core.units import OFF
+from boltz.inference import effort
+from boltz.learning import phases
+from boltz.learning.start import Start
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,7 +26,9 @@ class Settings:
     minutes: float | None
     batch_size: int
     num_chains: int
+    sampler: str
     dream_sweeps: int
+    day: str
     day_sweeps: int
     persistent: bool
     learning_rate: float
@@ -46,6 +53,11 @@ TYPES: dict[str, type] = {
     name: (*typing.get_args(hint), hint)[0]
     for name, hint in typing.get_type_hints(Settings).items()
 }
+_CHOICES = {
+    "sampler": ("gibbs", "gradients", "langevin"),
+    "day": phases.DAY_METHODS,
+    "schedule": ("cosine", "constant"),
+}
 
 
 def _checked(name: str, kind: type, value: Any) -> Any:
@@ -54,52 +66,83 @@ def _checked(name: str, kind: type, value: Any) -> Any:
     if kind is float:
         return checks.positive(name, value, or_zero=name in ("weight_decay", "averaging"))
     if kind is str:
-        checks.one_of(name, value, ("cosine", "constant"))
+        checks.one_of(name, value, _CHOICES[name])
     elif value not in (True, False):
         raise InputError(f"{name} is {value!r}, but must be True or False.")
     return kind(value)
 
 
-def resolve(
-    given: Mapping[str, Any], structure: Structure, rows: np.ndarray, *, own_optimizer: bool = False
-) -> Settings:
+def resolve(given: Mapping[str, Any], start: Start, *, own_optimizer: bool = False) -> Settings:
     """Completes the `given` settings with defaults that suit the model and the amount of data."""
     for name in given.keys() - TYPES.keys():
         close = difflib.get_close_matches(name, TYPES, 1)
         hint = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(TYPES)}."
         raise InputError(f"There is no training setting {name!r}. {hint}")
-    space = structure.space
+    structure, columns = start.model.structure(), start.model.columns
+    sampler = given.get("sampler", "langevin" if effort.wants_gradients(structure) else "gibbs")
     # A coupling between spins acts like one four times as large between bits.
-    scale = (1 - units.OFF[space.units]) * (1 - units.OFF[space.hidden_units])
+    scale = (1 - int(columns.off[: columns.num_visible].min())) * (1 - OFF[columns.hidden_units])
     defaults = {
-        "steps": None if "minutes" in given else min(max(len(rows) // 4, 4000), 10_000),
+        "steps": None if "minutes" in given else int(np.clip(start.num_rows // 4, 4000, 10_000)),
         "minutes": None,
         "batch_size": 256,
         "num_chains": 256,
-        # Small machines can afford more sweeps, and need them: their rate is the highest.
-        "dream_sweeps": min(max(512 // space.size, 4 if isinstance(structure, Dense) else 8), 32),
+        "sampler": sampler,
+        "dream_sweeps": _dream_sweeps(start, sampler),
+        "day": "gibbs",
         "day_sweeps": 12,
         "persistent": True,
-        "learning_rate": min(0.05, 0.3 / space.size**0.5) / scale,
+        "learning_rate": _learning_rate(start, scale),
         # An optimiser of the user's own is applied as it stands.
         "schedule": "constant" if own_optimizer else "cosine",
-        "weight_decay": scale**2 * _weight_decay(rows),
-        "centring": True,
+        "weight_decay": scale**2 * _weight_decay(start),
+        "centring": not isinstance(structure, Network),
         "averaging": 0.05,
         "validations": 10,
         "checkpoint_every": None,
     }
-    return Settings(**{**defaults, **given})
+    settings = Settings(**{**defaults, **given})
+    phases.check_method("day", settings.day, structure)
+    if settings.centring and isinstance(structure, Network):
+        raise InputError(
+            "centring is for pairwise models, and a network has no couplings to centre."
+        )
+    return settings
 
 
-def _weight_decay(rows: np.ndarray) -> float:
+def _dream_sweeps(start: Start, sampler: str) -> int:
+    structure, columns = start.model.structure(), start.model.columns
+    if sampler != "gibbs" or columns.inputs:
+        return 16
+    if isinstance(structure, Network):
+        return min(max(64 // columns.size, 2), 8)
+    # Small machines can afford more sweeps, and need them: their rate is the highest.
+    return min(max(512 // columns.space.size, 8 if isinstance(structure, Layered) else 4), 32)
+
+
+def _learning_rate(start: Start, scale: int) -> float:
+    """Each parameter moves by about the rate, so it falls with how many of them add up."""
+    structure = start.model.structure()
+    if isinstance(structure, Network):
+        count = sum(np.size(array) for array in jax.tree.leaves(structure.variables[0]))
+        return min(0.05, 1 / max(count, 1) ** 0.5 / scale)
+    count = start.model.columns.size
+    if isinstance(structure, Sparse):
+        count = max(64, 2 * structure.num_couplings / count)
+    return min(0.05, 0.3 / count**0.5) / scale
+
+
+def _weight_decay(start: Start) -> float:
     """A Gaussian prior on couplings between bits, which fades as the rows grow.
 
     The constants were chosen on the validation splits of the density benchmarks. The second term
     counts only for wide tables with few rows, and less where their columns seldom vary.
     """
-    num_rows, columns = rows.shape
-    crowding = min(columns / num_rows, 1.25)
-    on = 1 / (1 + np.exp(-units.independent_fields(rows, np.zeros(columns))))
-    variance = float(np.mean(on * (1 - on)))
-    return float(f"{crowding / 100 + (crowding * variance) ** 2 * columns / 300:.3g}")
+    structure, space = start.model.structure(), start.model.columns.space.visible
+    on = (start.means[: space.size] - space.off) / (1 - space.off)
+    variance = float(np.mean(np.where(space.real, 0.25, on * (1 - on))))
+    width = space.size
+    if isinstance(structure, Sparse):  # a node is as crowded as it has neighbours
+        width = min(width, 1 + 2 * structure.num_couplings // structure.space.size)
+    crowding = min(width / start.num_rows, 1.25)
+    return float(f"{crowding / 100 + (crowding * variance) ** 2 * width / 300:.3g}")

@@ -1,25 +1,22 @@
 """One step of learning, and many of them in one compiled call."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from flax import nnx
 from jax import lax
 
-from boltz.core import units
-from boltz.core.protocols import Diagnostics, Model, Parameters, Sampler
+from boltz.core.protocols import Diagnostics, Parameters, Sampler
 from boltz.core.structures import product
-from boltz.learning import centring
+from boltz.learning import centring, dreams, limits
 from boltz.learning import optimizer as optimizers
 from boltz.learning.batches import Batch
-from boltz.learning.phases import contrast, with_hidden_means
+from boltz.learning.phases import weighted_contrast, with_hidden_means
 from boltz.learning.settings import Settings
+from boltz.learning.start import Start
 from boltz.samplers import clamped
-from boltz.samplers.gibbs import Gibbs, sweep
 
 _MEANS_RATE = 0.05  # how fast the centring offsets follow the day's means
 
@@ -40,7 +37,7 @@ class Rule:
 
     def __init__(
         self,
-        model: Any,
+        start: Start,
         settings: Settings,
         *,
         optimizer: optax.GradientTransformation | None = None,
@@ -48,37 +45,30 @@ class Rule:
         complete: bool = True,
     ) -> None:
         """`complete` says that no row has an unknown entry, which allows a faster day phase."""
-        self.settings, self._complete = settings, complete
-        self._optimizer = optimizer or optimizers.default(model, settings.learning_rate)
-        self._sampler = Gibbs(num_sweeps=settings.dream_sweeps) if dream is None else dream
-        self._graph = nnx.graphdef(model)
+        self.settings, self._start, self._complete = settings, start, complete
+        self._optimizer = optimizer or optimizers.default(start.model, settings.learning_rate)
+        self._sampler = dreams.sampler_for(settings, dream)
+        self._graph, self._first, self._rest = nnx.split(start.model, nnx.Param, ...)
         self.advance = jax.jit(self._advance, donate_argnums=0)
         self.observe = jax.jit(self._observe)
 
     def build(self, parameters: Parameters) -> Any:
-        return nnx.merge(self._graph, parameters)
+        return nnx.merge(self._graph, parameters, self._rest, copy=True)
 
-    def init(self, model: Model, key: jax.Array, rows: np.ndarray) -> State:
-        structure, n = model.structure(), model.space.num_visible
-        off, fields = model.space.off, np.array(structure.bias)
-        from_data = units.independent_fields(rows, off[:n])
-        if not fields[:n].any():
-            structure = dataclasses.replace(structure, bias=jnp.asarray([*from_data, *fields[n:]]))
-        fields[:n] = from_data
-
+    def init(self, key: jax.Array) -> State:
         def init(parameters: Parameters) -> State:
             return State(
                 step=jnp.int32(0),
                 parameters=parameters,
                 average=parameters,
                 optimizer=self._optimizer.init(parameters),
-                means=units.mean(jnp.asarray(fields), off),
+                means=jnp.asarray(self._start.means, jnp.float32),
                 dream=self._sampler.init(key, self.build(parameters), self.settings.num_chains),
             )
 
         # Each leaf gets a buffer of its own, as all are donated, and a firm type, so that a step
         # returns the types that it was given.
-        state = jax.jit(init)(model.parameters_of(structure))
+        state = jax.jit(init)(nnx.to_pure_dict(self._first))
         return jax.tree.map(fresh_copy, state)
 
     def step(
@@ -92,8 +82,16 @@ class Rule:
 
         def loss(parameters: Parameters) -> jax.Array:
             model = self.build(parameters)
-            penalty = settings.weight_decay / 2 * model.structure().squared_couplings()
-            return has_weight * (contrast(model, day, dream, weights=weights) + penalty)
+            structure, coding = model.structure(), model.coding()
+            contrast = weighted_contrast(
+                lambda states: structure.goodness(coding.following_scales(states)),
+                day,
+                dream,
+                weights,
+                self._dream_weights(weights),
+            )
+            penalty = settings.weight_decay / 2 * structure.squared_couplings()
+            return has_weight * (contrast + penalty)
 
         gradient = jax.grad(loss)(state.parameters)
         day_means = product(weights, day) / len(day)
@@ -107,6 +105,8 @@ class Rule:
             rate = optimizers.cosine(progress)
             updates = jax.tree.map(lambda update: rate * update, updates)
         parameters = optax.apply_updates(state.parameters, updates)
+        if self._start.least_log_scale is not None:
+            parameters = limits.within_limits(self.build(parameters), self._start.least_log_scale)
 
         # The average spans the latest `averaging` share of the steps, however long the run is.
         newest = 1 / (1 + settings.averaging * state.step)
@@ -114,20 +114,24 @@ class Rule:
         return State(state.step + 1, parameters, average, optimizer, means, chains), diagnostics
 
     def _phases(
-        self, model: Model, state: State, key: jax.Array, batch: Batch
+        self, model: Any, state: State, key: jax.Array, batch: Batch
     ) -> tuple[jax.Array, jax.Array, Any, Diagnostics]:
-        """Returns the day states, the dream states, and the sampler's state and diagnostics."""
+        """Returns the day and the dream as units, and the sampler's state and diagnostics."""
         day_key, dream_key = jax.random.split(jax.random.fold_in(key, state.step))
+        settings, structure = self.settings, model.structure()
         fill = clamped.fill_hidden if self._complete else clamped.fill_unknown
-        day = fill(model.structure(), day_key, batch.rows(), self.settings.day_sweeps)
-        if self.settings.persistent:
-            chains, diagnostics = self._sampler.step(dream_key, model, state.dream)
-            return day, jnp.asarray(chains.states, jnp.float32), chains, _scalars(diagnostics)
-        # Contrastive divergence (Hinton 2002). Rows of weight zero start no dream.
-        real = jnp.flatnonzero(batch.weights, size=len(day))
-        starts = day[real[jnp.arange(len(day)) % jnp.maximum(1, (batch.weights > 0).sum())]]
-        dream = sweep(model, dream_key, starts, num_sweeps=self.settings.dream_sweeps)
-        return day, dream, state.dream, {}
+        day = fill(structure, day_key, model.coding().encode(batch.rows()), settings.day_sweeps)
+        dream = dreams.dream(self._sampler, settings.persistent, model, dream_key, state.dream, day)
+        if settings.day == "mean_field":
+            # Only unknown entries are kept from the draws; the compiler drops the rest.
+            visible = day[:, : structure.space.num_visible]
+            day = clamped.mean_field(structure, visible, settings.day_sweeps)
+        return day, *dream
+
+    def _dream_weights(self, weights: jax.Array) -> jax.Array | None:
+        """A dream that belongs to a row counts as much as that row."""
+        free = self.settings.persistent and not self._start.model.columns.inputs
+        return None if free else weights
 
     def _advance(
         self, state: State, key: jax.Array, batches: Batch, progress: jax.Array, num_steps: int
@@ -154,10 +158,11 @@ class Rule:
         """What the coming step will see. Kept out of `step`, which it would slow."""
         model = self.build(state.parameters)
         day, dream, _, diagnostics = self._phases(model, state, key, batch)
+        goodness, weights = model.structure().goodness, _normalised(batch.weights)[0]
         return {
             **{f"dream_{name}": value for name, value in diagnostics.items()},
-            "day_goodness": (_normalised(batch.weights)[0] * model.goodness(day)).mean(),
-            "dream_goodness": model.goodness(dream).mean(),
+            "day_goodness": (weights * goodness(day)).mean(),
+            "dream_goodness": jnp.average(goodness(dream), weights=self._dream_weights(weights)),
         }
 
 
@@ -171,13 +176,3 @@ def _normalised(weights: Any) -> tuple[jax.Array, jax.Array]:
     """Returns the weights scaled to a mean of one, and whether any is above zero."""
     mean = jnp.mean(weights)
     return weights / jnp.where(mean > 0, mean, 1), mean > 0
-
-
-def _scalars(diagnostics: Any) -> Diagnostics:
-    """The entries of a sampler's diagnostics that can be logged: single numbers in a dict."""
-    entries = diagnostics.items() if isinstance(diagnostics, dict) else ()
-    return {
-        name: jnp.asarray(value)
-        for name, value in entries
-        if isinstance(value, jax.Array | int | float) and jnp.ndim(value) == 0
-    }

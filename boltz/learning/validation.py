@@ -1,13 +1,18 @@
 """The validation likelihood, and which model it favours."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
+from boltz.core.coding import Rows
 from boltz.core.estimate import Estimate
-from boltz.core.structures import Dense, Structure
+from boltz.core.structures import Network, Structure
+from boltz.core.weights import shares_of
+from boltz.estimators import exact
 from boltz.inference import effort as efforts
-from boltz.inference import partition
-from boltz.inference.likelihood import normalise
+from boltz.inference import partition, patterns
+from boltz.inference.likelihood import normalise, normaliser
 from boltz.inference.marginal import log_marginal
 from boltz.learning.settings import Settings
 
@@ -19,30 +24,33 @@ COST_WITH_RETRY = 1 + _RETRY
 
 
 def validate(
-    structure: Structure,
+    model: Any,
     key: jax.Array,
     rows: np.ndarray,
+    weights: np.ndarray | None,
     settings: Settings,
     best: Estimate | None,
     *,
     retry: bool,
 ) -> Estimate:
     """The mean log-likelihood of `rows`, with an effort in proportion to the run's."""
-    effort, rows = _effort(structure, settings), _affordable(structure, rows)
+    structure = model.structure()
+    effort, chosen = _effort(structure, settings), _affordable(model, rows)
+    rows, shares = rows[chosen], None if weights is None else shares_of(weights[chosen])
     marginal_key, partition_key = jax.random.split(key)
-    marginal = log_marginal(structure, marginal_key, rows, effort, tolerance=_TOLERANCE)
-    if partition.is_cheap(structure, effort):
-        return normalise(marginal, partition.enumerated(structure))
+    encoded, cheap = Rows(model.coding(), rows), partition.is_cheap(structure, effort)
+    marginal = log_marginal(
+        structure, marginal_key, encoded, effort, shares=shares, tolerance=_TOLERANCE
+    )
 
-    def annealed(effort: int) -> Estimate:
-        log_z = partition.annealed(
-            structure, partition_key, rows, effort, num_chains=_NUM_CHAINS, tolerance=_TOLERANCE
-        )
+    def normalised(effort: int) -> Estimate:
+        options: dict[str, Any] = {"num_chains": _NUM_CHAINS, "tolerance": _TOLERANCE}
+        log_z = normaliser(model, partition_key, rows, shares, effort, cheap=cheap, **options)
         return normalise(marginal, log_z)
 
-    estimate = annealed(effort)
+    estimate = normalised(effort)
     if retry and estimate.collapsed and (best is None or estimate.value > best.value):
-        return annealed(_RETRY * effort)
+        return normalised(_RETRY * effort)
     return estimate
 
 
@@ -53,20 +61,25 @@ def displaces(new: Estimate, best: Estimate | None) -> bool:
     return not new.collapsed and new.value > best.value
 
 
-def _affordable(structure: Structure, rows: np.ndarray) -> np.ndarray:
-    """Each row needs its own annealing of coupled hidden units, so a fixed subset may serve."""
-    if not isinstance(structure, Dense) or not structure.space.num_hidden:
-        return rows
-    most = max(256, 2**17 // structure.space.num_hidden)
-    return rows if len(rows) <= most else rows[np.linspace(0, len(rows) - 1, most).astype(int)]
+def _affordable(model: Any, rows: np.ndarray) -> np.ndarray:
+    """The indices of the rows to use. Where each needs a sum of its own, a fixed subset serves."""
+    structure, space = model.structure(), model.columns.space
+    if model.columns.inputs or np.isnan(rows).any():
+        return patterns.evenly_spaced(len(rows), int(np.clip(2**16 // space.size, 128, 1024)))
+    if exact.log2_enumerated(structure, np.arange(space.size) >= space.num_visible):
+        return patterns.evenly_spaced(len(rows), max(256, 2**17 // space.num_hidden))
+    return np.arange(len(rows))
 
 
 def _effort(structure: Structure, settings: Settings) -> int:
     size, work = structure.space.size, []
     if settings.steps is not None:
-        work.append(settings.steps * settings.num_chains * (settings.dream_sweeps + 2) * size)
+        sweeps = settings.dream_sweeps / (1 if settings.sampler == "gibbs" else 4)
+        work.append(settings.steps * settings.num_chains * (sweeps + 2) * size)
     if settings.minutes is not None:
         work.append(efforts.updates_in(60 * settings.minutes, structure))
     # Even the shortest run can afford a few hundred sweeps, or a small enumeration.
     least = max(256 * _NUM_CHAINS * size, 2**24)
+    if isinstance(structure, Network):
+        least = min(least, efforts.updates_in(2, structure))
     return max(least, int(_SHARE * min(work) / (settings.validations + 3)))

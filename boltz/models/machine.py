@@ -1,6 +1,6 @@
 """The fully connected Boltzmann machine (Ackley, Hinton and Sejnowski 1985)."""
 
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -8,18 +8,19 @@ import numpy as np
 from flax import nnx
 
 from boltz.core import checks
+from boltz.core.columns import Columns, Roles, Units, columns_in, parse_units, width_of
 from boltz.core.errors import InputError
 from boltz.core.protocols import Parameters
-from boltz.core.structures import Dense, product
-from boltz.models.pairwise import Pairwise
+from boltz.core.structures import Dense
+from boltz.models.pairwise import Options, Pairwise, small_weights
 
 
 class BoltzmannMachine(Pairwise):
     """G(x) = xᵀWx/2 + bᵀx over x = (visible, hidden), with every pair of units coupled.
 
     Attributes:
-        couplings: [units, units]. Only the part above the diagonal is used. Each coupling is thus
-            one parameter, and W stays symmetric under any optimiser.
+        couplings: [units, units]. Only the part above the diagonal, and outside the one-hot groups,
+            is used. Each coupling is thus one parameter, and W stays symmetric under any optimiser.
         bias: [units].
     """
 
@@ -28,28 +29,45 @@ class BoltzmannMachine(Pairwise):
         num_visible: int,
         num_hidden: int = 0,
         *,
-        units: str = "binary",
+        units: Units = "binary",
         hidden_units: str | None = None,
         rngs: nnx.Rngs,
+        **roles: Unpack[Roles],
     ) -> None:
-        super().__init__(
-            num_visible, checks.whole("num_hidden", num_hidden, 0), units, hidden_units
-        )
-        n = self.space.size
-        self.couplings = nnx.Param(jnp.triu(self.small_weights(rngs, n, n), 1))
+        num_hidden = checks.whole("num_hidden", num_hidden, 0)
+        super().__init__(Columns.of(num_visible, num_hidden, units, hidden_units, **roles))
+        n, real = len(self.columns.owner), self.columns.real[self.columns.owner]
+        weights = self._used(small_weights(rngs, n, n))
+        if real.any():  # many small couplings between them could add up to too much
+            weights = jnp.where(real[:, None] & real, 0, weights)
+        self.couplings = nnx.Param(weights)
         self.bias = nnx.Param(jnp.zeros(n, jnp.float32))
 
-    def goodness(self, states: Any) -> jax.Array:
-        """[batch, units] -> [batch]."""
-        x = self.as_states(states)
-        return (x * (product(x, jnp.triu(self.couplings[...], 1)) + self.bias[...])).sum(-1)
+    def _used(self, weights: jax.Array) -> jax.Array:
+        space, upper = self.columns.space, jnp.triu(weights, 1)
+        if not space.has_groups:
+            return upper
+        group = jnp.asarray(space.group)
+        return jnp.where(space.grouped & (group[:, None] == group), 0, upper)
 
     def structure(self) -> Dense:
-        upper = jnp.triu(self.couplings[...], 1)
-        return Dense(upper + upper.T, self.bias[...], self.space)
+        upper = self._used(self.couplings[...])
+        return Dense(upper + upper.T, self.bias[...], self.columns.space)
 
-    def parameters_of(self, structure: Dense) -> Parameters:
-        return {"couplings": jnp.triu(structure.weights, 1), "bias": structure.bias}
+    def _parameters_of(self, structure: Dense) -> Parameters:
+        return {"couplings": self._used(structure.weights), "bias": structure.bias}
+
+    def check(self) -> None:
+        super().check()
+        real = np.flatnonzero(self.columns.space.real)
+        if len(real) > 1:
+            among = np.asarray(self.structure().weights, np.float64)[np.ix_(real, real)]
+            if (largest := np.linalg.eigvalsh(among)[-1]) >= 1 - 1e-6:
+                raise InputError(
+                    "The model cannot be normalised: the couplings among its Gaussian units have "
+                    f"the eigenvalue {largest:.4g}, so along that direction the goodness grows "
+                    "without bound. Scale them until every eigenvalue is below 1."
+                )
 
     @classmethod
     def from_arrays(
@@ -58,38 +76,50 @@ class BoltzmannMachine(Pairwise):
         weights: Any,
         bias: Any,
         num_visible: int | None = None,
-        units: str = "binary",
+        units: Units = "binary",
         hidden_units: str | None = None,
+        **options: Unpack[Options],
     ) -> Self:
         """The machine with G = xᵀWx/2 + bᵀx, taken literally.
 
         Args:
-            weights: W, symmetric: [units, units]. For a binary unit x² = x, so half of its diagonal
-                entry joins its bias. A spin's diagonal entry must be zero.
+            weights: W, symmetric: [units, units], where a categorical column is one unit for each
+                of its states. For a binary unit x² = x, so half of its diagonal entry joins its
+                bias. Any other diagonal entry must be zero, as must those within a one-hot group.
             bias: b: [units].
-            num_visible: How many of the first units are visible. By default all are.
-            units: "binary" or "spin".
-            hidden_units: By default the same as `units`.
+            num_visible: How many of the first columns are visible. By default, all that `units`
+                can describe.
+            units: The type of the visible columns, or a list with that of each.
+            hidden_units: By default spin beside spins, and else binary.
         """
         weights = checks.parameter("weights", weights, (None, None))
-        n = len(weights)
+        n, kinds = len(weights), parse_units(units)
         weights, bias = (
             checks.parameter("weights", weights, (n, n)),
             checks.parameter("bias", bias, (n,)),
         )
-        num_visible = checks.whole("num_visible", n if num_visible is None else num_visible, 1)
-        if num_visible > n:
-            raise InputError(f"num_visible is {num_visible}, but the weights have only {n} units.")
-        _require_symmetric(weights)
-        model = cls.outline(num_visible, n - num_visible, units, hidden_units)
-        diagonal = np.diag(weights)
-        for i in np.flatnonzero((diagonal != 0) & (model.space.off != 0)):
-            raise InputError(
-                f"weights[{i}, {i}] is {diagonal[i]:g}, but a spin has no coupling to itself. "
-                "Set the diagonal to zero: it adds only a constant to the goodness."
+        if num_visible is None:
+            num_visible = (
+                len(kinds) if isinstance(kinds, tuple) else columns_in("weights", n, kinds)
             )
+        num_visible = checks.whole("num_visible", num_visible, 1)
+        used = (
+            sum(map(width_of, kinds)) if isinstance(kinds, tuple) else num_visible * width_of(kinds)
+        )
+        if used > n:
+            raise InputError(
+                f"The {num_visible} visible columns need {used} units, but the weights have only "
+                f"{n} units."
+            )
+        _require_symmetric(weights)
+        model = cls._outline(
+            num_visible, n - used, units=units, hidden_units=hidden_units, **options
+        )
+        _require_no_own_couplings(weights, model.columns)
+        diagonal = np.diag(weights)
         model.couplings = nnx.Param(jnp.asarray(np.triu(weights, 1)))
         model.bias = nnx.Param(jnp.asarray(np.where(diagonal != 0, bias + diagonal / 2, bias)))
+        model.check()
         return model
 
     def to_arrays(self) -> dict[str, Any]:
@@ -99,9 +129,25 @@ class BoltzmannMachine(Pairwise):
             "weights": np.array(structure.weights),
             "bias": np.array(structure.bias),
             "num_visible": self.num_visible,
-            "units": self.units,
-            "hidden_units": self.hidden_units,
+            **self._options(),
         }
+
+
+def _require_no_own_couplings(weights: np.ndarray, columns: Columns) -> None:
+    space, diagonal = columns.space, np.diag(weights)
+    binary = (space.off == 0) & ~space.real & (columns.widths[columns.owner] == 1)
+    for i in np.flatnonzero((diagonal != 0) & ~binary)[:1]:
+        raise InputError(
+            f"weights[{i}, {i}] is {diagonal[i]:g}, but a {columns.type_of(columns.owner[i])} unit "
+            "has no coupling to itself. Set the diagonal to zero: a spin's adds only a constant, "
+            "a category's belongs in its bias, and a Gaussian unit's in its log_scale."
+        )
+    for units in space.members:
+        for i, j in units[np.argwhere(np.triu(weights[np.ix_(units, units)], 1))[:1]]:
+            raise InputError(
+                f"weights[{i}, {j}] is {weights[i, j]:g}, but those two are states of one unit, and "
+                "are never on together. Set it to zero."
+            )
 
 
 def _require_symmetric(weights: np.ndarray) -> None:

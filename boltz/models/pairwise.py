@@ -1,70 +1,128 @@
 """What the pairwise models share."""
 
+import dataclasses
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
+from jax import lax
 
-from boltz.core import checks
+from boltz.core import checks, structures
+from boltz.core.coding import Coding
+from boltz.core.columns import Columns, Roles
 from boltz.core.errors import InputError
-from boltz.core.units import Space
+from boltz.core.protocols import Parameters
+from boltz.models.base import Machine
 
 _FIRST_WEIGHTS = 0.01  # their standard deviation
 
 
-class Pairwise(nnx.Module):
-    """A Flax module over visible and hidden two-valued units."""
+class Options(Roles, total=False):
+    """Options of `from_arrays`: `centre` and `log_scale` have an entry for each Gaussian column."""
 
-    def __init__(
-        self, num_visible: int, num_hidden: int, units: str, hidden_units: str | None
-    ) -> None:
-        num_visible = checks.whole("num_visible", num_visible, 1)
-        self.space = Space.of(num_visible, num_hidden, units, hidden_units)
+    centre: Any
+    log_scale: Any
 
-    @property
-    def num_visible(self) -> int:
-        return self.space.num_visible
 
-    @property
-    def num_hidden(self) -> int:
-        return self.space.num_hidden
+class Pairwise(Machine):
+    """G(x) = xᵀWx/2 + bᵀx − Σ z²/2, where a category is one-hot and a Gaussian column v is
+    z = (v − centre) / exp(log_scale).
 
-    @property
-    def units(self) -> str:
-        return self.space.units
+    Attributes:
+        centre, log_scale: [Gaussian columns], if there are any. Only the second is learned.
+    """
 
-    @property
-    def hidden_units(self) -> str:
-        return self.space.hidden_units
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self._set_scales(None, None)
+
+    def _set_scales(self, centre: Any, log_scale: Any) -> None:
+        count = int(self.columns.real.sum())
+        centre, log_scale = (
+            checks.parameter(name, np.zeros(count) if value is None else value, (count,))
+            for name, value in (("centre", centre), ("log_scale", log_scale))
+        )
+        if count:
+            self.centre = nnx.Variable(jnp.asarray(centre))
+            self.log_scale = nnx.Param(jnp.asarray(log_scale))
+
+    def structure(self) -> structures.Pairwise:
+        raise NotImplementedError
+
+    def _parameters_of(self, structure: Any) -> Parameters:
+        raise NotImplementedError
+
+    def parameters_of(self, structure: structures.Pairwise) -> Parameters:
+        """The inverse of `structure`: the value of each parameter, by its attribute's name."""
+        scale = {"log_scale": self.log_scale[...]} if self.columns.real.any() else {}
+        return {**self._parameters_of(structure), **scale}
+
+    def coding(self) -> Coding:
+        if not self.columns.real.any():
+            return Coding(self.columns)
+        return Coding(self.columns, lax.stop_gradient(self.centre[...]), self.log_scale[...])
+
+    def check(self) -> None:
+        if self.columns.real.any() and np.abs(self.log_scale[...]).max() > 80:
+            raise InputError(
+                f"log_scale reaches ±{np.abs(self.log_scale[...]).max():g}, so a Gaussian column "
+                "has a scale of zero or infinity, and the model cannot be normalised."
+            )
+
+    def is_untrained(self) -> bool:
+        """Whether the parameters could be a constructor's."""
+        largest = max(float(jnp.abs(leaf).max(initial=0)) for leaf in jax.tree.leaves(self))
+        return largest < 7 * _FIRST_WEIGHTS and self.is_unstarted() and not self._bias().any()
+
+    def is_unstarted(self) -> bool:
+        """Whether the visible units are as a constructor leaves them."""
+        arrays = (self._bias()[: self.columns.space.num_visible], *jax.tree.leaves(self.coding()))
+        return not any(np.any(array) for array in arrays)
+
+    def start(self, coding: Coding, fields: np.ndarray) -> None:
+        """Sets the visible biases, and the centre and scale of the Gaussian columns."""
+        bias = jnp.asarray(np.append(fields, self._bias()[len(fields) :]), jnp.float32)
+        nnx.update(self, self.parameters_of(dataclasses.replace(self.structure(), bias=bias)))
+        if self.columns.real.any():
+            self.centre[...], self.log_scale[...] = coding.centre, coding.log_scale
+
+    def _bias(self) -> np.ndarray:
+        return np.asarray(self.structure().bias)
 
     @classmethod
-    def outline(cls, num_visible: int, num_hidden: int, units: str, hidden: str | None) -> Self:
-        """A model whose parameters are yet to be assigned."""
+    def _outline(
+        cls, *sizes: Any, centre: Any = None, log_scale: Any = None, **options: Any
+    ) -> Self:
+        """A constructor's model, whose couplings and biases are yet to be assigned."""
         family: Any = cls  # its constructor, unlike this one, takes rngs
-        return nnx.eval_shape(
-            lambda: family(
-                num_visible, num_hidden, units=units, hidden_units=hidden, rngs=nnx.Rngs(0)
-            )
-        )
+        model = nnx.eval_shape(lambda: family(*sizes, **options, rngs=nnx.Rngs(0)))
+        model._set_scales(centre, log_scale)
+        return model
 
-    @staticmethod
-    def small_weights(rngs: nnx.Rngs, rows: int, columns: int) -> jax.Array:
-        """Couplings just large enough to tell the hidden units apart."""
-        checks.memory(f"{rows:,} × {columns:,} weights", 12 * rows * columns, "Use fewer units.")
-        return _FIRST_WEIGHTS * jax.random.normal(rngs.params(), (rows, columns), jnp.float32)
+    def _options(self) -> dict[str, Any]:
+        """The arguments that every `from_arrays` takes."""
+        scales = {}
+        if self.columns.real.any():
+            scales = {
+                "centre": np.array(self.centre[...]),
+                "log_scale": np.array(self.log_scale[...]),
+            }
+        types = {"units": self.units, "hidden_units": self.hidden_units}
+        return {**types, **self.columns.roles(), **scales}
 
-    def is_untrained(self: Any) -> bool:
-        """Whether the parameters could be a constructor's."""
-        largest = max(float(jnp.abs(leaf).max()) for leaf in jax.tree.leaves(self))
-        return largest < 7 * _FIRST_WEIGHTS and not self.structure().bias.any()
 
-    def as_states(self, states: Any) -> jax.Array:
-        states = jnp.asarray(states, jnp.float32)
-        if states.shape[-1:] != (self.space.size,):
-            raise InputError(
-                f"states has the shape {list(states.shape)}, but the model has {self.num_visible} "
-                f"visible and {self.num_hidden} hidden units, so it must be [batch, "
-                f"{self.space.size}]. boltz.day adds the hidden units to rows of data."
-            )
-        return states
+def small_weights(rngs: nnx.Rngs, *shape: int) -> jax.Array:
+    """Couplings just large enough to tell the hidden units apart."""
+    what = " × ".join(f"{size:,}" for size in shape)
+    checks.memory(f"{what} weights", 12 * int(np.prod(shape, dtype=float)), "Use fewer units.")
+    return _FIRST_WEIGHTS * jax.random.normal(rngs.params(), shape, jnp.float32)
+
+
+def flattened(name: str, value: Any, ndim: int, units: Any) -> np.ndarray:
+    """A parameter whose first axis is the visible units. [columns, states] may stand for that."""
+    array = checks.numeric(name, value)
+    if array.ndim == ndim + 1 and array.shape[1] == getattr(units, "num_states", None):
+        array = array.reshape(-1, *array.shape[2:])
+    return checks.parameter(name, array, (None,) * ndim)

@@ -1,4 +1,4 @@
-"""A run described by a config: the data names the model's size and units."""
+"""A run described by a config."""
 
 import logging
 from collections.abc import Mapping
@@ -8,14 +8,20 @@ import jax
 from flax import nnx
 
 from boltz.core import checks
-from boltz.data.dataset import Dataset
+from boltz.core.errors import InputError
+from boltz.core.protocols import as_model
+from boltz.data import weights
+from boltz.data.groups import detect_groups
 from boltz.data.load import load_data
 from boltz.kernels.random import key_of
+from boltz.runs import recipes, table_options
 from boltz.runs.fit import fit_dataset
-from boltz.runs.identity import section
+from boltz.runs.identity import Identity, section
 from boltz.runs.job import Run
-from boltz.runs.model_file import FAMILIES
 from boltz.runs.workdir import Workdir
+
+_DEFAULTED = ("num_hidden", "layers", "units", "hidden_units")
+_HINT_ROWS = 2000
 
 _log = logging.getLogger("boltz")
 
@@ -23,47 +29,64 @@ _log = logging.getLogger("boltz")
 def run(chosen: Mapping[str, Any], folder: Workdir) -> Run:
     """Trains with the config keys in `chosen`, and with defaults for the rest."""
     data = load_data(str(chosen.get("data", "digits")))
-    seed, family = checks.whole("seed", chosen.get("seed", 0), 0), chosen.get("model.family", "bm")
-    checks.one_of("model.family", family, tuple(FAMILIES))
-    columns, stored = data.train.shape[1], folder.identity()
-    options = {
-        "num_hidden": _num_hidden(family, columns),
-        "units": _units(data),
-        "hidden_units": None,
-    }
-    defaulted = [f"model.{name}" for name in options if f"model.{name}" not in chosen]
-    for key in defaulted:
-        # A run keeps the defaults that it began with.
-        if (
-            stored is not None
-            and key not in stored.given
-            and stored.values.get("model.family") == family
-        ):
-            options[key.removeprefix("model.")] = stored.values.get(key)
-    options |= {name: x for name, x in section(chosen, "model").items() if name != "family"}
-    model = FAMILIES[family](columns, **options, rngs=nnx.Rngs(key_of(seed)))
+    if "weights" in chosen:
+        data = weights.weighted(*weights.split_off(data, chosen["weights"]))
+    seed, keys = checks.whole("seed", chosen.get("seed", 0), 0), section(chosen, "model")
+    rngs, defaulted = nnx.Rngs(key_of(seed)), []
+    if "build" in keys:
+        for name in sorted(keys.keys() - {"build"}):
+            raise InputError(
+                f"model.build makes the model, so model.{name} has no effect. Unset it."
+            )
+        model = as_model(keys["build"](data.train.shape[1], rngs))
+    else:
+        # Two keys set the sizes of layers, so to choose one is to choose both.
+        sized = {"num_hidden", "layers"} if keys.keys() & {"num_hidden", "layers"} else set()
+        defaulted = [name for name in _DEFAULTED if name not in keys.keys() | sized]
+        kept = _first_defaults(folder.identity(), keys.get("family", "bm"), defaulted)
+        model = recipes.build(kept | keys, data, rngs)
+        if "groups" not in keys and model.units == "binary":
+            _hint_at_groups(data.train)
     _log.info(
-        "%s with %d %s visible units and %d hidden, on %d rows of %s; device: %s.",
+        "%s with %s visible units and %d hidden, on %d rows of %s; device: %s.",
         type(model).__name__,
-        columns,
-        model.units,
+        table_options.describe(model),
         model.num_hidden,
         len(data.train),
         data.name,
         jax.devices()[0].device_kind,
     )
-    given = section(chosen, "train")
     return fit_dataset(
-        model, data, given, seed=seed, workdir=folder.path, progress=True, defaulted=defaulted
+        model,
+        data,
+        section(chosen, "train"),
+        seed=seed,
+        optimizer=chosen.get("optimizer"),
+        dream=chosen.get("dream"),
+        workdir=folder.path,
+        progress=True,
+        defaulted=[f"model.{name}" for name in defaulted],
+        # A function of the user's may load trained weights, but a network gives no sign of that.
+        fresh=hasattr(model, "net"),
     )
 
 
-def _num_hidden(family: str, columns: int) -> int:
-    if family == "rbm":
-        return min(max(2 * columns, 16), 500)
-    return min(max(columns // 2, 4), 128)
+def _first_defaults(stored: Identity | None, family: str, names: list[str]) -> dict[str, Any]:
+    """A run keeps the defaults that it began with."""
+    values = {} if stored is None else section(stored.values, "model")
+    if stored is None or values.get("family") != {"mlp": "undirected", "conv": "undirected"}.get(
+        family, family
+    ):
+        return {}
+    kept = (x for x in names if x in recipes.keys_of(family) and f"model.{x}" not in stored.given)
+    if family == "graph":  # it has hidden nodes only if they are asked for
+        kept = (name for name in kept if name == "units")
+    return {name: values[name] for name in kept if name in values}
 
 
-def _units(data: Dataset) -> str:
-    """Spins if -1 is commoner than 0, so that a stray value of either is the one reported."""
-    return "spin" if (data.train < 0).sum() > (data.train == 0).sum() else "binary"
+def _hint_at_groups(rows: Any) -> None:
+    if detect_groups(rows[:_HINT_ROWS], scattered=False):
+        _log.info(
+            "Some columns look one-hot, and chains can hardly move between such bits. "
+            "--config.model.groups=detect samples each group as one unit."
+        )

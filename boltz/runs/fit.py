@@ -11,21 +11,25 @@ import optax
 
 from boltz.core import checks
 from boltz.core.errors import InputError
-from boltz.core.protocols import Sampler
-from boltz.core.units import Space
-from boltz.data.dataset import SPLITS, Dataset, as_dataset
+from boltz.core.protocols import Sampler, checked_structure
+from boltz.data.dataset import Dataset, as_dataset
 from boltz.data.load import load_data
+from boltz.data.weights import weighted
 from boltz.learning import settings as defaults
 from boltz.learning.batches import Batches
 from boltz.learning.loop import Training
 from boltz.learning.settings import Settings
+from boltz.learning.start import prepare
 from boltz.learning.step import Rule
-from boltz.runs import model_file
+from boltz.runs import model_file, preflight
 from boltz.runs.identity import Identity, section
 from boltz.runs.job import Callback, Job, Run, finished_run
 from boltz.runs.lock import Lock
 from boltz.runs.workdir import Workdir
 from boltz.samplers.gibbs import Gibbs
+from boltz.samplers.informed import GibbsWithGradients, Langevin
+
+_SAMPLERS = (Gibbs, GibbsWithGradients, Langevin)
 
 _log = logging.getLogger("boltz")
 
@@ -34,6 +38,7 @@ def fit(
     model: Any,
     data: Any,
     *,
+    weights: Any = None,
     seed: int = 0,
     optimizer: optax.GradientTransformation | None = None,
     dream: Sampler | None = None,
@@ -48,6 +53,8 @@ def fit(
         model: Where to start. Visible biases that are all zero are first set from the data's means.
         data: What `load_data` returns or takes, or an array of rows, of which a tenth is held out
             for validation. NaN is an unknown entry.
+        weights: One for each row of an array, or for each training row, or a mapping with those of
+            each split. Whole numbers count a row's repeats.
         seed: Fixes the batches and every draw.
         optimizer: Any optax optimiser, in place of RMSProp with a cosine schedule.
         dream: Any sampler with `init` and `step`, in place of persistent Gibbs chains.
@@ -63,7 +70,7 @@ def fit(
     data = load_data(data) if isinstance(data, str | os.PathLike) else as_dataset(data)
     return fit_dataset(
         model,
-        data,
+        data if weights is None else weighted(data, weights),
         settings,
         seed=seed,
         optimizer=optimizer,
@@ -86,22 +93,27 @@ def fit_dataset(
     workdir: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     defaulted: Collection[str] = (),
+    fresh: bool = False,
 ) -> Run:
-    """`fit`. `defaulted` names those of the model's settings that the user did not choose."""
-    structure, seed = checks.finite_structure(model), checks.whole("seed", seed, 0)
-    check_data(data, structure.space)
+    """`fit`. `defaulted` names those of the model's settings that the user did not choose, and
+    `fresh` says that the model has just been constructed."""
+    structure, seed = checked_structure(model), checks.whole("seed", seed, 0)
+    preflight.check_data(data, model.columns, training=True)
+    start = prepare(model, data.train, data.weights.get("train"))
     given = {name: x for name, x in given.items() if x is not None or name not in defaults.TYPES}
-    settings = defaults.resolve(given, structure, data.train, own_optimizer=optimizer is not None)
-    _check_parts(given, settings, optimizer, dream, callback)
-    _check_memory(structure.space, settings, len(data.train))
+    settings = defaults.resolve(given, start, own_optimizer=optimizer is not None)
+    preflight.check_parts(given, settings, optimizer, dream, callback)
+    preflight.check_learnable(start.model, data, optimizer, dream)
+    preflight.check_memory(structure, settings, len(data.train))
 
     def training(settings: Settings) -> Training:
-        if not len(data.valid):
+        held = "valid" if len(data.valid) else "train"
+        if held == "train":
             _log.info("No rows are held out, so the model is chosen by its training likelihood.")
-        batches = Batches(data.train, settings.batch_size, seed)
-        rule = Rule(model, settings, optimizer=optimizer, dream=dream, complete=batches.complete)
-        valid = data.valid if len(data.valid) else data.train
-        return Training(rule, model, batches, data.train, valid, seed)
+        weights = data.weights.get("train")
+        batches = Batches(data.train, model.columns, settings.batch_size, seed, weights)
+        rule = Rule(start, settings, optimizer=optimizer, dream=dream, complete=batches.complete)
+        return Training(rule, batches, (getattr(data, held), data.weights.get(held)), seed)
 
     if workdir is None:
         return Job(training(settings), data, callback, progress).run()
@@ -111,11 +123,10 @@ def fit_dataset(
         "seed": seed,
         "data.name": data.name,
         "data.sha256": data.fingerprint(),
-        "model.family": model_file.family_of(model),
-        **{f"model.{name}": x for name, x in dataclasses.asdict(structure.space).items()},
-        **_origin(model, folder),
+        **{f"model.{name}": x for name, x in model_file.describe(model).items()},
+        **_origin(model, folder, fresh),
         "optimizer": None if optimizer is None else "custom",
-        "dream": None if dream is None else repr(dream) if type(dream) is Gibbs else "custom",
+        "dream": None if dream is None else repr(dream) if type(dream) in _SAMPLERS else "custom",
     }
     chosen = (values.keys() - set(defaulted)) | {f"train.{name}" for name in given}
     values |= {f"train.{name}": x for name, x in dataclasses.asdict(settings).items()}
@@ -126,7 +137,7 @@ def fit_dataset(
         return identity, Settings(**section(identity.values, "train"))
 
     # Settled once before the lock, so that a refusal writes nothing, and again under it.
-    if (run := finished_run(folder, settle()[1])) is not None:
+    if (run := finished_run(folder, settle()[1], model)) is not None:
         return run
     folder.path.mkdir(parents=True, exist_ok=True)
     with Lock(folder.path) as lock:
@@ -137,19 +148,7 @@ def fit_dataset(
         return Job(resumed, data, callback, progress, (folder, lock)).run()
 
 
-def check_data(data: Dataset, space: Space) -> None:
-    try:
-        for split in SPLITS:
-            if len(getattr(data, split)) or split == "train":
-                checks.visible_rows(f"data.{split}", getattr(data, split), space)
-    except InputError:
-        # The tables as they were read can name the place in the user's file.
-        for table in data.tables:
-            checks.visible_rows(table.source, table.values, space, table.place)
-        raise
-
-
-def _origin(model: Any, folder: Workdir) -> dict[str, str | None]:
+def _origin(model: Any, folder: Workdir, fresh: bool) -> dict[str, str | None]:
     """The checksums of the model that the run began with, and of its own that it was given back.
 
     A constructor's model has none, since its random weights differ between versions of JAX.
@@ -158,40 +157,10 @@ def _origin(model: Any, folder: Workdir) -> dict[str, str | None]:
     if stored is not None:
         own = [stored.values.get("model.handed_back")]
         with contextlib.suppress(InputError):
-            own.append(model_file.checksum(model_file.load(folder.model)))
+            own.append(model_file.checksum(model_file.load_like(model, folder.model)))
         if checksum in own:
             return {"model.start": stored.values.get("model.start"), "model.handed_back": checksum}
-    return {"model.start": None if model.is_untrained() else checksum, "model.handed_back": None}
-
-
-def _check_parts(
-    given: Mapping[str, Any], settings: Settings, optimizer: Any, dream: Any, callback: Any
-) -> None:
-    for name, part, methods in (
-        ("optimizer", optimizer, ("init", "update")),
-        ("dream", dream, ("init", "step")),
-    ):
-        if part is not None and (
-            isinstance(part, type) or not all(hasattr(part, m) for m in methods)
-        ):
-            raise InputError(
-                f"{name} is {part!r}, but must be an object with {' and '.join(methods)}."
-            )
-    if callback is not None and not callable(callback):
-        raise InputError(f"callback is {callback!r}, but must be a function of (model, record).")
-    if optimizer is not None and "learning_rate" in given:
-        raise InputError(
-            "Both optimizer and learning_rate are given. Put the rate in the optimiser."
-        )
-    if dream is not None and ("dream_sweeps" in given or not settings.persistent):
-        raise InputError(
-            "dream replaces the built-in chains, so dream_sweeps and persistent=False do not apply "
-            "to it. Give one or the other."
-        )
-
-
-def _check_memory(space: Space, settings: Settings, num_rows: int) -> None:
-    # States, fields and thresholds, in the model's layout and the kernel's.
-    rows = settings.num_chains + min(settings.batch_size, num_rows)
-    what = f"{settings.num_chains:,} chains and a batch, of {space.size:,} units each,"
-    checks.memory(what, 24 * rows * space.size, "Lower num_chains or batch_size.")
+    return {
+        "model.start": None if fresh or model.is_untrained() else checksum,
+        "model.handed_back": None,
+    }

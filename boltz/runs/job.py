@@ -17,7 +17,7 @@ from boltz.core.errors import DivergenceError, InputError, MixingWarning
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import Parameters
 from boltz.data.dataset import Dataset
-from boltz.inference import effort
+from boltz.inference import effort, patterns
 from boltz.inference.sampling import sample
 from boltz.learning.loop import Record, Training
 from boltz.learning.settings import Settings
@@ -31,6 +31,7 @@ Callback = Callable[[Any, Record], object]
 CHECKPOINT_SECONDS = 60.0
 _PICTURE_ROWS = 100
 _PICTURE_SECONDS = 4.0
+_PICTURE_UNITS = 2**16
 
 _log = logging.getLogger("boltz")
 
@@ -54,14 +55,14 @@ class Run:
     step: int
 
 
-def finished_run(folder: Workdir, settings: Settings) -> Run | None:
+def finished_run(folder: Workdir, settings: Settings, like: Any) -> Run | None:
     """The run in `folder`, if it has spent this budget and its results are all in place."""
     summary = folder.read_summary()
     budget = {"steps": settings.steps, "minutes": settings.minutes}
     if summary.get("status") != "finished" or summary.get("budget") != budget:
         return None
     try:
-        model, history = model_file.load(folder.model), folder.read_metrics()
+        model, history = model_file.load_like(like, folder.model), folder.read_metrics()
         validation = Estimate(**summary["valid_log_likelihood"])
         run = Run(model, history, validation, summary["best_step"], summary["step"])
         whole = history[-1]["step"] == run.step and (
@@ -172,14 +173,22 @@ class Job:
 
     def _draw(self, folder: Workdir) -> None:
         model, rows = self._model(self._training.best), self._data.train
-        budget = effort.updates_in(_PICTURE_SECONDS, model.structure())
+        shown = rows[patterns.evenly_spaced(len(rows), _PICTURE_ROWS)]
+        structure, inputs = model.structure(), np.isin(np.arange(rows.shape[1]), model.inputs)
+        options: dict[str, Any] = {"effort": effort.updates_in(_PICTURE_SECONDS, structure)}
+        if inputs.any():
+            options["given"] = np.where(inputs, shown, np.nan)
+        # The trial for equilibrium has hundreds of chains, which a huge model cannot spare.
+        if unmixed := structure.space.size > _PICTURE_UNITS:
+            shown = shown[:4]
+            options = {"num_sweeps": 100, "given": options.get("given", shown * np.nan)[:4]}
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", MixingWarning)
-            dreams = sample(model, jax.random.key(0), _PICTURE_ROWS, effort=budget)
-        unmixed = any(issubclass(warning.category, MixingWarning) for warning in caught)
-        shown = rows[np.linspace(0, len(rows) - 1, min(len(rows), _PICTURE_ROWS)).astype(int)]
+            count = len(shown) if "given" in options else _PICTURE_ROWS
+            dreams = sample(model, jax.random.key(0), count, **options)
+        unmixed |= any(issubclass(warning.category, MixingWarning) for warning in caught)
         title = "Dreams, from noise" + (" (may not have mixed)" if unmixed else "")
-        pictures.write(folder.picture, {"Data": shown, title: dreams})
+        pictures.write(folder.picture, {"Data": shown, title: dreams}, model)
 
     def _warn_of_collapse(self) -> None:
         ledger = self._training.ledger

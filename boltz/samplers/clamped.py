@@ -4,8 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from boltz.core.structures import Dense, Layered, Structure, product
+from boltz.core import independent
+from boltz.core.space import Space
+from boltz.core.structures import Layered, Network, Sparse, Structure, product
 from boltz.kernels import sweeps
+
+_KEEP = 1e3  # a field that keeps a unit on, unless a clamp forbids it
 
 
 def widen(rows: jax.Array, num_hidden: int) -> tuple[jax.Array, jax.Array]:
@@ -18,6 +22,10 @@ def hidden_fields(structure: Structure, visible: jax.Array) -> jax.Array | None:
     """The fields on the hidden units, if they are independent given the visible ones."""
     if isinstance(structure, Layered) and len(structure.weights) == 1:
         return product(visible, structure.weights[0]) + structure.split(structure.bias)[1]
+    if isinstance(structure, Sparse) and structure.space.num_hidden:
+        states, _ = widen(visible, structure.space.num_hidden)
+        fields = (structure.couple(states) + structure.bias)[:, structure.space.num_visible :]
+        return None if structure.hidden_coupled else fields
     return None
 
 
@@ -35,17 +43,38 @@ def fill_hidden(
     structure: Structure, key: jax.Array, visible: jax.Array, num_sweeps: int
 ) -> jax.Array:
     """Draws the hidden units given every visible one: [rows, visible] -> [rows, units]."""
-    space = structure.space.hidden_only()
-    if not space.size:
+    space = structure.space.hidden
+    if isinstance(structure, Network) or not space.size:
         return visible
-    if isinstance(structure, Dense):
+    if (fields := hidden_fields(structure, visible)) is not None:
+        hidden = sweeps.independent(space, key, fields)
+    elif isinstance(structure, Sparse):
+        return fill_unknown(structure, key, visible, num_sweeps)
+    else:
         # Only the hidden units are swept, with the visible ones folded into their biases.
         hidden = _settle(structure.given_visible(visible), key, len(visible), num_sweeps)
-    elif (fields := hidden_fields(structure, visible)) is not None:
-        hidden = sweeps.independent(key, fields, space.off)
-    else:
-        return fill_unknown(structure, key, visible, num_sweeps)
     return jnp.concatenate([visible, hidden], -1)
+
+
+def mean_field(structure: Layered, visible: jax.Array, num_sweeps: int) -> jax.Array:
+    """Hidden means that solve μ = mean(Wμ + b), layer by layer: [rows, visible] -> [rows, units].
+
+    They are the nearest independent units to p(h | v), so the rule then climbs a lower bound on the
+    likelihood (Salakhutdinov and Hinton 2009). The first pass goes upward from zeros.
+    """
+    if (fields := hidden_fields(structure, visible)) is not None:
+        return jnp.concatenate([visible, independent.mean(structure.space.hidden, fields)], -1)
+    hidden = structure.given_visible(visible)
+
+    def update(_: int, layers: list[jax.Array]) -> list[jax.Array]:
+        for k, (layer, bias) in enumerate(
+            zip(hidden.layers, hidden.split(hidden.bias), strict=True)
+        ):
+            layers[k] = independent.mean(hidden.space[layer], hidden.couple_layer(layers, k) + bias)
+        return layers
+
+    layers = lax.fori_loop(0, num_sweeps, update, hidden.split(jnp.zeros_like(hidden.bias)))
+    return jnp.concatenate([visible, *layers], -1)
 
 
 def fill_unknown(
@@ -53,6 +82,17 @@ def fill_unknown(
 ) -> jax.Array:
     """Draws the hidden units and the NaN entries together: [rows, visible] -> [rows, units]."""
     return _settle(structure, key, len(rows), num_sweeps, *widen(rows, structure.space.num_hidden))
+
+
+def hold(
+    space: Space, key: jax.Array, states: jax.Array, values: jax.Array, clamp: jax.Array
+) -> jax.Array:
+    """`states`, with `values` where clamped. A group that this breaks is drawn afresh."""
+    states = jnp.where(clamp, values, states)
+    if not space.has_groups:
+        return states
+    fields = independent.holding(_KEEP * states, states, clamp)
+    return jnp.where(space.grouped & ~clamp, sweeps.independent(space, key, fields), states)
 
 
 def _settle(
@@ -68,6 +108,6 @@ def _settle(
     start_key, sweep_key = jax.random.split(key)
     states = sweeps.noise(start_key, num_chains, structure.space)
     if values is not None and clamp is not None:
-        states = jnp.where(clamp, values, states)
+        states = hold(structure.space, start_key, states, values, clamp)
     betas = jnp.minimum(1, 2 * jnp.arange(1, num_sweeps + 1, dtype=jnp.float32) / num_sweeps)
     return sweeps.along(structure, sweep_key, states, betas, clamp=clamp)[0]

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core import checks
+from boltz.core import checks, values
 from boltz.core.errors import InputError
-from boltz.core.protocols import Diagnostics, Model
+from boltz.core.protocols import Diagnostics, Model, as_model
 from boltz.kernels import sweeps
 
 
@@ -32,22 +32,37 @@ def sweep(
     Returns:
         The new states: float32 [chains, units].
     """
-    states = jnp.asarray(states, jnp.float32)
-    size = checks.pairwise(model).space.size
-    checks.width("states", states.shape, size, "units, visible and hidden")
-    if not isinstance(states, jax.core.Tracer):
-        checks.states(np.asarray(states), model.space)
     if not isinstance(num_sweeps, jax.core.Tracer):
         num_sweeps = checks.whole("num_sweeps", num_sweeps, 0)
+    states, clamp = checked_chains(model, states, clamp)
+    coding = model.coding()
+    swept = sweeps.gibbs(
+        model.structure(), key, coding.encode(states), num_sweeps, clamp=coding.encode_mask(clamp)
+    )
+    return coding.restore(swept, states, clamp)
+
+
+def checked_chains(model: Model, states: Any, clamp: Any) -> tuple[jax.Array, jax.Array | None]:
+    """A user's states and clamp, as arrays."""
+    states, size = jnp.asarray(states, jnp.float32), as_model(model).columns.size
+    checks.width("states", states.shape, size, "units, visible and hidden")
+    if not isinstance(states, jax.core.Tracer):
+        values.states(np.asarray(states), model.columns)
     if clamp is None:
-        return sweeps.gibbs(model.structure(), key, states, num_sweeps)
+        return states, None
     clamp = jnp.asarray(clamp, bool)
     if clamp.shape not in ((size,), (1, size), states.shape):
         raise InputError(
             f"clamp has the shape {list(clamp.shape)}, but must be a mask over all the units, "
             f"visible and hidden: [{size}] or {list(states.shape)}."
         )
-    return sweeps.gibbs(model.structure(), key, states, num_sweeps, clamp=clamp)
+    return states, clamp
+
+
+def first_states(key: jax.Array, model: Model, num_chains: int) -> jax.Array:
+    """Noise: [chains, columns]."""
+    num_chains = checks.whole("num_chains", num_chains, 1)
+    return as_model(model).coding().decode(sweeps.noise(key, num_chains, model.columns.space))
 
 
 class Chains(NamedTuple):
@@ -68,10 +83,11 @@ class Gibbs:
         checks.whole("num_sweeps", self.num_sweeps, 1)
 
     def init(self, key: jax.Array, model: Model, num_chains: int) -> Chains:
-        num_chains = checks.whole("num_chains", num_chains, 1)
-        return Chains(sweeps.noise(key, num_chains, checks.pairwise(model).space))
+        return Chains(first_states(key, model, num_chains))
 
-    def step(self, key: jax.Array, model: Model, state: Chains) -> tuple[Chains, Diagnostics]:
+    def step(
+        self, key: jax.Array, model: Model, state: Chains, *, clamp: Any = None
+    ) -> tuple[Chains, Diagnostics]:
         """The diagnostic `changed` is the share of units that the step left with a new value."""
-        states = sweep(model, key, state.states, num_sweeps=self.num_sweeps)
+        states = sweep(model, key, state.states, clamp, self.num_sweeps)
         return Chains(states), {"changed": (states != state.states).mean(dtype=jnp.float32)}

@@ -1,0 +1,29 @@
+"""Writes the mean of each hidden unit, given each row."""
+
+from absl import flags
+
+from boltz.cli import common, output
+from boltz.inference.completion import features_posterior
+from boltz.kernels.random import key_of
+
+USAGE = "boltz features --model=DIR|FILE --data=NAME|FILE --output=F.npy|.csv"
+
+
+def define(values: flags.FlagValues) -> None:
+    common.define_model(values)
+    common.define_data(values)
+    flags.DEFINE_string("output", None, "The file to write.", values, required=True)
+
+
+def run(values: flags.FlagValues, _: list[str]) -> None:
+    path, model = (
+        output.path_of("output", values.output, source=values.data),
+        common.model_of(values),
+    )
+    scored = common.scored(values, model)
+    means, errors, method = features_posterior(
+        model, scored.checked(model), key_of(values.seed), effort=values.effort
+    )
+    header = [f"hidden_{i}" for i in range(model.num_hidden)] if scored.table.names else []
+    output.write(path, len(means), [means], header)
+    print(f"Wrote the features of {scored} to {path}. {common.method(method, errors)}")

@@ -1,0 +1,29 @@
+"""Writes each row's log-probability plus a constant. A low score marks an unusual row."""
+
+from absl import flags
+
+from boltz.cli import common, output
+from boltz.inference.likelihood import score_estimate
+from boltz.kernels.random import key_of
+
+USAGE = "boltz score --model=DIR|FILE --data=NAME|FILE --output=F.npy|.csv"
+
+
+def define(values: flags.FlagValues) -> None:
+    common.define_model(values)
+    common.define_data(values)
+    flags.DEFINE_string("output", None, "The file to write.", values, required=True)
+
+
+def run(values: flags.FlagValues, _: list[str]) -> None:
+    path, model = (
+        output.path_of("output", values.output, source=values.data),
+        common.model_of(values),
+    )
+    scored = common.scored(values, model)
+    rows = scored.checked(model)
+    estimate = score_estimate(model, rows, key_of(values.seed), effort=values.effort)
+    assert estimate.per_row is not None
+    output.write(path, len(rows), [estimate.per_row], ["score"] if scored.table.names else ())
+    print(f"Wrote {scored} to {path}. Their mean score is {estimate}.")
+    print(f"Method: {estimate.detail}.")

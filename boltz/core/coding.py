@@ -1,0 +1,160 @@
+"""Between a user's columns and the units of a `Space`."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from boltz.core.columns import Columns
+from boltz.core.space import backend
+
+# A declared group of bits is one-hot in the machine. So that every row of bits has a probability,
+# a row is scored as if each group were, this often, replaced by a random pattern that is not.
+BREAK_CHANCE = 1e-6
+
+_CHUNK = 2**20  # entries at a time
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Coding:
+    """Its methods take whole states or visible rows, from JAX or NumPy, with NaN for unknown."""
+
+    columns: Columns = dataclasses.field(metadata={"static": True})
+    centre: Any = None  # [Gaussian columns]; None if there are none
+    log_scale: Any = None
+
+    def on_host(self) -> "Coding":
+        return jax.tree.map(lambda array: np.asarray(array, np.float64), self)
+
+    def encode(self, values: Any) -> Any:
+        """[..., columns] -> [..., units]."""
+        columns, count = self.columns, values.shape[-1]
+        if self.centre is not None:
+            centre, log_scale = self._spread_both(count)
+            values = (values - centre) * backend(log_scale).exp(-log_scale)
+        if len(columns.owner) == columns.size:
+            return values
+        xp, owner = backend(values), self._owner(count)
+        values, code = values[..., owner], np.arange(len(owner)) - columns.starts[owner]
+        one_hot = (columns.widths[owner] > 1) & ~xp.isnan(values)
+        return xp.where(one_hot, values == code, values)
+
+    def decode(self, states: Any) -> Any:
+        """[..., units] -> [..., columns]."""
+        columns, xp = self.columns, backend(states)
+        count = columns.size if states.shape[-1] == len(columns.owner) else columns.num_visible
+        if len(columns.owner) > columns.size:
+            space = columns.space if count == columns.size else columns.space.visible
+            codes = space.within_groups(
+                lambda table: table.argmax(-1, keepdims=True).astype(table.dtype),
+                states,
+                -np.inf,
+                states,
+            )
+            starts = columns.starts[:count]
+            states = xp.where(columns.widths[:count] > 1, codes[..., starts], states[..., starts])
+        if self.centre is None:
+            return states
+        centre, log_scale = self._spread_both(count)
+        return centre + states * backend(log_scale).exp(log_scale)
+
+    def following_scales(self, states: jax.Array) -> jax.Array:
+        """`states`, as the function of `log_scale` that they are while their columns stand still."""
+        if self.log_scale is None:
+            return states
+        change = jax.lax.stop_gradient(self.log_scale) - self.log_scale
+        return states * jax.numpy.exp(self._spread(change, self.columns.space.real))
+
+    def encode_mask(self, mask: Any) -> Any:
+        """[..., columns] -> [..., units]."""
+        if mask is None or len(self.columns.owner) == self.columns.size:
+            return mask
+        return mask[..., self._owner(mask.shape[-1])]
+
+    def restore(self, states: Any, values: Any, held: Any) -> Any:
+        """`decode`, but where `held`, the very `values` that were encoded and not their rounding."""
+        decoded = self.decode(states)
+        if held is None or self.centre is None:
+            return decoded
+        return backend(decoded, values, held).where(held, values, decoded)
+
+    def _owner(self, count: int) -> np.ndarray:
+        owner = self.columns.owner
+        return owner[owner < count]
+
+    @staticmethod
+    def _spread(values: Any, real: np.ndarray) -> Any:
+        """Puts a value for each Gaussian column where `real` is true, and zero elsewhere."""
+        return backend(values).where(real, values[np.maximum(real.cumsum() - 1, 0)], 0)
+
+    def _spread_both(self, count: int) -> tuple[Any, Any]:
+        real = self.columns.real[:count]
+        return self._spread(self.centre, real), self._spread(self.log_scale, real)
+
+
+class Rows:
+    """A user's rows, which become visible units only as they are indexed.
+
+    Whole, a table of categories could be too large. A broken group becomes unknown, and the
+    unknown bits beside a group's one become zeros.
+    """
+
+    def __init__(self, coding: Coding, values: np.ndarray, *, inputs_only: bool = False) -> None:
+        self.coding, self._values, self._inputs_only = coding.on_host(), values, inputs_only
+        self._columns = coding.columns
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, which: Any) -> np.ndarray:
+        """float64 [rows, visible units]."""
+        values = self._selected(which)
+        for group in map(list, self._columns.groups):
+            bits = values[:, group]
+            bits = np.where((bits == 1).any(1, keepdims=True), np.nan_to_num(bits), bits)
+            values[:, group] = np.where(broken(values[:, group])[:, None], np.nan, bits)
+        return self.coding.encode(values)
+
+    def spans(self) -> Iterator[slice]:
+        """Slices that are small enough to index at once."""
+        size = max(1, _CHUNK // self._columns.space.num_visible)
+        return (slice(start, start + size) for start in range(0, len(self), size))
+
+    def log_factors(self) -> np.ndarray:
+        """What turns a log sum over units into one over columns: [rows].
+
+        An unknown Gaussian entry is integrated as z, and dv = scale · dz. A group has the factor
+        1 − BREAK_CHANCE, or if it is broken, BREAK_CHANCE shared among the broken patterns.
+        """
+        factors, real = np.zeros(len(self)), self._columns.real[: self._columns.num_visible]
+        for span in self.spans() if real.any() or self._columns.groups else ():
+            values = self._selected(span)
+            if real.any():
+                factors[span] += np.isnan(values[:, real]) @ self.coding.log_scale
+            for group in self._columns.groups:
+                bits, size = values[:, list(group)], len(group)
+                unknown = np.isnan(bits).sum(1)
+                each = math.log(BREAK_CHANCE) - math.log(2**size - size)
+                whole = np.where(unknown < size, math.log1p(-BREAK_CHANCE), 0)
+                factors[span] += np.where(broken(bits), each + unknown * math.log(2), whole)
+        return factors
+
+    def num_broken(self) -> int:
+        """How many rows break a group."""
+        found = [broken(self._values[:, list(group)]) for group in self._columns.groups]
+        return int(np.any(found, 0).sum())
+
+    def _selected(self, which: Any) -> np.ndarray:
+        values = self._values[which].astype(np.float64)
+        if self._inputs_only:
+            values[:, np.setdiff1d(np.arange(values.shape[1]), self._columns.inputs)] = np.nan
+        return values
+
+
+def broken(bits: np.ndarray) -> np.ndarray:
+    """Whether no choice of its unknown bits makes a row one-hot: [rows, members] -> [rows]."""
+    return ((bits == 1).sum(1) > 1) | (bits == 0).all(1)

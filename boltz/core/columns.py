@@ -1,0 +1,170 @@
+"""What a model's columns are: their types, and the part that each plays."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, Self, TypedDict, Unpack
+
+import numpy as np
+
+from boltz.core import checks, units
+from boltz.core.errors import InputError
+from boltz.core.space import Space
+from boltz.core.units import OFF, Categorical, Gaussian, Unit
+
+Units = Unit | Sequence[Unit]
+
+
+class Roles(TypedDict, total=False):
+    """Options of every model. Columns are counted from 0.
+
+    Attributes:
+        groups: Sets of binary columns of which exactly one is on. Each is sampled as one unit.
+        label: The column that holds the class.
+        inputs: Columns that are always given. The model is then p(the rest | inputs).
+    """
+
+    groups: Iterable[Iterable[int]] | None
+    label: int | None
+    inputs: Iterable[int] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """A user's state has the visible columns, and then one for each hidden unit."""
+
+    num_visible: int
+    num_hidden: int
+    units: Unit | tuple[Unit, ...]  # one type for all, or one for each column
+    hidden_units: str
+    groups: tuple[tuple[int, ...], ...] = ()
+    label: int | None = None
+    inputs: tuple[int, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        num_visible: int,
+        num_hidden: int,
+        visible: Units,
+        hidden: str | None,
+        **roles: Unpack[Roles],
+    ) -> Self:
+        """From a constructor's arguments."""
+        for name in roles.keys() - Roles.__annotations__.keys():
+            raise TypeError(f"A model takes no argument {name!r}.")
+        n = checks.whole("num_visible", num_visible, 1)
+        kinds = parse_units(visible)
+        if isinstance(kinds, tuple) and len(kinds) != n:
+            raise InputError(f"units lists {len(kinds)} types, but there are {n} visible columns.")
+        kinds = kinds[0] if isinstance(kinds, tuple) and len(set(kinds)) == 1 else kinds
+        hidden = ("spin" if kinds == "spin" else "binary") if hidden is None else hidden
+        if not isinstance(hidden, str) or hidden not in OFF:
+            raise InputError(
+                f'hidden_units is {hidden!r}. Use "binary" (0 or 1) or "spin" (-1 or 1). Real '
+                "hidden units are not offered, since such a model often cannot be normalised."
+            )
+        groups, label, inputs = (roles.get(name) for name in ("groups", "label", "inputs"))
+        columns = cls(
+            n,
+            num_hidden,
+            kinds,
+            hidden,
+            () if groups is None else checks.disjoint("groups", groups, n),
+            None if label is None else checks.indices("label", [label], n)[0],
+            () if inputs is None else tuple(sorted(set(checks.indices("inputs", inputs, n)))),
+        )
+        columns._check_roles()
+        return columns
+
+    def _check_roles(self) -> None:
+        for group in self.groups:
+            if len(group) < 2 or any(self.type_of(column) != "binary" for column in group):
+                raise InputError(
+                    f"groups holds {list(group)}, but a one-hot group needs two or more columns, "
+                    "all of them binary."
+                )
+            if 0 < len(set(group) & set(self.inputs)) < len(group):
+                raise InputError(f"inputs holds part of the group {list(group)}. Give all or none.")
+        if self.label is not None and self.type_of(self.label) == Gaussian():
+            raise InputError(f"label is the Gaussian column {self.label}. Make it categorical.")
+        if len(self.inputs) == self.num_visible:
+            raise InputError("Every column is an input, so there is nothing left to model.")
+
+    @property
+    def size(self) -> int:
+        return self.num_visible + self.num_hidden
+
+    def type_of(self, column: int) -> Unit:
+        if column >= self.num_visible:
+            return self.hidden_units
+        return self.units[column] if isinstance(self.units, tuple) else self.units
+
+    def _each(self, function: Any, dtype: type) -> np.ndarray:
+        """`function` of the type of each column, visible and hidden."""
+        kinds = self.units if isinstance(self.units, tuple) else (self.units,)
+        visible = np.broadcast_to(np.array([function(x) for x in kinds], dtype), self.num_visible)
+        return np.append(visible, np.full(self.num_hidden, function(self.hidden_units), dtype))
+
+    @functools.cached_property
+    def widths(self) -> np.ndarray:
+        """How many units each column becomes: more than one if it is categorical."""
+        return self._each(width_of, int)
+
+    @functools.cached_property
+    def starts(self) -> np.ndarray:
+        """The first unit of each column."""
+        return self.widths.cumsum() - self.widths
+
+    @functools.cached_property
+    def owner(self) -> np.ndarray:
+        """The column of each unit."""
+        return np.repeat(np.arange(self.size), self.widths)
+
+    @functools.cached_property
+    def real(self) -> np.ndarray:
+        return self._each(lambda kind: kind == Gaussian(), bool)
+
+    @functools.cached_property
+    def off(self) -> np.ndarray:
+        return self._each(lambda kind: OFF.get(kind, 0), np.float32)
+
+    @functools.cached_property
+    def space(self) -> Space:
+        group = np.where(self.widths > 1, np.arange(self.size), -1)
+        for members in self.groups:
+            group[list(members)] = min(members)
+        num_visible = len(self.owner) - self.num_hidden
+        return Space(self.off[self.owner], self.real[self.owner], group[self.owner], num_visible)
+
+    def roles(self) -> dict[str, Any]:
+        """The roles that are set, as lists and numbers."""
+        roles = {
+            "groups": [list(group) for group in self.groups] or None,
+            "label": self.label,
+            "inputs": list(self.inputs) or None,
+        }
+        return {name: value for name, value in roles.items() if value is not None}
+
+
+def parse_units(value: Any) -> Unit | tuple[Unit, ...]:
+    if isinstance(value, list | tuple | np.ndarray):
+        return tuple(units.parse(f"units[{i}]", kind) for i, kind in enumerate(value))
+    return units.parse("units", value)
+
+
+def width_of(kind: Unit) -> int:
+    return kind.num_states if isinstance(kind, Categorical) else 1
+
+
+def columns_in(name: str, num_units: int, visible: Units) -> int:
+    """How many columns of the type `visible` make up `num_units` units."""
+    kinds = parse_units(visible)
+    count = len(kinds) if isinstance(kinds, tuple) else num_units // width_of(kinds)
+    needed = sum(map(width_of, kinds)) if isinstance(kinds, tuple) else count * width_of(kinds)
+    if needed != num_units:
+        raise InputError(
+            f"{name} covers {num_units} visible units, which does not match units. A categorical "
+            "column needs an entry for each of its states, and any other column needs one."
+        )
+    return count

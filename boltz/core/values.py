@@ -1,0 +1,93 @@
+"""Checks that a user's rows and states hold values that their columns can take."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from boltz.core import checks
+from boltz.core.coding import broken
+from boltz.core.columns import Columns
+from boltz.core.errors import InputError
+from boltz.core.units import OFF, Categorical, Gaussian, Unit
+
+Place = Callable[[int, int], str]  # (row, column) -> where that is, in words
+
+_CHUNK = 2**20  # entries at a time
+
+
+def visible_rows(name: str, rows: Any, columns: Columns, place: Place | None = None) -> np.ndarray:
+    """Returns `rows` as [rows, visible], if each entry is NaN or a value that its unit can take."""
+    rows = checks.numeric(name, rows)
+    checks.width(name, rows.shape, columns.num_visible, "visible units")
+    if not len(rows):
+        raise InputError(f"{name} has no rows. Give at least one.")
+    step = max(1, _CHUNK // rows.shape[1])
+    for start in range(0, len(rows), step):
+        chunk = rows[start : start + step].astype(np.float64)
+        for row, column in np.argwhere(~_possible(chunk, columns) & ~np.isnan(chunk))[:1].tolist():
+            where = _where(name, place, start + row, column)
+            raise _out_of_range(where, chunk[row, column], columns.type_of(column))
+    return rows
+
+
+def observed(name: str, rows: Any, columns: Columns, place: Place | None = None) -> np.ndarray:
+    """`visible_rows`, in which each input must also be known."""
+    rows = visible_rows(name, rows, columns, place)
+    for row, index in np.argwhere(np.isnan(rows[:, list(columns.inputs)]))[:1].tolist():
+        raise InputError(
+            f"{_where(name, place, row, columns.inputs[index])}: the entry is unknown, but its "
+            "column is an input, and the model has no distribution over its inputs. Give a value."
+        )
+    return rows
+
+
+def one_hot(name: str, rows: np.ndarray, columns: Columns, place: Place | None = None) -> None:
+    """Each row must keep to the groups."""
+    for group in map(list, columns.groups):
+        for row in np.flatnonzero(broken(rows[:, group]))[:1].tolist():
+            raise InputError(
+                f"{_where(name, place, row, group[0])}: the columns {group} (counted from 0) are a "
+                f"one-hot group, but {(rows[row, group] == 1).sum()} of them are on. Mend the row, "
+                "mark those entries unknown, or leave the group out."
+            )
+
+
+def states(values: np.ndarray, columns: Columns) -> None:
+    """Each entry must be a value that its unit can take, or 0 for a spin yet to be drawn."""
+    for chain, unit in np.argwhere(~_possible(values, columns) & (values != 0))[:1].tolist():
+        raise _out_of_range(f"states[{chain}, {unit}]", values[chain, unit], columns.type_of(unit))
+
+
+def _possible(values: np.ndarray, columns: Columns) -> np.ndarray:
+    off, widths, real = (x[: values.shape[1]] for x in (columns.off, columns.widths, columns.real))
+    possible = (values == 1) | (values == off)
+    if (widths > 1).any():
+        possible |= (widths > 1) & (values == np.floor(values)) & (values >= 0) & (values < widths)
+    return possible | (real & (np.abs(values) < 1e30)) if real.any() else possible
+
+
+def _where(name: str, place: Place | None, row: int, column: int) -> str:
+    return place(row, column) if place else f"{name}[{row}, {column}]"
+
+
+def _out_of_range(where: str, value: float, kind: Unit) -> InputError:
+    found = f"{where}: found {value:.10g}, but"
+    if isinstance(kind, Gaussian):
+        return InputError(f"{found} a Gaussian unit is finite. Mark an unknown entry NaN.")
+    if isinstance(kind, Categorical):
+        return InputError(
+            f"{found} the column's categories are the codes 0 to {kind.num_states - 1}. Count them "
+            "from 0, give the model more states, or mark the entry unknown with NaN."
+        )
+    return InputError(f"{found} {kind} units take {OFF[kind]} or 1. {_remedy(value)}")
+
+
+def _remedy(value: float) -> str:
+    for units, off in OFF.items():
+        if value == off:
+            return f'If the data are {off} and 1, use units="{units}". Mark an unknown entry NaN.'
+    return (
+        "Binarise the data with a threshold of your choice, drop the column, or give it "
+        "categorical or Gaussian units."
+    )

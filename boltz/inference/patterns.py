@@ -1,0 +1,65 @@
+"""Rows sorted by which of their entries are unknown, since an exact sum serves one such pattern."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from boltz.core.coding import Rows
+from boltz.core.structures import Structure, in_float64
+from boltz.estimators import exact
+from boltz.inference import effort as efforts
+
+CHEAP_SECONDS = 10  # of enumeration
+
+
+def solve_cheap(
+    solve: Callable[[Structure, np.ndarray, np.ndarray], np.ndarray],
+    structure: Structure,
+    rows: Rows,
+    effort: int,
+    store: Callable[[np.ndarray, np.ndarray], Any],
+) -> np.ndarray:
+    """Calls `store(indices, solve(...))` for the rows that are cheap to enumerate.
+
+    Returns the indices of the others, so that a few gaps do not force sampling on every row.
+    """
+    host, space, left = in_float64(structure), structure.space, [np.empty(0, int)]
+    allowance = min(effort, efforts.terms_in(CHEAP_SECONDS, structure)) // len(rows)
+    for indices, unknown in _patterns(rows):
+        free = np.pad(unknown, (0, space.num_hidden), constant_values=True)
+        if exact.log2_enumerated(host, free) > 0 and exact.cost(host, free) > allowance:
+            left.append(indices)
+            continue
+        size = efforts.chains_at_a_time(space.size)
+        for chunk in np.split(indices, range(size, len(indices), size)):
+            store(chunk, solve(host, with_zeros(rows[chunk], space.num_hidden), free))
+    return np.sort(np.concatenate(left))
+
+
+def with_zeros(rows: np.ndarray, num_hidden: int) -> np.ndarray:
+    """States with zero in place of each unknown entry and hidden unit."""
+    return np.pad(np.nan_to_num(rows), ((0, 0), (0, num_hidden)))
+
+
+def equal_chunks(count: int, most: int) -> Iterator[np.ndarray]:
+    """range(count) in chunks of one size, so that a kernel compiles once. The last wraps round."""
+    size = -(-count // -(-count // max(1, most)))
+    return (np.arange(start, start + size) % count for start in range(0, count, size))
+
+
+def evenly_spaced(count: int, most: int) -> np.ndarray:
+    """At most `most` of range(count)."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)
+
+
+def _patterns(rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields (indices of rows, mask of their unknown units) for each such mask."""
+    groups: dict[bytes, list[int]] = {}
+    for span in rows.spans():
+        masks = np.isnan(rows[span])
+        for index, mask in enumerate(np.packbits(masks, 1), span.start):
+            groups.setdefault(mask.tobytes(), []).append(index)
+    for packed, indices in groups.items():
+        mask = np.unpackbits(np.frombuffer(packed, np.uint8), count=masks.shape[1])
+        yield np.array(indices), mask.astype(bool)

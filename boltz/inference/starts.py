@@ -1,0 +1,89 @@
+"""Where the chains of `sample` begin, and what they hold."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from boltz.core import checks, values
+from boltz.core.coding import Coding
+from boltz.core.errors import InputError
+from boltz.core.structures import Dense, Layered, Sparse, Structure
+from boltz.kernels import sweeps
+from boltz.samplers import clamped
+
+_INIT_SWEEPS = 64  # for the coupled hidden units of `init`
+
+
+class Starts:
+    """`given` and `init` are each None, one row, or a row for each sample."""
+
+    def __init__(self, coding: Coding, given: Any, init: Any, num_samples: int) -> None:
+        self._coding, self._num_samples, columns = coding, num_samples, coding.columns
+        self.given, self.init = self._checked("given", given), self._checked("init", init)
+        if self.given is not None:
+            values.observed("given", self.given, columns)
+        elif columns.inputs:
+            raise InputError(
+                f"The model has no distribution over its inputs, the columns "
+                f"{list(columns.inputs)}. Give their values with given."
+            )
+
+    def states(
+        self, structure: Structure, key: jax.Array, indices: np.ndarray, beta: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array | None]:
+        """The first states of the chains with these indices, and their clamp."""
+        space, (key, hold_key) = structure.space, jax.random.split(key)
+        given = None if self.given is None else self._encoded(self.given, indices)
+        if self.init is None:
+            states = sweeps.noise(key, len(indices), space)
+        else:
+            rows = self._encoded(self.init, indices)
+            if given is not None:
+                # Where a group is partly given, `init` may contradict it.
+                touched = space.visible.within_groups(
+                    lambda table: table.max(-1, keepdims=True), 1.0 * ~jnp.isnan(given), 0, 0 * rows
+                )
+                rows = jnp.where(jnp.isnan(given) & (touched != 1), rows, given)
+            states = clamped.fill(_heated(structure, beta), key, rows, _INIT_SWEEPS)
+        if given is None:
+            return states, None
+        held, clamp = clamped.widen(given, space.num_hidden)
+        return clamped.hold(space, hold_key, states, held, clamp), clamp
+
+    def decode(self, states: jax.Array, indices: np.ndarray) -> np.ndarray:
+        """The chains' states, as columns: [chains, columns]."""
+        if self.given is None:
+            return np.asarray(self._coding.decode(states))
+        held = clamped.widen(_picked(self.given, indices), self._coding.columns.num_hidden)
+        return np.asarray(self._coding.restore(states, *held))
+
+    def _encoded(self, rows: np.ndarray, indices: np.ndarray) -> jax.Array:
+        return self._coding.encode(_picked(rows, indices))
+
+    def _checked(self, name: str, rows: Any) -> np.ndarray | None:
+        if rows is None:
+            return None
+        columns = self._coding.columns
+        rows = values.visible_rows(name, np.atleast_2d(checks.numeric(name, rows)), columns)
+        values.one_hot(name, rows, columns)
+        if len(rows) not in (1, self._num_samples):
+            raise InputError(
+                f"{name} has {len(rows)} rows, but {self._num_samples} samples were asked for. "
+                "Give one row, or one for each sample."
+            )
+        return rows
+
+
+def _picked(rows: np.ndarray, indices: np.ndarray) -> jax.Array:
+    return jnp.asarray(rows[indices % len(rows)], jnp.float32)
+
+
+def _heated(structure: Structure, beta: jax.Array | None) -> Structure:
+    """For drawing the hidden units of a start at the chains' own temperature."""
+    if beta is None or not isinstance(structure, Dense | Layered | Sparse):
+        return structure
+    weights = jax.tree.map(lambda x: beta * x, structure.weights)
+    return dataclasses.replace(structure, weights=weights, bias=beta * structure.bias)

@@ -1,0 +1,98 @@
+"""The sweep of any goodness: its declared blocks by the gradient, and the other sites one by one."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from boltz.core import independent
+from boltz.core.structures import Network
+from boltz.kernels import proposals, random
+from boltz.kernels.kernel import Kernel, Setting, interpolate
+
+LANGEVIN_MOVES = 3  # these and one move of a single site stand in for a sweep
+
+
+def kernel(structure: Network, setting: Setting) -> Kernel:
+    """The layout is a `Point`. The compiler drops its gradient where no move reads it."""
+    space = structure.space
+    blocks = np.zeros((len(structure.blocks), space.size), bool)
+    for mask, block in zip(blocks, structure.blocks, strict=True):
+        mask[list(block)] = True
+    alone = np.ones(space.size + 1, bool)
+    alone[list(itertools.chain(*structure.blocks))] = False
+
+    def sweep(
+        key: random.Words, point: proposals.Point, beta: jax.Array | None
+    ) -> tuple[proposals.Point, jax.Array]:
+        moves, step_size = proposals.Moves(structure, setting, beta), structure.step_size
+        if step_size is not None:
+            point = lax.fori_loop(
+                0,
+                LANGEVIN_MOVES,
+                lambda i, point: moves.langevin(random.for_sweep(key, i), point, step_size)[0],
+                point,
+            )
+            point, _ = moves.one_site(key, point)
+        else:
+            if len(blocks):
+                point = lax.fori_loop(
+                    0,
+                    len(blocks),
+                    lambda i, point: moves.block(
+                        random.for_sweep(key, i), point, jnp.asarray(blocks)[i]
+                    )[0],
+                    point,
+                )
+            if alone[:-1].any():
+                point = proposals.at(structure, _site_by_site(moves, key, point.states, alone))
+        base = 0 if setting.base is None else (setting.base * point.states).sum(-1)
+        return point, point.goodness - base
+
+    return Kernel(lambda x: proposals.at(structure, x), lambda point: point.states, sweep)
+
+
+def _site_by_site(
+    moves: proposals.Moves, key: random.Words, states: jax.Array, alone: np.ndarray
+) -> jax.Array:
+    """Exact Gibbs for the sites in `alone`, from G at each value of each."""
+    structure, setting, beta = moves
+    space, off = structure.space, jnp.asarray(structure.space.off)
+
+    def column(array: jax.Array | None, unit: jax.Array) -> jax.Array | None:
+        return None if array is None else array.at[..., unit].get(mode="clip")
+
+    def two_valued(carry: tuple, unit: jax.Array) -> tuple[tuple, None]:
+        x, goodness = carry
+        was_on = x[:, unit] > 0
+        other = structure.goodness(x.at[:, unit].set(jnp.where(was_on, off[unit], 1)))
+        field = jnp.where(was_on, goodness - other, other - goodness) / (1 - off[unit])
+        logit = independent.logit(interpolate(field, column(setting.base, unit), beta), off[unit])
+        on = logit > random.logistic(random.bits_of(key, setting.chains, unit))
+        if setting.clamp is not None:
+            on = jnp.where(setting.clamp[:, unit], was_on, on)
+        x = x.at[:, unit].set(jnp.where(on, 1, off[unit]))
+        return (x, jnp.where(on == was_on, goodness, other)), None
+
+    def one_hot(x: jax.Array, units: jax.Array) -> tuple[jax.Array, None]:
+        cleared = x.at[:, units].set(0, mode="drop")
+        each = lax.map(lambda i: structure.goodness(cleared.at[:, i].set(1, mode="drop")), units).T
+        field = interpolate(
+            each - each.max(-1, keepdims=True),
+            column(setting.base, units),
+            None if beta is None else beta[..., None],
+        )
+        scores = field + random.gumbel(random.bits_of(key, setting.chains[:, None], units))
+        scores = independent.holding(scores, column(x, units), column(setting.clamp, units))
+        drawn = random.winner(jnp.where(units < space.size, scores, -jnp.inf))
+        return x.at[:, units].set(drawn, mode="drop"), None
+
+    for table in space.tables:
+        states, _ = lax.scan(one_hot, states, table[alone[table[:, 0]]])
+    units = np.flatnonzero(space.two_valued & alone[:-1])
+    if not len(units):
+        return states
+    states = jnp.where(states > 0, 1, off)  # a spin may not have been drawn yet
+    return lax.scan(two_valued, (states, structure.goodness(states)), units)[0][0]

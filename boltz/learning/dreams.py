@@ -1,0 +1,61 @@
+"""Where the dreams of a learning step come from."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from boltz.core.protocols import Diagnostics, Model, Sampler
+from boltz.learning.settings import Settings
+from boltz.samplers import clamped
+from boltz.samplers.gibbs import Gibbs, first_states
+from boltz.samplers.informed import GibbsWithGradients, Langevin
+
+
+def sampler_for(settings: Settings, own: Sampler | None) -> Any:
+    if isinstance(own, Langevin) and own.warm_up:
+        # A step size that suits the first, flat model would suit no later one.
+        return dataclasses.replace(own, warm_up=None)
+    if own is not None:
+        return own
+    if settings.sampler == "langevin":
+        return Langevin(num_moves=settings.dream_sweeps, warm_up=None)
+    if settings.sampler == "gradients":
+        return GibbsWithGradients(num_moves=settings.dream_sweeps)
+    return Gibbs(num_sweeps=settings.dream_sweeps)
+
+
+def dream(
+    sampler: Any, persistent: bool, model: Model, key: jax.Array, chains: Any, day: jax.Array
+) -> tuple[jax.Array, Any, Diagnostics]:
+    """Returns the dreams as units, and the sampler's state and diagnostics.
+
+    Contrastive divergence (Hinton 2002) and a model with inputs have a dream for each day state.
+    Chains cannot persist under inputs that change with every batch, so those start from noise.
+    """
+    coding, columns = model.coding(), model.columns
+    if persistent and not columns.inputs:
+        chains, diagnostics = sampler.step(key, model, chains)
+        return coding.encode(jnp.asarray(chains.states, jnp.float32)), chains, _scalars(diagnostics)
+    clamp = np.isin(np.arange(columns.size), columns.inputs) if columns.inputs else None
+    if persistent and isinstance(sampler, Gibbs):
+        given = jnp.where(coding.encode_mask(clamp), day, jnp.nan)[:, : columns.space.num_visible]
+        return clamped.fill_unknown(model.structure(), key, given, sampler.num_sweeps), chains, {}
+    starts = coding.decode(day)
+    if persistent:
+        noise_key, key = jax.random.split(key)
+        starts = jnp.where(jnp.asarray(clamp), starts, first_states(noise_key, model, len(day)))
+    ended, diagnostics = sampler.step(key, model, chains._replace(states=starts), clamp=clamp)
+    return coding.encode(ended.states), ended._replace(states=chains.states), _scalars(diagnostics)
+
+
+def _scalars(diagnostics: Any) -> Diagnostics:
+    """The entries of a sampler's diagnostics that can be logged: single numbers in a dict."""
+    entries = diagnostics.items() if isinstance(diagnostics, dict) else ()
+    return {
+        name: jnp.asarray(value)
+        for name, value in entries
+        if isinstance(value, jax.Array | int | float) and jnp.ndim(value) == 0
+    }

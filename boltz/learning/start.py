@@ -1,0 +1,67 @@
+"""What training takes from the data before its first step."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from boltz.core import independent
+from boltz.core.coding import Coding, Rows
+from boltz.core.errors import InputError
+from boltz.core.structures import Network
+from boltz.core.weights import are_counts, shares_of
+
+_NARROWEST = 0.01  # a Gaussian column's least scale, as a share of its standard deviation
+
+
+class Start(NamedTuple):
+    model: Any
+    means: np.ndarray  # [units]: the first centring offsets
+    num_rows: float  # counting repeats
+    least_log_scale: np.ndarray | None  # [Gaussian columns]
+
+
+def prepare(model: Any, rows: np.ndarray, weights: np.ndarray | None = None) -> Start:
+    """A copy of `model`. If it is as a constructor left it, its visible units start from `rows`."""
+    model, space, least = nnx.clone(model), model.columns.space, None
+    counts = weights if weights is None or are_counts(weights) else len(rows) * shares_of(weights)
+    coding, unstarted = model.coding(), model.is_unstarted()
+    if space.has_reals:
+        centre, log_spread = _moments(model.columns, rows, counts)
+        if unstarted:
+            coding = Coding(model.columns, *jax.tree.map(jnp.float32, (centre, log_spread)))
+        # Where many rows share one value, the likelihood would grow without end as a scale shrank.
+        least = np.minimum(log_spread + np.log(_NARROWEST), coding.log_scale).astype(np.float32)
+    encoded = Rows(coding, rows)
+    chunks = ((encoded[span], None if counts is None else counts[span]) for span in encoded.spans())
+    fitted = independent.fitted(space.visible, chunks)
+    if unstarted:
+        model.start(coding, np.where(space.visible.real, 0, fitted.fields))
+    structure, means = model.structure(), fitted.means
+    if not isinstance(structure, Network):
+        hidden_bias = np.asarray(structure.bias)[space.num_visible :]
+        means = np.append(means, independent.mean(space.hidden, hidden_bias))
+    return Start(model, means, len(rows) if counts is None else float(counts.sum()), least)
+
+
+def _moments(
+    columns: Any, rows: np.ndarray, counts: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    def each() -> Iterator[tuple[float, float]]:
+        for column in np.flatnonzero(columns.real):
+            values = rows[:, column].astype(np.float64)
+            known = ~np.isnan(values)
+            if not known.any() or np.ptp(values[known].astype(np.float32)) == 0:
+                raise InputError(
+                    f"The Gaussian column {column} (counted from 0) does not vary in the training "
+                    "rows, so its scale would be zero and could not be normalised. Drop the column."
+                )
+            shares = None if counts is None else counts[known]
+            mean = np.average(values[known], weights=shares)
+            yield mean, np.log(np.average((values[known] - mean) ** 2, weights=shares)) / 2
+
+    centre, log_spread = np.array(list(each())).T
+    return centre, log_spread

@@ -1,0 +1,99 @@
+"""The deep Boltzmann machine (Salakhutdinov and Hinton 2009)."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, Self, Unpack
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from boltz.core import checks
+from boltz.core.columns import Columns, Roles, Units, columns_in
+from boltz.core.errors import InputError
+from boltz.core.protocols import Parameters
+from boltz.core.structures import Layered
+from boltz.models.pairwise import Options, Pairwise, flattened, small_weights
+
+
+class DBM(Pairwise):
+    """G(x₀, ..., x_L) = Σₖ xₖᵀWₖxₖ₊₁ + Σₖ bₖᵀxₖ, where x₀ is the visible layer.
+
+    Given the even layers the odd ones are independent, and the reverse. With centring, `fit` trains
+    all the layers together, with no pretraining (Montavon and Müller 2012).
+
+    Attributes:
+        weights: Each Wₖ: [layer k, layer k + 1].
+        biases: Each bₖ, the visible layer's first.
+    """
+
+    def __init__(
+        self,
+        num_visible: int,
+        num_hidden: Sequence[int],
+        *,
+        units: Units = "binary",
+        hidden_units: str | None = None,
+        rngs: nnx.Rngs,
+        **roles: Unpack[Roles],
+    ) -> None:
+        hidden = checks.sizes("num_hidden", num_hidden)
+        super().__init__(Columns.of(num_visible, sum(hidden), units, hidden_units, **roles))
+        sizes = (len(self.columns.owner) - sum(hidden), *hidden)
+        pairs = itertools.pairwise(sizes)
+        self.weights = nnx.List([nnx.Param(small_weights(rngs, *pair)) for pair in pairs])
+        self.biases = nnx.List([nnx.Param(jnp.zeros(size, jnp.float32)) for size in sizes])
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        """The size of each hidden layer. `num_hidden` is their sum."""
+        return tuple(weights.shape[1] for weights in self.weights)
+
+    def structure(self) -> Layered:
+        bias = jnp.concatenate([bias[...] for bias in self.biases])
+        return Layered(tuple(w[...] for w in self.weights), bias, self.columns.space)
+
+    def _parameters_of(self, structure: Layered) -> Parameters:
+        lists = {"weights": structure.weights, "biases": structure.split(structure.bias)}
+        return {name: dict(enumerate(arrays)) for name, arrays in lists.items()}
+
+    @classmethod
+    def from_arrays(
+        cls,
+        *,
+        weights: Sequence[Any],
+        biases: Sequence[Any],
+        units: Units = "binary",
+        hidden_units: str | None = None,
+        **options: Unpack[Options],
+    ) -> Self:
+        """The DBM with these parameters: a matrix between each two layers, and a bias for each."""
+        if not (
+            np.iterable(weights) and np.iterable(biases) and 0 < len(weights) == len(biases) - 1
+        ):
+            raise InputError(
+                "weights must list a matrix for each hidden layer, and biases a vector for every "
+                "layer, the visible one first: one more than there are matrices."
+            )
+        matrices = [flattened("weights[0]", weights[0], 2, units)]
+        for k, matrix in enumerate(weights[1:], 1):
+            matrices.append(
+                checks.parameter(f"weights[{k}]", matrix, (matrices[-1].shape[1], None))
+            )
+        sizes = (len(matrices[0]), *checks.sizes("num_hidden", [w.shape[1] for w in matrices]))
+        vectors = [flattened("biases[0]", biases[0], 1, units), *biases[1:]]
+        vectors = [checks.parameter(f"biases[{k}]", b, (sizes[k],)) for k, b in enumerate(vectors)]
+        visible = columns_in("weights[0]", sizes[0], units)
+        model = cls._outline(visible, sizes[1:], units=units, hidden_units=hidden_units, **options)
+        model.weights = nnx.List([nnx.Param(jnp.asarray(w)) for w in matrices])
+        model.biases = nnx.List([nnx.Param(jnp.asarray(b)) for b in vectors])
+        model.check()
+        return model
+
+    def to_arrays(self) -> dict[str, Any]:
+        """The arguments of `from_arrays`."""
+        return {
+            "weights": [np.array(weights[...]) for weights in self.weights],
+            "biases": [np.array(bias[...]) for bias in self.biases],
+            **self._options(),
+        }

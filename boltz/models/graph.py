@@ -1,0 +1,178 @@
+"""A Boltzmann machine on any graph: an Ising model, perhaps with hidden nodes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self, Unpack
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from boltz.core import checks
+from boltz.core.columns import Columns, Roles, Units
+from boltz.core.errors import InputError
+from boltz.core.graph import Graph
+from boltz.core.protocols import Parameters
+from boltz.core.structures import Sparse
+from boltz.models.pairwise import Pairwise, small_weights
+
+
+class GraphMachine(Pairwise):
+    """G(x) = Σₑ wₑ xᵢ xⱼ + bᵀx, over the edges e = (i, j). The first nodes are the visible ones.
+
+    Attributes:
+        weights: [edges].
+        bias: [nodes].
+    """
+
+    def __init__(
+        self,
+        num_visible: int,
+        num_hidden: int = 0,
+        *,
+        edges: Any,
+        units: Units = "spin",
+        hidden_units: str | None = None,
+        rngs: nnx.Rngs,
+        **roles: Unpack[Roles],
+    ) -> None:
+        num_hidden = checks.whole("num_hidden", num_hidden, 0)
+        super().__init__(Columns.of(num_visible, num_hidden, units, hidden_units, **roles))
+        if not self.columns.space.two_valued.all():
+            raise InputError(
+                "An edge has one weight, so a graph's units are binary or spin, and in no group. "
+                "For other units, use a BoltzmannMachine, an RBM or a Potts model."
+            )
+        # The graph is no leaf of the module, so that jax.grad sees only parameters.
+        self.graph = Graph(_checked_edges(edges, self.columns.size), self.columns.size)
+        self.hidden_coupled = bool((self.edges >= self.num_visible).all(1).any())
+        self.weights = nnx.Param(small_weights(rngs, len(self.edges)))
+        self.bias = nnx.Param(jnp.zeros(self.columns.size, jnp.float32))
+
+    @property
+    def edges(self) -> np.ndarray:
+        return self.graph.wiring.ends
+
+    def structure(self) -> Sparse:
+        arrays = (self.weights[...], self.bias[...], self.graph.wiring)
+        return Sparse(*arrays, self.columns.space, self.hidden_coupled)
+
+    def _parameters_of(self, structure: Sparse) -> Parameters:
+        return {"weights": structure.weights, "bias": structure.bias}
+
+    @classmethod
+    def from_edges(
+        cls,
+        *,
+        edges: Any,
+        weights: Any,
+        bias: Any,
+        num_visible: int | None = None,
+        units: Units = "spin",
+        hidden_units: str | None = None,
+        **roles: Unpack[Roles],
+    ) -> Self:
+        """The machine with these parameters.
+
+        Args:
+            edges: Pairs of nodes, counted from 0, each pair once: [edges, 2].
+            weights: One for each edge, or one for all.
+            bias: One for each node: [nodes].
+            num_visible: How many of the first nodes are visible. By default all are.
+            units: "spin" or "binary", or a list with the type of each visible node.
+            hidden_units: By default spin beside spins, and else binary.
+        """
+        bias = checks.parameter("bias", bias, (None,))
+        visible = checks.whole("num_visible", len(bias) if num_visible is None else num_visible, 1)
+        if visible > len(bias):
+            raise InputError(f"num_visible is {visible}, but bias has only {len(bias)} nodes.")
+        model = cls._outline(
+            visible,
+            len(bias) - visible,
+            edges=edges,
+            units=units,
+            hidden_units=hidden_units,
+            **roles,
+        )
+        model.weights = nnx.Param(jnp.asarray(_for_each("weights", weights, len(model.edges))))
+        model.bias = nnx.Param(jnp.asarray(bias))
+        return model
+
+    @classmethod
+    def lattice(
+        cls,
+        shape: Sequence[int],
+        *,
+        weights: Any = 0.0,
+        bias: Any = 0.0,
+        periodic: bool = True,
+        units: Units = "spin",
+        **roles: Unpack[Roles],
+    ) -> Self:
+        """A grid of any dimension, each node joined to its nearest neighbours.
+
+        The nodes are numbered row by row, and `model.edges` gives the order of `weights`. An axis
+        shorter than three does not wrap round, since that would repeat an edge.
+        """
+        shape = checks.sizes("shape", shape)
+        checks.memory(f"A lattice of {shape}", 400 * math.prod(shape), "Use a smaller one.")
+        nodes, edges = np.arange(math.prod(shape)).reshape(shape), []
+        for axis, length in enumerate(shape):
+            pairs = np.stack([nodes, np.roll(nodes, -1, axis)], -1)
+            count = length if periodic and length > 2 else length - 1
+            edges.append(pairs.take(range(count), axis).reshape(-1, 2))
+        bias = np.ravel(bias) if np.shape(bias) == shape else bias
+        return cls.from_edges(
+            edges=np.concatenate(edges),
+            weights=weights,
+            bias=_for_each("bias", bias, nodes.size),
+            units=units,
+            **roles,
+        )
+
+    def to_arrays(self) -> dict[str, Any]:
+        """The arguments of `from_edges`."""
+        return {
+            "edges": self.edges.copy(),
+            "weights": np.array(self.weights[...]),
+            "bias": np.array(self.bias[...]),
+            "num_visible": self.num_visible,
+            **self._options(),
+        }
+
+
+def _for_each(name: str, value: Any, count: int) -> np.ndarray:
+    array = checks.numeric(name, value)
+    return checks.parameter(name, np.full(count, array) if array.ndim == 0 else array, (count,))
+
+
+def _checked_edges(edges: Any, num_nodes: int) -> np.ndarray:
+    edges = checks.numeric("edges", edges if hasattr(edges, "shape") else checks.listed(edges))
+    edges = edges.reshape(0, 2) if not edges.size else edges
+    if edges.ndim != 2 or edges.shape[1] != 2:
+        raise InputError(
+            f"edges has the shape {list(edges.shape)}, but must be [edges, 2]: a pair of nodes in "
+            "each row."
+        )
+    valid = (edges >= 0) & (edges < num_nodes) & (edges == np.floor(edges))
+    for e in np.flatnonzero(~valid.all(1))[:1]:
+        raise InputError(
+            f"edges[{e}] is {edges[e].tolist()}, which is out of range: the {num_nodes} nodes are "
+            f"the whole numbers from 0 to {num_nodes - 1}."
+        )
+    edges = edges.astype(np.int32, order="C")
+    for e in np.flatnonzero(edges[:, 0] == edges[:, 1])[:1]:
+        raise InputError(
+            f"edges[{e}] is a self-loop: it joins node {edges[e, 0]} to itself. Remove it. For a "
+            "binary node, add its weight to the bias."
+        )
+    pairs = edges.min(1).astype(np.int64) * num_nodes + edges.max(1)
+    order = np.argsort(pairs, kind="stable")
+    for i in np.flatnonzero(np.diff(pairs[order]) == 0)[:1]:
+        raise InputError(
+            f"edges[{order[i]}] and edges[{order[i + 1]}] both join the nodes "
+            f"{edges[order[i]].tolist()}, so that edge is given twice. Give each once, in either "
+            "direction."
+        )
+    edges.flags.writeable = False
+    return edges

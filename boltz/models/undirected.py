@@ -1,0 +1,155 @@
+"""Any Flax module as the goodness."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Unpack
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from boltz.core import checks
+from boltz.core.coding import Coding
+from boltz.core.columns import Columns, Roles, Units
+from boltz.core.errors import InputError
+from boltz.core.structures import Network
+from boltz.core.units import Categorical
+from boltz.models import probes
+from boltz.models.base import Machine
+from boltz.models.nets import NETS
+
+
+@dataclasses.dataclass(frozen=True)
+class _Call:
+    """The network as a pure function. Two are equal if they can share compiled code."""
+
+    graph: Any
+    shape: tuple[int, ...]
+
+    def __call__(self, parameters: Any, rest: Any, states: jax.Array) -> jax.Array:
+        batch = states.reshape(-1, *self.shape)
+        goodness = nnx.merge(self.graph, parameters, rest, copy=True)(batch)
+        if getattr(goodness, "shape", None) != batch.shape[:1]:
+            found = getattr(goodness, "shape", None)
+            found = f"a {type(goodness).__name__}" if found is None else f"the shape {list(found)}"
+            raise InputError(
+                f"For states of the shape {list(batch.shape)} the network returned {found}, but a "
+                f"goodness is one number for each state: [{len(batch)}]. After a layer with one "
+                "output, take [:, 0]."
+            )
+        return goodness.astype(jnp.float32).reshape(states.shape[:-1])
+
+
+class Undirected(Machine):
+    """p(x) ∝ exp net(x), over discrete units that are all visible.
+
+    Args:
+        net: Any NNX module: float32 [batch, *shape] -> [batch]. Categorical units get a last
+            one-hot axis. With a list of types, it gets [batch, units], in which a categorical
+            column takes up an entry for each of its states. The model holds a copy, with dropout
+            off and batch statistics frozen.
+        shape: Of one state. Rows stay flat everywhere else.
+        units: The type of the columns, or a list with that of each.
+        blocks: Sets of columns, each a list of flat indices or a mask, such that G is affine in any
+            one set while the rest stand still. Each is then drawn at once, from the gradient.
+    """
+
+    def __init__(
+        self,
+        net: Any,
+        shape: Sequence[int] | int,
+        units: Units = "binary",
+        blocks: Iterable[Any] | None = None,
+        **roles: Unpack[Roles],
+    ) -> None:
+        if not isinstance(net, nnx.Module) or not callable(net):
+            raise InputError(
+                f"net is {net!r}, but must be an instance of a flax.nnx.Module with a __call__."
+            )
+        self.shape = checks.sizes("shape", shape)
+        self.columns = Columns.of(math.prod(self.shape), 0, units, None, **roles)
+        if self.columns.real.any():
+            raise InputError(
+                "A network of Gaussian units cannot be shown to be normalisable. Use discrete "
+                "units, or a Gaussian RBM, DBM or BoltzmannMachine."
+            )
+        self.blocks = () if blocks is None else checks.disjoint("blocks", blocks, self.num_visible)
+        self.net = nnx.clone(net)
+        self.net.eval()
+        self.flops = 0.0
+        self.flops = probes.examine(self.structure())
+        self.check()
+
+    def structure(self) -> Network:
+        columns, shape = self.columns, self.shape
+        if isinstance(columns.units, Categorical):
+            shape = (*shape, columns.units.num_states)
+        elif len(columns.owner) > columns.size:
+            shape = (len(columns.owner),)
+        graph, *variables = nnx.split(self.net, nnx.Param, ...)
+        blocks = (np.flatnonzero(np.isin(columns.owner, block)) for block in self.blocks)
+        return Network(
+            tuple(map(nnx.to_pure_dict, variables)),
+            _Call(graph, shape),
+            columns.space,
+            tuple(tuple(block.tolist()) for block in blocks),
+            self.flops,
+        )
+
+    def check(self) -> None:
+        for number, block in enumerate(map(set, self.blocks)):
+            for group in self.groups:
+                if 0 < len(block & set(group)) < len(group):
+                    raise InputError(
+                        f"blocks[{number}] holds part of the group {list(group)}. Give all or none."
+                    )
+        probes.check(self.structure())
+
+    def check_as_it_learns(self, rows: np.ndarray, *, everywhere: bool) -> None:
+        """G must be finite on `rows` of units. With `everywhere`, the blocks must hold for any
+        parameters, and not only because some of them begin at zero."""
+        probes.check_finite(self.structure(), rows)
+        if everywhere:
+            probes.check_blocks(probes.shaken(self.structure()), " once its parameters move")
+
+    def is_untrained(self) -> bool:
+        return False  # nothing tells a network's first weights from later ones
+
+    def is_unstarted(self) -> bool:
+        return type(self.net) in NETS.values() and not self.net.bias[...].any()
+
+    def start(self, _: Coding, fields: np.ndarray) -> None:
+        self.net.bias[...] = jnp.asarray(fields)
+
+    def to_arrays(self) -> dict[str, Any]:
+        """The arguments of the constructor, with the network's arrays by name in place of it."""
+        blocks = {"blocks": [list(block) for block in self.blocks]} if self.blocks else {}
+        arrays = {name: np.array(array) for name, array in named_arrays(self.net).items()}
+        options = {"shape": list(self.shape), "units": self.units, **blocks, **self.columns.roles()}
+        return {"net": arrays, **options}
+
+
+def named_arrays(net: nnx.Module) -> dict[str, jax.Array]:
+    """Every array of `net` but its random streams, which a goodness does not use."""
+    leaves = jax.tree.leaves_with_path(_stored(net))
+    return {_name(path): array for path, array in leaves}
+
+
+def with_arrays(net: nnx.Module, arrays: dict[str, np.ndarray]) -> nnx.Module:
+    """A copy of `net` that holds `arrays`, which are as `named_arrays` gives them."""
+    net = nnx.clone(net)
+    state = jax.tree.map_with_path(
+        lambda path, old: jnp.asarray(arrays[_name(path)], old.dtype), _stored(net)
+    )
+    nnx.update(net, state)
+    return net
+
+
+def _stored(net: nnx.Module) -> Any:
+    return nnx.to_pure_dict(nnx.state(net, nnx.Not(nnx.RngState)))
+
+
+def _name(path: tuple) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")

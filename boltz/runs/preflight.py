@@ -1,0 +1,90 @@
+"""What is checked before any long work starts."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from boltz.core import checks, values
+from boltz.core.coding import Rows
+from boltz.core.columns import Columns
+from boltz.core.errors import InputError
+from boltz.core.structures import Network, Sparse, Structure
+from boltz.data.dataset import SPLITS, Dataset
+from boltz.inference.patterns import evenly_spaced
+from boltz.learning.settings import Settings
+
+_log = logging.getLogger("boltz")
+
+
+def check_data(data: Dataset, columns: Columns, *, training: bool = False) -> None:
+    """Every entry must suit its column. Rows to train on must also keep to the groups."""
+
+    def check(test: Callable, splits: tuple[str, ...]) -> None:
+        try:
+            for split in splits:
+                if len(getattr(data, split)) or split == "train":
+                    test(f"data.{split}", getattr(data, split), columns)
+        except InputError:
+            # The tables as they were read can name the place in the user's file.
+            for table in data.tables:
+                test(table.source, table.values, columns, table.place)
+            raise
+
+    check(values.observed, SPLITS)
+    if training:
+        check(values.one_hot, ("train",))
+
+
+def check_learnable(model: Any, data: Dataset, optimizer: Any, dream: Any) -> None:
+    if dream is not None and model.columns.inputs:
+        raise InputError(
+            "dream runs free, but a model with inputs dreams with them clamped. Choose among the "
+            "built-in chains with the setting sampler."
+        )
+    if count := Rows(model.coding(), data.valid).num_broken():
+        _log.warning("%d validation rows break a one-hot group, and will score low.", count)
+    if isinstance(structure := model.structure(), Network):
+        if not jax.tree.leaves(structure.variables[0]):
+            raise InputError("The network has no nnx.Param, so there is nothing to learn.")
+        rows = Rows(model.coding(), data.train)[evenly_spaced(len(data.train), 1000)]
+        # An optimiser of the user's own may hold some parameters still.
+        model.check_as_it_learns(rows[~np.isnan(rows).any(1)], everywhere=optimizer is None)
+
+
+def check_parts(
+    given: Mapping[str, Any], settings: Settings, optimizer: Any, dream: Any, callback: Any
+) -> None:
+    for name, part, methods in (
+        ("optimizer", optimizer, ("init", "update")),
+        ("dream", dream, ("init", "step")),
+    ):
+        if part is not None and (
+            isinstance(part, type) or not all(hasattr(part, m) for m in methods)
+        ):
+            raise InputError(
+                f"{name} is {part!r}, but must be an object with {' and '.join(methods)}."
+            )
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback is {callback!r}, but must be a function of (model, record).")
+    if optimizer is not None and "learning_rate" in given:
+        raise InputError(
+            "Both optimizer and learning_rate are given. Put the rate in the optimiser."
+        )
+    if dream is not None and (
+        {"dream_sweeps", "sampler"} & given.keys() or not settings.persistent
+    ):
+        raise InputError(
+            "dream replaces the built-in chains, so sampler, dream_sweeps and persistent=False do "
+            "not apply to it. Give one or the other."
+        )
+
+
+def check_memory(structure: Structure, settings: Settings, num_rows: int) -> None:
+    # States, fields and thresholds, in the model's layout and the kernel's.
+    rows, size = settings.num_chains + min(settings.batch_size, num_rows), structure.space.size
+    entries = size + (structure.num_couplings if isinstance(structure, Sparse) else 0)
+    what = f"{settings.num_chains:,} chains and a batch, of {size:,} units each,"
+    checks.memory(what, 24 * rows * entries, "Lower num_chains or batch_size.")

@@ -1,0 +1,124 @@
+"""The model that a config's `model` keys describe. The data gives its size and its units."""
+
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from flax import nnx
+
+from boltz.core import checks
+from boltz.core.columns import Columns
+from boltz.core.errors import InputError
+from boltz.core.units import Categorical
+from boltz.data.dataset import Dataset
+from boltz.data.readers import read_table
+from boltz.models.dbm import DBM
+from boltz.models.graph import GraphMachine
+from boltz.models.machine import BoltzmannMachine
+from boltz.models.nets import MLP, ConvNet
+from boltz.models.potts import Potts
+from boltz.models.rbm import RBM
+from boltz.models.undirected import Undirected
+from boltz.runs import table_options
+
+Keys = Mapping[str, Any]
+
+_FOR_ALL = ("family", "units", "groups", "label", "inputs")
+
+
+def _bm(n: int, keys: Keys, **options: Any) -> Any:
+    return BoltzmannMachine(n, keys.get("num_hidden", min(max(n // 2, 4), 128)), **options)
+
+
+def _rbm(n: int, keys: Keys, **options: Any) -> Any:
+    return RBM(n, keys.get("num_hidden", min(max(2 * n, 16), 500)), **options)
+
+
+def _dbm(n: int, keys: Keys, **options: Any) -> Any:
+    width = keys.get("num_hidden", min(max(2 * n, 16), 500))
+    return DBM(n, _sizes(keys, "layers", (width, max(1, width // 4))), **options)
+
+
+def _potts(n: int, _: Keys, *, units: Any, **options: Any) -> Any:
+    kind = Columns.of(n, 0, units, None).units
+    if not isinstance(kind, Categorical):
+        raise InputError(
+            "A Potts model's columns are all categorical, with one number of states. Leave "
+            "model.units unset, or use the family bm."
+        )
+    return Potts(n, kind.num_states, **options)
+
+
+def _graph(n: int, keys: Keys, *, rngs: nnx.Rngs, **options: Any) -> Any:
+    if "edges" not in keys:
+        if keys.get("num_hidden") or options.pop("hidden_units", None) is not None:
+            raise InputError("A lattice has no hidden nodes. Give a graph with model.edges.")
+        shape = _shape(n, keys, "or give model.edges")
+        return GraphMachine.lattice(shape, periodic=keys.get("periodic", True), **options)
+    for name in keys.keys() & {"shape", "periodic"}:
+        raise InputError(f"model.{name} describes a lattice, but model.edges is set. Give one.")
+    edges = keys["edges"]
+    if isinstance(edges, str | Path):
+        edges = read_table(Path(edges).expanduser(), literal=True).values
+    return GraphMachine(n, keys.get("num_hidden", 0), edges=edges, rngs=rngs, **options)
+
+
+def _mlp(n: int, keys: Keys, *, units: Any, rngs: nnx.Rngs, **roles: Any) -> Any:
+    widths = _sizes(keys, "layers", [keys.get("num_hidden", min(max(2 * n, 32), 256))] * 2)
+    net = MLP(Columns.of(n, 0, units, None).space.size, widths, rngs=rngs)
+    return Undirected(net, (n,), units, **roles)
+
+
+def _conv(n: int, keys: Keys, *, units: Any, rngs: nnx.Rngs, **roles: Any) -> Any:
+    shape, kind = _shape(n, keys, "or use the family mlp"), Columns.of(n, 0, units, None).units
+    if isinstance(kind, tuple) or len(shape) != 2:
+        raise InputError("The family conv is for images: two axes, and one type of pixel. Use mlp.")
+    states = (kind.num_states,) if isinstance(kind, Categorical) else ()
+    net = ConvNet((*shape, *states), _sizes(keys, "layers", (16, 32)), rngs=rngs)
+    return Undirected(net, shape, units, **roles)
+
+
+# Each family's recipe, and the keys that it takes besides those that all do.
+FAMILIES: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
+    "bm": (_bm, ("num_hidden", "hidden_units")),
+    "rbm": (_rbm, ("num_hidden", "hidden_units")),
+    "dbm": (_dbm, ("num_hidden", "hidden_units", "layers")),
+    "potts": (_potts, ()),
+    "graph": (_graph, ("num_hidden", "hidden_units", "edges", "shape", "periodic")),
+    "mlp": (_mlp, ("num_hidden", "layers")),
+    "conv": (_conv, ("layers", "shape")),
+}
+
+
+def keys_of(family: str) -> tuple[str, ...]:
+    checks.one_of("model.family", family, tuple(FAMILIES))
+    return (*_FOR_ALL, *FAMILIES[family][1])
+
+
+def build(keys: Keys, data: Dataset, rngs: nnx.Rngs) -> Any:
+    family = keys.get("family", "bm")
+    for name in sorted(keys.keys() - set(keys_of(family))):
+        if name != "num_hidden" or keys[name]:
+            raise InputError(f"model.{name} does not apply to the family {family}. Leave it unset.")
+    options = table_options.roles(keys, data)
+    units = keys.get("units", "categorical" if family == "potts" else None)
+    options["units"] = table_options.units(units, data, options["label"])
+    options |= {name: keys[name] for name in keys.keys() & {"hidden_units"}}
+    return FAMILIES[family][0](data.train.shape[1], keys, rngs=rngs, **options)
+
+
+def _sizes(keys: Keys, name: str, default: Any) -> tuple[int, ...]:
+    items = table_options.listed(keys.get(name, default))
+    sizes = [int(x) if isinstance(x, str) and x.isdecimal() else x for x in items]
+    return checks.sizes(f"model.{name}", sizes)
+
+
+def _shape(n: int, keys: Keys, remedy: str) -> tuple[int, ...]:
+    shape = _sizes(keys, "shape", [math.isqrt(n)] * 2)
+    if math.prod(shape) != n:
+        raise InputError(
+            f"The data have {n} columns, which do not make a grid of {' × '.join(map(str, shape))}. "
+            f"Set model.shape, as in 28,28, {remedy}."
+        )
+    return shape

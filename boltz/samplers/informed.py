@@ -1,0 +1,158 @@
+"""Chains that the gradient of G guides: one evaluation moves them, where a sweep takes many."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from boltz.core import checks
+from boltz.core.errors import InputError
+from boltz.core.protocols import Diagnostics, Model, as_model
+from boltz.core.structures import Structure
+from boltz.kernels import proposals, random, sweeps
+from boltz.samplers.gibbs import Chains, checked_chains, first_states
+
+FIRST_STEP_SIZE = 0.2
+
+_ACCEPTANCE = 0.574  # the best rate for such proposals (Sun, Dai and Schuurmans 2022)
+_GAIN = 0.2
+_STEP_SIZES = (0.02, 20.0)  # from changing almost nothing to ignoring the present state
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GibbsWithGradients:
+    """Each of `num_moves` moves a step changes one site, chosen by the gradient, if it passes a
+    Metropolis test (Grathwohl, Swersky, Hashemi, Duvenaud and Maddison 2021)."""
+
+    num_moves: int = 1
+
+    def __post_init__(self) -> None:
+        checks.whole("num_moves", self.num_moves, 1)
+
+    def init(self, key: jax.Array, model: Model, num_chains: int) -> Chains:
+        return Chains(first_states(key, _discrete(model), num_chains))
+
+    def step(
+        self, key: jax.Array, model: Model, state: Chains, *, clamp: Any = None
+    ) -> tuple[Chains, Diagnostics]:
+        """The diagnostics are `changed`, as for `Gibbs`, and the mean chance of `acceptance`."""
+        states, _, diagnostics = _step(_one_site, model, key, state.states, clamp, self.num_moves)
+        return Chains(states), diagnostics
+
+
+class LangevinChains(NamedTuple):
+    states: jax.Array  # [chains, units]
+    step_size: jax.Array
+    warming: jax.Array  # how many more steps adapt the step size
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Langevin:
+    """Each of `num_moves` moves a step proposes a change of many sites at once, along the gradient,
+    and puts it to a Metropolis test (Zhang, Liu and Liu 2022).
+
+    For the first `warm_up` steps the step size follows the rate of acceptance. After that it is
+    fixed, and every step leaves p(x) invariant. With `warm_up=None` it never stops adapting, which
+    suits a model that is learning.
+    """
+
+    num_moves: int = 1
+    step_size: float = FIRST_STEP_SIZE
+    warm_up: int | None = 50
+
+    def __post_init__(self) -> None:
+        checks.whole("num_moves", self.num_moves, 1)
+        checks.positive("step_size", self.step_size)
+        if self.warm_up is not None:
+            checks.whole("warm_up", self.warm_up, 0)
+
+    def init(self, key: jax.Array, model: Model, num_chains: int) -> LangevinChains:
+        states = first_states(key, _discrete(model), num_chains)
+        warming = jnp.float32(jnp.inf if self.warm_up is None else self.warm_up)
+        return LangevinChains(states, jnp.float32(self.step_size), warming)
+
+    def step(
+        self, key: jax.Array, model: Model, state: LangevinChains, *, clamp: Any = None
+    ) -> tuple[LangevinChains, Diagnostics]:
+        """The diagnostics are `changed`, the mean chance of `acceptance`, and `step_size`."""
+        tuning = (state.step_size, jnp.where(state.warming > 0, _GAIN, 0))
+        states, (size, _), diagnostics = _step(
+            _langevin, model, key, state.states, clamp, self.num_moves, tuning
+        )
+        chains = LangevinChains(states, size, jnp.maximum(state.warming - 1, 0))
+        return chains, {**diagnostics, "step_size": size}
+
+
+def tuned_step_size(
+    structure: Structure, key: jax.Array, num_chains: int, num_moves: int
+) -> jax.Array:
+    """The step size that free Langevin chains from noise settle on."""
+    start_key, key = jax.random.split(key)
+    states = sweeps.noise(start_key, num_chains, structure.space)
+    tuning = (jnp.float32(FIRST_STEP_SIZE), jnp.float32(_GAIN))
+    return _run(_langevin, structure, key, states, None, num_moves, tuning)[1][0]
+
+
+def _one_site(moves: proposals.Moves, key: random.Words, point: proposals.Point, _: None) -> tuple:
+    return *moves.one_site(key, point), None
+
+
+def _langevin(
+    moves: proposals.Moves, key: random.Words, point: proposals.Point, tuning: tuple
+) -> tuple:
+    size, gain = tuning
+    point, chances = moves.langevin(key, point, size)
+    adapted = jnp.clip(size * jnp.exp(gain * (chances.mean() - _ACCEPTANCE)), *_STEP_SIZES)
+    return point, chances, (jnp.where(gain > 0, adapted, size), gain)
+
+
+def _step(
+    move: Callable,
+    model: Model,
+    key: jax.Array,
+    states: Any,
+    clamp: Any,
+    num_moves: int,
+    tuning: Any = None,
+) -> tuple[jax.Array, Any, Diagnostics]:
+    states, clamp = checked_chains(model, states, clamp)
+    coding = _discrete(model).coding()
+    units, mask = coding.encode(states), coding.encode_mask(clamp)
+    units, tuning, acceptance = _run(move, model.structure(), key, units, mask, num_moves, tuning)
+    moved = coding.decode(units)
+    changed = (moved != states).mean(dtype=jnp.float32)
+    return moved, tuning, {"changed": changed, "acceptance": acceptance}
+
+
+@jax.jit(static_argnums=0)
+def _run(
+    move: Callable,
+    structure: Structure,
+    key: jax.Array,
+    states: jax.Array,
+    clamp: jax.Array | None,
+    num_moves: int,
+    tuning: Any,
+) -> tuple[jax.Array, Any, jax.Array]:
+    moves = proposals.Moves(structure, sweeps.setting_of(structure.space, states, clamp), None)
+    words = random.words_of(key)
+
+    def one(index: jax.Array, carry: tuple) -> tuple:
+        point, chances, tuning = move(moves, random.for_sweep(words, index), *carry[:2])
+        return point, tuning, carry[2] + chances.mean()
+
+    start = (proposals.at(structure, states), tuning, jnp.float32(0))
+    point, tuning, total = lax.fori_loop(0, num_moves, one, start)
+    return point.states, tuning, total / num_moves
+
+
+def _discrete(model: Model) -> Model:
+    if as_model(model).columns.space.has_reals:
+        raise InputError(
+            "The gradient-informed samplers move discrete units, but the model has Gaussian ones. "
+            "Use boltz.Gibbs, which draws those exactly."
+        )
+    return model

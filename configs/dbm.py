@@ -1,0 +1,12 @@
+"""A deep Boltzmann machine with two hidden layers, for any table. The data sets its size."""
+
+from ml_collections import ConfigDict
+
+import boltz
+
+
+def get_config() -> ConfigDict:
+    config = boltz.default_config()
+    config.data = "digits"
+    config.model.family = "dbm"
+    return config

@@ -1,0 +1,12 @@
+"""A multilayer perceptron as the goodness, for any discrete table. The data sets its size."""
+
+from ml_collections import ConfigDict
+
+import boltz
+
+
+def get_config() -> ConfigDict:
+    config = boltz.default_config()
+    config.data = "digits"
+    config.model.family = "mlp"
+    return config

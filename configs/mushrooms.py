@@ -1,0 +1,13 @@
+"""The mushrooms benchmark, with each one-hot group sampled as one unit."""
+
+from ml_collections import ConfigDict
+
+import boltz
+
+
+def get_config() -> ConfigDict:
+    config = boltz.default_config()
+    config.data = "mushrooms"
+    config.model.family = "rbm"
+    config.model.groups = "detect"
+    return config
