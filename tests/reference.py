@@ -1,84 +1,74 @@
-"""Brute force in NumPy, sharing no code with boltz, and the matrix of models that is tested."""
+"""Brute force in NumPy, sharing no code with boltz."""
 
 import itertools
 
+import jax
 import numpy as np
 from scipy import special, stats
 
 import boltz
 
-VALUES = {"binary": (0, 1), "spin": (-1, 1)}
 THRESHOLD = 1e-6
 
 
-def machine(num_visible, num_hidden, units="binary", hidden_units=None, scale=0.8, seed=0):
-    rng, n = np.random.default_rng(seed), num_visible + num_hidden
-    upper = np.triu(rng.normal(0, scale, (n, n)), 1)
-    return boltz.BoltzmannMachine.from_arrays(
-        weights=upper + upper.T,
-        bias=rng.normal(0, 0.4, n),
-        num_visible=num_visible,
-        units=units,
-        hidden_units=hidden_units,
-    )
+def kinds(model):
+    visible = model.units if isinstance(model.units, tuple) else [model.units] * model.num_visible
+    return [*visible, *[model.hidden_units] * model.num_hidden]
 
 
-def rbm(num_visible, num_hidden, units="binary", hidden_units=None, scale=0.8, seed=0):
-    rng = np.random.default_rng(seed)
-    return boltz.RBM.from_arrays(
-        weights=rng.normal(0, scale, (num_visible, num_hidden)),
-        visible_bias=rng.normal(0, 0.4, num_visible),
-        hidden_bias=rng.normal(0, 0.4, num_hidden),
-        units=units,
-        hidden_units=hidden_units,
-    )
+def values_of(kind):
+    """Empty for a Gaussian column."""
+    return {"binary": (0, 1), "spin": (-1, 1)}.get(kind, range(getattr(kind, "num_states", 0)))
 
 
-def ferromagnet(n, coupling, bias=0.0):
-    return boltz.BoltzmannMachine.from_arrays(
-        weights=coupling * (1 - np.eye(n)), bias=np.full(n, bias), units="spin"
-    )
-
-
-# A new family is one line here.
-MATRIX = {
-    "bm-visible": lambda: machine(6, 0),
-    "bm": lambda: machine(4, 3),
-    "bm-spin": lambda: machine(4, 3, "spin", scale=0.4),
-    "bm-mixed": lambda: machine(4, 3, "binary", "spin", scale=0.6),
-    "rbm": lambda: rbm(4, 3, scale=1.2),
-    "rbm-spin": lambda: rbm(4, 3, "spin", scale=0.5),
-    "rbm-mixed": lambda: rbm(4, 3, "spin", "binary"),
-}
+def expanded(model, states):
+    """With each category one-hot."""
+    return np.hstack(
+        [
+            column[:, None] == np.arange(kind.num_states)
+            if isinstance(kind, boltz.Categorical)
+            else column[:, None]
+            for kind, column in zip(kinds(model), states.T, strict=False)
+        ]
+    ).astype(float)
 
 
 def dense(model):
     """(W, b) over all the units, in float64."""
     arrays = model.to_arrays()
-    w = arrays["weights"].astype(float)
-    if "bias" in arrays:
-        return w, arrays["bias"].astype(float)
-    v, h = w.shape
-    bias = np.concatenate([arrays["visible_bias"], arrays["hidden_bias"]]).astype(float)
-    return np.block([[np.zeros((v, v)), w], [w.T, np.zeros((h, h))]]), bias
-
-
-def unit_values(model):
-    visible, hidden = VALUES[model.units], VALUES[model.hidden_units]
-    return [visible] * model.num_visible + [hidden] * model.num_hidden
-
-
-def all_states(model):
-    return np.array(list(itertools.product(*unit_values(model))), float)
+    if "visible_bias" in arrays:
+        arrays = {
+            "weights": [arrays["weights"]],
+            "biases": [arrays["visible_bias"], arrays["hidden_bias"]],
+        }
+    b = (np.concatenate(arrays["biases"]) if "biases" in arrays else arrays["bias"]).ravel()
+    w = np.zeros((len(b), len(b)))
+    if "biases" in arrays:
+        ends = np.cumsum([0, *map(len, arrays["biases"])])
+        for k, matrix in enumerate(arrays["weights"]):
+            w[ends[k] : ends[k + 1], ends[k + 1] : ends[k + 2]] = matrix
+    elif "edges" in arrays:
+        w[tuple(arrays["edges"].T)] = arrays["weights"]
+    else:
+        w += np.triu(arrays["weights"].reshape(w.shape))
+    return w + w.T, b.astype(float)
 
 
 def goodness(model, states):
-    w, b = dense(model)
-    return (states @ w * states).sum(1) / 2 + states @ b
-
-
-def log_z(model):
-    return special.logsumexp(goodness(model, all_states(model)))
+    if isinstance(model, boltz.Undirected):
+        x = expanded(model, states).astype(np.float32)
+        if not isinstance(model.units, tuple):
+            x = x.reshape(len(x), *model.shape, -1)
+            x = x if isinstance(model.units, boltz.Categorical) else x[..., 0]
+        with jax.default_matmul_precision("highest"):
+            return np.asarray(model.net(x), float)
+    states, real = np.array(states, float), [kind == boltz.Gaussian() for kind in kinds(model)]
+    if any(real):
+        arrays = model.to_arrays()
+        states[:, real] -= arrays["centre"]
+        states[:, real] /= np.exp(arrays["log_scale"].astype(float))
+    (w, b), x = dense(model), expanded(model, states)
+    return (x @ w * x).sum(1) / 2 + x @ b - (states[:, real] ** 2).sum(1) / 2
 
 
 def matching(states, row):
@@ -87,38 +77,80 @@ def matching(states, row):
     return ((states[:, : len(row)] == row) | np.isnan(row)).all(1)
 
 
-def probabilities(model, given=(), temperature=1):
-    states = all_states(model)
-    return special.softmax(
-        np.where(matching(states, given), goodness(model, states) / temperature, -np.inf)
-    )
+class Exact:
+    """p ∝ exp(G / temperature), where `given` is NaN or has ended.
+
+    `states` lists the discrete states, with each free Gaussian column at its conditional mean.
+    """
+
+    def __init__(self, model, given=(), temperature=1):
+        options = [values_of(kind) for kind in kinds(model)]
+        given = np.append(given, [np.nan] * (len(options) - len(given)))
+        self.real = np.isnan(given) & [not len(values) for values in options]
+        options = [(x or [0]) if np.isnan(g) else [g] for x, g in zip(options, given, strict=True)]
+        states = np.array(list(itertools.product(*options)), float)
+        for group in model.groups:
+            states = states[states[:, list(group)].sum(1) == 1]
+
+        def g(shift=0):
+            return goodness(model, states + shift) / temperature
+
+        # G is quadratic in the Gaussian columns, so differences give its derivatives exactly.
+        steps, log_volume = np.eye(len(options))[self.real], 0
+        self.root = np.zeros((len(steps), len(steps)))  # of the conditional covariance
+        if len(steps):
+            curve = [[(g(a) + g(b) - g(a + b) - g())[0] for a in steps] for b in steps]
+            self.root = np.linalg.cholesky(np.linalg.inv(curve))
+            slope = np.stack([(g(a) - g(-a)) / 2 for a in steps], 1)
+            states[:, self.real] = slope @ np.linalg.inv(curve)
+            log_volume = np.log(np.sqrt(2 * np.pi) * np.diag(self.root)).sum()
+        self.states, self.p = states, special.softmax(g())
+        self.log_z = special.logsumexp(g()) + log_volume
+
+    def draw(self, count, seed=0):
+        rng = np.random.default_rng(seed)
+        states = self.states[rng.choice(len(self.p), count, p=self.p)]
+        states[:, self.real] += rng.normal(size=(count, len(self.root))) @ self.root.T
+        return states.astype(np.float32).astype(float)
+
+    def quadrature(self):
+        """States and weights that average any quadratic function of the Gaussian columns."""
+        shifts = np.zeros((max(1, 2 * len(self.root)), self.states.shape[1]))
+        if len(self.root):
+            shifts[:, self.real] = np.sqrt(len(self.root)) * np.vstack([self.root.T, -self.root.T])
+        states = (self.states[:, None] + shifts).reshape(-1, shifts.shape[1])
+        return states, np.repeat(self.p / len(shifts), len(shifts))
+
+    def p_value(self, samples):
+        """A chi-square test of independent whole states, or of discrete visible rows."""
+        samples = np.asarray(samples, float)
+        discrete = np.flatnonzero(~self.real[: samples.shape[1]])
+        both = np.vstack([self.states[:, discrete], samples[:, discrete]]).astype(np.float32)
+        codes = np.unique(_numbered(both), return_inverse=True)[1]
+        known, codes = np.split(codes, [len(self.p)])
+        expected = np.bincount(known, self.p, max(known.max(), codes.max()) + 1)
+        if not expected[codes].all():
+            return 0.0
+        if not self.real.any():
+            return _chi_square(codes, expected)
+        # Whitened, each Gaussian residual is standard normal, whatever the discrete state is.
+        residuals = (samples - self.states[np.argsort(known)[codes]])[:, self.real]
+        bins = np.floor(6 * special.ndtr(np.linalg.solve(self.root, residuals.T))).clip(0, 5)
+        tests = [_chi_square(6 * codes + x.astype(int), np.repeat(expected / 6, 6)) for x in bins]
+        joint = ((bins // 2).T @ 3 ** np.arange(len(bins))).astype(int)
+        return min(*tests, _chi_square(joint, np.full(3 ** len(bins), 3.0 ** -len(bins))))
 
 
-def visible_probabilities(model, given=(), temperature=1):
-    return probabilities(model, given, temperature).reshape(2**model.num_visible, -1).sum(1)
+def _numbered(rows):
+    numbers = np.zeros(len(rows), int)
+    for column in rows.T:
+        values, digits = np.unique(column, return_inverse=True)
+        numbers = numbers * len(values) + digits
+    return numbers
 
 
-def log_likelihoods(model, rows):
-    states, p = all_states(model), probabilities(model)
-    return np.log([p[matching(states, row)].sum() for row in rows])
-
-
-def exact_states(model, count, given=(), seed=0):
-    states, p = all_states(model), probabilities(model, given)
-    return states[np.random.default_rng(seed).choice(len(p), count, p=p)]
-
-
-def exact_rows(model, count, seed=0):
-    return exact_states(model, count, seed=seed)[:, : model.num_visible]
-
-
-def p_value(states, expected):
-    """A chi-square test of independent `states` against probabilities in `all_states`' order."""
-    states = np.asarray(states)
-    codes = (states > 0) @ 2 ** np.arange(states.shape[1])[::-1]
-    counts, wanted = np.bincount(codes, minlength=len(expected)), expected * len(states)
-    if counts[expected == 0].any():
-        return 0.0
+def _chi_square(codes, expected):
+    counts, wanted = np.bincount(codes, minlength=len(expected)), expected * len(codes)
     common, rare = wanted >= 10, (wanted > 0) & (wanted < 10)
     counts = np.append(counts[common], counts[rare].sum())
     wanted = np.append(wanted[common], wanted[rare].sum())
@@ -126,6 +158,29 @@ def p_value(states, expected):
     return stats.chi2.sf(((counts - wanted)[cells] ** 2 / wanted[cells]).sum(), cells.sum() - 1)
 
 
+def all_states(model):
+    return Exact(model).states
+
+
+def log_z(model):
+    return Exact(model).log_z
+
+
+def log_likelihoods(model, rows):
+    """A group that is at all known is one-hot with the probability 1 − 10⁻⁶."""
+    rows = np.asarray(rows, float)
+    seen = sum(~np.isnan(rows[:, list(group)]).all(1) for group in model.groups)
+    return [Exact(model, row).log_z for row in rows] - log_z(model) + seen * np.log1p(-1e-6)
+
+
+def exact_rows(model, count, seed=0):
+    return Exact(model).draw(count, seed)[:, : model.num_visible]
+
+
+def with_gaps(rows, share=0.3):
+    return np.where(np.random.default_rng(0).random(rows.shape) < share, np.nan, rows)
+
+
 def same_parameters(first, second):
-    a, b = first.to_arrays(), second.to_arrays()
-    return a.keys() == b.keys() and all(np.array_equal(a[name], b[name]) for name in a)
+    (a, shape), (b, other) = (jax.tree.flatten(model.to_arrays()) for model in (first, second))
+    return shape == other and all(map(np.array_equal, a, b))

@@ -10,11 +10,13 @@ from boltz.cli.main import run
 SMALL = ["bench", "--chains=32", "--sweeps=2", "--rounds=1"]
 
 
-def test_the_report_has_both_workloads(capsys):
+def test_the_report_has_every_workload(capsys):
     assert run([*SMALL, "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
-    assert [workload["name"] for workload in report["workloads"]] == ["rbm", "fully_connected"]
-    for workload in report["workloads"]:
+    rbm, dense, lattice = report["workloads"]
+    assert [x["name"] for x in report["workloads"]] == ["rbm", "fully_connected", "lattice"]
+    assert ("thrml" in lattice["absent"]) != ("thrml_over_boltz" in lattice["ratios"])
+    for workload in (rbm, dense):
         ours, products = (workload["contenders"][name] for name in ("boltz", "products"))
         ratio = ours["ms_per_sweep"] / products["ms_per_sweep"]
         assert workload["ratios"]["boltz_over_products"] == pytest.approx(ratio)

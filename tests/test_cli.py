@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reference as ref
+import zoo
 from PIL import Image
 
 import boltz
@@ -14,7 +15,7 @@ from boltz.cli.main import COMMANDS, run
 from boltz.runs import pictures
 
 ROOT = Path(__file__).parent.parent
-MODEL = ref.machine(4, 2)
+MODEL = zoo.machine(4, 2)
 ROWS = ref.exact_rows(MODEL, 200)
 
 
@@ -88,7 +89,7 @@ def test_sample_streams_the_same_samples_to_each_format():
             run(["sample", "--model=m.safetensors", "--num_samples=20000", f"--output={name}"]) == 0
         )
     np.testing.assert_array_equal(np.load("s.npy"), np.loadtxt("new/s.csv", delimiter=","))
-    assert ref.p_value(np.load("s.npy"), ref.visible_probabilities(MODEL)) > ref.THRESHOLD
+    assert ref.Exact(MODEL).p_value(np.load("s.npy")) > ref.THRESHOLD
     assert run(["sample", "--model=m.safetensors", "--output=s.png"]) == 0
     assert Image.open("s.png").getextrema() == (0, 255)
 
@@ -109,12 +110,12 @@ def test_sample_clamps_what_is_given(name):
         )
         == 0
     )
-    wanted = ref.visible_probabilities(MODEL, [1, np.nan, 0, np.nan])
-    assert ref.p_value(np.load("s.npy"), wanted) > ref.THRESHOLD
+    wanted = ref.Exact(MODEL, [1, np.nan, 0, np.nan])
+    assert wanted.p_value(np.load("s.npy")) > ref.THRESHOLD
 
 
 def test_a_mixing_warning_reaches_the_terminal(capsys):
-    boltz.save(ref.ferromagnet(16, 0.5), "stuck")
+    boltz.save(zoo.ferromagnet(16, 0.5), "stuck")
     assert run(["sample", "--model=stuck", "--output=s.npy", "--effort=1e6"]) == 0
     assert "MixingWarning: After" in capsys.readouterr().err
 
@@ -132,7 +133,7 @@ def test_one_seed_gives_one_output_in_two_processes():
 def test_a_picture_shows_each_image_upright_and_in_order():
     images = np.zeros((4, 8, 8))
     images[1, 0, :2] = 1  # the top left corner of the top right tile
-    pictures.write(Path("p.png"), {"": images.reshape(4, 64)})
+    pictures.write(Path("p.png"), {"": images.reshape(4, 64)}, zoo.rbm(64, 1))
     rows, columns = np.nonzero(np.array(Image.open("p.png")) == 0)
     assert (np.ptp(rows) + 1, np.ptp(columns) + 1) == (35, 70)
     assert rows.min() < 40 < 290 < columns.min() < 300

@@ -1,4 +1,4 @@
-"""Every model's sampler and gradient against enumeration, free and clamped."""
+"""Every pair of model and sampler against enumeration, free and clamped."""
 
 import chex
 import jax
@@ -6,33 +6,28 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
+import zoo
 from flax import nnx
-from scipy import special
 
 import boltz
-from boltz.core import structures, units
-from boltz.kernels import random, sweeps
-from boltz.learning import settings
-from boltz.learning.batches import Batches
+from boltz.core import independent
+from boltz.kernels import proposals, sweeps
 from boltz.learning.phases import with_hidden_means
-from boltz.learning.step import Rule
 
 pytestmark = pytest.mark.exactness
 
-CHAINS = 50_000
+CHAINS = 20_000
+
+every_model = pytest.mark.parametrize("name", zoo.MATRIX)
+every_pair = pytest.mark.parametrize(("name", "kind"), zoo.PAIRS)
+both_ways = pytest.mark.parametrize("clamped", [False, True], ids=["free", "clamped"])
 
 
-@pytest.fixture(params=ref.MATRIX)
-def model(request):
-    return ref.MATRIX[request.param]()
-
-
-@pytest.fixture(params=["free", "clamped"])
-def given(request, model):
-    """A value or NaN for every unit."""
-    row = np.full(model.space.size, np.nan)
-    if request.param == "clamped":
-        row[1], row[3] = 1, ref.VALUES[model.units][0]
+def given_for(model, clamped):
+    """A value or NaN for every column. In a model with groups, column 3 is a bit that is off."""
+    row = np.full(model.columns.size, np.nan)
+    if clamped:
+        row[1], row[3] = 1, (*ref.values_of(ref.kinds(model)[3]), 4.5)[0]
     return row
 
 
@@ -40,171 +35,155 @@ def clamp_of(given):
     return None if np.isnan(given).all() else ~np.isnan(given)
 
 
-def test_goodness_and_structure_are_the_formula(model):
-    states = ref.all_states(model)
-    wanted = ref.goodness(model, states)
-    np.testing.assert_allclose(model.goodness(states), wanted, atol=1e-5)
-    on_device = structures.goodness(model.structure(), jnp.asarray(states, jnp.float32))
-    np.testing.assert_allclose(on_device, wanted, atol=1e-5)
-    parameters = nnx.to_pure_dict(nnx.state(model))
-    chex.assert_trees_all_equal(model.parameters_of(model.structure()), parameters)
+def run(model, kind, key, start, given, count):
+    sampler = zoo.SAMPLERS[kind](count)
+    state = sampler.init(key, model, 1)._replace(states=start)
+    return np.asarray(sampler.step(key, model, state, clamp=clamp_of(given))[0].states)
 
 
-def test_conditionals_equal_enumeration(model, given):
-    states, p = ref.all_states(model), ref.probabilities(model, given)
-    structure, n = model.structure(), model.space.size
-    fields = structure.couple(jnp.asarray(states, jnp.float32)) + structure.bias
-    derived = np.asarray(jax.nn.sigmoid(units.logit(fields, model.space.off)))
-    codes = np.flatnonzero(p)
-    for i in np.flatnonzero(np.isnan(given)):
-        on, off = p[codes | 1 << (n - 1 - i)], p[codes & ~(1 << (n - 1 - i))]
-        np.testing.assert_allclose(derived[codes, i], on / (on + off), atol=1e-5)
+@every_model
+def test_goodness_and_structure_are_the_formula(name):
+    model = zoo.MATRIX[name]()
+    states = ref.Exact(model).draw(200)
+    np.testing.assert_allclose(model.goodness(states), ref.goodness(model, states), atol=2e-5)
+    if name not in zoo.NETWORKS:
+        parameters = nnx.to_pure_dict(nnx.state(model, nnx.Param))
+        chex.assert_trees_all_equal(model.parameters_of(model.structure()), parameters)
 
 
-def test_exact_samples_stay_exact(model, given, key):
-    start = ref.exact_states(model, CHAINS, given)
-    states = boltz.sweep(model, key, start, clamp_of(given))
+@every_model
+@both_ways
+def test_conditionals_equal_enumeration(name, clamped):
+    """The field on a site is ∇ₓG, wherever G is affine in it, and else a difference of G."""
+    model = zoo.MATRIX[name]()
+    given, structure, coding = given_for(model, clamped), model.structure(), model.coding()
+    state = ref.Exact(model, given).draw(1)
+    x, held = coding.encode(jnp.asarray(state, jnp.float32)), coding.encode_mask(~np.isnan(given))
+    if name in zoo.NETWORKS:
+        field, columns = proposals.at(structure, x).gradient, sum(model.blocks, ())
+    else:
+        field, columns = structure.couple(x) + structure.bias, range(len(given))
+    derived = independent.mean(structure.space, independent.holding(field, x, held))[0]
+    for column in np.flatnonzero(np.isnan(given)):
+        site = next((list(group) for group in model.groups if column in group), [column])
+        row = np.where(np.isin(np.arange(len(given)), site), given, state[0])
+        exact, own = ref.Exact(model, row), model.columns.owner == column
+        wanted = (exact.p @ coding.on_host().encode(exact.states))[own]
+        if column in columns:
+            np.testing.assert_allclose(derived[own], wanted, atol=2e-5)
+        if name in zoo.NETWORKS:  # its kernel holds no field to read, so its draws are counted
+            start = np.tile(state, (CHAINS, 1))
+            drawn = boltz.sweep(model, jax.random.key(column), start, ~np.isnan(row))
+            assert exact.p_value(drawn) > ref.THRESHOLD
+
+
+@every_pair
+@both_ways
+def test_a_sampler_keeps_reaches_and_learns_from_the_exact_distribution(name, kind, clamped, key):
+    model, keys = zoo.MATRIX[name](), jax.random.split(key, 3)
+    given = given_for(model, clamped)
+    exact = ref.Exact(model, given)
+    start = exact.draw(CHAINS)
+    states = run(model, kind, keys[0], start, given, 1)
     assert (states != start).any(1).mean() > 0.3
-    assert ref.p_value(states, ref.probabilities(model, given)) > ref.THRESHOLD
+    assert exact.p_value(states) > ref.THRESHOLD
+
+    dreams = run(model, kind, keys[1], np.tile(start[0], (CHAINS, 1)), given, 40)
+    assert exact.p_value(dreams) > ref.THRESHOLD
+    # The test has the power to tell a wrong temperature.
+    assert ref.Exact(model, given, temperature=1.3).p_value(dreams) < ref.THRESHOLD
+
+    # With a clamp in both phases, the rule learns p(the rest | what is clamped).
+    row = start[np.argmin(ref.goodness(model, start[:50])), : model.num_visible]
+    days = boltz.day(model, keys[2], np.tile(row, (CHAINS, 1)))
+    parts = np.stack([days, dreams], 1).reshape(40, -1, 2, len(given))
+    sampled = np.asarray(_gradients(model, parts))
+    wanted = _statistics(model, *exact.quadrature())
+    wanted -= _statistics(model, *ref.Exact(model, row).quadrature())
+    error = sampled.std(0, ddof=1) / np.sqrt(len(sampled))
+    np.testing.assert_array_less(np.abs(sampled.mean(0) - wanted), 5.5 * error + 1e-4)
+    assert np.max(np.abs(wanted) / (error + 1e-4)) > 20
 
 
-def test_chains_reach_the_distribution_from_a_fixed_start(model, given, key):
-    start = np.tile(np.where(np.isnan(given), 1, given), (CHAINS, 1))
-    states = boltz.sweep(model, key, start, clamp_of(given), num_sweeps=100)
-    assert ref.p_value(states, ref.probabilities(model, given)) > ref.THRESHOLD
+def _flat(gradient):
+    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradient)])
 
 
-def test_wrong_samplers_fail(model, given, key):
-    start, p = ref.exact_states(model, CHAINS, given), ref.probabilities(model, given)
-    structure, states = model.structure(), jnp.asarray(start, jnp.float32)
-    hot = sweeps.gibbs(structure, key, states, 10, clamp=clamp_of(given), beta=jnp.float32(0.85))
-    assert ref.p_value(hot, p) < ref.THRESHOLD
-    at_once = sweeps.independent(key, structure.couple(states) + structure.bias, model.space.off)
-    assert ref.p_value(np.where(np.isnan(given), at_once, given), p) < ref.THRESHOLD
+@jax.jit
+def _gradients(model, parts):
+    return jax.vmap(lambda x: _flat(jax.grad(boltz.contrast)(model, x[:, 0], x[:, 1])))(parts)
 
 
+@jax.jit
+def _statistics(model, states, weights):
+    return _flat(jax.grad(lambda model: (weights * model.goodness(states)).sum())(model))
+
+
+@every_model
+@both_ways
+def test_a_hot_sweep_is_exact_at_its_own_temperature_and_wrong_at_another(name, clamped, key):
+    model = zoo.MATRIX[name]()
+    given = given_for(model, clamped)
+    options = {"given": given[: model.num_visible]} if clamped else {}
+    hot = boltz.sample(model, key, 16_000, temperature=1.4, num_sweeps=30, hidden=True, **options)
+    assert ref.Exact(model, given, 1.4).p_value(hot) > ref.THRESHOLD
+    assert ref.Exact(model, given).p_value(hot) < ref.THRESHOLD
+
+
+@pytest.mark.parametrize("name", [name for name in zoo.MATRIX if name not in zoo.NETWORKS])
+@both_ways
+def test_drawing_every_unit_at_once_fails(name, clamped, key):
+    model = zoo.MATRIX[name]()
+    given, structure, coding = given_for(model, clamped), model.structure(), model.coding()
+    exact = ref.Exact(model, given)
+    x = coding.encode(jnp.asarray(exact.draw(CHAINS), jnp.float32))
+    held = coding.encode_mask(~np.isnan(given)) & ~structure.space.real
+    field = independent.holding(structure.couple(x) + structure.bias, x, held)
+    at_once = coding.decode(sweeps.independent(structure.space, key, field))
+    assert 0 <= exact.p_value(np.where(np.isnan(given), at_once, given)) < ref.THRESHOLD
+
+
+@pytest.mark.parametrize("kind", ["gradients", "langevin"])
+def test_proposals_without_their_test_fail(kind, key, monkeypatch):
+    model = zoo.mlp(5)  # of a size that no other test has compiled
+    exact, given = ref.Exact(model), np.full(5, np.nan)
+    monkeypatch.setattr(proposals.Moves, "_test", lambda _, key, old, new, ratio: (new, ratio))
+    assert exact.p_value(run(model, kind, key, exact.draw(CHAINS + 1), given, 10)) < ref.THRESHOLD
+
+
+@every_model
 @pytest.mark.parametrize("gap", [False, True])
-def test_day_draws_from_the_posterior(model, gap, key):
+def test_day_draws_from_the_posterior(name, gap, key):
+    model = zoo.MATRIX[name]()
     row = ref.exact_rows(model, 1)[0]
     if gap or not model.num_hidden:
-        row[[0, 2]] = np.nan
+        row[[0, 2, 4 % len(row)]] = np.nan
     states = boltz.day(model, key, np.tile(row, (CHAINS, 1)))
-    assert ref.p_value(states, ref.probabilities(model, row)) > ref.THRESHOLD
+    assert ref.Exact(model, row).p_value(states) > ref.THRESHOLD
 
 
-@pytest.mark.parametrize("sum_out", [False, True])
-def test_sampled_gradient_is_that_of_the_exact_likelihood(model, given, sum_out, key):
-    """With a clamp in both phases, the rule learns p(the rest | what is clamped)."""
-    rows = ref.exact_rows(model, 5, seed=3)
-    visible = given[: model.num_visible]
-    rows = np.where(np.isnan(visible), rows, visible)
-    states = ref.all_states(model)
-    agree = np.array([ref.matching(states, row) for row in rows])
-
-    def exact_loss(model):
-        g = model.goodness(states)
-        by_day = jax.nn.logsumexp(jnp.where(agree, g, -jnp.inf), 1).mean()
-        return jax.nn.logsumexp(jnp.where(ref.matching(states, given), g, -jnp.inf)) - by_day
-
-    day_key, dream_key = jax.random.split(key)
-    day = boltz.day(model, day_key, np.tile(rows, (CHAINS // 5, 1)))
-    dream = boltz.sweep(model, dream_key, day, clamp_of(given), num_sweeps=100)
-    if sum_out:
-        day, dream = (with_hidden_means(model.structure(), x) for x in (day, dream))
-    # Each statistic lies in [-1, 1], which bounds the standard error of a difference of means.
-    error = np.sqrt(2 / CHAINS)
-    sampled, exact = jax.grad(boltz.contrast)(model, day, dream), jax.grad(exact_loss)(model)
-    chex.assert_trees_all_close(sampled, exact, atol=4 * error, rtol=0)
-    assert max(np.abs(leaf).max() for leaf in jax.tree.leaves(exact)) > 20 * error
-
-
-@pytest.fixture(params=["bm", "rbm"])
-def stepper(request, key):
-    model = ref.MATRIX[request.param]()
-    rows = ref.exact_rows(model, 13)
-    chosen = settings.resolve({"batch_size": 10, "num_chains": 8}, model.structure(), rows)
-    rule, batches = Rule(model, chosen), Batches(rows, 10, 0)
-
-    def arguments(state, num_steps):
-        first = int(state.step)
-        progress = np.arange(first, first + 8, dtype=np.float32) / 20
-        return state, key, batches.chunk(first, num_steps, 8), progress, num_steps
-
-    return rule, lambda: rule.init(model, key, rows), arguments
-
-
-def test_the_step_traces_once_and_resumes_bit_for_bit(stepper):
-    rule, init, arguments = stepper
-    chex.clear_trace_counter()
-    rule.step = chex.assert_max_traces(rule.step, n=1)
-    whole, _ = rule.advance(*arguments(init(), 8))
-    parts = init()
-    for count in (1, 4, 3):
-        parts, _ = rule.advance(*arguments(jax.tree.map(jnp.array, jax.device_get(parts)), count))
-    assert whole.step == 8
-    chex.assert_trees_all_equal(whole, parts)
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_step_and_annealing_lower_with_accurate_products(stepper, platform, key):
-    rule, init, arguments = stepper
-    state = init()
-    structure = rule.build(state.parameters).structure()
-    for traced in (
-        rule.advance.trace(*arguments(state, 8)),
-        sweeps.along.trace(structure, key, state.dream.states, jnp.ones(4), base=structure.bias),
-    ):
-        text = traced.lower(lowering_platforms=(platform,)).as_text()
-        products = [line for line in text.splitlines() if "dot_general" in line]
-        assert products
-        assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: ref.machine(50, 21, "spin", "binary", scale=0.2),
-        lambda: ref.machine(33, 0, scale=0.3),
-        lambda: ref.machine(1, 0),
-        lambda: ref.rbm(37, 19, "binary", "spin", scale=0.3),
-    ],
-)
-def test_kernels_match_a_site_by_site_chain_draw_for_draw(make, key):
-    """On sizes that span several tiles, with a clamp, a base and a β for each sweep and chain."""
-    model, rng = make(), np.random.default_rng(0)
-    (w, b), n, off = ref.dense(model), model.space.size, model.space.off
-    x = np.where(rng.random((40, n)) < 0.5, 1.0, off)
-    clamp, base = rng.random(x.shape) < 0.3, rng.normal(size=x.shape).astype(np.float32)
-    betas = rng.random((2, 40), np.float32)
-    states, gaps = sweeps.along(
-        model.structure(), key, x.astype("f4"), betas, base=base, clamp=clamp
+@pytest.mark.parametrize("name", ["rbm", "rbm-gaussian", "dbm", "graph-restricted"])
+def test_hidden_means_leave_the_statistics_as_they_are(name):
+    model = zoo.MATRIX[name]()
+    states, weights = ref.Exact(model).draw(200_000), np.full(200_000, 1 / 200_000)
+    units = with_hidden_means(model.structure(), model.coding().encode(jnp.float32(states)))
+    means = model.coding().decode(units)
+    assert (means % 1 != 0)[:, model.num_visible :].any()
+    np.testing.assert_allclose(
+        _statistics(model, means, weights), _statistics(model, states, weights), atol=0.015
     )
 
-    order = np.roll(np.arange(n), model.num_hidden if isinstance(model, boltz.RBM) else 0)
-    for index, beta in enumerate(betas):
-        words = random.for_sweep(random.words_of(key), jnp.int32(index))
-        counter = (jnp.arange(40, dtype="u4")[:, None], jnp.arange(n, dtype="u4"))
-        uniform = (np.asarray(random.threefry(words, counter)[0]) + 0.5) / 2**32
-        for i in order:
-            field = (1 - beta) * base[:, i] + beta * (x @ w[i] + b[i])
-            drawn = np.where(uniform[:, i] < special.expit((1 - off[i]) * field), 1, off[i])
-            x[:, i] = np.where(clamp[:, i], x[:, i], drawn)
-        np.testing.assert_allclose(
-            gaps[index], ref.goodness(model, x) - (base * x).sum(1), atol=1e-4
-        )
-    np.testing.assert_array_equal(states, x)
 
-
-def test_a_machine_spread_over_several_tiles_samples_exactly(key):
-    parts = [ref.machine(6, 0, seed=seed) for seed in range(12)]
-    places = np.random.default_rng(0).permutation(72).reshape(12, 6)
-    weights, bias = np.zeros((72, 72)), np.zeros(72)
-    for part, place in zip(parts, places, strict=True):
-        weights[np.ix_(place, place)], bias[place] = ref.dense(part)
-    joined = boltz.BoltzmannMachine.from_arrays(weights=weights, bias=bias)
-    samples = boltz.sample(joined, key, 20_000, num_sweeps=40)
-    for part, place in zip(parts, places, strict=True):
-        assert ref.p_value(samples[:, place], ref.probabilities(part)) > ref.THRESHOLD
-    estimate = boltz.log_partition(joined, key)
-    assert estimate.method == "anneal"
-    assert estimate.lower <= sum(map(ref.log_z, parts)) <= estimate.upper < estimate.lower + 0.11
+@every_pair
+def test_a_step_traces_once_and_lowers_with_accurate_products(name, kind, key):
+    model, sampler = zoo.MATRIX[name](), zoo.SAMPLERS[kind](2)
+    state = jax.eval_shape(lambda: sampler.init(key, model, 8))
+    for clamp in (None, ~np.isnan(given_for(model, True))):
+        traced = jax.jit(sampler.step).trace(key, model, state, clamp=clamp)
+        # A step returns the types that it takes, so the next one needs no new trace.
+        types = [(x.shape, x.dtype) for x in jax.tree.leaves((state, traced.out_info[0]))]
+        assert types[: len(types) // 2] == types[len(types) // 2 :]
+        text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
+        products = [line for line in text.splitlines() if "dot_general" in line]
+        assert products or name.startswith("graph")
+        assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)

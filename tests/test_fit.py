@@ -8,6 +8,7 @@ import numpy as np
 import optax
 import pytest
 import reference as ref
+import zoo
 from flax import nnx
 from scipy import optimize, special
 
@@ -15,7 +16,7 @@ import boltz
 from boltz.data.dataset import as_dataset
 from boltz.learning import loop, validation
 
-SOURCE = ref.rbm(4, 3, scale=2)
+SOURCE = zoo.rbm(4, 3, scale=2)
 ROWS = ref.exact_rows(SOURCE, 300)
 
 
@@ -30,7 +31,7 @@ def validations(run):
 @pytest.mark.exactness
 @pytest.mark.parametrize("units", ["binary", "spin"])
 def test_a_visible_machine_reaches_the_maximum_likelihood_fit(units, key):
-    truth = ref.machine(7, 0, units, scale=0.8 if units == "binary" else 0.3)
+    truth = zoo.machine(7, 0, units, scale=0.8 if units == "binary" else 0.3)
     rows, states, (i, j) = ref.exact_rows(truth, 5000), ref.all_states(truth), np.triu_indices(7, 1)
     features = np.hstack([states[:, i] * states[:, j], states])
     target = np.hstack([rows[:, i] * rows[:, j], rows]).mean(0)
@@ -51,7 +52,7 @@ def test_a_visible_machine_reaches_the_maximum_likelihood_fit(units, key):
 @pytest.mark.parametrize("family", [boltz.BoltzmannMachine, boltz.RBM])
 def test_hidden_units_reach_the_maximum_likelihood_fit_of_a_third_order_table(family, key):
     """No model beats the rows' own frequencies. Their parity is beyond pairs of visible units."""
-    cube = ref.all_states(ref.machine(3, 0))
+    cube = ref.all_states(zoo.machine(3, 0))
     counts = np.where(cube.sum(1) % 2, 200, 50) * np.where(cube.std(1) == 0, 4, 1)
     rows = np.repeat(cube, counts, 0)
     run = boltz.fit(fresh(family, 3, 8), {"train": rows, "valid": rows}, weight_decay=0)
@@ -77,7 +78,7 @@ def test_constant_columns_stay_finite(family):
 
 
 def test_unknown_entries_are_learned_around(key):
-    truth = ref.machine(5, 0, scale=1.2)
+    truth = zoo.machine(5, 0, scale=1.2)
     rows = ref.exact_rows(truth, 6000)
     gappy = np.where(np.random.default_rng(0).random(rows.shape) < 0.3, np.nan, rows)
     run = boltz.fit(fresh(boltz.BoltzmannMachine, 5, 0), gappy, steps=1000)
@@ -88,12 +89,12 @@ def test_unknown_entries_are_learned_around(key):
 def test_biases_start_from_the_data_only_when_they_are_zero():
     started = boltz.fit(fresh(), {"train": ROWS, "valid": ROWS}, steps=0).model
     np.testing.assert_allclose(special.expit(started.visible_bias[...]), ROWS.mean(0), atol=0.005)
-    given = ref.MATRIX["rbm"]()
+    given = zoo.MATRIX["rbm"]()
     assert ref.same_parameters(boltz.fit(given, ROWS, steps=0).model, given)
 
 
 def test_the_model_kept_is_the_best_on_validation(key):
-    rows = ref.exact_rows(ref.machine(10, 0), 320)
+    rows = ref.exact_rows(zoo.machine(10, 0), 320)
     data = {"train": rows[:20], "valid": rows[20:]}
     run = boltz.fit(fresh(boltz.RBM, 10, 10), data, steps=1000)
     best = max(validations(run), key=lambda record: record["valid_log_likelihood"])

@@ -7,6 +7,7 @@ import numpy as np
 import optax
 import pytest
 import reference as ref
+import zoo
 
 import boltz
 from boltz.core.estimate import Estimate
@@ -14,6 +15,7 @@ from boltz.learning import settings, validation
 from boltz.learning.batches import Batch, Batches
 from boltz.learning.budget import Budget
 from boltz.learning.phases import with_hidden_means
+from boltz.learning.start import prepare
 from boltz.learning.step import Rule
 from boltz.samplers.gibbs import Chains
 
@@ -41,12 +43,13 @@ def one_step(model, rows, weights=None, dream=None, means=None, **given):
     """The model after a step of plain gradient ascent at the rate 1."""
     rows, key = np.asarray(rows), jax.random.key(0)
     given = {"centring": False, "weight_decay": 0, **given}
-    chosen = settings.resolve(given, model.structure(), rows, own_optimizer=True)
-    rule = Rule(model, chosen, optimizer=optax.sgd(1.0), dream=dream)
-    state = rule.init(model, key, rows)._replace(parameters=model.parameters_of(model.structure()))
+    start = prepare(model, rows)._replace(model=model)
+    chosen = settings.resolve(given, start, own_optimizer=True)
+    rule = Rule(start, chosen, optimizer=optax.sgd(1.0), dream=dream)
+    state = rule.init(key)
     state = state if means is None else state._replace(means=jnp.asarray(means, jnp.float32))
     batch = Batch(
-        rows.astype(np.int8), np.ones(len(rows), "f4") if weights is None else np.float32(weights)
+        np.float32(rows), np.ones(len(rows), "f4") if weights is None else np.float32(weights)
     )
     return rule.build(jax.jit(rule.step)(state, key, batch, 0.5)[0].parameters)
 
@@ -62,7 +65,7 @@ def test_no_gradient_flows_through_a_mean():
 
 
 def test_a_coupling_learns_without_hidden_units():
-    model = ref.ferromagnet(2, 0.0)
+    model = zoo.ferromagnet(2, 0.0)
     stepped = one_step(model, [[1, 1]], dream=Fixed(ref.all_states(model)))
     np.testing.assert_array_equal(stepped.to_arrays()["weights"], [[0, 1], [1, 0]])
 
@@ -75,7 +78,7 @@ def test_each_phase_is_averaged_over_its_own_count(num_rows):
 
 @pytest.mark.parametrize("persistent", [True, False])
 def test_rows_of_weight_zero_have_no_effect(persistent):
-    model, real = ref.MATRIX["rbm"](), [[1, 0, 1, 0], [0, 0, 1, 1]]
+    model, real = zoo.MATRIX["rbm"](), [[1, 0, 1, 0], [0, 0, 1, 1]]
     options = {"persistent": persistent, "centring": True, "means": np.full(7, 0.5)}
     first, second = (
         one_step(model, [[x] * 4] * 2 + real, [0, 0, 1, 1], dream_sweeps=1, **options)
@@ -87,19 +90,19 @@ def test_rows_of_weight_zero_have_no_effect(persistent):
 
 
 def test_a_short_batch_is_averaged_over_its_own_rows():
-    model, rows = ref.MATRIX["rbm"](), [[1, 0, 1, 0], [0, 0, 1, 1]]
+    model, rows = zoo.MATRIX["rbm"](), [[1, 0, 1, 0], [0, 0, 1, 1]]
     padded = one_step(model, [*rows, [1] * 4], [1, 1, 0])
     chex.assert_trees_all_close(padded, one_step(model, rows), atol=1e-6)
 
 
 def test_every_row_is_used_once_an_epoch_in_a_new_order():
-    batches = Batches(np.ones((13, 2)), 10, seed=0)
+    batches = Batches(np.ones((13, 2)), zero_rbm(2, 1).columns, 10, seed=0)
     epochs = [np.concatenate([batches.indices(2 * e), batches.indices(2 * e + 1)]) for e in (0, 1)]
     assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(13))
     assert epochs[0].tolist() != epochs[1].tolist()
     assert batches.chunk(0, 2, 3).weights.sum(1).tolist() == [7, 6, 0]
     np.testing.assert_array_equal(
-        Batches(np.ones((13, 2)), 10, seed=0).indices(3), batches.indices(3)
+        Batches(np.ones((13, 2)), zero_rbm(2, 1).columns, 10, seed=0).indices(3), batches.indices(3)
     )
 
 
@@ -112,14 +115,14 @@ def test_day_and_dream_draw_different_numbers(key):
 
 
 def test_weight_decay_shrinks_each_coupling_and_no_bias():
-    model = ref.machine(3, 0)
+    model = zoo.machine(3, 0)
     stepped = one_step(model, [[1, 0, 1]], dream=Fixed([[1, 0, 1]]), weight_decay=0.1)
     np.testing.assert_allclose(ref.dense(stepped)[0], 0.9 * ref.dense(model)[0], atol=1e-6)
     np.testing.assert_allclose(ref.dense(stepped)[1], ref.dense(model)[1], atol=1e-6)
 
 
 def test_a_centred_step_is_the_published_one():
-    model, rng = ref.machine(5, 0), np.random.default_rng(0)
+    model, rng = zoo.machine(5, 0), np.random.default_rng(0)
     day, dream = rng.integers(0, 2, (2, 20, 5))
     mu = day.mean(0)
     stepped = one_step(model, day, dream=Fixed(dream), means=mu, centring=True)
@@ -133,13 +136,13 @@ def test_a_centred_step_is_the_published_one():
 
 def test_contrastive_divergence_starts_its_dreams_at_the_data():
     """The machine is so stiff that no chain moves, so such dreams cancel the day."""
-    model, rows = ref.ferromagnet(4, 5.0), np.ones((8, 4))
+    model, rows = zoo.ferromagnet(4, 5.0), np.ones((8, 4))
     assert ref.same_parameters(one_step(model, rows, persistent=False, dream_sweeps=1), model)
     assert not ref.same_parameters(one_step(model, rows, dream_sweeps=1), model)
 
 
 def test_the_parts_work_under_jit_vmap_and_scan(key):
-    model, sampler = ref.MATRIX["bm"](), boltz.Gibbs(num_sweeps=2)
+    model, sampler = zoo.MATRIX["bm"](), boltz.Gibbs(num_sweeps=2)
     rows = jnp.asarray(ref.exact_rows(model, 6), jnp.float32)
 
     def losses(key):

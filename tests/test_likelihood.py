@@ -2,9 +2,11 @@ import jax
 import numpy as np
 import pytest
 import reference as ref
+import zoo
 from scipy import special
 
 import boltz
+from boltz.core.coding import Rows
 from boltz.estimators import annealing
 from boltz.inference.marginal import log_marginal
 from boltz.kernels import sweeps
@@ -12,42 +14,41 @@ from boltz.kernels import sweeps
 pytestmark = pytest.mark.exactness
 
 MODELS = {
-    **ref.MATRIX,
-    "bm-beyond-one-table": lambda: ref.machine(3, 12, "spin", "binary"),
-    "rbm-wide-hidden": lambda: ref.rbm(3, 11, "binary", "spin"),
-    "rbm-wide-visible": lambda: ref.rbm(12, 2),
+    **zoo.MATRIX,
+    "bm-beyond-one-table": lambda: zoo.machine(3, 12, "spin", "binary"),
+    "rbm-wide-hidden": lambda: zoo.rbm(3, 11, "binary", "spin"),
+    "rbm-wide-visible": lambda: zoo.rbm(12, 2),
 }
-
-
-def with_gaps(rows):
-    return np.where(np.random.default_rng(0).random(rows.shape) < 0.3, np.nan, rows)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_exact_values_equal_brute_force(name, key):
     model = MODELS[name]()
+    rounding = 1e-5 if name in zoo.NETWORKS else 1e-10  # a network computes in float32
     log_z = boltz.log_partition(model, key)
     assert (log_z.method, log_z.reliable) == ("exact", True)
-    assert log_z.lower == log_z.value == log_z.upper == pytest.approx(ref.log_z(model), abs=1e-10)
-    rows = with_gaps(ref.exact_rows(model, 30))
+    assert (
+        log_z.lower == log_z.value == log_z.upper == pytest.approx(ref.log_z(model), abs=rounding)
+    )
+    rows = ref.with_gaps(ref.exact_rows(model, 30))
     estimate = boltz.log_likelihood(model, rows, key)
     assert (estimate.method, estimate.reliable, estimate.per_row.dtype) == ("exact", True, "f8")
-    np.testing.assert_allclose(estimate.per_row, ref.log_likelihoods(model, rows), atol=1e-10)
+    np.testing.assert_allclose(estimate.per_row, ref.log_likelihoods(model, rows), atol=rounding)
     assert (
         estimate.lower == estimate.value == estimate.upper == pytest.approx(estimate.per_row.mean())
     )
 
 
-@pytest.mark.parametrize("name", ref.MATRIX)
+@pytest.mark.parametrize("name", zoo.MATRIX)
 def test_annealing_holds_the_truth_and_is_never_reliable(name, key):
-    model = ref.MATRIX[name]()
+    model = zoo.MATRIX[name]()
     estimate = boltz.log_partition(model, key, method="anneal", init=ref.exact_rows(model, 50))
     assert (estimate.method, estimate.reliable, estimate.collapsed) == ("anneal", False, False)
     assert estimate.lower < ref.log_z(model) < estimate.upper < estimate.lower + 0.1
 
 
 def test_intervals_are_neither_too_narrow_nor_too_wide():
-    model = ref.machine(14, 0, "spin", scale=0.5)
+    model = zoo.machine(14, 0, "spin", scale=0.5)
     truth, effort = ref.log_z(model), 256 * 14 * 32
     estimates = [
         boltz.log_partition(model, jax.random.key(seed), method="anneal", effort=effort)
@@ -58,11 +59,26 @@ def test_intervals_are_neither_too_narrow_nor_too_wide():
     assert 0.8 < claimed / np.std([e.value for e in estimates]) < 1.3
 
 
+@pytest.mark.parametrize(
+    "name", ["bm-groups", "bm-table", "dbm-table", "graph", "mlp-table", "blocks-categorical"]
+)
+@pytest.mark.parametrize("share", [0, 0.6])
+def test_annealing_under_a_clamp_holds_each_rows_truth(name, share, key):
+    model = zoo.MATRIX[name]()
+    rows = ref.with_gaps(ref.exact_rows(model, 8), share)
+    estimate = log_marginal(model.structure(), key, Rows(model.coding(), rows), 1)
+    assert estimate.method == "anneal" or not share
+    wanted = [ref.Exact(model, row).log_z for row in rows]
+    np.testing.assert_allclose(estimate.per_row, wanted, atol=0.15)
+    assert estimate.lower - 1e-4 < np.mean(wanted) < estimate.upper + 1e-4
+
+
 @pytest.mark.parametrize("gaps", [False, True])
 def test_clamped_annealing_agrees_with_enumeration(gaps, key):
-    model = ref.machine(6, 19, "binary", "spin", scale=0.3)
+    model = zoo.machine(6, 19, "binary", "spin", scale=0.3)
     rows = np.random.default_rng(0).integers(0, 2, (20, 6)).astype(float)
-    rows = with_gaps(rows) if gaps else rows
+    rows = ref.with_gaps(rows) if gaps else rows
+    rows = Rows(model.coding(), rows)
     exact = log_marginal(model.structure(), key, rows, 2**30)
     annealed = log_marginal(model.structure(), key, rows, 10**7)
     assert (exact.method, annealed.method) == ("exact", "anneal")
@@ -71,7 +87,7 @@ def test_clamped_annealing_agrees_with_enumeration(gaps, key):
 
 
 def test_a_likelihood_that_is_annealed_twice(key):
-    parts = [ref.machine(2, 4, seed=seed) for seed in range(9)]
+    parts = [zoo.machine(2, 4, seed=seed) for seed in range(9)]
     weights, bias = np.zeros((54, 54)), np.zeros(54)
     for i, part in enumerate(parts):
         place = np.r_[2 * i : 2 * i + 2, 18 + 4 * i : 22 + 4 * i]
@@ -86,13 +102,13 @@ def test_a_likelihood_that_is_annealed_twice(key):
 
 
 def test_two_spins(key):
-    model = ref.ferromagnet(2, 1.0)
+    model = zoo.ferromagnet(2, 1.0)
     assert boltz.log_partition(model, key).value == pytest.approx(1.8201, abs=1e-4)
     assert boltz.sample(model, key, 100_000).prod(1).mean() == pytest.approx(0.7616, abs=0.01)
 
 
 def test_a_positive_bias_favours_plus_one(key):
-    samples = boltz.sample(ref.ferromagnet(1, 0, bias=1), key, 100_000)
+    samples = boltz.sample(zoo.ferromagnet(1, 0, bias=1), key, 100_000)
     assert samples.mean() == pytest.approx(0.7616, abs=0.01)
 
 
@@ -127,7 +143,7 @@ def test_annealing_loses_nothing_at_a_large_goodness(key):
 
 
 def test_a_wide_rbm_is_enumerated_on_its_small_side(key):
-    model = ref.rbm(40, 20, scale=0.3)
+    model = zoo.rbm(40, 20, scale=0.3)
     w, a, b = (
         model.to_arrays()[name].astype(float) for name in ("weights", "visible_bias", "hidden_bias")
     )
@@ -139,7 +155,7 @@ def test_a_wide_rbm_is_enumerated_on_its_small_side(key):
 
 
 def test_two_unequal_modes(key):
-    estimate = boltz.log_partition(ref.ferromagnet(200, 0.0075, 0.003), key, effort=3 * 10**8)
+    estimate = boltz.log_partition(zoo.ferromagnet(200, 0.0075, 0.003), key, effort=3 * 10**8)
     assert estimate.lower < 161.99432 < estimate.upper < estimate.lower + 0.2
 
 
@@ -148,13 +164,13 @@ def test_rows_from_one_of_two_modes_do_not_hide_the_other(effort, key):
     ups = np.arange(101)
     ways = special.gammaln(101) - special.gammaln(ups + 1) - special.gammaln(101 - ups)
     truth = special.logsumexp(ways + 0.03 * ((2 * ups - 100) ** 2 - 100) / 2)
-    model = ref.ferromagnet(100, 0.03)
+    model = zoo.ferromagnet(100, 0.03)
     estimate = boltz.log_partition(model, key, init=np.ones((200, 100)), effort=effort)
     assert estimate.lower < truth < estimate.upper < estimate.lower + 2
 
 
 def test_masked_entries_are_unknown(key):
-    model, rows = ref.rbm(4, 3), np.ma.array([[1, 9, 0, 1]], mask=[[0, 1, 0, 0]])
+    model, rows = zoo.rbm(4, 3), np.ma.array([[1, 9, 0, 1]], mask=[[0, 1, 0, 0]])
     wanted = ref.log_likelihoods(model, [[1, np.nan, 0, 1]])
     np.testing.assert_allclose(boltz.log_likelihood(model, rows, key).per_row, wanted)
 
@@ -184,7 +200,7 @@ def test_a_narrow_mode_is_exact_or_not_called_reliable(key):
 
 
 def test_too_little_effort_gives_a_wide_interval_marked_collapsed(key):
-    model = ref.rbm(300, 12, "spin", scale=1.0)
+    model = zoo.rbm(300, 12, "spin", scale=1.0)
     estimate = boltz.log_partition(model, key, method="anneal", effort=1)
     assert estimate.collapsed
     assert "collapsed" in str(estimate)
@@ -192,7 +208,7 @@ def test_too_little_effort_gives_a_wide_interval_marked_collapsed(key):
 
 
 def test_effort_bounds_the_updates_and_a_seed_fixes_the_answer(key, monkeypatch):
-    model, along, updates = ref.machine(40, 0, "spin", scale=1.0), sweeps.along, []
+    model, along, updates = zoo.machine(40, 0, "spin", scale=1.0), sweeps.along, []
 
     def counted(structure, key, states, betas, **options):
         updates.append(states.size * len(betas))
@@ -206,7 +222,7 @@ def test_effort_bounds_the_updates_and_a_seed_fixes_the_answer(key, monkeypatch)
 
 def test_an_exact_sum_over_fifty_coupled_units_is_refused(key):
     with pytest.raises(boltz.InputError, match=r'2\^50 states.*method="anneal"'):
-        boltz.log_partition(ref.machine(50, 0), key, method="exact")
+        boltz.log_partition(zoo.machine(50, 0), key, method="exact")
 
 
 @pytest.mark.parametrize(
@@ -223,4 +239,4 @@ def test_an_exact_sum_over_fifty_coupled_units_is_refused(key):
 )
 def test_bad_rows_are_refused(rows, message, key):
     with pytest.raises(boltz.InputError, match=message):
-        boltz.log_likelihood(ref.rbm(4, 3), rows, key)
+        boltz.log_likelihood(zoo.rbm(4, 3), rows, key)

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import reference as ref
 import safetensors.numpy
+import zoo
+from flax import nnx
 
 import boltz
 from boltz.runs import model_file
@@ -12,11 +14,12 @@ from boltz.runs import model_file
 SAVED = Path(__file__).parent / "saved"
 
 
-@pytest.mark.parametrize("name", ref.MATRIX)
+@pytest.mark.parametrize("name", zoo.MATRIX)
 def test_a_model_comes_back_whole(name, tmp_path):
-    model = ref.MATRIX[name]()
+    model = zoo.MATRIX[name]()
     boltz.save(model, str(tmp_path / "new" / "m.safetensors"))
-    loaded = boltz.load(tmp_path / "new" / "m.safetensors")
+    net = zoo.shaken(nnx.clone(model.net), 1) if name.startswith("blocks") else None
+    loaded = boltz.load(tmp_path / "new" / "m.safetensors", net=net)
     assert type(loaded) is type(model)
     assert ref.same_parameters(loaded, model)
 
@@ -75,6 +78,6 @@ def test_foreign_missing_and_newer_files_are_named(tmp_path, monkeypatch):
             boltz.load(tmp_path / "other")
     with monkeypatch.context() as future:
         future.setattr(model_file, "VERSION", model_file.VERSION + 1)
-        boltz.save(ref.rbm(2, 2), tmp_path)
+        boltz.save(zoo.potts(2, 2), tmp_path)
     with pytest.raises(boltz.InputError, match="Upgrade boltz"):
         boltz.load(tmp_path)

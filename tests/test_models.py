@@ -2,16 +2,18 @@ import jax
 import numpy as np
 import pytest
 import reference as ref
+import zoo
 from flax import nnx
 
 import boltz
 from boltz import RBM, BoltzmannMachine
 
 
-@pytest.mark.parametrize("name", ref.MATRIX)
+@pytest.mark.parametrize("name", [name for name in zoo.MATRIX if name not in zoo.NETWORKS])
 def test_arrays_round_trip(name):
-    model = ref.MATRIX[name]()
-    assert ref.same_parameters(model, type(model).from_arrays(**model.to_arrays()))
+    model = zoo.MATRIX[name]()
+    build = model.from_edges if name.startswith("graph") else model.from_arrays
+    assert ref.same_parameters(model, build(**model.to_arrays()))
 
 
 @pytest.mark.parametrize("family", [BoltzmannMachine, RBM])
@@ -65,13 +67,13 @@ def test_bad_arrays_are_refused(arguments, message):
         (lambda: BoltzmannMachine(4, -1, rngs=nnx.Rngs(0)), "num_hidden is -1"),
         (lambda: BoltzmannMachine(2.5, 1, rngs=nnx.Rngs(0)), "whole number"),
         (lambda: BoltzmannMachine(10**7, 0, rngs=nnx.Rngs(0)), "would need 1,200,000.0 GB"),
-        (lambda: ref.rbm(4, 3).goodness(np.ones((2, 4))), r"\[batch, 7\]. boltz.day"),
+        (lambda: zoo.rbm(4, 3).goodness(np.ones((2, 4))), r"\[batch, 7\]. boltz.day"),
         (
-            lambda: boltz.sweep(ref.rbm(4, 3), jax.random.key(0), np.ones((2, 4))),
+            lambda: boltz.sweep(zoo.rbm(4, 3), jax.random.key(0), np.ones((2, 4))),
             "4 columns.*7 units",
         ),
-        (lambda: boltz.sweep(ref.rbm(4, 3), jax.random.key(0), np.ones((2, 7)), [1] * 4), "clamp"),
-        (lambda: boltz.sweep(ref.rbm(4, 3), jax.random.key(0), np.zeros((2, 7)) - 1), "found -1"),
+        (lambda: boltz.sweep(zoo.rbm(4, 3), jax.random.key(0), np.ones((2, 7)), [1] * 4), "clamp"),
+        (lambda: boltz.sweep(zoo.rbm(4, 3), jax.random.key(0), np.zeros((2, 7)) - 1), "found -1"),
         (lambda: boltz.sample("run/", jax.random.key(0), 1), "boltz.load"),
     ],
 )

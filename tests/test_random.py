@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
+import zoo
 from scipy import special
 
 import boltz
@@ -72,7 +73,7 @@ def test_streams_do_not_collide(key):
 
 @pytest.mark.parametrize("name", ["bm", "rbm"])
 def test_draws_do_not_depend_on_how_a_job_is_cut(name, key):
-    model = ref.MATRIX[name]()
+    model = zoo.MATRIX[name]()
     structure, states = model.structure(), jnp.ones((64, 7))
     whole = sweeps.gibbs(structure, key, states, 3)
     part = sweeps.gibbs(structure, key, states[40:], 2, first_chain=40)
@@ -92,7 +93,7 @@ def test_every_bit_of_a_seed_counts():
     "make", [jax.random.PRNGKey, lambda seed: jax.random.key(seed, impl="rbg")]
 )
 def test_other_kinds_of_key_work(make):
-    model = ref.MATRIX["rbm"]()
+    model = zoo.MATRIX["rbm"]()
     first, second = (boltz.sample(model, make(seed), 5000, num_sweeps=30) for seed in (0, 1))
-    assert ref.p_value(first, ref.visible_probabilities(model)) > ref.THRESHOLD
+    assert ref.Exact(model).p_value(first) > ref.THRESHOLD
     assert uncorrelated(first[:, 0], second[:, 0])

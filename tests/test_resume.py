@@ -11,15 +11,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reference as ref
+import zoo
 from flax import nnx
 
 import boltz
 from boltz.cli.main import run as cli
 from boltz.learning import settings
-from boltz.runs import experiment
+from boltz.runs import recipes
 
 SAVED = Path(__file__).parent / "saved"
-ROWS = ref.exact_rows(ref.rbm(6, 3, scale=2), 130)
+ROWS = ref.exact_rows(zoo.rbm(6, 3, scale=2), 130)
 UNBIASED = boltz.BoltzmannMachine.from_arrays(weights=1 - np.eye(9), bias=[0] * 9, num_visible=6)
 
 
@@ -165,7 +166,7 @@ def test_minutes_are_summed_over_restarts(tmp_path):
         ({"batch_size": None}, "train.batch_size is 50 there"),
         ({"learning_rate": 0.5}, "train.learning_rate"),
         ({"rows": ROWS[::-1]}, "the data is not the same"),
-        ({"model": ref.machine(6, 3)}, "starts from is not the same"),
+        ({"model": zoo.machine(6, 3)}, "starts from is not the same"),
         ({"model": UNBIASED}, "starts from is not the same"),
         ({"model": boltz.RBM(6, 3, rngs=nnx.Rngs(0))}, "model.family is bm there and rbm here"),
         ({"dream": boltz.Gibbs()}, "dream is None there"),
@@ -199,7 +200,9 @@ def test_a_run_keeps_its_settings_when_a_default_changes(half, whole, monkeypatc
 
 def test_a_run_of_version_1_resumes_whatever_the_defaults_are(tmp_path, monkeypatch):
     workdir = shutil.copytree(SAVED / "run_v1", tmp_path / "run")
-    monkeypatch.setattr(experiment, "_num_hidden", lambda *_: 17)
+    recipe, keys = recipes.FAMILIES["bm"]
+    changed = (lambda n, given, **options: recipe(n, {"num_hidden": 17, **given}, **options), keys)
+    monkeypatch.setitem(recipes.FAMILIES, "bm", changed)
     command = ["train", f"--workdir={workdir}", f"--data={SAVED / 'run_v1.csv'}"]
     (workdir / "model.safetensors").unlink()
     assert cli([*command, "--config.train.steps=4"]) == 0

@@ -1,5 +1,6 @@
 """The sweep of any goodness: its declared blocks by the gradient, and the other sites one by one."""
 
+import functools
 import itertools
 
 import jax
@@ -51,7 +52,8 @@ def kernel(structure: Network, setting: Setting) -> Kernel:
         base = 0 if setting.base is None else (setting.base * point.states).sum(-1)
         return point, point.goodness - base
 
-    return Kernel(lambda x: proposals.at(structure, x), lambda point: point.states, sweep)
+    pack = functools.partial(proposals.starting_at, structure, clamp=setting.clamp)
+    return Kernel(pack, lambda point: point.states, sweep)
 
 
 def _site_by_site(
@@ -94,5 +96,4 @@ def _site_by_site(
     units = np.flatnonzero(space.two_valued & alone[:-1])
     if not len(units):
         return states
-    states = jnp.where(states > 0, 1, off)  # a spin may not have been drawn yet
     return lax.scan(two_valued, (states, structure.goodness(states)), units)[0][0]

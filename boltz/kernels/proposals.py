@@ -32,6 +32,14 @@ def at(structure: Structure, states: jax.Array) -> Point:
     return Point(states, goodness, jnp.where(jnp.isfinite(gradient), gradient, 0))
 
 
+def starting_at(structure: Structure, states: jax.Array, clamp: jax.Array | None) -> Point:
+    """`at`, for a start in which a spin or a group may be zero because it is yet to be drawn."""
+    space = structure.space
+    field, alone = independent.holding(states, states, clamp), jnp.where(states > 0, 1, space.off)
+    valid = space.within_groups(random.winner, field, -jnp.inf, alone)
+    return at(structure, valid if clamp is None else jnp.where(clamp, states, valid))
+
+
 class Moves(NamedTuple):
     """Each move returns the new point, and each chain's chance of accepting: [chains]."""
 
@@ -124,10 +132,7 @@ class Moves(NamedTuple):
         space, base = self.structure.space, self.setting.base
         base_gain = None if base is None else (base * (new.states - old.states)).sum(-1)
         log_chance = interpolate(new.goodness - old.goodness, base_gain, self.beta) + log_ratio
-        # A start with a spin or a group not yet drawn lies outside the space, and is always left.
-        on = space.within_groups(lambda x: x.sum(-1, keepdims=True), old.states, 0, old.states)
-        outside = ((on != 1) & (space.grouped | (on != space.off))).any(-1)
-        log_chance = jnp.where(outside, 0, jnp.nan_to_num(log_chance, nan=-jnp.inf))
+        log_chance = jnp.nan_to_num(log_chance, nan=-jnp.inf)
         # The counters up to size + 1 serve the proposals.
         u = random.logistic(random.bits_of(key, self.setting.chains, space.size + 2))
         accept = jax.nn.log_sigmoid(u) < log_chance

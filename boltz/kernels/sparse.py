@@ -35,7 +35,9 @@ class _Band(NamedTuple):
             return states.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
         if (degree := self.weights.shape[1]) > _FEW_NEIGHBOURS:
-            return jnp.einsum("nd,ndc->nc", self.weights, rows(self.neighbours), precision="highest")
+            return jnp.einsum(
+                "nd,ndc->nc", self.weights, rows(self.neighbours), precision="highest"
+            )
         terms = [self.weights[:, d, None] * rows(self.neighbours[:, d]) for d in range(degree)]
         return sum(terms[1:], terms[0])
 

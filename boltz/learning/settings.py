@@ -112,8 +112,10 @@ def resolve(given: Mapping[str, Any], start: Start, *, own_optimizer: bool = Fal
 
 def _dream_sweeps(start: Start, sampler: str) -> int:
     structure, columns = start.model.structure(), start.model.columns
-    if sampler != "gibbs" or columns.inputs:
+    if columns.inputs or sampler == "gradients":
         return 16
+    if sampler == "langevin":
+        return 8
     if isinstance(structure, Network):
         return min(max(64 // columns.size, 2), 8)
     # Small machines can afford more sweeps, and need them: their rate is the highest.
@@ -125,7 +127,7 @@ def _learning_rate(start: Start, scale: int) -> float:
     structure = start.model.structure()
     if isinstance(structure, Network):
         count = sum(np.size(array) for array in jax.tree.leaves(structure.variables[0]))
-        return min(0.05, 1 / max(count, 1) ** 0.5 / scale)
+        return min(0.05, 0.4 / max(count, 1) ** 0.5 / scale)
     count = start.model.columns.size
     if isinstance(structure, Sparse):
         count = max(64, 2 * structure.num_couplings / count)

@@ -27,7 +27,12 @@ class MLP(nnx.Module):
         self.num_inputs = checks.whole("num_inputs", num_inputs, 1)
         self.widths = checks.sizes("widths", widths)
         pairs = itertools.pairwise((self.num_inputs, *self.widths))
-        self.layers = nnx.List([nnx.Linear(*pair, rngs=rngs) for pair in pairs])
+        # With Flax's usual weights the layers start nearly linear, and stall on a pattern such as
+        # parity. These are twice as large, and the first layer is centred on bits that are half on.
+        wide = nnx.initializers.variance_scaling(4, "fan_in", "truncated_normal")
+        self.layers = nnx.List([nnx.Linear(*pair, kernel_init=wide, rngs=rngs) for pair in pairs])
+        first: Any = self.layers[0]
+        first.bias[...] = -first.kernel[...].sum(0) / 2
         self.readout = nnx.Param(jnp.zeros(self.widths[-1], jnp.float32))
         self.bias = nnx.Param(jnp.zeros(self.num_inputs, jnp.float32))
 

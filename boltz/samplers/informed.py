@@ -144,7 +144,7 @@ def _run(
         point, chances, tuning = move(moves, random.for_sweep(words, index), *carry[:2])
         return point, tuning, carry[2] + chances.mean()
 
-    start = (proposals.at(structure, states), tuning, jnp.float32(0))
+    start = (proposals.starting_at(structure, states, clamp), tuning, jnp.float32(0))
     point, tuning, total = lax.fori_loop(0, num_moves, one, start)
     return point.states, tuning, total / num_moves
 

@@ -1,0 +1,167 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import reference as ref
+import zoo
+from flax import nnx
+
+import boltz
+from boltz import Undirected
+from boltz.kernels import sweeps
+
+
+class Function(nnx.Module):
+    def __init__(self, function, w=1.0):
+        self.function, self.w = function, nnx.Param(jnp.float32(w))
+
+    def __call__(self, x):
+        return self.function(x, self.w[...])
+
+
+class Busy(nnx.Module):
+    """With dropout, batch statistics, a tied parameter and arrays that are not parameters."""
+
+    def __init__(self, rngs):
+        self.first = self.again = nnx.Linear(4, 4, rngs=rngs)
+        self.norm, self.drop = nnx.BatchNorm(4, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
+        self.order = nnx.Variable(jax.random.permutation(rngs(), 4))
+        self.signs = jax.random.normal(rngs(), 4)
+
+    def __call__(self, x):
+        hidden = self.drop(self.norm(jnp.tanh(self.first(x[:, self.order[...]]))))
+        return self.again(hidden) @ self.signs
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x, w: w * x[:, :1], r"returned the shape \[61, 1\].*\[:, 0\]"),
+        (lambda x, w: w * x.sum(), r"returned the shape \[\]"),
+        (lambda x, w: (x[:, 0], w), "returned a tuple"),
+        (lambda x, w: jnp.log(x.sum(1) - 0.5), r"returned NaN for the state \[0 0 0 0\]"),
+        (lambda x, w: 1 / (x.sum(1) - 4), r"returned inf for the state \[1 1 1 1\]"),
+        (lambda x, w: x @ jnp.ones(5), r"failed on float32 states of the shape \[61, 4\]"),
+        (lambda x, w: (x - x.mean(0)).sum(1), "other states in its batch"),
+    ],
+)
+def test_a_bad_network_is_refused_when_it_is_wrapped(function, message):
+    with pytest.raises(boltz.InputError, match=message):
+        Undirected(Function(function), (4,))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"blocks": [[0, 1], [2, 3, 4]]}, r"not affine in blocks\[1\]"),
+        ({"blocks": [[0, 2]]}, r"not affine in blocks\[0\]"),
+        ({"blocks": [[0, 1], [1]]}, "holds 1 more than once"),
+        ({"blocks": [[5]]}, "from 0 to 4"),
+        ({"blocks": [0, 1]}, r"blocks\[0\] is 0, but must list indices"),
+        ({"units": boltz.Gaussian()}, "normalisable"),
+        ({"shape": (0,)}, "1 or more"),
+        ({"net": zoo.Cubic}, "an instance"),
+    ],
+)
+def test_a_wrong_declaration_is_refused(options, message):
+    with pytest.raises(boltz.InputError, match=message):
+        Undirected(**{"net": zoo.Cubic(), "shape": (5,), **options})
+
+
+def test_blocks_may_be_masks_slices_or_ranges():
+    blocks = [np.arange(5) < 2, slice(2, 4)]
+    assert Undirected(zoo.Cubic(), 5, blocks=blocks).blocks == ((0, 1), (2, 3))
+    assert Undirected(zoo.Cubic(), 5, blocks=[range(2)]).blocks == ((0, 1),)
+
+
+def test_a_block_that_holds_only_while_a_weight_is_zero_is_caught(key):
+    model = Undirected(Function(lambda x, w: w * x[:, 0] * x[:, 1], 0), 2, blocks=[[0, 1]])
+    with pytest.raises(boltz.InputError, match="once its parameters move"):
+        boltz.fit(model, [[1, 1]])
+    model.net.w[...] = jnp.float32(2)
+    with pytest.raises(boltz.InputError, match="not affine"):
+        boltz.sample(model, key, 1)
+
+
+@pytest.mark.exactness
+def test_a_wrong_block_that_no_probe_catches_is_still_sampled_exactly(key):
+    model = zoo.MATRIX["mlp"]()
+    network = dataclasses.replace(model.structure(), blocks=((0, 1, 2), (3, 4)))
+    states = sweeps.gibbs(network, key, jnp.ones((20_000, 6)), 60)
+    assert ref.Exact(model).p_value(states) > ref.THRESHOLD
+
+
+@pytest.mark.exactness
+@pytest.mark.parametrize("kind", zoo.SAMPLERS)
+def test_a_flat_goodness_with_a_start_of_zeros_gives_uniform_spins(kind, key):
+    model, sampler = (
+        Undirected(Function(lambda x, w: 0 * x[:, 0]), 3, "spin"),
+        zoo.SAMPLERS[kind](30),
+    )
+    state = sampler.init(key, model, 1)._replace(states=np.zeros((8000, 3)))
+    assert ref.Exact(model).p_value(sampler.step(key, model, state)[0].states) > ref.THRESHOLD
+
+
+def test_langevin_adapts_in_its_warm_up_and_then_stands_still(key):
+    model = zoo.machine(60, 0, "spin", scale=0.2)
+    sampler = boltz.Langevin(step_size=20, warm_up=100)
+
+    def step(state, key):
+        return sampler.step(key, model, state)
+
+    _, seen = jax.lax.scan(step, sampler.init(key, model, 200), jax.random.split(key, 150))
+    assert len(set(seen["step_size"][99:].tolist())) == 1
+    assert seen["step_size"][98] != seen["step_size"][99] < 2
+    assert seen["acceptance"][100:].mean() == pytest.approx(0.574, abs=0.05)
+
+
+@pytest.mark.parametrize("sampler", [boltz.Langevin(), boltz.GibbsWithGradients()])
+def test_gradient_samplers_refuse_gaussian_units(sampler, key):
+    with pytest.raises(boltz.InputError, match=r"Use boltz\.Gibbs"):
+        sampler.init(key, zoo.MATRIX["rbm-gaussian"](), 2)
+
+
+@pytest.mark.parametrize("sampler", zoo.SAMPLERS)
+def test_an_mlp_learns_what_pairs_cannot(sampler):
+    cube = ref.all_states(zoo.machine(4, 0))
+    model = Undirected(boltz.MLP(4, (16, 16), rngs=nnx.Rngs(0)), (4,))
+    run = boltz.fit(model, cube[cube.sum(1) % 2 == 0], steps=1000, sampler=sampler)
+    assert run.validation.value > -np.log(8) - 0.1
+    assert not model.net.readout[...].any()
+
+
+def test_any_module_trains_saves_and_loads(tmp_path, key):
+    net, rows = Busy(nnx.Rngs(0)), ref.exact_rows(zoo.machine(4, 0), 500)
+    model = Undirected(net, (4,))
+    options = {"steps": 200, "workdir": tmp_path, "dream": boltz.Langevin(num_moves=4)}
+    run = boltz.fit(model, rows, optimizer=optax.adam(0.02), **options)
+    assert run.validation.value > run.history[0]["valid_log_likelihood"] + 0.1
+    assert run.history[-1]["dream_step_size"] > 0
+    assert not net.drop.deterministic
+    assert run.model.net.first is run.model.net.again
+    np.testing.assert_array_equal(run.model.net.signs, net.signs)
+    assert boltz.fit(model, rows, optimizer=optax.adam(0.02), **options).step == 200
+
+    other = Busy(nnx.Rngs(5))
+    loaded = boltz.load(tmp_path, net=other)
+    np.testing.assert_array_equal(boltz.score(loaded, rows), boltz.score(run.model, rows))
+    np.testing.assert_array_equal(other.first.kernel[...], Busy(nnx.Rngs(5)).first.kernel[...])
+    with pytest.raises(boltz.InputError, match=r"'Busy'.*net=.*--config"):
+        boltz.load(tmp_path)
+    with pytest.raises(boltz.InputError, match="a different network"):
+        boltz.load(tmp_path, net=zoo.Cubic())
+
+
+def test_the_convolutional_net_is_a_strided_convolution():
+    net = zoo.shaken(boltz.ConvNet((7, 6, 3), (5,), rngs=nnx.Rngs(0)), 0.3)
+    x, layer = np.random.default_rng(0).random((2, 7, 6, 3), np.float32), net.layers[0]
+    kernel, layout = layer.kernel[...].reshape(4, 4, 3, 5), ("NHWC", "HWIO", "NHWC")
+    with jax.default_matmul_precision("highest"):
+        hidden = jax.lax.conv_general_dilated(
+            x, kernel, (2, 2), ((1, 2), (1, 1)), None, None, layout
+        )
+        wanted = jax.nn.silu(hidden + layer.bias[...]).reshape(2, -1) @ net.readout[...]
+        np.testing.assert_allclose(net(x), wanted + x.reshape(2, -1) @ net.bias[...], atol=1e-4)

@@ -1,0 +1,166 @@
+"""Small models of every family, and the matrix of models and samplers that is tested."""
+
+import itertools
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+import boltz
+
+THREE, REAL = boltz.Categorical(3), boltz.Gaussian()
+TABLE = ["binary", THREE, REAL, "spin", REAL]
+
+
+def _sites(num_visible, num_hidden, units, groups):
+    """A number for each unit, shared by the states of a category and the bits of a group."""
+    kinds = units if isinstance(units, list) else [units] * num_visible
+    numbers = np.arange(num_visible + num_hidden)
+    for group in groups or ():
+        numbers[group] = group[0]
+    return np.repeat(
+        numbers, [getattr(x, "num_states", 1) for x in kinds] + [1] * num_hidden
+    ), kinds
+
+
+def _scales(rng, kinds):
+    count = kinds.count(REAL)
+    return (
+        {"centre": rng.normal(5, 2, count), "log_scale": rng.normal(0, 0.7, count)} if count else {}
+    )
+
+
+def machine(num_visible, num_hidden, units="binary", hidden_units=None, scale=0.8, seed=0, **roles):
+    rng = np.random.default_rng(seed)
+    sites, kinds = _sites(num_visible, num_hidden, units, roles.get("groups"))
+    upper = np.triu(rng.normal(0, scale, (len(sites),) * 2), 1) * (sites[:, None] != sites)
+    return boltz.BoltzmannMachine.from_arrays(
+        weights=upper + upper.T,
+        bias=rng.normal(0, 0.4, len(sites)),
+        num_visible=num_visible,
+        units=units,
+        hidden_units=hidden_units,
+        **_scales(rng, kinds),
+        **roles,
+    )
+
+
+def rbm(num_visible, num_hidden, units="binary", hidden_units=None, scale=0.8, seed=0, **roles):
+    rng, (sites, kinds) = np.random.default_rng(seed), _sites(num_visible, 0, units, None)
+    return boltz.RBM.from_arrays(
+        weights=rng.normal(0, scale, (len(sites), num_hidden)),
+        visible_bias=rng.normal(0, 0.4, len(sites)),
+        hidden_bias=rng.normal(0, 0.4, num_hidden),
+        units=units,
+        hidden_units=hidden_units,
+        **_scales(rng, kinds),
+        **roles,
+    )
+
+
+def dbm(num_visible, layers, units="binary", hidden_units=None, scale=1.0, seed=0):
+    rng, (sites, kinds) = np.random.default_rng(seed), _sites(num_visible, 0, units, None)
+    sizes = (len(sites), *layers)
+    return boltz.DBM.from_arrays(
+        weights=[rng.normal(0, scale, pair) for pair in itertools.pairwise(sizes)],
+        biases=[rng.normal(0, 0.4, size) for size in sizes],
+        units=units,
+        hidden_units=hidden_units,
+        **_scales(rng, kinds),
+    )
+
+
+def potts(num_sites, num_states, scale=0.8, seed=0):
+    arrays = machine(
+        num_sites, 0, boltz.Categorical(num_states), scale=scale, seed=seed
+    ).to_arrays()
+    shape = (num_sites, num_states)
+    return boltz.Potts.from_arrays(
+        weights=arrays["weights"].reshape(shape * 2), bias=arrays["bias"].reshape(shape)
+    )
+
+
+def graph(edges, num_nodes, num_visible=None, scale=0.5, seed=0, **options):
+    rng = np.random.default_rng(seed)
+    return boltz.GraphMachine.from_edges(
+        edges=edges,
+        weights=rng.normal(0, scale, len(edges)),
+        bias=rng.normal(0, 0.4, num_nodes),
+        num_visible=num_visible,
+        **options,
+    )
+
+
+def ferromagnet(n, coupling, bias=0.0):
+    return boltz.BoltzmannMachine.from_arrays(
+        weights=coupling * (1 - np.eye(n)), bias=np.full(n, bias), units="spin"
+    )
+
+
+def shaken(net, scale, seed=0):
+    rng = np.random.default_rng(seed)
+    for _, parameter in nnx.to_flat_state(nnx.state(net, nnx.Param)):
+        parameter[...] += rng.normal(0, scale, parameter.shape).astype(np.float32)
+    return net
+
+
+def mlp(num_columns, units="binary", scale=0.4, **roles):
+    size = len(_sites(num_columns, 0, units, None)[0])
+    net = shaken(boltz.MLP(size, (6,), rngs=nnx.Rngs(0)), scale)
+    return boltz.Undirected(net, (num_columns,), units, **roles)
+
+
+class Cubic(nnx.Module):
+    """Affine in columns 0 and 1, and in 2 and 3. Column 4 enters through a curve."""
+
+    def __init__(self, states=()):
+        rng = np.random.default_rng(0)
+        size = 2 * int(np.prod(states))
+        self.w = nnx.Param(jnp.asarray(rng.normal(0, 0.8, (size, size)), jnp.float32))
+        self.b = nnx.Param(jnp.asarray(rng.normal(0, 0.5, (5, *states)), jnp.float32))
+
+    def __call__(self, x):
+        a, b, c = (part.reshape(len(x), -1) for part in (x[:, :2], x[:, 2:4], x[:, 4]))
+        pairs = (a @ self.w[...] * b).sum(1) * jnp.cos(2 * c[:, 0])
+        return pairs + (x * self.b[...]).reshape(len(x), -1).sum(1)
+
+
+WHEEL = [(0, 1), (2, 1), (2, 3), (3, 0), (0, 4), (1, 4), (4, 2), (3, 4), (4, 5), (5, 0)]
+BLOCKS = [[0, 1], [2, 3]]
+
+# A new family is one line here.
+MATRIX = {
+    "bm-visible": lambda: machine(6, 0),
+    "bm": lambda: machine(4, 3),
+    "bm-spin": lambda: machine(4, 3, "spin", scale=0.4),
+    "bm-mixed": lambda: machine(4, 3, "binary", "spin", scale=0.6),
+    "bm-groups": lambda: machine(6, 1, groups=[[0, 3, 5], [2, 4]]),
+    "bm-table": lambda: machine(5, 1, TABLE, scale=0.4),
+    "rbm": lambda: rbm(4, 3, scale=1.2),
+    "rbm-spin": lambda: rbm(4, 3, "spin", scale=0.5),
+    "rbm-mixed": lambda: rbm(4, 3, "spin", "binary"),
+    "rbm-groups": lambda: rbm(6, 2, scale=1.2, groups=[[0, 3, 5], [2, 4]]),
+    "rbm-categorical": lambda: rbm(4, 2, THREE, scale=1.0),
+    "rbm-gaussian": lambda: rbm(4, 2, REAL, scale=0.6),
+    "dbm": lambda: dbm(4, (2, 2, 1)),
+    "dbm-table": lambda: dbm(5, (2, 1), TABLE, "spin", scale=0.5),
+    "potts": lambda: potts(4, 3),
+    "graph": lambda: graph(WHEEL, 7, 4),
+    "graph-restricted": lambda: graph(WHEEL[:8], 6, 4, 1.0, units="binary"),
+    "mlp": lambda: mlp(6, "spin"),
+    "mlp-table": lambda: mlp(6, ["binary", THREE, "spin", *["binary"] * 3], groups=[[0, 3, 5]]),
+    "conv": lambda: boltz.Undirected(
+        shaken(boltz.ConvNet((2, 3), (4,), rngs=nnx.Rngs(0)), 0.5), (2, 3)
+    ),
+    "blocks": lambda: boltz.Undirected(Cubic(), (5,), "spin", BLOCKS),
+    "blocks-categorical": lambda: boltz.Undirected(Cubic((3,)), (5,), THREE, BLOCKS),
+}
+NETWORKS = [name for name in MATRIX if name.startswith(("mlp", "conv", "blocks"))]
+GAUSSIAN = ["bm-table", "rbm-gaussian", "dbm-table"]
+
+SAMPLERS = {
+    "gibbs": lambda count: boltz.Gibbs(num_sweeps=count),
+    "gradients": lambda count: boltz.GibbsWithGradients(num_moves=3 * count),
+    "langevin": lambda count: boltz.Langevin(num_moves=2 * count, step_size=0.5, warm_up=0),
+}
+PAIRS = [(m, s) for m in MATRIX for s in SAMPLERS if s == "gibbs" or m not in GAUSSIAN]
