@@ -4,18 +4,21 @@ import ast
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import jax
+import numpy as np
 from flax import nnx
 
 import boltz
+from boltz.cli.main import run as cli
 
 ROOT = Path(__file__).parent.parent
 
 
-def example(page):
-    return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+def example(page, index=0):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[index]
 
 
 def test_the_readme_example_beats_independent_pixels_by_six_nats(tmp_path, monkeypatch):
@@ -42,6 +45,51 @@ def test_a_loop_of_25_lines_fits_as_well_as_fit(key):
     )
     assert own.method == fitted.method == "exact"
     assert own.value > fitted.value - 0.2
+
+
+def test_a_goodness_of_ten_lines_learns_parity_and_pairs_do_not(key):
+    code, names = example("docs/own-goodness.md"), {}
+    (module,) = (node for node in ast.parse(code).body if isinstance(node, ast.ClassDef))
+    assert module.end_lineno - module.lineno < 10
+    exec(code, names)
+    assert names["run"].validation.value > -np.log(4) - 0.01
+    assert (boltz.sample(names["run"].model, key, 1000, num_sweeps=20).sum(1) % 2).mean() < 0.01
+    pairs = boltz.fit(boltz.BoltzmannMachine(3, 0, rngs=nnx.Rngs(0)), names["even"], steps=500)
+    assert pairs.validation.value <= -np.log(8) + 1e-9
+
+
+def test_a_module_of_ones_own_trains_resumes_and_samples_from_a_config(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    Path("code").mkdir()
+    Path("code/cubic.py").write_text(example("docs/own-goodness.md").split("even =")[0])
+    Path("code/mine.py").write_text(example("docs/own-goodness.md", -1))
+    Path("parity.csv").write_text("0,0,0\n0,1,1\n1,0,1\n1,1,0\n")
+    train = ["train", "--config=code/mine.py", "--data=parity.csv", "--config.train.validations=1"]
+    assert cli([*train, "--workdir=whole", "--config.train.steps=300"]) == 0
+    assert cli([*train, "--workdir=parts", "--config.train.steps=100"]) == 0
+    command = [sys.executable, "-m", "boltz", *train, "--workdir=parts", "--config.train.steps=300"]
+    assert "Resuming at step 100" in subprocess.run(command, capture_output=True, text=True).stderr
+    whole, parts = (Path(name, "model.safetensors").read_bytes() for name in ("whole", "parts"))
+    assert whole == parts
+
+    sample = ["sample", "--model=parts", "--output=s.npy", "--num_sweeps=20"]
+    assert cli(sample) == cli([*sample, "--config=rbm"]) == 2
+    assert "--config that trained it" in capsys.readouterr().err
+    assert cli([*sample, "--config=code/mine.py"]) == 0
+    assert (np.load("s.npy").sum(1) % 2).mean() < 0.05
+
+
+def test_the_labelled_example_classifies_and_dreams_a_class(key):
+    names = {"boltz": boltz, "nnx": nnx, "np": np, "key": key}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", boltz.MixingWarning)
+        exec(example("docs/units.md", 2), names)
+    train, test = names["data"].train, names["data"].test
+    assert (names["chances"].argmax(1) == test[:, 64]).mean() > 0.9
+    distances = np.abs(names["sevens"][:, None, :64] - train[:, :64]).sum(-1)
+    assert (train[distances.argmin(1), 64] == 7).mean() >= 0.85
 
 
 def test_every_public_name_loads_and_is_typed_and_documented():
