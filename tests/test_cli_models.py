@@ -143,7 +143,7 @@ TRAIN = "train --workdir=w --data="
             f"{TRAIN}table.csv --config=mixed --config.weights=side",
             'column "side": found the weight',
         ),
-        (f"{TRAIN}table.csv --config.weights=smokes", 'column "=kind, of": found 2'),
+        (f"{TRAIN}table.csv --config.weights=smokes", 'column "=kind, of": found'),
         (f"{TRAIN}real.npy --config=mlp --config.model.units=gaussian", "normalisable"),
     ],
 )

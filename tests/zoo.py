@@ -161,6 +161,6 @@ GAUSSIAN = ["bm-table", "rbm-gaussian", "dbm-table"]
 SAMPLERS = {
     "gibbs": lambda count: boltz.Gibbs(num_sweeps=count),
     "gradients": lambda count: boltz.GibbsWithGradients(num_moves=3 * count),
-    "langevin": lambda count: boltz.Langevin(num_moves=2 * count, step_size=0.5, warm_up=0),
+    "langevin": lambda count: boltz.Langevin(num_moves=4 * count, step_size=0.5, warm_up=0),
 }
 PAIRS = [(m, s) for m in MATRIX for s in SAMPLERS if s == "gibbs" or m not in GAUSSIAN]

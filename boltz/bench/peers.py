@@ -11,7 +11,7 @@ from boltz.models.graph import GraphMachine
 
 
 def thrml_sweeps(model: GraphMachine, num_sweeps: int) -> Callable | None:
-    """(key, states) -> states by THRML's block Gibbs with the same colours; None if it is absent."""
+    """(key, states) -> states by THRML's block Gibbs on the same colours, or None without it."""
     try:
         import equinox
         import thrml

@@ -62,7 +62,8 @@ class Scored:
 
 
 def scored(values: flags.FlagValues, model: Any) -> Scored:
-    data, by_split = load_data(values.data), {}
+    data = load_data(values.data)
+    by_split: dict[str, np.ndarray] = {}
     if values.weights is not None:
         data, by_split = weights.split_off(data, values.weights)
     split = "train" if data.single else data.scored_name

@@ -41,10 +41,8 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         off = columns.space.visible.off
         chances = (result.means - off) / (1 - off)  # a spin's mean becomes p(1)
         output.write(second, len(rows), [chances], _for_each_state(names, columns))
-    count = np.isnan(rows).sum()
-    print(
-        f"Filled {count} entries of {scored} into {path}. {common.method(result.method, result.errors)}"
-    )
+    count, method = np.isnan(rows).sum(), common.method(result.method, result.errors)
+    print(f"Filled {count} entries of {scored} into {path}. {method}")
 
 
 def _for_each_state(names: Sequence[str], columns: Columns) -> list[str]:

@@ -116,7 +116,8 @@ def read(name: str) -> dict[str, Any]:
     flat = _flatten(config, "")
     for key in flat.keys() - {*KEYS, *CODE}:
         raise InputError(
-            f"{path} sets {key}, which is not a config key. The keys are: {', '.join([*KEYS, *CODE])}."
+            f"{path} sets {key}, which is not a config key. The keys are: "
+            f"{', '.join([*KEYS, *CODE])}."
         )
     if (build := flat.get("model.build")) is not None:
         if not callable(build) or hasattr(build, "goodness"):

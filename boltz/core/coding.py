@@ -63,7 +63,7 @@ class Coding:
         return centre + states * backend(log_scale).exp(log_scale)
 
     def following_scales(self, states: jax.Array) -> jax.Array:
-        """`states`, as the function of `log_scale` that they are while their columns stand still."""
+        """`states`, as the function of `log_scale` that they are if their columns stand still."""
         if self.log_scale is None:
             return states
         change = jax.lax.stop_gradient(self.log_scale) - self.log_scale
@@ -76,7 +76,7 @@ class Coding:
         return mask[..., self._owner(mask.shape[-1])]
 
     def restore(self, states: Any, values: Any, held: Any) -> Any:
-        """`decode`, but where `held`, the very `values` that were encoded and not their rounding."""
+        """`decode`, but where `held`, the very `values` that were encoded, with no rounding."""
         decoded = self.decode(states)
         if held is None or self.centre is None:
             return decoded

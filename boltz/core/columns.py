@@ -103,7 +103,8 @@ class Columns:
     def _each(self, function: Any, dtype: type) -> np.ndarray:
         """`function` of the type of each column, visible and hidden."""
         kinds = self.units if isinstance(self.units, tuple) else (self.units,)
-        visible = np.broadcast_to(np.array([function(x) for x in kinds], dtype), self.num_visible)
+        each: np.ndarray = np.array([function(kind) for kind in kinds], dtype)
+        visible = np.broadcast_to(each, self.num_visible)
         return np.append(visible, np.full(self.num_hidden, function(self.hidden_units), dtype))
 
     @functools.cached_property

@@ -96,11 +96,13 @@ class Space(Constant):
         """`function` of each group's `values`, along the last axis; `others` outside the groups."""
         if not self.has_groups:
             return others
-        xp, parts = backend(values, others), [others]
-        for table in self.by_group(values, fill):
-            part = xp.broadcast_to(function(table), table.shape)
-            parts.append(part.reshape(*table.shape[:-2], table.shape[-2] * table.shape[-1]))
-        return xp.concatenate(parts, -1)[..., self._places]
+        xp, tables = backend(values), self.by_group(values, fill)
+        return self.from_groups([xp.broadcast_to(function(x), x.shape) for x in tables], others)
+
+    def from_groups(self, tables: list[Any], others: Any) -> Any:
+        """The inverse of `by_group`, with `others` outside the groups."""
+        parts = [x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1]) for x in tables]
+        return backend(others, *parts).concatenate([others, *parts], -1)[..., self._places]
 
     @functools.cached_property
     def _places(self) -> np.ndarray:

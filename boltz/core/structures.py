@@ -157,7 +157,7 @@ class Sparse:
         terms = states[..., others] * self.weights[:, None]
         if isinstance(terms, np.ndarray):
             fields = np.zeros(states.shape)
-            np.add.at(fields, (..., ends), terms)
+            np.add.at(fields.T, ends.T, terms.T)
             return fields
         return jnp.zeros(states.shape, terms.dtype).at[..., ends].add(terms)
 

@@ -85,8 +85,8 @@ class Dataset:
             return int(name) % count
         known = f", or one of the names {', '.join(map(repr, names[:20]))}" if names else ""
         raise InputError(
-            f"{option} is {name!r}, but {self.name} has no one such column. Give a number from 0 to "
-            f"{count - 1}, or -1 for the last{known}."
+            f"{option} is {name!r}, but {self.name} has no one such column. Give a number from 0 "
+            f"to {count - 1}, or -1 for the last{known}."
         )
 
     @property

@@ -96,7 +96,7 @@ def complete(model: Model, rows: Any, key: jax.Array, *, effort: int | None = No
     means[:, space.real] = filled[:, columns.real[: columns.num_visible]]
     for group in map(list, columns.groups):
         # The model has nothing to say of a group that is already broken.
-        cells = np.ix_(broken(rows[:, group]), group)
+        cells = np.ix_(broken(rows[:, group]), np.array(group))
         filled[cells] = np.nan_to_num(rows[cells])
         means[cells[0], columns.starts[cells[1]]] = filled[cells]
     return Completion(filled, means, errors, method, columns)

@@ -77,7 +77,7 @@ def score_estimate(
     estimate = scores(model, structure, key, rows, budget, None)
     if not model.columns.inputs:
         return estimate
-    # Such a model says nothing of its inputs, so its goodness has no meaning until it is normalised.
+    # Such a model says nothing of its inputs, so its goodness means nothing until it is normalised.
     return normalise(estimate, normaliser(model, jax.random.fold_in(key, 1), rows, None, budget))
 
 

@@ -96,7 +96,7 @@ def _anneal_hidden(
     hidden = dataclasses.replace(hidden, bias=jnp.repeat(hidden.bias, num_chains, 0))
     log_weights = annealing.anneal(hidden, key, base, betas).log_weights
     held = in_float64(structure).goodness(patterns.with_zeros(rows, structure.space.num_hidden))
-    return held[:, None] + log_weights.reshape(len(rows), num_chains)
+    return np.asarray(held)[:, None] + log_weights.reshape(len(rows), num_chains)
 
 
 def _anneal_unknown(

@@ -53,9 +53,9 @@ def log_partition(
     most = budget if effort else min(budget, efforts.terms_in(efforts.DEFAULT_SECONDS, structure))
     if method == "exact" and not cheap and exact.cost(structure, free) > most:
         raise InputError(
-            f"An exact log Z would enumerate 2^{exact.log2_enumerated(structure, free):.0f} states, "
-            f'which is beyond an effort of {most:.1e}. Use method="anneal", which estimates it '
-            "by annealed importance sampling."
+            f"An exact log Z would enumerate 2^{exact.log2_enumerated(structure, free):.0f} "
+            f'states, which is beyond an effort of {most:.1e}. Use method="anneal", which '
+            "estimates it by annealed importance sampling."
         )
     if method == "exact" or (method == "auto" and cheap):
         return enumerated(structure, coding)

@@ -7,7 +7,7 @@ site-by-site chain.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,7 @@ MAX_TILE = 32
 class _Tile(NamedTuple):
     """Each is [sites, members, chains], with 1 in place of chains where they share it."""
 
-    index: jax.Array
+    units: jax.Array
     absent: jax.Array  # the padding
     off: jax.Array
     bias: jax.Array
@@ -37,7 +37,7 @@ class _Tile(NamedTuple):
 
 
 # (site, the field on it from its own tile) -> its new value: [members, chains]
-_Draw = Callable[[jax.Array, jax.Array], jax.Array]
+_Draw = Callable[[Any, Any], jax.Array]
 
 
 def _two_valued(tile: _Tile, bits: jax.Array, field: jax.Array, x: jax.Array, _: object) -> _Draw:
@@ -120,7 +120,7 @@ def kernel(structure: Dense, setting: Setting) -> Kernel:
                 if size < len(order):
                     field = field + product(outside, states).reshape(x.shape)
                 # All that does not depend on the tile's own units is done at once.
-                bits = random.bits_of(key, setting.chains, tile.index)
+                bits = random.bits_of(key, setting.chains, tile.units)
                 draw = kind(tile, bits, interpolate(field, tile.base, beta), x, beta)
                 inside = inside.reshape(sites, members, size)
 

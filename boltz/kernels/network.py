@@ -1,4 +1,4 @@
-"""The sweep of any goodness: its declared blocks by the gradient, and the other sites one by one."""
+"""The sweep of any goodness: its declared blocks by the gradient, and other sites one by one."""
 
 import functools
 import itertools
@@ -96,4 +96,4 @@ def _site_by_site(
     units = np.flatnonzero(space.two_valued & alone[:-1])
     if not len(units):
         return states
-    return lax.scan(two_valued, (states, structure.goodness(states)), units)[0][0]
+    return lax.scan(two_valued, (states, structure.goodness(states)), jnp.asarray(units))[0][0]

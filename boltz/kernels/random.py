@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy import special
 
@@ -88,16 +89,21 @@ def draw(space: Space, bits: jax.Array, field: jax.Array, precision: Any = 1.0) 
     """Draws units that feel only their own field: [chains, units] -> [chains, units]."""
     states = jnp.where(independent.logit(field, space.off) > logistic(bits), 1, space.off)
     if space.has_groups:
-        states = space.within_groups(winner, field + gumbel(bits), -jnp.inf, states)
+        tables = zip(space.by_group(field, -jnp.inf), space.by_group(bits, 0), strict=True)
+        states = space.from_groups([winner(x + gumbel(noise)) for x, noise in tables], states)
     if space.has_reals:
-        real = field / precision + normal(bits) / jnp.sqrt(precision)
-        states = jnp.where(space.real, real, states)
+        real = slice(None) if space.real.all() else np.flatnonzero(space.real)
+        precision = jnp.broadcast_to(precision, field.shape)[:, real]
+        drawn = field[:, real] / precision + normal(bits[:, real]) / jnp.sqrt(precision)
+        states = states.at[:, real].set(drawn)
     return states
 
 
 def winner(scores: jax.Array, axis: int = -1) -> jax.Array:
-    """One-hot at the largest score."""
-    return jax.nn.one_hot(scores.argmax(axis), scores.shape[axis], axis=axis, dtype=jnp.float32)
+    """One-hot at the first largest score. On a CPU, `argmax` takes several times as long."""
+    index = lax.broadcasted_iota(jnp.float32, scores.shape, axis % scores.ndim)
+    leaders = jnp.where(scores == scores.max(axis, keepdims=True), index, jnp.inf)
+    return (index == leaders.min(axis, keepdims=True)).astype(jnp.float32)
 
 
 def key_of(seed: int) -> jax.Array:

@@ -1,7 +1,7 @@
 """The sweep of a sparse graph: tile after tile of nodes that share no edge."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,8 @@ class _Band(NamedTuple):
     """Tiles of one shape, or one of them. The last four are [tiles, nodes, chains or 1]."""
 
     start: jax.Array  # the first place of each tile
-    nodes: jax.Array
-    neighbours: jax.Array
+    nodes: Any
+    neighbours: Any
     weights: jax.Array
     off: jax.Array
     bias: jax.Array
@@ -46,7 +46,7 @@ def kernel(structure: Sparse, setting: Setting) -> Kernel:
     """The layout is [places, chains], so that a neighbour's value in every chain is one row."""
     wiring = structure.wiring
 
-    def laid(array: jax.Array, nodes: jax.Array) -> jax.Array:
+    def laid(array: jax.Array, nodes: Any) -> jax.Array:
         return jnp.atleast_2d(array).T.at[nodes].get(mode="fill", fill_value=0)
 
     def pack(array: jax.Array) -> jax.Array:

@@ -48,7 +48,8 @@ class Rule:
         self.settings, self._start, self._complete = settings, start, complete
         self._optimizer = optimizer or optimizers.default(start.model, settings.learning_rate)
         self._sampler = dreams.sampler_for(settings, dream)
-        self._graph, self._first, self._rest = nnx.split(start.model, nnx.Param, ...)
+        self._graph, *variables = nnx.split(start.model, nnx.Param, ...)
+        self._first, self._rest = variables
         self.advance = jax.jit(self._advance, donate_argnums=0)
         self.observe = jax.jit(self._observe)
 

@@ -145,8 +145,8 @@ def _require_no_own_couplings(weights: np.ndarray, columns: Columns) -> None:
     for units in space.members:
         for i, j in units[np.argwhere(np.triu(weights[np.ix_(units, units)], 1))[:1]]:
             raise InputError(
-                f"weights[{i}, {j}] is {weights[i, j]:g}, but those two are states of one unit, and "
-                "are never on together. Set it to zero."
+                f"weights[{i}, {j}] is {weights[i, j]:g}, but those two are states of one unit, "
+                "and are never on together. Set it to zero."
             )
 
 

@@ -1,4 +1,4 @@
-"""Two networks to use as a goodness. Each adds a bias term bᵀx, which `fit` starts from the data."""
+"""Two networks to use as a goodness. Each adds a term bᵀx, which `fit` starts from the data."""
 
 import itertools
 import math
@@ -48,8 +48,8 @@ class MLP(nnx.Module):
 
 
 class ConvNet(nnx.Module):
-    """A goodness for images. Each 4 × 4 convolution halves the sides, and every position of the last
-    has weights of its own.
+    """A goodness for images. Each 4 × 4 convolution halves the sides, and every position of the
+    last has weights of its own.
 
     Args:
         shape: (height, width), or (height, width, states) for categorical pixels.

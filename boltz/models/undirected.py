@@ -76,7 +76,7 @@ class Undirected(Machine):
                 "units, or a Gaussian RBM, DBM or BoltzmannMachine."
             )
         self.blocks = () if blocks is None else checks.disjoint("blocks", blocks, self.num_visible)
-        self.net = nnx.clone(net)
+        self.net: Any = nnx.clone(net)
         self.net.eval()
         self.flops = 0.0
         self.flops = probes.examine(self.structure())
@@ -89,9 +89,10 @@ class Undirected(Machine):
         elif len(columns.owner) > columns.size:
             shape = (len(columns.owner),)
         graph, *variables = nnx.split(self.net, nnx.Param, ...)
+        parameters, rest = map(nnx.to_pure_dict, variables)
         blocks = (np.flatnonzero(np.isin(columns.owner, block)) for block in self.blocks)
         return Network(
-            tuple(map(nnx.to_pure_dict, variables)),
+            (parameters, rest),
             _Call(graph, shape),
             columns.space,
             tuple(tuple(block.tolist()) for block in blocks),

@@ -51,7 +51,7 @@ def run(chosen: Mapping[str, Any], folder: Workdir) -> Run:
         "%s with %s visible units and %d hidden, on %d rows of %s; device: %s.",
         type(model).__name__,
         table_options.describe(model),
-        model.num_hidden,
+        model.columns.num_hidden,
         len(data.train),
         data.name,
         jax.devices()[0].device_kind,

@@ -24,7 +24,7 @@ def write(path: Path, panels: Mapping[str, np.ndarray], model: Any) -> None:
         both = np.concatenate(list(panels.values()))[:, real]
         low[real], high[real] = np.nanmin(both, 0), np.nanmax(both, 0)
     darkness = [(rows - low) / np.maximum(high - low, 1e-30) for rows in panels.values()]
-    shape = getattr(model, "shape", ())
+    shape: Any = getattr(model, "shape", ())
     if len(shape) != 2:
         shape = _square(n)
         if shape is None and columns.label is not None and (shape := _square(n - 1)):

@@ -118,7 +118,7 @@ def _shape(n: int, keys: Keys, remedy: str) -> tuple[int, ...]:
     shape = _sizes(keys, "shape", [math.isqrt(n)] * 2)
     if math.prod(shape) != n:
         raise InputError(
-            f"The data have {n} columns, which do not make a grid of {' × '.join(map(str, shape))}. "
+            f"The data's {n} columns do not make a grid of {' × '.join(map(str, shape))}. "
             f"Set model.shape, as in 28,28, {remedy}."
         )
     return shape
