@@ -10,7 +10,7 @@ def get_config() -> ConfigDict:
     config.data = "binarized_mnist"
     config.model.family = "dbm"
     config.model.layers = (500, 100)
-    config.train.minutes = 10.0
+    config.train.minutes = 9.5  # start-up and the picture take the rest
     config.train.day = "mean_field"
     config.train.day_sweeps = 5
     config.train.dream_sweeps = 5

@@ -8,6 +8,7 @@ import boltz
 def get_config() -> ConfigDict:
     config = boltz.default_config()
     config.data = "mushrooms"
-    config.model.family = "rbm"
+    config.model.family = "bm"
+    config.model.num_hidden = 0  # hidden units do no better here, and the chains mix worse
     config.model.groups = "detect"
     return config
