@@ -7,6 +7,7 @@ import boltz
 
 def get_config() -> ConfigDict:
     config = boltz.default_config()
+    config.data = ""
     config.model.family = "rbm"
     config.model.units = "gaussian"
     return config

@@ -10,8 +10,10 @@ import zoo
 
 import boltz
 from boltz.cli.main import run
+from boltz.runs import job
 
 MIXED = zoo.rbm(5, 2, zoo.TABLE, label=1)
+GROUPS = [[0, 3, 5], [2, 4]]
 SHORT = ["--config.train.steps=4", "--config.train.validations=1", "--config.train.num_chains=16"]
 
 
@@ -26,12 +28,23 @@ def read_csv(name, skip=0):
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(job, "_PICTURE_SECONDS", 0.05)
     boltz.save(MIXED, "m.safetensors")
     save_csv("table.csv", ref.exact_rows(MIXED, 60), 'smokes,"=kind, of",age,side,weight')
     np.save("real.npy", ref.exact_rows(zoo.MATRIX["rbm-gaussian"](), 60))
     np.save("codes.npy", ref.exact_rows(zoo.potts(4, 3), 60))
-    np.save("bits.npy", ref.exact_rows(zoo.MATRIX["bm-groups"](), 60))
+    np.save("bits.npy", ref.exact_rows(zoo.machine(6, 0, scale=0.2, groups=GROUPS), 90))
     Path("edges.csv").write_text("1,2\n2,3\n3,4\n4,5\n5,6\n6,0\n")
+    Path("fold").mkdir()
+    Path("fold/train.csv").write_bytes(Path("table.csv").read_bytes())
+    Path("sampler.py").write_text(
+        "import boltz\n"
+        "class Mine(boltz.Gibbs):\n"
+        "    def step(self, key, model, state):\n"
+        "        return state\n"
+        "def get_config():\n"
+        "    return {'dream': Mine()}\n"
+    )
 
 
 @pytest.mark.parametrize(
@@ -108,7 +121,7 @@ def test_one_class_is_dreamed_at_a_temperature():
 def test_a_column_of_weights_trains_and_evaluates_as_repeats(capsys):
     save_csv("counts.csv", [[0, 900, 0], [1, 100, 1], [1, 0, 0]], "a,n,b")
     flags = ["--data=counts.csv", "--config.model.num_hidden=0", "--config.train.steps=1000"]
-    assert run(["train", "--workdir=w", "--config.weights=n", *flags]) == 0
+    assert run(["train", "--workdir=w", "--weights=n", *flags]) == 0
     capsys.readouterr()
     assert run(["evaluate", "--model=w", "--data=counts.csv", "--weights=n", "--json"]) == 0
     assert -0.35 < json.loads(capsys.readouterr().out)["log_likelihood"]["value"] < -0.325
@@ -133,10 +146,20 @@ TRAIN = "train --workdir=w --data="
         ("score --model=m.safetensors --data=table.csv --output=o.png", ".npy, .csv"),
         ("complete --model=m.safetensors --data=table.csv --output=table.csv", "would overwrite"),
         ("complete --model=m.safetensors --data=table.csv --output=o.csv --hide=x", "no one such"),
+        ("score --model=m.safetensors --data=fold --output=fold/train.csv", "would overwrite"),
+        ("train --workdir=w --config=gaussian_rbm", "--data"),
+        (f"{TRAIN}bits.npy --config=sampler.py", "(state, diagnostics)"),
+        (
+            f"{TRAIN}real.npy --config=gaussian_rbm --config.train.sampler=langevin",
+            "Use boltz.Gibbs",
+        ),
         (f"{TRAIN}codes.npy --config=potts --config.model.units=categorical:2", "codes 0 to 1"),
         (f"{TRAIN}codes.npy --config=potts --config.model.num_hidden=3", "does not apply"),
         (f"{TRAIN}bits.npy --config=graph", "do not make a grid"),
-        (f"{TRAIN}bits.npy --config=graph --config.model.edges=edges.csv", "out of range"),
+        (
+            f"{TRAIN}bits.npy --config=graph --config.model.edges=edges.csv",
+            "edges.csv, row 5, column 1 is [5, 6]",
+        ),
         (f"{TRAIN}bits.npy --config=dbm --config.model.layers=3,x", "model.layers[1] is 'x'"),
         (f"{TRAIN}bits.npy --config.model.groups=0-1", "one-hot group"),
         (

@@ -72,6 +72,19 @@ def test_a_graph_with_hidden_nodes_learns_its_source():
     np.testing.assert_array_equal(run.model.edges, zoo.WHEEL)
 
 
+def test_a_crowded_graph_needs_no_array_of_states_by_edges():
+    model = zoo.graph(np.argwhere(np.tri(200, k=-1)), 200, scale=0.1)
+    states = np.random.default_rng(0).choice([-1.0, 1.0], (100, 200)).astype(np.float32)
+    structure, (w, _) = model.structure(), ref.dense(model)
+    np.testing.assert_allclose(model.goodness(states), ref.goodness(model, states), atol=1e-3)
+    np.testing.assert_allclose(structure.couple(states), states @ w, atol=1e-4)
+    for traced in (
+        jax.jit(jax.grad(boltz.contrast)).trace(model, states, states),
+        jax.jit(structure.couple).trace(states),
+    ):
+        assert traced.lower().compile().memory_analysis().temp_size_in_bytes < 100 * 19_900
+
+
 def test_the_edges_are_neither_shared_nor_leaves():
     edges = np.array([[0, 1]], np.int32)
     model = GraphMachine.from_edges(edges=edges, weights=1, bias=[0, 0, 0])

@@ -8,6 +8,7 @@ from scipy import special
 import boltz
 from boltz.core.coding import Rows
 from boltz.estimators import annealing
+from boltz.inference import patterns
 from boltz.inference.marginal import log_marginal
 from boltz.kernels import sweeps
 
@@ -63,7 +64,8 @@ def test_intervals_are_neither_too_narrow_nor_too_wide():
     "name", ["bm-groups", "bm-table", "dbm-table", "graph", "mlp-table", "blocks-categorical"]
 )
 @pytest.mark.parametrize("share", [0, 0.6])
-def test_annealing_under_a_clamp_holds_each_rows_truth(name, share, key):
+def test_annealing_under_a_clamp_holds_each_rows_truth(name, share, key, monkeypatch):
+    monkeypatch.setattr(patterns, "LEAST_SWEEPS", 0)
     model = zoo.MATRIX[name]()
     rows = ref.with_gaps(ref.exact_rows(model, 8), share)
     estimate = log_marginal(model.structure(), key, Rows(model.coding(), rows), 1)

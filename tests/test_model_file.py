@@ -9,7 +9,7 @@ import zoo
 from flax import nnx
 
 import boltz
-from boltz.runs import model_file
+from boltz.runs import families
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -56,6 +56,23 @@ def test_files_of_version_1_open():
     )
 
 
+@pytest.mark.parametrize(
+    "name", ["bm-groups", "dbm-table", "potts", "graph", "mlp-table", "conv", "blocks"]
+)
+def test_files_of_version_2_open(name):
+    """Beside each file lie some states, and the goodness that they had when it was written."""
+    stored = json.loads((SAVED / "goodness_v2.json").read_text())[name]
+    model = boltz.load(SAVED / f"{name}_v2.safetensors", net=zoo.shaken(zoo.Cubic(), 1))
+    np.testing.assert_allclose(model.goodness(stored["states"]), stored["goodness"], atol=1e-4)
+    assert families.describe(model) == stored["description"]
+
+
+def test_a_model_that_version_1_can_hold_keeps_its_bytes(tmp_path):
+    for name in ("bm_v1.safetensors", "rbm_v1.safetensors"):
+        boltz.save(boltz.load(SAVED / name), tmp_path / name)
+        assert (tmp_path / name).read_bytes() == (SAVED / name).read_bytes()
+
+
 def test_any_flipped_bit_or_lost_tail_is_noticed(tmp_path):
     content, path = (SAVED / "rbm_v1.safetensors").read_bytes(), tmp_path / "m"
     flips = (
@@ -77,7 +94,7 @@ def test_foreign_missing_and_newer_files_are_named(tmp_path, monkeypatch):
         with pytest.raises(boltz.InputError, match="not a boltz model"):
             boltz.load(tmp_path / "other")
     with monkeypatch.context() as future:
-        future.setattr(model_file, "VERSION", model_file.VERSION + 1)
+        future.setattr(families, "VERSION", families.VERSION + 1)
         boltz.save(zoo.potts(2, 2), tmp_path)
     with pytest.raises(boltz.InputError, match="Upgrade boltz"):
         boltz.load(tmp_path)

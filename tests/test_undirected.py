@@ -46,6 +46,7 @@ class Busy(nnx.Module):
         (lambda x, w: 1 / (x.sum(1) - 4), r"returned inf for the state \[1 1 1 1\]"),
         (lambda x, w: x @ jnp.ones(5), r"failed on float32 states of the shape \[61, 4\]"),
         (lambda x, w: (x - x.mean(0)).sum(1), "other states in its batch"),
+        (lambda x, w: (w - 1) * (x - x.mean(0)).sum(1), "other states in its batch"),
     ],
 )
 def test_a_bad_network_is_refused_when_it_is_wrapped(function, message):
@@ -69,6 +70,38 @@ def test_a_bad_network_is_refused_when_it_is_wrapped(function, message):
 def test_a_wrong_declaration_is_refused(options, message):
     with pytest.raises(boltz.InputError, match=message):
         Undirected(**{"net": zoo.Cubic(), "shape": (5,), **options})
+
+
+@pytest.mark.parametrize(
+    ("size", "units"), [(12, "binary"), (40, "binary"), (12, boltz.Categorical(2))]
+)
+def test_a_flaw_that_no_probe_meets_is_an_error_once_a_chain_does(size, units, key):
+    def flawed(x, w):
+        x = x.reshape(len(x), size, -1)[..., -1]
+        lean = x[:, :6].sum(1) - x[:, 6:12].sum(1)
+        return 3 * lean + 0.01 * jnp.sqrt(5.5 - lean)
+
+    model = Undirected(Function(flawed), size, units)
+    with pytest.raises(boltz.InputError, match="returned NaN"):
+        boltz.sample(model, key, 20, num_sweeps=10)
+    with pytest.raises(boltz.InputError, match="returned NaN"):
+        boltz.log_partition(model, key, effort=2e6)
+
+
+@pytest.mark.exactness
+def test_a_goodness_need_not_exist_where_no_category_is_on(key):
+    net = Function(lambda x, w: (x[:, 1] + 2 * x[:, 2]) / x[:, :3].sum(1) + x[:, 4])
+    model = Undirected(net, 2, [zoo.THREE, boltz.Categorical(4)])
+    assert ref.Exact(model).p_value(boltz.sample(model, key, 5000, num_sweeps=2)) > ref.THRESHOLD
+
+
+def test_a_python_number_as_a_parameter_and_a_squeezed_result_are_accepted(key, tmp_path):
+    net = Function(lambda x, w: (w * x[:, :1]).squeeze())
+    net.w = nnx.Param(0.5)
+    boltz.save(boltz.fit(Undirected(net, 1), [[1]], steps=100).model, tmp_path)
+    model = boltz.load(tmp_path, net=net)
+    assert model.net.w[...] > 1.5
+    assert boltz.sample(model, key, 1, num_sweeps=1).shape == (1, 1)
 
 
 def test_blocks_may_be_masks_slices_or_ranges():

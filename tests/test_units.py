@@ -158,10 +158,25 @@ def test_groups_are_detected_beside_other_columns_and_among_gaps(share):
 def test_a_category_that_is_never_seen_stays_in_its_group_and_near_misses_are_no_groups():
     rows = one_hot_table([3, 4])
     assert boltz.detect_groups(np.insert(rows, 1, 0, 1)) == [[0, 1, 2, 3], [4, 5, 6, 7]]
-    assert boltz.detect_groups(rows[:10]) == []
+    assert boltz.detect_groups(rows[:4]) == []
     rows[7, :3], rows[9, 3:] = 0, 1
     assert boltz.detect_groups(rows) == []
     assert boltz.detect_groups(boltz.load_data("digits").train) == []
+
+
+def test_chance_makes_no_groups_in_a_few_rows_or_among_gaps():
+    rng = np.random.default_rng(0)
+    assert boltz.detect_groups(rng.random((30, 600)) < rng.beta(0.4, 1.5, 600)) == []
+    rare = np.zeros((300, 1))
+    rows = ref.with_gaps(np.hstack([rare, one_hot_table([4])]), 0.1)
+    rows[np.argmax(np.nansum(rows, 1) == 0), 0] = 1
+    assert boltz.detect_groups(rows) == [[1, 2, 3, 4]]
+
+
+def test_a_cold_start_with_unknown_gaussian_entries_is_finite(key):
+    model, options = gaussians([[0, 0.5], [0.5, 0]]), {"temperature": 0.1, "num_sweeps": 0}
+    samples = boltz.sample(model, key, 20_000, init=[NAN, NAN], **options)
+    assert ref.Exact(model, temperature=0.1).p_value(samples) > ref.THRESHOLD
 
 
 def test_a_held_out_row_may_break_a_group_but_a_training_row_may_not(caplog):
@@ -193,6 +208,8 @@ KEY = jax.random.key(0)
         (lambda: boltz.fit(zoo.potts(2, 3), [[0, -1]]), "found -1.*codes 0 to 2"),
         (lambda: boltz.sample(zoo.potts(2, 3), KEY, 1, given=[1.5, NAN]), "found 1.5"),
         (lambda: boltz.sweep(zoo.potts(2, 3), KEY, [[7, 0]]), r"states\[0, 0\]: found 7"),
+        (lambda: zoo.potts(2, 3).goodness([[1, 5]]), r"states\[0, 1\]: found 5"),
+        (lambda: boltz.day(new(groups=[[0, 1]]), KEY, [[1, 1, 0, 0]]), "2 of them"),
         (lambda: boltz.score(gaussians([[0]]), [[np.inf]]), "found inf"),
         (lambda: gaussians([[0, 1], [1, 0]]), "cannot be normalised.*eigenvalue 1"),
         (lambda: gaussians(0.6 * (1 - np.eye(3))), "cannot be normalised.*eigenvalue 1.2"),

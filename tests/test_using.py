@@ -6,6 +6,7 @@ import reference as ref
 import zoo
 
 import boltz
+from boltz.inference import patterns
 from boltz.inference.completion import features_posterior
 
 NAN = np.nan
@@ -46,7 +47,8 @@ def test_exact_answers_equal_brute_force(name, key):
 
 @pytest.mark.exactness
 @pytest.mark.parametrize("name", ["bm-groups", "dbm-table", "graph", "mlp-table"])
-def test_chains_give_the_same_answers_within_their_error(name, key):
+def test_chains_give_the_same_answers_within_their_error(name, key, monkeypatch):
+    monkeypatch.setattr(patterns, "LEAST_SWEEPS", 0)
     model = zoo.MATRIX[name]()
     rows = ref.with_gaps(ref.exact_rows(model, 10), 0.6)
     result, wanted = boltz.complete(model, rows, key, effort=1), posterior_means(model, rows)
@@ -70,12 +72,12 @@ def test_chains_that_do_not_mix_bring_a_warning(key):
 def test_a_label_is_exact_beside_any_number_of_hidden_units(key):
     model = zoo.rbm(31, 200, ["binary"] * 30 + [boltz.Categorical(10)], scale=0.1)
     rows = np.append(np.random.default_rng(0).integers(0, 2, 30), NAN)[None]
-    result, each = boltz.complete(model, rows, key), np.repeat(rows, 10, 0)
+    result, each = boltz.complete(model, rows, key, effort=1), np.repeat(rows, 10, 0)
     each[:, 30] = range(10)
     assert result.method == "exact"
     wanted = np.exp(boltz.score(model, each) - boltz.score(model, rows))
     np.testing.assert_allclose(result.probabilities(), wanted[None], atol=1e-6)
-    np.testing.assert_array_equal(result.probabilities(-1), result.probabilities())
+    np.testing.assert_array_equal(result.probabilities(np.int64(-1)), result.probabilities())
 
 
 def test_a_model_with_inputs_is_scored_and_sampled_given_them(key):
@@ -87,6 +89,8 @@ def test_a_model_with_inputs_is_scored_and_sampled_given_them(key):
     np.testing.assert_allclose(boltz.score(model, rows), wanted, atol=1e-9)
     with pytest.raises(boltz.InputError, match=r"inputs, the columns \[1, 2\]"):
         boltz.sample(model, key, 1)
+    with pytest.raises(boltz.InputError, match="a Z of its own"):
+        boltz.log_partition(model, key)
     with pytest.raises(boltz.InputError, match=r"rows\[0, 2\].*is an input"):
         boltz.complete(model, [[1, 2, NAN, 1, 0]], key)
 

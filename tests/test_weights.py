@@ -44,16 +44,28 @@ def test_each_row_is_dealt_in_proportion_to_its_weight():
 
 
 def test_weights_follow_their_rows_into_the_splits():
-    rows = np.arange(200.0)[:, None]
+    rows = np.arange(200.0)[:, None].repeat(2, 1)
     data = weighted(as_dataset(rows), rows[:, 0] / 7)
     assert (len(data.train), len(data.valid)) == (180, 19)
     for split in ("train", "valid"):
-        np.testing.assert_array_equal(data.weights[split], getattr(data, split)[:, 0] / 7)
+        np.testing.assert_allclose(data.weights[split], getattr(data, split)[:, 0] / 100)
     data = as_dataset(rows)
     assert list(weighted(data, np.ones(180)).weights) == ["train"]
     assert weighted(data, np.full(180, 2)).fingerprint() != data.fingerprint()
     given = weighted(as_dataset({"train": rows, "valid": rows[:2]}), {"valid": [0, 3]})
-    assert (given.valid.tolist(), given.weights["valid"].tolist()) == ([[1]], [3])
+    assert (given.valid.tolist(), given.weights["valid"].tolist()) == ([[1, 1]], [1])
+
+
+def test_only_counts_are_shared_between_training_and_validation():
+    rows = boltz.load_data("digits").train[:200]
+    survey = np.random.default_rng(0).integers(900, 1100, 200)
+    data, scaled = (weighted(as_dataset(rows), x) for x in (survey, survey / 7))
+    assert (len(data.train), len(data.valid)) == (180, 20)
+    np.testing.assert_allclose(data.weights["train"], scaled.weights["train"])
+    counted = weighted(as_dataset(rows), np.append(1, survey[1:]))
+    assert len(counted.valid) >= 199
+    assert counted.weights["valid"].sum() == pytest.approx(survey.sum() / 10, rel=0.03)
+    assert len(weighted(as_dataset(EXACT.states), EXACT.p).train) == 64
 
 
 def test_a_likelihood_is_a_weighted_mean(key):

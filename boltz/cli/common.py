@@ -1,6 +1,7 @@
 """The flags of the commands that put a question to a model."""
 
 import dataclasses
+import logging
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from boltz.data import weights
 from boltz.data.dataset import Dataset, Table
 from boltz.data.load import load_data
 from boltz.runs import model_file
+
+_log = logging.getLogger("boltz")
 
 
 def define_model(values: flags.FlagValues) -> None:
@@ -81,6 +84,10 @@ def with_label(table: Table, model: Any) -> Table:
     """A table that lacks only the model's label gets that column, unknown."""
     if model.label is None or table.values.shape[1] != model.num_visible - 1:
         return table
+    _log.warning(
+        "%s has one column too few, so the label, column %d from 0, is taken to be the absent one.",
+        *(table.source, model.label),
+    )
     rows = table.values.astype(np.result_type(table.values, np.float32))
     return dataclasses.replace(
         table, values=np.insert(rows, model.label, np.nan, 1), added=model.label

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import textwrap
 from typing import Any
 
 from absl import flags
@@ -77,6 +78,7 @@ def _row(run: dict[str, Any]) -> list[object]:
 def _short(key: str, value: Any) -> Any:
     if isinstance(value, float):
         return f"{value:.4g}"
-    return (
-        value[:8] if value and key in ("data.sha256", "model.start", "model.handed_back") else value
-    )
+    if isinstance(value, list):
+        return textwrap.shorten(str(value), 40, placeholder=" ...]")
+    digests = ("data.sha256", "model.start", "model.handed_back", "model.graph")
+    return value[:8] if value and key in digests else value

@@ -11,6 +11,7 @@ import numpy as np
 
 from boltz.core.errors import InputError
 from boltz.core.files import replacing
+from boltz.data.readers import split_files
 
 TABLES = (".npy", ".csv")
 
@@ -20,8 +21,12 @@ def path_of(flag: str, value: str, suffixes: Sequence[str] = TABLES, *, source: 
     path = Path(value).expanduser()
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise InputError(f"--{flag}={path}: give a file that ends in {', '.join(suffixes)}.")
-    if source is not None and path.resolve() == Path(source).expanduser().resolve():
-        raise InputError(f"--{flag}={path} would overwrite {source}. Give another file.")
+    sources = [] if source is None else [Path(source).expanduser()]
+    if sources and sources[0].is_dir():
+        sources = [*itertools.chain(*split_files(sources[0]).values())]
+    for read in sources:
+        if path.resolve() == read.resolve():
+            raise InputError(f"--{flag}={path} would overwrite {read}. Give another file.")
     return path
 
 

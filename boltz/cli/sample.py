@@ -66,7 +66,9 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
 def _given(values: flags.FlagValues, model: Any) -> np.ndarray | None:
     given, columns = None, model.columns
     if values.given is not None:
-        table = common.with_label(read_table(Path(values.given).expanduser(), lone_row=True), model)
+        # A first column that counts upward may be a row for each category.
+        path, index = Path(values.given).expanduser(), bool(columns.space.two_valued[0])
+        table = common.with_label(read_table(path, lone_row=True, index=index), model)
         given = entries.visible_rows(table.source, table.values, columns, table.place)
         entries.one_hot(table.source, given, columns, table.place)
     if values.label is None:

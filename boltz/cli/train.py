@@ -18,13 +18,13 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "data", None, "A named set, a file or a folder; overrides the config's.", values
     )
+    flags.DEFINE_string("weights", None, "The column of weights; overrides the config's.", values)
     config.define(values)
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
     chosen = config.chosen(values)
-    if values.data is not None:
-        chosen["data"] = values.data
+    chosen |= {key: values[key].value for key in ("data", "weights") if values[key].present}
     folder = Workdir(values.workdir)
     try:
         result = experiment.run(chosen, folder)

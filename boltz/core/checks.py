@@ -117,6 +117,14 @@ def sizes(name: str, value: Any) -> tuple[int, ...]:
     return tuple(whole(f"{name}[{i}]", size, 1) for i, size in enumerate(found))
 
 
+def finite_goodness(goodness: np.ndarray) -> None:
+    for value in goodness[~np.isfinite(goodness)][:1]:
+        raise InputError(
+            f"The network returned {str(value).replace('nan', 'NaN')} for some state, but a "
+            "goodness must be finite for every state."
+        )
+
+
 def memory(what: str, num_bytes: int, remedy: str) -> None:
     """Refuses what cannot fit in this machine's memory, before any of it is allocated."""
     available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boltz.core import edges
 from boltz.core.graph import Wiring
 from boltz.core.space import Space, backend
 
@@ -149,17 +150,10 @@ class Sparse:
         return len(self.weights)
 
     def goodness(self, states: Any) -> Any:
-        i, j = self.wiring.ends.T
-        return (states[..., i] * states[..., j] * self.weights).sum(-1) + _own_terms(self, states)
+        return edges.goodness(self.wiring.ends, self.weights, states) + _own_terms(self, states)
 
     def couple(self, states: Any) -> Any:
-        ends, others = self.wiring.ends, self.wiring.ends[:, ::-1]
-        terms = states[..., others] * self.weights[:, None]
-        if isinstance(terms, np.ndarray):
-            fields = np.zeros(states.shape)
-            np.add.at(fields.T, ends.T, terms.T)
-            return fields
-        return jnp.zeros(states.shape, terms.dtype).at[..., ends].add(terms)
+        return edges.fields(self.wiring.ends, self.weights, states)
 
     def squared_couplings(self) -> jax.Array:
         return jnp.square(self.weights).sum()

@@ -59,6 +59,11 @@ def states(values: np.ndarray, columns: Columns) -> None:
         raise _out_of_range(f"states[{chain}, {unit}]", values[chain, unit], columns.type_of(unit))
 
 
+def codes(values: np.ndarray, columns: Columns) -> None:
+    """`states`, for the categorical columns alone. A goodness is defined at the others' means."""
+    states(np.where(columns.widths > 1, values, 0).reshape(-1, columns.size), columns)
+
+
 def _possible(values: np.ndarray, columns: Columns) -> np.ndarray:
     off, widths, real = (x[: values.shape[1]] for x in (columns.off, columns.widths, columns.real))
     possible = (values == 1) | (values == off)

@@ -31,8 +31,3 @@ def shares_of(weights: np.ndarray) -> np.ndarray:
     """Scaled to sum to one."""
     weights = weights / weights.max()
     return weights / weights.sum()
-
-
-def are_counts(weights: np.ndarray) -> bool:
-    """Whole numbers count a row's repeats. Other weights say only how the rows compare."""
-    return bool(np.array_equal(weights, np.round(weights)) and 1 < weights.max() < 2**53)

@@ -1,5 +1,6 @@
 """Finding one-hot groups among columns of bits."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,36 +8,38 @@ import numpy as np
 
 from boltz.data.arrays import as_rows
 
-_MIN_ROWS = 20  # in fewer, columns complement each other by chance
+_EVIDENCE = 7.0  # nats: a group must be a thousand times less likely than chance would allow
 _PATIENCE = 64  # sets tried for each column, in the search for a scattered group
+_LARGEST = 256  # of a scattered group
 
 
-def detect_groups(rows: Any, *, scattered: bool = True) -> list[list[int]]:
+def detect_groups(rows: Any) -> list[list[int]]:
     """The sets of 0/1 columns of which exactly one is on in every row, for a model's `groups`.
 
-    Give it the training rows alone. Runs of adjacent columns are found first, and then, if
-    `scattered`, other sets. An unknown entry may be the one that is on. Fewer than 20 rows
-    give no groups.
+    Give it the training rows alone. Runs of adjacent columns are found first, and then scattered
+    sets. A set is left out if independent columns could have looked like it by chance.
 
     >>> detect_groups(np.tile([[1, 0, 1], [0, 1, 1]], (10, 1)))
     [[0, 1]]
     """
     rows = as_rows(rows, "rows")
-    if len(rows) < _MIN_ROWS:
-        return []
-    columns = _Columns(rows)
-    groups, start = [], 0
-    while start < rows.shape[1]:
-        group = columns.run_from(start)
-        groups += [group] if group else []
-        start = group[-1] + 1 if group else start + 1
+    groups, columns = adjacent_groups(rows), _Columns(rows)
     taken = {column for group in groups for column in group}
     left = [column for column, on in columns.on.items() if on and column not in taken]
-    for column in left.copy() if scattered else ():
+    for column in left.copy():
         if column in left and (group := columns.scattered_from(column, left)):
             groups.append(group)
             left = [other for other in left if other not in group]
     return sorted(groups)
+
+
+def adjacent_groups(rows: np.ndarray) -> list[list[int]]:
+    columns, groups, start = _Columns(rows), [], 0
+    while start < rows.shape[1]:
+        group = columns.run_from(start)
+        groups += [group] if group else []
+        start = group[-1] + 1 if group else start + 1
+    return groups
 
 
 class _Columns:
@@ -45,7 +48,7 @@ class _Columns:
     def __init__(self, rows: np.ndarray) -> None:
         self.on: dict[int, int] = {}
         self._unknown: dict[int, int] = {}
-        self._all = _bits(np.ones(len(rows), bool))
+        self._all, self._count = _bits(np.ones(len(rows), bool)), len(rows)
         for index, column in enumerate(rows.T):
             on, unknown = column == 1, np.isnan(column)
             if (column == 0).any() and (on | unknown | (column == 0)).all():
@@ -59,14 +62,12 @@ class _Columns:
             covered |= self.on[column]
             if covered == self._all:
                 break
-        # With unknown entries a part of a group can pass for whole, so the longest run is taken.
-        while group and not self._is_whole(group):
-            group.pop()
-        return group
+        return self._confirmed(group, 1)
 
     def scattered_from(self, column: int, others: list[int]) -> list[int]:
         tries = zip(range(_PATIENCE), self._covers([column], others), strict=False)
-        return next((sorted(group) for _, group in tries if self._is_whole(group)), [])
+        confirmed = (self._confirmed(sorted(group), len(group)) for _, group in tries)
+        return next(filter(None, confirmed), [])
 
     def _covers(self, group: list[int], others: list[int]) -> Iterator[list[int]]:
         """Grows `group` by columns that are never on with it. Yields it wherever it is stuck."""
@@ -76,22 +77,43 @@ class _Columns:
         row = missed & -missed
         choices = [x for x in others if not missed or row & (self.on[x] | self._unknown[x])]
         choices.sort(key=lambda other: -self.on[other].bit_count())
-        if not choices or len(group) > 256:
+        if not choices or len(group) >= _LARGEST:
             yield group
             return
         for choice in choices:
             yield from self._covers([*group, choice], others)
 
     def _missed(self, group: list[int]) -> int:
+        """The rows in which every column of `group` is known to be off."""
         missed = self._all
         for column in group:
             missed &= ~(self.on[column] | self._unknown[column])
         return missed
 
-    def _is_whole(self, group: list[int]) -> bool:
-        counts = [self.on[column].bit_count() for column in group]
-        seen = 2 * sum(counts) >= self._all.bit_count()
-        return seen and sum(map(bool, counts)) > 1 and not self._missed(group)
+    def _confirmed(self, group: list[int], freedom: int) -> list[int]:
+        """`group` without its doubtful columns, or [] if it is no group. The search was free to
+        choose `freedom` of its columns, which makes a match by chance the likelier."""
+        if self._missed(group):
+            return []
+        for column in group.copy():
+            # Among gaps, a rare column can avoid the rest by chance, and not be needed.
+            rest = [other for other in group if other != column]
+            clashes = self._ones([column]) * self._ones(rest) / self._count
+            if 0 < clashes < _EVIDENCE and not self._missed(rest):
+                group = rest
+        gaps = 0
+        for column in group:
+            gaps |= self._unknown[column]
+        known = np.array([self._count - self._unknown[column].bit_count() for column in group])
+        on = np.array([self._ones([column]) for column in group]) / known
+        if np.count_nonzero(on) < 2:
+            return []
+        log_one_hot = np.log1p(-on).sum() + np.log((on / (1 - on)).sum())  # were they independent
+        evidence = -log_one_hot * (self._count - gaps.bit_count())
+        return group if evidence > _EVIDENCE + freedom * math.log(len(self.on)) else []
+
+    def _ones(self, group: list[int]) -> int:
+        return sum(self.on[column].bit_count() for column in group)
 
 
 def _bits(mask: np.ndarray) -> int:

@@ -19,8 +19,8 @@ def categorical(data: Dataset, columns: slice | list[int]) -> str:
     largest = max(np.fmax.reduce(x.values[:, columns], None, initial=1) for x in data.tables)
     if largest >= _MAX_STATES:
         raise InputError(
-            f"{data.name}: found the value {largest:g} among categories. Number them from 0, or if "
-            f'there are so many, say so with "categorical:{largest + 1:.0f}".'
+            f"{data.name}: found {largest:g} in a column of categories or labels. Number them from "
+            '0. If there really are so many, set model.units to "categorical:" and their number.'
         )
     return f"categorical:{int(largest) + 1}"
 

@@ -40,9 +40,9 @@ _READERS: dict[str, Callable[[Path], Table]] = {
 }
 
 
-def read_table(path: Path, *, lone_row: bool = False, literal: bool = False) -> Table:
-    """The one table in a file. With `lone_row`, an array of one axis is a row. With `literal`,
-    numbers that count upward are data, and no header or index."""
+def read_table(path: Path, *, lone_row: bool = False, **guesses: bool) -> Table:
+    """The one table in a file. With `lone_row`, an array of one axis is a row. `guesses` are
+    the options of `read_text`."""
     if lone_row and path.suffix.lower() == ".npy":
         return _read_numpy(path, lone_row)
     reader = _READERS.get(path.suffix.lower())
@@ -52,7 +52,7 @@ def read_table(path: Path, *, lone_row: bool = False, literal: bool = False) -> 
             f"{path}: found {found}, but can read only {', '.join(_READERS)}. "
             "Save the data in one of these formats."
         )
-    return read_text(path, literal=literal) if reader is read_text else reader(path)
+    return read_text(path, **guesses) if reader is read_text else reader(path)
 
 
 def read_file(path: Path) -> Dataset:

@@ -24,12 +24,16 @@ _MIN_INDEX_ROWS = 5  # fewer rows could count upward by chance
 _log = logging.getLogger("boltz")
 
 
-def read_text(path: Path, *, literal: bool = False) -> Table:
-    """Reads a table, and refuses one that could be read in two ways."""
+def read_text(path: Path, *, numbered_header: bool = True, index: bool = True) -> Table:
+    """Reads a table, and refuses one that could be read in two ways.
+
+    `numbered_header` and `index` say whether to suspect the first row and the first column if
+    they count upward.
+    """
     source = str(path)
     try:
         with path.open(encoding="utf-8-sig") as file:
-            return _read(_records(file, source), source, literal)
+            return _read(_records(file, source), source, numbered_header, index)
     except UnicodeDecodeError as error:
         raise InputError(
             f"{source}: found the byte {error.object[error.start]:#04x}, which is not UTF-8 text. "
@@ -37,13 +41,13 @@ def read_text(path: Path, *, literal: bool = False) -> Table:
         ) from error
 
 
-def _read(records: Iterator[Record], source: str, literal: bool) -> Table:
+def _read(records: Iterator[Record], source: str, numbered_header: bool, index: bool) -> Table:
     head = list(itertools.islice(records, 2))
     if not head:
         raise InputError(f"{source}: the file is empty. Give at least one row of numbers.")
     line, cells = head[0]
     names = _names(head[0], source)
-    numbered = not literal and len(head) > 1 and _numbers_the_columns(cells)
+    numbered = numbered_header and len(head) > 1 and _numbers_the_columns(cells)
     records = itertools.chain(head[1:] if names or numbered else head, records)
 
     blocks, lines = [], []
@@ -61,7 +65,7 @@ def _read(records: Iterator[Record], source: str, literal: bool) -> Table:
         _check_numbered_header(head[0], table)
     if not names and not numbered:
         _check_stray_separators(table, blank_edges)
-    if not literal:
+    if index:
         _check_no_index(table)
     return table
 

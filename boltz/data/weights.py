@@ -1,39 +1,50 @@
 """Rows that count for more or less than one."""
 
 import dataclasses
+import logging
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from boltz.core.errors import InputError
-from boltz.core.weights import are_counts, checked
+from boltz.core.weights import checked, shares_of
 from boltz.data.arrays import compact
 from boltz.data.dataset import MIN_ROWS_TO_SPLIT, SPLIT_SEED, SPLITS, Dataset, Table, held_out
+
+_log = logging.getLogger("boltz")
 
 
 def weighted(data: Dataset, weights: Any) -> Dataset:
     """`data` with `weights`: an array for the training rows, or a mapping with one for each split.
 
-    Where validation rows were held out of one table, the array may cover that whole table.
+    Where validation rows were held out of one table, the array may cover that whole table. The
+    weights that are stored sum to the number of rows that they stand for.
     """
     given = dict(weights) if isinstance(weights, Mapping) else {"train": weights}
     for split in given.keys() - set(SPLITS):
         raise InputError(f"weights has the key {split!r}, but the splits are {', '.join(SPLITS)}.")
     rows, found = {split: getattr(data, split) for split in SPLITS}, {}
-    whole = data.tables[0].values
-    resplit = data.held_out and "train" in given and np.shape(given["train"]) != (len(data.train),)
-    if resplit or (data.held_out and not len(data.valid) and "train" in given):
-        resplit, rows["train"] = True, whole
     for split, values in given.items():
+        resplit = split == "train" and data.held_out
+        if resplit and len(data.valid) and np.shape(values) == (len(data.train),):
+            resplit = False
+        if resplit:
+            rows["train"] = data.tables[0].values
         name = f'weights["{split}"]' if isinstance(weights, Mapping) else "weights"
-        found[split] = checked(values, len(rows[split]), name)
-    if resplit:
-        rows["train"] = rows["valid"] = whole[found["train"] > 0]
-        found["train"], found["valid"] = _hold_out(found["train"][found["train"] > 0])
-    for split, values in found.items():
-        rows[split], found[split] = rows[split][values > 0], values[values > 0]
-    found = {split: values for split, values in found.items() if len(values)}
+        values = checked(values, len(rows[split]), name)
+        rows[split], values = rows[split][values > 0], values[values > 0]
+        histogram = split == "train" and _is_histogram(rows[split])
+        counts = _are_whole(values) and values.max() > 1 and (values.min() == 1 or histogram)
+        found[split] = values if counts else len(values) * shares_of(values)
+        if split == "train" and counts:
+            _log.info("The weights are taken as counts, of %d rows in all.", values.sum())
+        if resplit:
+            rows["valid"], held = rows["train"], _held_out(found["train"], counts, histogram)
+            found["train"], found["valid"] = found["train"] - held, held
+    rows |= {split: rows[split][values > 0] for split, values in found.items()}
+    found = {split: values[values > 0] for split, values in found.items() if values.any()}
     return dataclasses.replace(data, **rows, weights=found)
 
 
@@ -55,16 +66,19 @@ def _column_of(table: Table, index: int) -> np.ndarray:
     return checked(column, len(column), table.source, lambda row: table.place(row, index))
 
 
-def _hold_out(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's weight in training and in validation.
+def _are_whole(weights: np.ndarray) -> bool:
+    return bool(np.array_equal(weights, np.round(weights)) and weights.max() < 2**53)
 
-    Whole numbers count repeats, and a tenth of the repeats is held out. Holding out whole rows of
-    a table of counts would hide common patterns from training.
-    """
-    if are_counts(weights) and weights.sum() >= MIN_ROWS_TO_SPLIT:
-        held = (
-            np.random.RandomState(SPLIT_SEED).binomial(weights.astype(np.int64), 0.1).astype(float)
-        )
-    else:
-        held = weights * held_out(len(weights))
-    return weights - held, held
+
+def _is_histogram(rows: np.ndarray) -> bool:
+    """Whether the rows are distinct, and are at least half of all that their values allow."""
+    possible = math.prod(len(np.unique(column)) for column in rows.T)
+    return possible <= 2 * len(rows) == 2 * len(np.unique(rows, axis=0))
+
+
+def _held_out(weights: np.ndarray, counts: bool, histogram: bool) -> np.ndarray:
+    """Each row's weight in validation. To hold out whole rows of a table of counts or of
+    probabilities would hide common patterns from training."""
+    if counts and weights.sum() >= MIN_ROWS_TO_SPLIT:
+        return np.random.RandomState(SPLIT_SEED).binomial(weights.astype(np.int64), 0.1) * 1.0
+    return weights * (held_out(len(weights)) & (not histogram))

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core import independent
+from boltz.core import checks, independent
 from boltz.core.independent import log_sum_exp
 from boltz.core.space import Space
 from boltz.core.structures import Structure
@@ -70,6 +70,7 @@ def anneal(
         states, gaps = sweeps.along(
             structure, key, states, betas[block], first_sweep=start, **options
         )
+        checks.finite_goodness(np.asarray(gaps))
         block_terms.append((steps[block, None] * np.asarray(gaps)).sum(0))
     terms = np.stack(block_terms)
     return Annealed(log_base + terms.sum(0), np.asarray(states), terms)

@@ -15,8 +15,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from boltz.core import independent
-from boltz.core.errors import InputError
+from boltz.core import checks, independent
 from boltz.core.independent import log_sum_exp
 from boltz.core.space import Space
 from boltz.core.structures import Dense, Network, Pairwise, Structure, log2_states
@@ -34,7 +33,10 @@ def cost(structure: Structure, free: np.ndarray) -> float:
     """Terms in one row's sum. A term takes about as long as a Gibbs update, or less."""
     summed = structure.summable(free)
     listed = log2_states(structure.space, free & ~summed)
-    return math.inf if listed > 200 else round(2**listed) * max(1, int(summed.sum()))
+    width = max(1, int(summed.sum()))
+    if isinstance(structure, Dense) and (free & structure.space.real).any():
+        width += width**2 // 200  # coupled real units take a product with their covariance
+    return math.inf if listed > 200 else round(2**listed) * width
 
 
 def log_sum(structure: Structure, values: np.ndarray, free: np.ndarray) -> np.ndarray:
@@ -179,6 +181,5 @@ def _network_pieces(structure: Network, values: np.ndarray, free: np.ndarray) ->
         states[:, outer.units] = x
         padded = np.pad(states, ((0, step - len(rows)), (0, 0)), "edge")
         terms = np.asarray(_goodness(structure, padded), np.float64)[: len(rows)]
-        for value in terms[~np.isfinite(terms)][:1]:
-            raise InputError(f"The network returned {value} for a state. A goodness is finite.")
+        checks.finite_goodness(terms)
         yield _Piece(rows, terms[:, None], outer, x)

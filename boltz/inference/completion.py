@@ -45,7 +45,7 @@ class Completion:
         """
         columns = self._columns
         column = label_of(columns) if column is None else column
-        column += columns.num_visible if isinstance(column, int) and column < 0 else 0
+        column += columns.num_visible if isinstance(column, int | np.integer) and column < 0 else 0
         (column,) = checks.indices("column", [column], columns.num_visible)
         if columns.real[column]:
             raise InputError(f"Column {column} is Gaussian. Its means are in .rows.")

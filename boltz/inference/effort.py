@@ -36,6 +36,11 @@ def chains_at_a_time(num_units: int) -> int:
     return max(1, min(max(256, 2**19 // num_units), 2**14, 2**25 // num_units))
 
 
+def chains_for_each(num_rows: int, total: int, least: int, num_units: int) -> int:
+    """How many chains a row gets: its share of `total`, but no more than go in one call."""
+    return max(least, min(total // num_rows, 256, chains_at_a_time(num_units)))
+
+
 def wants_gradients(structure: Structure) -> bool:
     """Whether a sweep would evaluate a network so often that gradient-informed moves are better."""
     return isinstance(structure, Network) and _unblocked(structure) > _FEW_UNITS

@@ -8,7 +8,7 @@ import numpy as np
 
 from boltz.core import checks
 from boltz.core.space import Space
-from boltz.core.structures import Structure
+from boltz.core.structures import Network, Structure
 from boltz.estimators import mixing
 from boltz.inference import effort as efforts
 from boltz.kernels import sweeps
@@ -52,7 +52,14 @@ def run_chains(
             first_chain=first_chain,
             first_sweep=done,
         ).block_until_ready()
+        check_chains(structure, states)
     return states
+
+
+def check_chains(structure: Structure, states: jax.Array) -> None:
+    """A chain that has met a flaw in a network has stayed there."""
+    if isinstance(structure, Network):
+        checks.finite_goodness(np.asarray(_goodness(structure, states)))
 
 
 def check_memory(space: Space) -> None:

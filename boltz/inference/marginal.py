@@ -64,7 +64,7 @@ def _annealed(
     )
     anneal = _anneal_hidden if complete else _anneal_unknown
     num_swept = space.num_hidden if complete else space.size
-    num_chains = int(np.clip(2048 // len(which), 16, 256))
+    num_chains = efforts.chains_for_each(len(which), 2048, 16, num_swept)
     rows_at_a_time = efforts.chains_at_a_time(num_swept) // num_chains
 
     sweeps_left, num_sweeps = effort // (len(which) * num_chains * num_swept), annealing.BLOCK

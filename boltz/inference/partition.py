@@ -11,14 +11,14 @@ from boltz.core.coding import Coding, Rows
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import Model, checked_structure
-from boltz.core.structures import Network, Structure, in_float64
+from boltz.core.structures import Layered, Structure, in_float64
 from boltz.estimators import annealing, exact
 from boltz.inference import effort as efforts
 from boltz.inference import patterns
 from boltz.samplers import clamped
 
 NUM_CHAINS = 256
-SMALL_SIDE = 20  # an RBM with a side this small is enumerated, however wide the other is
+SMALL_SIDE = 20  # a layered machine with a side this small is enumerated, however wide the other is
 TOLERANCE = 0.05  # annealing stops once the interval reaches no further than this, in nats
 _DOUBT = 0.15  # how much further the interval from the other base may reach, in nats
 
@@ -46,6 +46,10 @@ def log_partition(
         An Estimate. An annealed one tends to be too low, and is never `reliable`.
     """
     structure, coding = checked_structure(model), model.coding()
+    if model.columns.inputs:
+        raise InputError(
+            "The model has inputs, so each row has a Z of its own. Use log_likelihood."
+        )
     checks.one_of("method", method, ("auto", "exact", "anneal"))
     rows = None if init is None else Rows(coding, values.visible_rows("init", init, model.columns))
     budget, free = efforts.resolve(effort, structure), np.ones(structure.space.size, bool)
@@ -67,7 +71,7 @@ def is_cheap(structure: Structure, effort: int | None) -> bool:
     cost = exact.cost(structure, free)
     if effort is not None and cost > effort:
         return False
-    if not isinstance(structure, Network) and exact.log2_enumerated(structure, free) <= SMALL_SIDE:
+    if isinstance(structure, Layered) and exact.log2_enumerated(structure, free) <= SMALL_SIDE:
         return True
     return cost <= efforts.terms_in(patterns.CHEAP_SECONDS, structure)
 

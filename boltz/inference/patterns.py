@@ -11,6 +11,7 @@ from boltz.estimators import exact
 from boltz.inference import effort as efforts
 
 CHEAP_SECONDS = 10  # of enumeration
+LEAST_SWEEPS = 256  # of all a row's chains together, where its sum is estimated
 
 
 def solve_cheap(
@@ -26,6 +27,9 @@ def solve_cheap(
     """
     host, space, left = in_float64(structure), structure.space, [np.empty(0, int)]
     allowance = min(effort, efforts.terms_in(CHEAP_SECONDS, structure)) // len(rows)
+    # However many the rows are, a sum is cheap if the shortest run of chains would cost as much.
+    pace = min(1, efforts.terms_in(1, structure) / max(1, efforts.updates_in(1, structure)))
+    allowance = max(allowance, int(pace * LEAST_SWEEPS * space.size))
     for indices, unknown in _patterns(rows):
         free = np.pad(unknown, (0, space.num_hidden), constant_values=True)
         if exact.log2_enumerated(host, free) > 0 and exact.cost(host, free) > allowance:

@@ -14,7 +14,7 @@ from boltz.core.errors import MixingWarning
 from boltz.core.structures import Network, Structure
 from boltz.estimators import exact
 from boltz.inference import effort as efforts
-from boltz.inference import patterns
+from boltz.inference import equilibrium, patterns
 from boltz.kernels import sweeps
 from boltz.samplers import clamped
 
@@ -47,7 +47,7 @@ def posterior(
         return Posterior(means, errors, "exact")
 
     structure, num_sweeps = efforts.quickened(structure, key), _FIRST_SWEEPS
-    num_chains = int(np.clip(4096 // len(left), 8, 256))
+    num_chains = efforts.chains_for_each(len(left), 4096, 8, space.size)
     size = min(len(left), max(1, efforts.chains_at_a_time(space.size) // num_chains))
     while len(left):
         for start in range(0, len(left), size):
@@ -87,6 +87,7 @@ def _averages(
         block = betas[first : first + _FIRST_SWEEPS].reshape(-1, _THINNING)
         states, mean = _advance(structure, jax.random.fold_in(key, first), states, clamp, block)
         total += np.asarray(mean) * (first >= num_sweeps)
+    equilibrium.check_chains(structure, states)
     return total * _FIRST_SWEEPS / num_sweeps
 
 

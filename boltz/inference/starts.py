@@ -1,6 +1,5 @@
 """Where the chains of `sample` begin, and what they hold."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 from boltz.core import checks, values
 from boltz.core.coding import Coding
 from boltz.core.errors import InputError
-from boltz.core.structures import Dense, Layered, Sparse, Structure
+from boltz.core.structures import Structure
 from boltz.kernels import sweeps
 from boltz.samplers import clamped
 
@@ -47,7 +46,7 @@ class Starts:
                     lambda table: table.max(-1, keepdims=True), 1.0 * ~jnp.isnan(given), 0, 0 * rows
                 )
                 rows = jnp.where(jnp.isnan(given) & (touched != 1), rows, given)
-            states = clamped.fill(_heated(structure, beta), key, rows, _INIT_SWEEPS)
+            states = clamped.fill(structure, key, rows, _INIT_SWEEPS, 1.0 if beta is None else beta)
         if given is None:
             return states, None
         held, clamp = clamped.widen(given, space.num_hidden)
@@ -79,11 +78,3 @@ class Starts:
 
 def _picked(rows: np.ndarray, indices: np.ndarray) -> jax.Array:
     return jnp.asarray(rows[indices % len(rows)], jnp.float32)
-
-
-def _heated(structure: Structure, beta: jax.Array | None) -> Structure:
-    """For drawing the hidden units of a start at the chains' own temperature."""
-    if beta is None or not isinstance(structure, Dense | Layered | Sparse):
-        return structure
-    weights = jax.tree.map(lambda x: beta * x, structure.weights)
-    return dataclasses.replace(structure, weights=weights, bias=beta * structure.bias)

@@ -73,6 +73,7 @@ def _site_by_site(
         field = jnp.where(was_on, goodness - other, other - goodness) / (1 - off[unit])
         logit = independent.logit(interpolate(field, column(setting.base, unit), beta), off[unit])
         on = logit > random.logistic(random.bits_of(key, setting.chains, unit))
+        on = was_on ^ proposals.caught(on != was_on, goodness, other)
         if setting.clamp is not None:
             on = jnp.where(setting.clamp[:, unit], was_on, on)
         x = x.at[:, unit].set(jnp.where(on, 1, off[unit]))
@@ -80,7 +81,10 @@ def _site_by_site(
 
     def one_hot(x: jax.Array, units: jax.Array) -> tuple[jax.Array, None]:
         cleared = x.at[:, units].set(0, mode="drop")
-        each = lax.map(lambda i: structure.goodness(cleared.at[:, i].set(1, mode="drop")), units).T
+        real = jnp.where(units < space.size, units, units[0])  # G need not exist with none on
+        each = lax.map(lambda i: structure.goodness(cleared.at[:, i].set(1)), real).T
+        flawed = ~jnp.isfinite(each)  # see `proposals.caught`
+        each = jnp.where(flawed.any(-1, keepdims=True), 1e9 * flawed, each)
         field = interpolate(
             each - each.max(-1, keepdims=True),
             column(setting.base, units),

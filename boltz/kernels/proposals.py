@@ -40,6 +40,12 @@ def starting_at(structure: Structure, states: jax.Array, clamp: jax.Array | None
     return at(structure, valid if clamp is None else jnp.where(clamp, states, valid))
 
 
+def caught(moves: jax.Array, old: jax.Array, new: jax.Array) -> jax.Array:
+    """Whether a chain moves. One that meets a goodness that is not finite goes there and stays, so
+    that the fault is found after the compiled call, and not sampled around."""
+    return (moves | ~jnp.isfinite(new)) & jnp.isfinite(old)
+
+
 class Moves(NamedTuple):
     """Each move returns the new point, and each chain's chance of accepting: [chains]."""
 
@@ -135,6 +141,6 @@ class Moves(NamedTuple):
         log_chance = jnp.nan_to_num(log_chance, nan=-jnp.inf)
         # The counters up to size + 1 serve the proposals.
         u = random.logistic(random.bits_of(key, self.setting.chains, space.size + 2))
-        accept = jax.nn.log_sigmoid(u) < log_chance
+        accept = caught(jax.nn.log_sigmoid(u) < log_chance, old.goodness, new.goodness)
         kept = jax.tree.map(lambda a, b: jnp.where(accept, a.T, b.T).T, new, old)
         return kept, jnp.exp(jnp.minimum(log_chance, 0))

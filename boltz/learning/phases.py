@@ -35,7 +35,8 @@ def day(
     """
     columns, structure, coding = as_model(model).columns, model.structure(), model.coding()
     if not isinstance(rows, jax.core.Tracer):
-        rows = values.visible_rows("rows", rows, columns)
+        rows = values.observed("rows", rows, columns)
+        values.one_hot("rows", rows, columns)
     rows, num_sweeps = jnp.asarray(rows, jnp.float32), checks.whole("num_sweeps", num_sweeps, 1)
     checks.width("rows", rows.shape, columns.num_visible, "visible units")
     check_method("method", method, structure)

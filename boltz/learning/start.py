@@ -12,7 +12,6 @@ from boltz.core import independent
 from boltz.core.coding import Coding, Rows
 from boltz.core.errors import InputError
 from boltz.core.structures import Network
-from boltz.core.weights import are_counts, shares_of
 
 _NARROWEST = 0.01  # a Gaussian column's least scale, as a share of its standard deviation
 
@@ -24,10 +23,12 @@ class Start(NamedTuple):
     least_log_scale: np.ndarray | None  # [Gaussian columns]
 
 
-def prepare(model: Any, rows: np.ndarray, weights: np.ndarray | None = None) -> Start:
-    """A copy of `model`. If it is as a constructor left it, its visible units start from `rows`."""
+def prepare(model: Any, rows: np.ndarray, counts: np.ndarray | None = None) -> Start:
+    """A copy of `model`. If it is as a constructor left it, its visible units start from `rows`.
+
+    `counts` says how many rows each stands for.
+    """
     model, space, least = nnx.clone(model), model.columns.space, None
-    counts = weights if weights is None or are_counts(weights) else len(rows) * shares_of(weights)
     coding, unstarted = model.coding(), model.is_unstarted()
     if space.has_reals:
         centre, log_spread = _moments(model.columns, rows, counts)

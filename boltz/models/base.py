@@ -4,8 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
+from boltz.core import values
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
@@ -33,6 +35,8 @@ class Machine(nnx.Module):
                 f"visible and {self.num_hidden} hidden units, so it must be [batch, "
                 f"{self.columns.size}]. boltz.day adds the hidden units to rows of data."
             )
+        if self.columns.widths.max() > 1 and not isinstance(states, jax.core.Tracer):
+            values.codes(np.asarray(states), self.columns)
         return self.structure().goodness(self.coding().encode(states))
 
     @property

@@ -1,7 +1,7 @@
 """A Boltzmann machine on any graph: an Ising model, perhaps with hidden nodes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self, Unpack
 
 import jax.numpy as jnp
@@ -44,7 +44,7 @@ class GraphMachine(Pairwise):
                 "For other units, use a BoltzmannMachine, an RBM or a Potts model."
             )
         # The graph is no leaf of the module, so that jax.grad sees only parameters.
-        self.graph = Graph(_checked_edges(edges, self.columns.size), self.columns.size)
+        self.graph = Graph(checked_edges(edges, self.columns.size), self.columns.size)
         self.hidden_coupled = bool((self.edges >= self.num_visible).all(1).any())
         self.weights = nnx.Param(small_weights(rngs, len(self.edges)))
         self.bias = nnx.Param(jnp.zeros(self.columns.size, jnp.float32))
@@ -146,7 +146,10 @@ def _for_each(name: str, value: Any, count: int) -> np.ndarray:
     return checks.parameter(name, np.full(count, array) if array.ndim == 0 else array, (count,))
 
 
-def _checked_edges(edges: Any, num_nodes: int) -> np.ndarray:
+def checked_edges(
+    edges: Any, num_nodes: int, name: Callable[[int], str] = "edges[{}]".format
+) -> np.ndarray:
+    """Returns int32 [edges, 2]. `name(e)` says where an edge came from."""
     edges = checks.numeric("edges", edges if hasattr(edges, "shape") else checks.listed(edges))
     edges = edges.reshape(0, 2) if not edges.size else edges
     if edges.ndim != 2 or edges.shape[1] != 2:
@@ -157,20 +160,20 @@ def _checked_edges(edges: Any, num_nodes: int) -> np.ndarray:
     valid = (edges >= 0) & (edges < num_nodes) & (edges == np.floor(edges))
     for e in np.flatnonzero(~valid.all(1))[:1]:
         raise InputError(
-            f"edges[{e}] is {edges[e].tolist()}, which is out of range: the {num_nodes} nodes are "
-            f"the whole numbers from 0 to {num_nodes - 1}."
+            f"{name(e)} is {edges[e].tolist()}, which is out of range: the {num_nodes} nodes, "
+            f"visible and hidden, are the whole numbers from 0 to {num_nodes - 1}."
         )
     edges = edges.astype(np.int32, order="C")
     for e in np.flatnonzero(edges[:, 0] == edges[:, 1])[:1]:
         raise InputError(
-            f"edges[{e}] is a self-loop: it joins node {edges[e, 0]} to itself. Remove it. For a "
+            f"{name(e)} is a self-loop: it joins node {edges[e, 0]} to itself. Remove it. For a "
             "binary node, add its weight to the bias."
         )
     pairs = edges.min(1).astype(np.int64) * num_nodes + edges.max(1)
     order = np.argsort(pairs, kind="stable")
     for i in np.flatnonzero(np.diff(pairs[order]) == 0)[:1]:
         raise InputError(
-            f"edges[{order[i]}] and edges[{order[i + 1]}] both join the nodes "
+            f"{name(order[i])} and {name(order[i + 1])} both join the nodes "
             f"{edges[order[i]].tolist()}, so that edge is given twice. Give each once, in either "
             "direction."
         )

@@ -37,7 +37,7 @@ class MLP(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(self.num_inputs, jnp.float32))
 
     def __call__(self, states: jax.Array) -> jax.Array:
-        x = states.reshape(len(states), -1)
+        x = states.reshape(len(states), self.num_inputs)
         hidden = x
         for layer in self.layers:
             hidden = jax.nn.silu(layer(hidden))

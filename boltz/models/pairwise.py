@@ -11,7 +11,7 @@ from jax import lax
 
 from boltz.core import checks, structures
 from boltz.core.coding import Coding
-from boltz.core.columns import Columns, Roles
+from boltz.core.columns import Columns, Roles, parse_units
 from boltz.core.errors import InputError
 from boltz.core.protocols import Parameters
 from boltz.models.base import Machine
@@ -123,6 +123,6 @@ def small_weights(rngs: nnx.Rngs, *shape: int) -> jax.Array:
 def flattened(name: str, value: Any, ndim: int, units: Any) -> np.ndarray:
     """A parameter whose first axis is the visible units. [columns, states] may stand for that."""
     array = checks.numeric(name, value)
-    if array.ndim == ndim + 1 and array.shape[1] == getattr(units, "num_states", None):
+    if array.ndim == ndim + 1 and array.shape[1] == getattr(parse_units(units), "num_states", 0):
         array = array.reshape(-1, *array.shape[2:])
     return checks.parameter(name, array, (None,) * ndim)

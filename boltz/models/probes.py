@@ -38,10 +38,10 @@ def _states(space: Space, seed: int) -> np.ndarray:
 
 
 def examine(network: Network) -> float:
-    """Checks that the network is a function of each state alone. Returns its flops for one."""
+    """Checks that the network runs. Returns its flops for one state."""
     states = _states(network.space, 0)
     try:
-        goodness = np.asarray(_goodness(network, states))
+        _goodness(network, states)
     except InputError:
         raise
     except Exception as error:  # the network is the user's own code
@@ -50,16 +50,6 @@ def examine(network: Network) -> float:
             f"The network failed on float32 states of the shape {shape}: {type(error).__name__}: "
             f"{error}\nIt must take such a batch, work under jax.jit, and return [batch]."
         ) from error
-    _require_finite(goodness, states)
-    # Half of the states change places, and the other half change.
-    half = _NUM_STATES // 2
-    others = np.concatenate([np.broadcast_to(states[-1], states[half:].shape), states[:half]])
-    again = np.asarray(_goodness(network, others))[-half:]
-    if not np.allclose(again, goodness[:half], rtol=1e-3, atol=1e-4 * np.abs(goodness).max()):
-        raise InputError(
-            "The network's goodness for a state depends on the other states in its batch, so it "
-            "defines no distribution. Remove whatever sums or normalises over the first axis."
-        )
     lowered = _goodness.trace(network, states).lower(lowering_platforms=("cpu",))
     analysis: Any = lowered.cost_analysis() or {}
     # Effort is reckoned for a CPU, where a convolution and its gradient run far below the peak.
@@ -70,6 +60,7 @@ def examine(network: Network) -> float:
 
 def check(network: Network) -> None:
     check_finite(network, _states(network.space, 0))
+    check_alone(network)
     check_blocks(network)
 
 
@@ -77,6 +68,18 @@ def check_finite(network: Network, states: np.ndarray) -> None:
     states = np.resize(states, (-(-len(states) // _NUM_STATES), _NUM_STATES, states.shape[1]))
     for chunk in states.astype(np.float32):
         _require_finite(np.asarray(_goodness(network, chunk)), chunk)
+
+
+def check_alone(network: Network) -> None:
+    """A state's goodness must not depend on its place in the batch, or on the other states."""
+    states, half = _states(network.space, 0), _NUM_STATES // 2
+    others = np.concatenate([np.broadcast_to(states[-1], states[half:].shape), states[:half]])
+    first, again = (np.asarray(_goodness(network, batch)) for batch in (states, others))
+    if (np.abs(again[-half:] - first[:half]) > 1e-3 * np.abs(first).max() + 1e-6).any():
+        raise InputError(
+            "The network's goodness for a state depends on the other states in its batch, so it "
+            "defines no distribution. Remove whatever sums or normalises over the first axis."
+        )
 
 
 def check_blocks(network: Network, when: str = "") -> None:

@@ -31,7 +31,8 @@ class _Call:
     def __call__(self, parameters: Any, rest: Any, states: jax.Array) -> jax.Array:
         batch = states.reshape(-1, *self.shape)
         goodness = nnx.merge(self.graph, parameters, rest, copy=True)(batch)
-        if getattr(goodness, "shape", None) != batch.shape[:1]:
+        squeezed = len(batch) == 1 and getattr(goodness, "shape", None) == ()
+        if getattr(goodness, "shape", None) != batch.shape[:1] and not squeezed:
             found = getattr(goodness, "shape", None)
             found = f"a {type(goodness).__name__}" if found is None else f"the shape {list(found)}"
             raise InputError(
@@ -47,9 +48,9 @@ class Undirected(Machine):
 
     Args:
         net: Any NNX module: float32 [batch, *shape] -> [batch]. Categorical units get a last
-            one-hot axis. With a list of types, it gets [batch, units], in which a categorical
-            column takes up an entry for each of its states. The model holds a copy, with dropout
-            off and batch statistics frozen.
+            one-hot axis. Beside columns of another type, they instead take up an entry for each
+            of their states in [batch, units]. The model holds a copy, with dropout off and batch
+            statistics frozen.
         shape: Of one state. Rows stay flat everywhere else.
         units: The type of the columns, or a list with that of each.
         blocks: Sets of columns, each a list of flat indices or a mask, such that G is affine in any
@@ -78,9 +79,11 @@ class Undirected(Machine):
         self.blocks = () if blocks is None else checks.disjoint("blocks", blocks, self.num_visible)
         self.net: Any = nnx.clone(net)
         self.net.eval()
+        _hold_arrays(self.net)
         self.flops = 0.0
         self.flops = probes.examine(self.structure())
         self.check()
+        probes.check_alone(probes.shaken(self.structure()))  # weights of zero would hide a fault
 
     def structure(self) -> Network:
         columns, shape = self.columns, self.shape
@@ -148,8 +151,14 @@ def with_arrays(net: nnx.Module, arrays: dict[str, np.ndarray]) -> nnx.Module:
     return net
 
 
+def _hold_arrays(net: nnx.Module) -> None:
+    """A variable may have been given a Python number."""
+    nnx.update(net, _stored(net))
+
+
 def _stored(net: nnx.Module) -> Any:
-    return nnx.to_pure_dict(nnx.state(net, nnx.Not(nnx.RngState)))
+    state = nnx.to_pure_dict(nnx.state(net, nnx.Not(nnx.RngState)))
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), state)
 
 
 def _name(path: tuple) -> str:

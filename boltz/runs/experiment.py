@@ -11,7 +11,7 @@ from boltz.core import checks
 from boltz.core.errors import InputError
 from boltz.core.protocols import as_model
 from boltz.data import weights
-from boltz.data.groups import detect_groups
+from boltz.data.groups import adjacent_groups
 from boltz.data.load import load_data
 from boltz.kernels.random import key_of
 from boltz.runs import recipes, table_options
@@ -28,6 +28,8 @@ _log = logging.getLogger("boltz")
 
 def run(chosen: Mapping[str, Any], folder: Workdir) -> Run:
     """Trains with the config keys in `chosen`, and with defaults for the rest."""
+    if chosen.get("data") == "":
+        raise InputError("This config has no data of its own. Give a table with --data.")
     data = load_data(str(chosen.get("data", "digits")))
     if "weights" in chosen:
         data = weights.weighted(*weights.split_off(data, chosen["weights"]))
@@ -45,7 +47,7 @@ def run(chosen: Mapping[str, Any], folder: Workdir) -> Run:
         defaulted = [name for name in _DEFAULTED if name not in keys.keys() | sized]
         kept = _first_defaults(folder.identity(), keys.get("family", "bm"), defaulted)
         model = recipes.build(kept | keys, data, rngs)
-        if "groups" not in keys and model.units == "binary":
+        if "groups" not in keys and model.units == "binary" and keys.get("family") != "graph":
             _hint_at_groups(data.train)
     _log.info(
         "%s with %s visible units and %d hidden, on %d rows of %s; device: %s.",
@@ -74,9 +76,8 @@ def run(chosen: Mapping[str, Any], folder: Workdir) -> Run:
 def _first_defaults(stored: Identity | None, family: str, names: list[str]) -> dict[str, Any]:
     """A run keeps the defaults that it began with."""
     values = {} if stored is None else section(stored.values, "model")
-    if stored is None or values.get("family") != {"mlp": "undirected", "conv": "undirected"}.get(
-        family, family
-    ):
+    stored_as = "undirected" if family in ("mlp", "conv") else family
+    if stored is None or values.get("family") != stored_as:
         return {}
     kept = (x for x in names if x in recipes.keys_of(family) and f"model.{x}" not in stored.given)
     if family == "graph":  # it has hidden nodes only if they are asked for
@@ -85,7 +86,7 @@ def _first_defaults(stored: Identity | None, family: str, names: list[str]) -> d
 
 
 def _hint_at_groups(rows: Any) -> None:
-    if detect_groups(rows[:_HINT_ROWS], scattered=False):
+    if adjacent_groups(rows[:_HINT_ROWS]):
         _log.info(
             "Some columns look one-hot, and chains can hardly move between such bits. "
             "--config.model.groups=detect samples each group as one unit."

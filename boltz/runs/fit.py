@@ -21,7 +21,7 @@ from boltz.learning.loop import Training
 from boltz.learning.settings import Settings
 from boltz.learning.start import prepare
 from boltz.learning.step import Rule
-from boltz.runs import model_file, preflight
+from boltz.runs import families, model_file, preflight
 from boltz.runs.identity import Identity, section
 from boltz.runs.job import Callback, Job, Run, finished_run
 from boltz.runs.lock import Lock
@@ -54,7 +54,7 @@ def fit(
         data: What `load_data` returns or takes, or an array of rows, of which a tenth is held out
             for validation. NaN is an unknown entry.
         weights: One for each row of an array, or for each training row, or a mapping with those of
-            each split. Whole numbers count a row's repeats.
+            each split. Whole numbers, of which the least is 1, count a row's repeats.
         seed: Fixes the batches and every draw.
         optimizer: Any optax optimiser, in place of RMSProp with a cosine schedule.
         dream: Any sampler with `init` and `step`, in place of persistent Gibbs chains.
@@ -105,6 +105,8 @@ def fit_dataset(
     preflight.check_parts(given, settings, optimizer, dream, callback)
     preflight.check_learnable(start.model, data, optimizer, dream)
     preflight.check_memory(structure, settings, len(data.train))
+    if dream is not None or settings.sampler != "gibbs":
+        preflight.check_sampler(start.model, settings, dream)
 
     def training(settings: Settings) -> Training:
         held = "valid" if len(data.valid) else "train"
@@ -123,7 +125,7 @@ def fit_dataset(
         "seed": seed,
         "data.name": data.name,
         "data.sha256": data.fingerprint(),
-        **{f"model.{name}": x for name, x in model_file.describe(model).items()},
+        **{f"model.{name}": x for name, x in families.describe(model).items()},
         **_origin(model, folder, fresh),
         "optimizer": None if optimizer is None else "custom",
         "dream": None if dream is None else repr(dream) if type(dream) in _SAMPLERS else "custom",

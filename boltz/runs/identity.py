@@ -11,7 +11,12 @@ VERSION = 1
 
 _BUDGETS = ("train.steps", "train.minutes")
 _FREE = ("train.checkpoint_every", "data.name", "model.handed_back")
-_DERIVED = {"data.sha256": "the data", "model.start": "the model that training starts from"}
+_DERIVED = {
+    "model.graph": "the graph",
+    "model.net": "the network",
+    "data.sha256": "the data",
+    "model.start": "the model that training starts from",
+}
 
 
 def section(values: Mapping[str, Any], name: str) -> dict[str, Any]:

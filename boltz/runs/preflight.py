@@ -11,9 +11,10 @@ from boltz.core import checks, values
 from boltz.core.coding import Rows
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
-from boltz.core.structures import Network, Sparse, Structure
+from boltz.core.structures import Network, Structure
 from boltz.data.dataset import SPLITS, Dataset
 from boltz.inference.patterns import evenly_spaced
+from boltz.learning.dreams import sampler_for
 from boltz.learning.settings import Settings
 
 _log = logging.getLogger("boltz")
@@ -82,9 +83,28 @@ def check_parts(
         )
 
 
+def check_sampler(model: Any, settings: Settings, dream: Any) -> None:
+    """Traces a step of it, which computes nothing."""
+    sampler, key = sampler_for(settings, dream), jax.random.key(0)
+
+    def step() -> Any:
+        state, _ = sampler.step(key, model, sampler.init(key, model, settings.num_chains))
+        return state.states
+
+    try:
+        shape = jax.eval_shape(step).shape
+    except InputError:
+        raise
+    except Exception as error:  # the sampler is the user's own code
+        raise InputError(
+            f"The sampler failed: {type(error).__name__}: {error}\nIts init must return a state "
+            "that has .states, and its step (state, diagnostics). Both must work under jax.jit."
+        ) from error
+    checks.width("The sampler's .states", shape, model.columns.size, "units, visible and hidden")
+
+
 def check_memory(structure: Structure, settings: Settings, num_rows: int) -> None:
     # States, fields and thresholds, in the model's layout and the kernel's.
     rows, size = settings.num_chains + min(settings.batch_size, num_rows), structure.space.size
-    entries = size + (structure.num_couplings if isinstance(structure, Sparse) else 0)
     what = f"{settings.num_chains:,} chains and a batch, of {size:,} units each,"
-    checks.memory(what, 24 * rows * entries, "Lower num_chains or batch_size.")
+    checks.memory(what, 24 * rows * size, "Lower num_chains or batch_size.")

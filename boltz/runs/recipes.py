@@ -1,10 +1,12 @@
 """The model that a config's `model` keys describe. The data gives its size and its units."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from flax import nnx
 
 from boltz.core import checks
@@ -14,7 +16,7 @@ from boltz.core.units import Categorical
 from boltz.data.dataset import Dataset
 from boltz.data.readers import read_table
 from boltz.models.dbm import DBM
-from boltz.models.graph import GraphMachine
+from boltz.models.graph import GraphMachine, checked_edges
 from boltz.models.machine import BoltzmannMachine
 from boltz.models.nets import MLP, ConvNet
 from boltz.models.potts import Potts
@@ -25,6 +27,8 @@ from boltz.runs import table_options
 Keys = Mapping[str, Any]
 
 _FOR_ALL = ("family", "units", "groups", "label", "inputs")
+
+_log = logging.getLogger("boltz")
 
 
 def _bm(n: int, keys: Keys, **options: Any) -> Any:
@@ -58,10 +62,21 @@ def _graph(n: int, keys: Keys, *, rngs: nnx.Rngs, **options: Any) -> Any:
         return GraphMachine.lattice(shape, periodic=keys.get("periodic", True), **options)
     for name in keys.keys() & {"shape", "periodic"}:
         raise InputError(f"model.{name} describes a lattice, but model.edges is set. Give one.")
-    edges = keys["edges"]
+    edges, num_hidden = keys["edges"], keys.get("num_hidden", 0)
     if isinstance(edges, str | Path):
-        edges = read_table(Path(edges).expanduser(), literal=True).values
-    return GraphMachine(n, keys.get("num_hidden", 0), edges=edges, rngs=rngs, **options)
+        edges = _read_edges(Path(edges).expanduser(), n + num_hidden)
+    return GraphMachine(n, num_hidden, edges=edges, rngs=rngs, **options)
+
+
+def _read_edges(path: Path, num_nodes: int) -> np.ndarray:
+    table = read_table(path, numbered_header=False, index=False)
+    if table.values.shape[1] != 2:
+        raise InputError(f"{path} has {table.values.shape[1]} columns. Give two nodes in each row.")
+    edges = checked_edges(table.values, num_nodes, lambda row: table.place(row, 0))
+    _log.info("%s: %d edges.", path, len(edges))
+    if table.lines is not None and not table.names and edges[0].tolist() == [0, 1]:
+        _log.warning("Its first row, 0 and 1, is one of them. If that is a header, remove it.")
+    return edges
 
 
 def _mlp(n: int, keys: Keys, *, units: Any, rngs: nnx.Rngs, **roles: Any) -> Any:

@@ -40,13 +40,17 @@ def columns_of(data: Dataset, value: Any, option: str, separator: str = ",") -> 
     return found
 
 
+def _spelled(group: list[int]) -> str:
+    adjacent = group[-1] - group[0] == len(group) - 1
+    return f"{group[0]}-{group[-1]}" if adjacent else "+".join(map(str, group))
+
+
 def roles(keys: Mapping[str, Any], data: Dataset) -> dict[str, Any]:
     """`groups`, `label` and `inputs`."""
     label, groups = keys.get("label", data.label), keys.get("groups")
     if isinstance(groups, str) and groups == "detect":
         groups = detect_groups(data.train)
-        covered = sum(map(len, groups))
-        _log.info("Found %d one-hot groups, which cover %d columns.", len(groups), covered)
+        _log.info("Found %d one-hot groups: %s", len(groups), ",".join(map(_spelled, groups)))
     elif groups is not None:
         groups = [columns_of(data, group, "model.groups", "+") for group in listed(groups)]
     return {

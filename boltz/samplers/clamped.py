@@ -1,5 +1,7 @@
 """Chains whose visible units are held to rows of data."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -30,29 +32,31 @@ def hidden_fields(structure: Structure, visible: jax.Array) -> jax.Array | None:
 
 
 @jax.jit(static_argnums=3)
-def fill(structure: Structure, key: jax.Array, rows: jax.Array, num_sweeps: int) -> jax.Array:
+def fill(
+    structure: Structure, key: jax.Array, rows: jax.Array, num_sweeps: int, beta: Any = 1.0
+) -> jax.Array:
     """`fill_unknown`, or the faster `fill_hidden` if no entry is NaN."""
     return lax.cond(
         jnp.isnan(rows).any(),
-        lambda: fill_unknown(structure, key, rows, num_sweeps),
-        lambda: fill_hidden(structure, key, rows, num_sweeps),
+        lambda: fill_unknown(structure, key, rows, num_sweeps, beta),
+        lambda: fill_hidden(structure, key, rows, num_sweeps, beta),
     )
 
 
 def fill_hidden(
-    structure: Structure, key: jax.Array, visible: jax.Array, num_sweeps: int
+    structure: Structure, key: jax.Array, visible: jax.Array, num_sweeps: int, beta: Any = 1.0
 ) -> jax.Array:
     """Draws the hidden units given every visible one: [rows, visible] -> [rows, units]."""
     space = structure.space.hidden
     if isinstance(structure, Network) or not space.size:
         return visible
     if (fields := hidden_fields(structure, visible)) is not None:
-        hidden = sweeps.independent(space, key, fields)
+        hidden = sweeps.independent(space, key, beta * fields)
     elif isinstance(structure, Sparse):
-        return fill_unknown(structure, key, visible, num_sweeps)
+        return fill_unknown(structure, key, visible, num_sweeps, beta)
     else:
         # Only the hidden units are swept, with the visible ones folded into their biases.
-        hidden = _settle(structure.given_visible(visible), key, len(visible), num_sweeps)
+        hidden = _settle(structure.given_visible(visible), key, len(visible), num_sweeps, beta)
     return jnp.concatenate([visible, hidden], -1)
 
 
@@ -78,10 +82,12 @@ def mean_field(structure: Layered, visible: jax.Array, num_sweeps: int) -> jax.A
 
 
 def fill_unknown(
-    structure: Structure, key: jax.Array, rows: jax.Array, num_sweeps: int
+    structure: Structure, key: jax.Array, rows: jax.Array, num_sweeps: int, beta: Any = 1.0
 ) -> jax.Array:
     """Draws the hidden units and the NaN entries together: [rows, visible] -> [rows, units]."""
-    return _settle(structure, key, len(rows), num_sweeps, *widen(rows, structure.space.num_hidden))
+    return _settle(
+        structure, key, len(rows), num_sweeps, beta, *widen(rows, structure.space.num_hidden)
+    )
 
 
 def hold(
@@ -100,6 +106,7 @@ def _settle(
     key: jax.Array,
     num_chains: int,
     num_sweeps: int,
+    beta: Any,
     values: jax.Array | None = None,
     clamp: jax.Array | None = None,
 ) -> jax.Array:
@@ -110,4 +117,4 @@ def _settle(
     if values is not None and clamp is not None:
         states = hold(structure.space, start_key, states, values, clamp)
     betas = jnp.minimum(1, 2 * jnp.arange(1, num_sweeps + 1, dtype=jnp.float32) / num_sweeps)
-    return sweeps.along(structure, sweep_key, states, betas, clamp=clamp)[0]
+    return sweeps.along(structure, sweep_key, states, beta * betas, clamp=clamp)[0]

@@ -1,0 +1,147 @@
+"""Each family of models as JSON and named tensors, and back."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flax import nnx
+
+from boltz.core.errors import InputError
+from boltz.models import undirected
+from boltz.models.dbm import DBM
+from boltz.models.graph import GraphMachine
+from boltz.models.machine import BoltzmannMachine
+from boltz.models.nets import NETS
+from boltz.models.potts import Potts
+from boltz.models.rbm import RBM
+from boltz.models.undirected import Undirected
+
+VERSION = 2
+FAMILIES: dict[str, Any] = {
+    "potts": Potts,  # before the class that it derives from
+    "bm": BoltzmannMachine,
+    "rbm": RBM,
+    "dbm": DBM,
+    "graph": GraphMachine,
+    "undirected": Undirected,
+}
+
+
+def family_of(model: Any) -> str:
+    for name, family in FAMILIES.items():
+        if isinstance(model, family):
+            return name
+    raise InputError(f"A model of type {type(model).__name__} has no file format.")
+
+
+def describe(model: Any) -> dict[str, Any]:
+    """What tells one kind of model from another, whatever its parameters are, as JSON."""
+    columns = model.columns
+    description = {
+        "family": family_of(model),
+        **{name: getattr(columns, name) for name in ("num_visible", "num_hidden", "hidden_units")},
+        "units": _spelled(columns.units),
+        **columns.roles(),
+    }
+    if isinstance(model, DBM):
+        description["layers"] = list(model.layers)
+    elif isinstance(model, GraphMachine):
+        description["graph"] = model.graph.digest
+    elif isinstance(model, Undirected):
+        shapes = {name: x.shape for name, x in undirected.named_arrays(model.net).items()}
+        layout = json.dumps([model.shape, model.blocks, shapes], sort_keys=True)
+        description["net"] = (
+            f"{type(model.net).__name__}:{hashlib.sha256(layout.encode()).hexdigest()[:8]}"
+        )
+        if type(model.net) in NETS.values():
+            description["layers"] = [layer.out_features for layer in model.net.layers]
+    return description
+
+
+def contents(model: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Returns the header and the tensors."""
+    family, arguments, tensors = family_of(model), model.to_arrays(), {}
+    if "units" in arguments:
+        arguments["units"] = _spelled(arguments["units"])
+    for name, value in list(arguments.items()):
+        if isinstance(value, np.ndarray):
+            tensors[name] = arguments.pop(name)
+        elif isinstance(value, dict) or (
+            isinstance(value, list) and isinstance(value[0], np.ndarray)
+        ):
+            entries = value.items() if isinstance(value, dict) else enumerate(value)
+            tensors |= {f"{name}/{key}": array for key, array in entries}
+            del arguments[name]
+    # What version 1 can say stays in version 1, since a run knows its first model by this checksum.
+    plain = model.units in ("binary", "spin") and not model.columns.roles()
+    version = 1 if plain and family in ("bm", "rbm") else VERSION
+    header: dict[str, Any] = {"version": version, "family": family, "arguments": arguments}
+    if isinstance(model, Undirected):
+        header["net"] = {"class": type(model.net).__name__}
+        for name, shipped in NETS.items():
+            if type(model.net) is shipped:
+                header["net"] |= {"shipped": name, "arguments": model.net.arguments()}
+    # safetensors writes the buffer of a transposed view as if it were not transposed.
+    return header, {name: np.asarray(array, order="C") for name, array in tensors.items()}
+
+
+def _spelled(units: Any) -> str | list[str]:
+    return list(map(str, units)) if isinstance(units, tuple) else str(units)
+
+
+def rebuild(
+    path: Path,
+    header: dict[str, Any],
+    tensors: dict[str, np.ndarray],
+    net_for: Callable[[int], Any] | None,
+) -> Any:
+    """The inverse of `contents`, which came from `path`."""
+    arguments = dict(header["arguments"])
+    for name, tensor in tensors.items():
+        argument, nested, key = name.partition("/")
+        if nested:
+            arguments.setdefault(argument, {})[key] = tensor
+        else:
+            arguments[name] = tensor
+    family = FAMILIES[header["family"]]
+    if family is Undirected:
+        size = math.prod(arguments["shape"])
+        net = _network(path, header["net"], arguments.pop("net", {}), net_for, size)
+        return Undirected(net, **arguments)
+    for name, value in arguments.items():
+        if isinstance(value, dict):
+            arguments[name] = [value[str(index)] for index in range(len(value))]
+    return (family.from_edges if family is GraphMachine else family.from_arrays)(**arguments)
+
+
+def _network(
+    path: Path,
+    stored: dict[str, Any],
+    arrays: dict[str, np.ndarray],
+    net_for: Callable[[int], Any] | None,
+    num_columns: int,
+) -> Any:
+    if "shipped" in stored:
+        net = NETS[stored["shipped"]](**stored["arguments"], rngs=nnx.Rngs(0))
+    elif net_for is None:
+        raise InputError(
+            f"{path} holds the arrays of a network of your own, {stored['class']!r}, but a file "
+            "holds no code. Pass the module as boltz.load(path, net=...), or give a command the "
+            "--config that trained it."
+        )
+    elif not isinstance(net := net_for(num_columns), nnx.Module):
+        raise InputError(f"net is {net!r}, but must be an instance of a flax.nnx.Module.")
+    shapes = {name: x.shape for name, x in undirected.named_arrays(net).items()}
+    for name in sorted(shapes.keys() | arrays.keys()):
+        here = list(shapes[name]) if name in shapes else "absent"
+        there = list(arrays[name].shape) if name in arrays else "absent"
+        if here != there:
+            raise InputError(
+                f"{path} holds a different network: the array {name} is {there} there and {here} "
+                f"here. Build the module as {stored['class']!r} was built."
+            )
+    return undirected.with_arrays(net, arrays)
