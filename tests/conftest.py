@@ -14,6 +14,14 @@ for name, value in {
     os.environ[f"JAX_{name.upper()}"] = str(value)
 os.environ.pop("BOLTZ_DATA", None)
 
+# Workers that share every core spend much of their time handing small kernels between threads.
+if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
+    _cores = sorted(os.sched_getaffinity(0))
+    _worker, _count = (
+        int(os.environ[f"PYTEST_XDIST_WORKER{x}"].strip("gw")) for x in ("", "_COUNT")
+    )
+    os.sched_setaffinity(0, _cores[_worker % len(_cores) :: _count])
+
 
 @pytest.fixture
 def key():

@@ -30,8 +30,8 @@ def fields(ends: Any, weights: Any, states: Any) -> Any:
         from scipy import sparse  # slow to import, and only graphs need it
 
         half = sparse.coo_array((weights, tuple(ends.T)), (states.shape[-1],) * 2)
-        x = states.reshape(-1, states.shape[-1]).T
-        return (half @ x + half.T @ x).T.reshape(states.shape)
+        flat = states.reshape(-1, states.shape[-1]).T
+        return (half @ flat + half.T @ flat).T.reshape(states.shape)
     x = jnp.moveaxis(states, -1, 0)
 
     def add(total: jax.Array, chunk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
