@@ -190,13 +190,14 @@ def test_ones_own_sampler_and_optimiser_train_and_resume(tmp_path):
 
     data = {"train": ROWS, "valid": ROWS}
     options = {"data": data, "steps": 300, "dream": Keyed(), "optimizer": optax.adamw(0.05)}
+    handler = signal.getsignal(signal.SIGINT)  # a background job starts with it ignored
     whole = boltz.fit(fresh(), **options)
     assert whole.validation.value > ref.log_likelihoods(SOURCE, ROWS).mean()
     assert whole.history[-1]["dream_count"] == 300
     with pytest.raises(KeyboardInterrupt) as stop:
         boltz.fit(fresh(), workdir=tmp_path, callback=interrupt, **options)
     assert stop.value.run.step == 150
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
     with pytest.raises(boltz.InputError, match="different optimiser"):
         boltz.fit(fresh(), workdir=tmp_path, **{**options, "optimizer": optax.sgd(0.1)})
     assert ref.same_parameters(boltz.fit(fresh(), workdir=tmp_path, **options).model, whole.model)
