@@ -31,6 +31,13 @@ def define_data(values: flags.FlagValues) -> None:
     flags.DEFINE_string("weights", None, "The column that holds the rows' weights.", values)
 
 
+def define_writer(values: flags.FlagValues, output: str = "The file to write.") -> None:
+    """For a command that writes a line for each row of the data."""
+    define_model(values)
+    define_data(values)
+    flags.DEFINE_string("output", None, output, values, required=True)
+
+
 def model_of(values: flags.FlagValues) -> Any:
     if values.config is None:
         return model_file.load(values.model)

@@ -15,9 +15,7 @@ USAGE = "boltz complete --model=DIR|FILE --data=NAME|FILE --output=F.npy|.csv [-
 
 
 def define(values: flags.FlagValues) -> None:
-    common.define_model(values)
-    common.define_data(values)
-    flags.DEFINE_string("output", None, "The file for the completed rows.", values, required=True)
+    common.define_writer(values, "The file for the completed rows.")
     flags.DEFINE_string("probabilities", None, "A file for the probabilities.", values)
     flags.DEFINE_string("hide", None, "Columns to treat as unknown, such as 3,5-7.", values)
 

@@ -10,16 +10,12 @@ USAGE = "boltz features --model=DIR|FILE --data=NAME|FILE --output=F.npy|.csv"
 
 
 def define(values: flags.FlagValues) -> None:
-    common.define_model(values)
-    common.define_data(values)
-    flags.DEFINE_string("output", None, "The file to write.", values, required=True)
+    common.define_writer(values)
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
-    path, model = (
-        output.path_of("output", values.output, source=values.data),
-        common.model_of(values),
-    )
+    path = output.path_of("output", values.output, source=values.data)
+    model = common.model_of(values)
     scored = common.scored(values, model)
     means, errors, method = features_posterior(
         model, scored.checked(model), key_of(values.seed), effort=values.effort

@@ -99,6 +99,14 @@ class Space(Constant):
         xp, tables = backend(values), self.by_group(values, fill)
         return self.from_groups([xp.broadcast_to(function(x), x.shape) for x in tables], others)
 
+    def largest_in_groups(self, scores: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Each group one-hot at its first largest score, on the host."""
+
+        def largest(table: np.ndarray) -> np.ndarray:
+            return np.arange(table.shape[-1]) == table.argmax(-1, keepdims=True)
+
+        return self.within_groups(largest, scores, -np.inf, others)
+
     def from_groups(self, tables: list[Any], others: Any) -> Any:
         """The inverse of `by_group`, with `others` outside the groups."""
         parts = [x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1]) for x in tables]

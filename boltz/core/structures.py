@@ -141,9 +141,8 @@ class Sparse:
     bias: jax.Array
     wiring: Wiring
     space: Space = dataclasses.field(metadata=_STATIC)
-    hidden_coupled: bool = dataclasses.field(
-        metadata=_STATIC
-    )  # whether an edge joins two hidden nodes
+    # Whether an edge joins two hidden nodes.
+    hidden_coupled: bool = dataclasses.field(metadata=_STATIC)
 
     @property
     def num_couplings(self) -> int:
@@ -174,9 +173,8 @@ class Network:
     variables: tuple[Any, Any]  # the parameters, and the rest
     function: Callable[..., jax.Array] = dataclasses.field(metadata=_STATIC)
     space: Space = dataclasses.field(metadata=_STATIC)
-    blocks: tuple[tuple[int, ...], ...] = dataclasses.field(
-        metadata=_STATIC
-    )  # units in which G is declared to be affine
+    # Units in which G is declared to be affine.
+    blocks: tuple[tuple[int, ...], ...] = dataclasses.field(metadata=_STATIC)
     flops: float = dataclasses.field(metadata=_STATIC)  # of one state's goodness
     # If set, gradient-informed moves stand in for a sweep, which evaluates G once for each unit.
     step_size: jax.Array | None = None
@@ -196,6 +194,11 @@ class Network:
 
 Pairwise = Dense | Layered | Sparse
 Structure = Pairwise | Network
+
+
+@jax.jit
+def compiled_goodness(structure: Structure, states: Any) -> jax.Array:
+    return structure.goodness(states)
 
 
 def log2_states(space: Space, free: np.ndarray) -> float:

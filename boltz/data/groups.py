@@ -22,8 +22,8 @@ def detect_groups(rows: Any) -> list[list[int]]:
     >>> detect_groups(np.tile([[1, 0, 1], [0, 1, 1]], (10, 1)))
     [[0, 1]]
     """
-    rows = as_rows(rows, "rows")
-    groups, columns = adjacent_groups(rows), _Columns(rows)
+    columns = _Columns(as_rows(rows, "rows"))
+    groups = columns.runs()
     taken = {column for group in groups for column in group}
     left = [column for column, on in columns.on.items() if on and column not in taken]
     for column in left.copy():
@@ -34,12 +34,7 @@ def detect_groups(rows: Any) -> list[list[int]]:
 
 
 def adjacent_groups(rows: np.ndarray) -> list[list[int]]:
-    columns, groups, start = _Columns(rows), [], 0
-    while start < rows.shape[1]:
-        group = columns.run_from(start)
-        groups += [group] if group else []
-        start = group[-1] + 1 if group else start + 1
-    return groups
+    return _Columns(rows).runs()
 
 
 class _Columns:
@@ -48,13 +43,22 @@ class _Columns:
     def __init__(self, rows: np.ndarray) -> None:
         self.on: dict[int, int] = {}
         self._unknown: dict[int, int] = {}
+        self._width = rows.shape[1]
         self._all, self._count = _bits(np.ones(len(rows), bool)), len(rows)
         for index, column in enumerate(rows.T):
             on, unknown = column == 1, np.isnan(column)
             if (column == 0).any() and (on | unknown | (column == 0)).all():
                 self.on[index], self._unknown[index] = _bits(on), _bits(unknown)
 
-    def run_from(self, start: int) -> list[int]:
+    def runs(self) -> list[list[int]]:
+        groups, start = [], 0
+        while start < self._width:
+            group = self._run_from(start)
+            groups += [group] if group else []
+            start = group[-1] + 1 if group else start + 1
+        return groups
+
+    def _run_from(self, start: int) -> list[int]:
         group: list[int] = []
         covered = 0
         while (column := start + len(group)) in self.on and not covered & self.on[column]:

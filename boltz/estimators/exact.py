@@ -12,13 +12,19 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from boltz.core import checks, independent
 from boltz.core.independent import log_sum_exp
 from boltz.core.space import Space
-from boltz.core.structures import Dense, Network, Pairwise, Structure, log2_states
+from boltz.core.structures import (
+    Dense,
+    Network,
+    Pairwise,
+    Structure,
+    compiled_goodness,
+    log2_states,
+)
 
 _CHUNK = 2**15  # terms at a time, to stay in cache
 _TABLE = 2**10
@@ -168,9 +174,6 @@ def _pairwise_pieces(structure: Pairwise, values: np.ndarray, free: np.ndarray) 
         yield _Piece(rows, terms, outer, x, inner, summed, fields)
 
 
-_goodness = jax.jit(Network.goodness)
-
-
 def _network_pieces(structure: Network, values: np.ndarray, free: np.ndarray) -> Iterator[_Piece]:
     outer = _Listed(structure.space, _sites(structure.space, free))
     most = max(1, min(_CHUNK, _NETWORK_CHUNK // len(free)))
@@ -180,6 +183,6 @@ def _network_pieces(structure: Network, values: np.ndarray, free: np.ndarray) ->
         states = values[rows].astype(np.float32)
         states[:, outer.units] = x
         padded = np.pad(states, ((0, step - len(rows)), (0, 0)), "edge")
-        terms = np.asarray(_goodness(structure, padded), np.float64)[: len(rows)]
+        terms = np.asarray(compiled_goodness(structure, padded), np.float64)[: len(rows)]
         checks.finite_goodness(terms)
         yield _Piece(rows, terms[:, None], outer, x)

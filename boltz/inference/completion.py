@@ -11,6 +11,7 @@ from boltz.core.coding import Rows, broken
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
 from boltz.core.protocols import Model, checked_structure
+from boltz.core.structures import Structure
 from boltz.inference.posterior import Posterior, posterior
 
 
@@ -82,16 +83,12 @@ def complete(model: Model, rows: Any, key: jax.Array, *, effort: int | None = No
     structure, columns = checked_structure(model), model.columns
     rows = values.observed("rows", rows, columns)
     encoded, space = Rows(model.coding(), rows), structure.space.visible
-    means, errors, method = _posterior(model, key, encoded, slice(space.size), effort)
+    means, errors, method = _posterior(structure, key, encoded, slice(space.size), effort)
     filled, coding = np.empty(rows.shape, np.result_type(rows, np.float32)), encoded.coding
     for span in encoded.spans():
         chunk = means[span].astype(np.float64)
-        likeliest = space.within_groups(
-            lambda table: np.arange(table.shape[-1]) == table.argmax(-1, keepdims=True),
-            chunk,
-            -np.inf,
-            np.where(space.real, chunk, np.where(chunk > (1 + space.off) / 2, 1, space.off)),
-        )
+        alone = np.where(space.real, chunk, np.where(chunk > (1 + space.off) / 2, 1, space.off))
+        likeliest = space.largest_in_groups(chunk, alone)
         filled[span] = np.where(np.isnan(rows[span]), coding.decode(likeliest), rows[span])
     means[:, space.real] = filled[:, columns.real[: columns.num_visible]]
     for group in map(list, columns.groups):
@@ -117,18 +114,18 @@ def features_posterior(
     model: Model, rows: Any, key: jax.Array | None, *, effort: int | None
 ) -> Posterior:
     """`features`, with their method and errors."""
-    space = checked_structure(model).space
+    structure = checked_structure(model)
+    space = structure.space
     if not space.num_hidden:
         raise InputError("The model has no hidden units, so it has no features. Try score.")
     rows = Rows(model.coding(), values.observed("rows", rows, model.columns))
     key = jax.random.key(0) if key is None else key
-    return _posterior(model, key, rows, slice(space.num_visible, None), effort)
+    return _posterior(structure, key, rows, slice(space.num_visible, None), effort)
 
 
 def _posterior(
-    model: Model, key: jax.Array, rows: Rows, wanted: slice, effort: int | None
+    structure: Structure, key: jax.Array, rows: Rows, wanted: slice, effort: int | None
 ) -> Posterior:
-    structure = model.structure()
     size = 4 * len(rows) * structure.space[wanted].size
     checks.memory(f"The means of {len(rows):,} rows", size, "Give fewer rows at a time.")
     return posterior(structure, key, rows, wanted, effort)

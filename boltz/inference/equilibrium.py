@@ -8,7 +8,7 @@ import numpy as np
 
 from boltz.core import checks
 from boltz.core.space import Space
-from boltz.core.structures import Network, Structure
+from boltz.core.structures import Network, Structure, compiled_goodness
 from boltz.estimators import mixing
 from boltz.inference import effort as efforts
 from boltz.kernels import sweeps
@@ -19,8 +19,6 @@ _FIRST_SWEEPS = 8
 _MAX_MEMORY = 0.05
 _MAX_DRIFT = 4.0
 _CALL_SECONDS = 1.0
-
-_goodness = jax.jit(lambda structure, states: structure.goodness(states))
 
 
 class Trial(NamedTuple):
@@ -59,7 +57,7 @@ def run_chains(
 def check_chains(structure: Structure, states: jax.Array) -> None:
     """A chain that has met a flaw in a network has stayed there."""
     if isinstance(structure, Network):
-        checks.finite_goodness(np.asarray(_goodness(structure, states)))
+        checks.finite_goodness(np.asarray(compiled_goodness(structure, states)))
 
 
 def check_memory(space: Space) -> None:
@@ -110,7 +108,7 @@ def trial(
 
     def advance(states: jax.Array, done: int, count: int) -> tuple[jax.Array, np.ndarray]:
         states = run_chains(structure, jax.random.fold_in(key, done), states, count, clamp, beta)
-        return states, np.column_stack([states, _goodness(structure, states)])
+        return states, np.column_stack([states, compiled_goodness(structure, states)])
 
     done, limit = _FIRST_SWEEPS, effort // states.size
     states, earlier = advance(states, 0, done)

@@ -9,7 +9,7 @@ import numpy as np
 
 from boltz.core.errors import InputError
 from boltz.core.space import Space
-from boltz.core.structures import Network
+from boltz.core.structures import Network, compiled_goodness
 
 _CONVOLUTION = 6
 _NUM_STATES = 61  # unlike any likely width, so that a wrong axis shows
@@ -21,27 +21,20 @@ def _with_gradient(network: Network, states: jax.Array) -> tuple[jax.Array, jax.
     return goodness, pull_back(jnp.ones_like(goodness))[0]
 
 
-_goodness = jax.jit(Network.goodness)
-
-
 def _states(space: Space, seed: int) -> np.ndarray:
     """From all off to all on, or from the first categories to the last."""
     rng, leaning = np.random.default_rng(seed), np.linspace(0, 1, _NUM_STATES)[:, None]
     noise = rng.random((_NUM_STATES, space.size))
     states = np.where(noise < leaning, 1, space.off)
     scores = noise + np.tan(np.pi * (leaning - 0.5)) * np.linspace(0, 1, space.size)
-
-    def largest(table: np.ndarray) -> np.ndarray:
-        return np.arange(table.shape[-1]) == table.argmax(-1, keepdims=True)
-
-    return space.within_groups(largest, scores, -np.inf, states).astype(np.float32)
+    return space.largest_in_groups(scores, states).astype(np.float32)
 
 
 def examine(network: Network) -> float:
     """Checks that the network runs. Returns its flops for one state."""
     states = _states(network.space, 0)
     try:
-        _goodness(network, states)
+        compiled_goodness(network, states)
     except InputError:
         raise
     except Exception as error:  # the network is the user's own code
@@ -50,7 +43,7 @@ def examine(network: Network) -> float:
             f"The network failed on float32 states of the shape {shape}: {type(error).__name__}: "
             f"{error}\nIt must take such a batch, work under jax.jit, and return [batch]."
         ) from error
-    lowered = _goodness.trace(network, states).lower(lowering_platforms=("cpu",))
+    lowered = compiled_goodness.trace(network, states).lower(lowering_platforms=("cpu",))
     analysis: Any = lowered.cost_analysis() or {}
     # Effort is reckoned for a CPU, where a convolution and its gradient run far below the peak.
     slowness = _CONVOLUTION if "convolution" in lowered.as_text() else 1
@@ -67,14 +60,14 @@ def check(network: Network) -> None:
 def check_finite(network: Network, states: np.ndarray) -> None:
     states = np.resize(states, (-(-len(states) // _NUM_STATES), _NUM_STATES, states.shape[1]))
     for chunk in states.astype(np.float32):
-        _require_finite(np.asarray(_goodness(network, chunk)), chunk)
+        _require_finite(np.asarray(compiled_goodness(network, chunk)), chunk)
 
 
 def check_alone(network: Network) -> None:
     """A state's goodness must not depend on its place in the batch, or on the other states."""
     states, half = _states(network.space, 0), _NUM_STATES // 2
     others = np.concatenate([np.broadcast_to(states[-1], states[half:].shape), states[:half]])
-    first, again = (np.asarray(_goodness(network, batch)) for batch in (states, others))
+    first, again = (np.asarray(compiled_goodness(network, batch)) for batch in (states, others))
     if (np.abs(again[-half:] - first[:half]) > 1e-3 * np.abs(first).max() + 1e-6).any():
         raise InputError(
             "The network's goodness for a state depends on the other states in its batch, so it "

@@ -24,10 +24,13 @@ def hidden_fields(structure: Structure, visible: jax.Array) -> jax.Array | None:
     """The fields on the hidden units, if they are independent given the visible ones."""
     if isinstance(structure, Layered) and len(structure.weights) == 1:
         return product(visible, structure.weights[0]) + structure.split(structure.bias)[1]
-    if isinstance(structure, Sparse) and structure.space.num_hidden:
+    if (
+        isinstance(structure, Sparse)
+        and structure.space.num_hidden
+        and not structure.hidden_coupled
+    ):
         states, _ = widen(visible, structure.space.num_hidden)
-        fields = (structure.couple(states) + structure.bias)[:, structure.space.num_visible :]
-        return None if structure.hidden_coupled else fields
+        return (structure.couple(states) + structure.bias)[:, structure.space.num_visible :]
     return None
 
 
