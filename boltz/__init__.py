@@ -13,25 +13,31 @@ _HOMES = {
     "ConvNet": "models.nets",
     "DBM": "models.dbm",
     "Dataset": "data.dataset",
+    "Diagnosis": "estimators.diagnostics",
     "DivergenceError": "core.errors",
     "Estimate": "core.estimate",
+    "Gap": "inference.gap",
     "Gaussian": "core.units",
     "Gibbs": "samplers.gibbs",
     "GibbsWithGradients": "samplers.informed",
     "GraphMachine": "models.graph",
     "InputError": "core.errors",
+    "Ladder": "core.ladder",
     "Langevin": "samplers.informed",
     "MLP": "models.nets",
     "MixingWarning": "core.errors",
     "Potts": "models.potts",
     "RBM": "models.rbm",
     "Run": "runs.job",
+    "Tempering": "samplers.tempering",
     "Undirected": "models.undirected",
     "complete": "inference.completion",
     "contrast": "learning.phases",
     "day": "learning.phases",
+    "day_dream_gap": "inference.gap",
     "default_config": "cli.config",
     "detect_groups": "data.groups",
+    "diagnose": "inference.diagnosis",
     "features": "inference.completion",
     "fit": "runs.fit",
     "load": "runs.model_file",
@@ -50,14 +56,19 @@ if TYPE_CHECKING:
     from boltz.core.errors import InputError as InputError
     from boltz.core.errors import MixingWarning as MixingWarning
     from boltz.core.estimate import Estimate as Estimate
+    from boltz.core.ladder import Ladder as Ladder
     from boltz.core.units import Categorical as Categorical
     from boltz.core.units import Gaussian as Gaussian
     from boltz.data.dataset import Dataset as Dataset
     from boltz.data.groups import detect_groups as detect_groups
     from boltz.data.load import load_data as load_data
+    from boltz.estimators.diagnostics import Diagnosis as Diagnosis
     from boltz.inference.completion import Completion as Completion
     from boltz.inference.completion import complete as complete
     from boltz.inference.completion import features as features
+    from boltz.inference.diagnosis import diagnose as diagnose
+    from boltz.inference.gap import Gap as Gap
+    from boltz.inference.gap import day_dream_gap as day_dream_gap
     from boltz.inference.likelihood import log_likelihood as log_likelihood
     from boltz.inference.likelihood import score as score
     from boltz.inference.partition import log_partition as log_partition
@@ -80,6 +91,7 @@ if TYPE_CHECKING:
     from boltz.samplers.gibbs import sweep as sweep
     from boltz.samplers.informed import GibbsWithGradients as GibbsWithGradients
     from boltz.samplers.informed import Langevin as Langevin
+    from boltz.samplers.tempering import Tempering as Tempering
 else:
     __all__ = list(_HOMES)
 

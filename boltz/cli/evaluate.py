@@ -1,19 +1,26 @@
-"""Prints the log-likelihood of the data's test split, or of a single table as a whole."""
+"""Prints the log-likelihood and the day–dream gap of the test split, or of a single whole table."""
 
+import dataclasses
 import json
 
 from absl import flags
 
 from boltz.cli import common
+from boltz.inference import effort as efforts
+from boltz.inference.gap import day_dream_gap
 from boltz.inference.likelihood import log_likelihood
 from boltz.kernels.random import key_of
 
 USAGE = "boltz evaluate --model=DIR|FILE --data=NAME|FILE [--json]"
 
+_GAP_SHARE = 4  # its dreams get the effort over this
+
 
 def define(values: flags.FlagValues) -> None:
     common.define_model(values)
     common.define_data(values)
+    flags.DEFINE_boolean("conservative", False, "Use the estimator that errs low.", values)
+    flags.DEFINE_boolean("gap", True, "Compare day statistics with fresh dreams'.", values)
     flags.DEFINE_boolean("json", False, "Print JSON alone.", values)
 
 
@@ -21,12 +28,19 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
     model = common.model_of(values)
     scored = common.scored(values, model)
     rows, name, split = scored.checked(model), scored.data.name, scored.data.scored_name
+    key, method = key_of(values.seed), "conservative" if values.conservative else "auto"
     estimate = log_likelihood(
-        model, rows, key_of(values.seed), weights=scored.weights, effort=values.effort
+        model, rows, key, weights=scored.weights, method=method, effort=values.effort
     )
-    if values.json:
-        result = {"data": name, "split": split, "rows": len(rows)}
-        print(json.dumps({"log_likelihood": estimate.to_dict(), **result}))
-    else:
+    if not values.json:
         print(f"Log-likelihood of {name} ({split}, {len(rows)} rows), in nats per row: {estimate}")
-        print(f"Method: {estimate.detail}.")
+        print(f"Method: {estimate.detail}.", flush=True)
+    result = {"log_likelihood": estimate.to_dict(), "data": name, "split": split, "rows": len(rows)}
+    if values.gap:
+        effort = max(1, efforts.resolve(values.effort, model.structure()) // _GAP_SHARE)
+        gap = day_dream_gap(model, rows, key, weights=scored.weights, effort=effort)
+        result["gap"] = dataclasses.asdict(gap)
+        if not values.json:
+            print(f"Gap between day and dream statistics: {gap}")
+    if values.json:
+        print(json.dumps(result))

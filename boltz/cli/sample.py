@@ -1,4 +1,4 @@
-"""Writes samples to a .npy, .csv or .png file. Each is the end of a chain of its own."""
+"""Writes samples to a .npy, .csv or .png file."""
 
 from pathlib import Path
 from typing import Any

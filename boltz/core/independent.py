@@ -86,14 +86,16 @@ class Fitted(NamedTuple):
 def fitted(space: Space, chunks: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> Fitted:
     """Independent units fitted to chunks of (states with NaN for unknown, their weights).
 
-    Half a count is added to each value, which keeps the field of a constant column finite.
+    A two-valued unit may be given as its mean. Half a count is added to each value, which keeps the
+    field of a constant column finite.
     """
     on, not_on = np.full((2, space.size), 0.5)
     total, squares = np.zeros(space.size), np.ones(space.size)
     for states, weights in chunks:
         weights = np.ones(len(states)) if weights is None else weights
-        on += weights @ (states > 0)
-        not_on += weights @ (states <= 0)
+        chances = np.clip((states - space.off) / (1 - space.off), 0, 1)
+        on += weights @ np.nan_to_num(chances)
+        not_on += weights @ np.nan_to_num(1 - chances)
         if space.has_reals:
             known = np.nan_to_num(states.astype(np.float64))
             total, squares = total + weights @ known, squares + weights @ known**2

@@ -8,6 +8,7 @@ import numpy as np
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
+from boltz.core.ladder import Ladder
 from boltz.core.structures import Structure
 
 Parameters = dict[str, Any]  # arrays, nested as the model's attributes are
@@ -49,6 +50,18 @@ def as_model(model: Any) -> Model:
             "of a run or the result of boltz.load, or wrap a Flax module in boltz.Undirected."
         )
     return model
+
+
+def checked_sampler(name: str, sampler: Any) -> Sampler:
+    if isinstance(sampler, type) or not all(hasattr(sampler, x) for x in ("init", "step")):
+        raise InputError(f"{name} is {sampler!r}, but must be an object with init and step.")
+    return sampler
+
+
+def ladder_of(model: Any) -> Ladder:
+    """The model's ladder, or an empty one."""
+    ladder = getattr(model, "ladder", None)
+    return ladder if ladder is not None and ladder.suits(model.structure()) else Ladder()
 
 
 def checked_structure(model: Any) -> Structure:

@@ -10,6 +10,7 @@ import numpy as np
 from boltz.core.errors import InputError
 from boltz.data.arrays import as_rows, unpacking
 from boltz.data.dataset import SPELLINGS, Dataset, Table, from_mapping, from_tables
+from boltz.data.haplotypes import read_haplotypes
 from boltz.data.text import read_text
 
 
@@ -37,7 +38,13 @@ def _read_numpy(path: Path, lone_row: bool = False) -> Table:
 _READERS: dict[str, Callable[[Path], Table]] = {
     **dict.fromkeys((".npy", ".npz"), _read_numpy),
     **dict.fromkeys((".csv", ".tsv", ".txt", ".data", ".amat"), read_text),
+    **dict.fromkeys((".hapt", ".hapt.gz"), read_haplotypes),
 }
+
+
+def _suffix(path: Path) -> str:
+    """That of a compressed file has two parts."""
+    return "".join(path.suffixes[-2 if path.suffix.lower() == ".gz" else -1 :]).lower()
 
 
 def read_table(path: Path, *, lone_row: bool = False, **guesses: bool) -> Table:
@@ -45,9 +52,9 @@ def read_table(path: Path, *, lone_row: bool = False, **guesses: bool) -> Table:
     the options of `read_text`."""
     if lone_row and path.suffix.lower() == ".npy":
         return _read_numpy(path, lone_row)
-    reader = _READERS.get(path.suffix.lower())
+    reader = _READERS.get(_suffix(path))
     if reader is None:
-        found = f'the suffix "{path.suffix}"' if path.suffix else "no suffix"
+        found = f'the suffix "{_suffix(path)}"' if path.suffix else "no suffix"
         raise InputError(
             f"{path}: found {found}, but can read only {', '.join(_READERS)}. "
             "Save the data in one of these formats."
@@ -68,8 +75,9 @@ def split_files(folder: Path) -> dict[str, list[Path]]:
     """The files of each split in a folder: train.csv, NAME.train.data, NAME_train.amat, ..."""
     found: dict[str, list[Path]] = {}
     for path in sorted(folder.iterdir()):
-        split = SPELLINGS.get(re.split(r"[._ -]", path.stem.lower())[-1])
-        if split and path.suffix.lower() in _READERS and not path.name.startswith("."):
+        stem = path.name.lower().removesuffix(_suffix(path))
+        split = SPELLINGS.get(re.split(r"[._ -]", stem)[-1])
+        if split and _suffix(path) in _READERS and not path.name.startswith("."):
             found.setdefault(split, []).append(path)
     return found
 

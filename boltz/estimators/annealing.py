@@ -1,15 +1,19 @@
 """Annealed importance sampling (Neal 2001; for RBMs, Salakhutdinov and Murray 2008).
 
-Chains start as exact samples of independent units, G₀(x) = base · x, and follow
-G_β = G₀ + β (G − G₀) from β = 0 to 1. Each carries the weight
+Forward chains start as exact samples of a path's base, and follow it to the model. Each carries
 
-    log w = log Z₀ + Σₖ (βₖ₊₁ − βₖ) (G − G₀)(xₖ),    xₖ the state after the sweep at βₖ.
+    log w = log Z₀ + Σₖ (Gₖ₊₁ − Gₖ)(xₖ),    xₖ the state after the sweep at place k.
 
 The mean of w is Z, so the log of a mean of weights is too low on average: an annealed log Z
 flatters a likelihood, and an annealed sum over hidden units understates it.
+
+Reverse chains go down the same path, and are given the same w. If they start as exact samples of
+the model, the mean of 1 / w is 1 / Z, so their estimate is too high on average (Grosse, Ghahramani
+and Adams 2015).
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -18,62 +22,118 @@ import numpy as np
 
 from boltz.core import checks, independent
 from boltz.core.independent import log_sum_exp
+from boltz.core.path import Path
 from boltz.core.space import Space
-from boltz.core.structures import Structure
-from boltz.kernels import sweeps
+from boltz.estimators import importance
+from boltz.kernels import paths, sweeps
 
 BLOCK = 16  # sweeps in a compiled call; the host sums their terms in float64
-_Z_99 = 2.576
+
+Tick = Callable[[int], object] | None  # is told how many updates were made
+Held = tuple[np.ndarray, np.ndarray] | None  # the values and the clamp: [chains, units] each
 
 
 class Annealed(NamedTuple):
     log_weights: np.ndarray  # [chains]
     states: np.ndarray  # [chains, units], as they ended
+    origins: np.ndarray  # [chains]: the component of the base that each began in
     block_terms: np.ndarray  # [blocks, chains]: what each block added to the log weights
 
+    def joined(self, other: "Annealed") -> "Annealed":
+        """The chains of two runs along the same places."""
+        log_weights, states, origins = map(np.concatenate, zip(self[:3], other[:3], strict=True))
+        return Annealed(
+            log_weights, states, origins, np.hstack([self.block_terms, other.block_terms])
+        )
 
-def anneal(
-    structure: Structure,
+
+def forward(
+    path: Path,
     key: jax.Array,
-    base: np.ndarray,
-    betas: np.ndarray,
+    num_chains: int,
+    places: np.ndarray,
     *,
-    precision: np.ndarray | float = 1.0,
-    values: np.ndarray | None = None,
-    clamp: np.ndarray | None = None,
+    held: Held = None,
+    tick: Tick = None,
 ) -> Annealed:
     """Estimates Σ exp G over the free units, once with each chain.
 
-    Args:
-        structure: The machine.
-        key: A JAX random key.
-        base: [chains, units].
-        betas: From 0 to 1: [a multiple of BLOCK, plus one].
-        precision: That of the base's real units: [units].
-        values, clamp: What is held, and where: [chains, units].
+    `places` rise from 0 to 1: [a multiple of BLOCK, plus one]. Under a clamp, the base must have
+    one component, whose fields are zero on the clamped units.
     """
-    space, base, betas = structure.space, base.astype(np.float32), betas.astype(np.float32)
-    precision = np.broadcast_to(precision, space.size).astype(np.float32)
-    if values is None or clamp is None:
-        log_base = independent.log_normaliser(space, base.astype(np.float64), precision)
-        states = sweeps.independent(space, key, base, precision)
+    base, (start_key, key) = path.base, jax.random.split(key)
+    offset = float(jax.random.uniform(key))
+    origins = importance.resampled(np.exp(base.log_shares, dtype=float), num_chains, offset)
+    if held is None:
+        states = paths.from_base(path, start_key, jnp.asarray(origins))
     else:
-        base = np.where(clamp, np.float32(0), base)
-        log_base = _log_clamped_base(space, base, precision.astype(np.float64), values, clamp)
-        fields = independent.holding(base, values, clamp).astype(np.float32)
-        drawn = sweeps.independent(space, key, fields, precision)
-        states = jnp.where(clamp, values.astype(np.float32), drawn)
-    options = jax.device_put({"base": base, "precision": precision, "clamp": clamp})
-    steps, block_terms = np.diff(betas.astype(np.float64)), []
-    for start in range(0, len(steps), BLOCK):
-        block = slice(start, start + BLOCK)
-        states, gaps = sweeps.along(
-            structure, key, states, betas[block], first_sweep=start, **options
-        )
-        checks.finite_goodness(np.asarray(gaps))
-        block_terms.append((steps[block, None] * np.asarray(gaps)).sum(0))
+        fields = independent.holding(base.fields[..., 0, :], *held).astype(np.float32)
+        drawn = sweeps.independent(path.structure.space, start_key, fields, base.precision)
+        states = jnp.where(held[1], held[0].astype(np.float32), drawn)
+    run = follow(path, key, states, places, held=held, origins=origins, tick=tick)
+    return run._replace(log_weights=_log_base(path, held) + run.log_weights)
+
+
+def reverse(
+    path: Path,
+    key: jax.Array,
+    states: np.ndarray,
+    places: np.ndarray,
+    *,
+    held: Held = None,
+    tick: Tick = None,
+) -> np.ndarray:
+    """The log weight of each chain that goes back down `places` from `states`: [chains]."""
+    run = follow(path, key, states, places[::-1], held=held, tick=tick)
+    return _log_base(path, held) - run.log_weights
+
+
+def follow(
+    path: Path,
+    key: jax.Array,
+    states: np.ndarray | jax.Array,
+    places: np.ndarray,
+    *,
+    held: Held = None,
+    origins: np.ndarray | None = None,
+    tick: Tick = None,
+) -> Annealed:
+    """Moves chains along `places`. Their log weights count only what that adds."""
+    origins = np.zeros(len(states), int) if origins is None else origins
+    places, states = places.astype(np.float32), jnp.asarray(states, jnp.float32)
+    path, clamp = jax.device_put((path, None if held is None else held[1]))
+    fields, block_terms = path.base.fields[..., 0, :], []
+    for start in range(0, len(places) - 1, BLOCK):
+        block = places[start : start + BLOCK + 1]
+        if path.earlier or path.base.num_components > 1:
+            states, rises = paths.across(path, key, states, block, clamp, start)
+            terms = np.asarray(rises, np.float64)
+        else:  # the chains can then stay in the kernel's layout
+            options = {"base": fields, "precision": path.base.precision, "clamp": clamp}
+            states, gaps = sweeps.along(
+                path.structure, key, states, block[:-1], first_sweep=start, **options
+            )
+            terms = np.diff(block.astype(np.float64))[:, None] * np.asarray(gaps)
+        checks.finite_goodness(terms)
+        block_terms.append(terms.sum(0))
+        if tick is not None:
+            tick(int(BLOCK * states.size * path.cost))
     terms = np.stack(block_terms)
-    return Annealed(log_base + terms.sum(0), np.asarray(states), terms)
+    return Annealed(terms.sum(0), np.asarray(states), origins, terms)
+
+
+def _spread(terms: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """The standard deviation among chains of one origin: [..., chains] -> [...]."""
+    members = origins[:, None] == np.unique(origins)
+    return (terms - terms @ (members / members.sum(0)) @ members.T).std(-1)
+
+
+def _log_base(path: Path, held: Held) -> np.ndarray:
+    space, base = path.structure.space, jax.tree.map(lambda x: np.asarray(x, float), path.base)
+    if held is not None:
+        return _log_clamped_base(space, base.fields[..., 0, :], base.precision, *held)
+    each = independent.log_normaliser(space, base.fields, base.precision)
+    return log_sum_exp(each + base.offsets)
 
 
 def _log_clamped_base(
@@ -96,59 +156,17 @@ def even_schedule(num_sweeps: int) -> np.ndarray:
     return np.linspace(0, 1, num_sweeps + 1)
 
 
-def tuned_schedule(betas: np.ndarray, block_terms: np.ndarray, num_sweeps: int) -> np.ndarray:
-    """A schedule that lingers where an earlier run along `betas` gathered its variance.
+def tuned_schedule(places: np.ndarray, run: Annealed, num_sweeps: int) -> np.ndarray:
+    """A schedule that lingers where an earlier `run` along `places` gathered its variance.
 
-    A stretch of the path whose terms had the spread σ contributes variance in proportion to
-    σ² / its sweeps, so their sum is least with sweeps in proportion to σ.
+    A stretch of the path whose terms had the spread σ over n sweeps would add the variance
+    σ² n / m over m sweeps, so their sum is least with m in proportion to σ √n.
     """
-    starts = np.unique(np.linspace(0, len(block_terms), 32, endpoint=False).astype(int))
-    edges = np.append(betas[starts * BLOCK], 1)
-    spread = np.add.reduceat(block_terms, starts).std(-1) + 1e-12
+    starts = np.unique(np.linspace(0, len(run.block_terms), 32, endpoint=False).astype(int))
+    edges = np.append(places[starts * BLOCK], places[-1])
+    spread = _spread(np.add.reduceat(run.block_terms, starts), run.origins) + 1e-12
+    spread *= np.sqrt(np.diff(starts, append=len(run.block_terms)))
     # A quarter is spread evenly, since a stretch can look calm only because its chains were stuck.
-    share = 0.75 * spread / spread.sum() + 0.25 * np.diff(edges)
+    share = 0.75 * spread / spread.sum() + 0.25 * np.diff(edges) / np.ptp(edges)
     reached = np.append(0, share.cumsum())
     return np.interp(even_schedule(num_sweeps), reached / reached[-1], edges)
-
-
-class LogMean(NamedTuple):
-    """The mean over groups of log mean w, with its 99% interval."""
-
-    values: np.ndarray  # [groups]
-    value: float
-    lower: float
-    upper: float
-    effective_chains: float  # (Σw)² / Σw², averaged over the groups
-    collapsed: bool
-
-    @property
-    def error(self) -> float:
-        return (self.upper - self.lower) / 2
-
-
-def log_mean(log_weights: np.ndarray, shares: np.ndarray | None = None) -> LogMean:
-    """Summarises independent runs of as many chains each: [groups, chains].
-
-    `shares` weighs the groups in their mean, and sums to one: [groups].
-    """
-    num_groups, num_chains = log_weights.shape
-    shares = np.full(num_groups, 1 / num_groups) if shares is None else shares
-    log_totals = log_sum_exp(log_weights)
-    values = log_totals - math.log(num_chains)
-    effective = np.exp(2 * log_totals - log_sum_exp(2 * log_weights))
-    # By the delta method the log of a mean has this variance, and falls short by half of it.
-    variance = np.maximum(num_chains / effective - 1, 0) / (num_chains - 1)
-    # Student's t to first order, since few effective chains also make the variance uncertain.
-    quantile = _Z_99 * (1 + (_Z_99**2 + 1) * (shares**2 @ (1 / effective)) / 4)
-    error = quantile * math.sqrt(shares**2 @ variance)
-    below, above = error, error + shares @ variance
-    collapsed = bool(shares @ effective < max(4, num_chains / 16))
-    if collapsed:
-        # The weights that matter were hardly seen, so their spread says nothing. Markov's
-        # inequality still holds below; above, take the mean of log-normal weights.
-        log_normal = log_weights.mean(-1) + log_weights.var(-1, ddof=1) / 2
-        below = max(below, math.log(200) * shares.max())
-        above = max(above, shares @ (log_normal - values) + error)
-    value = float(shares @ values)
-    lower, upper = float(value - below), float(value + above)
-    return LogMean(values, value, lower, upper, float(shares @ effective), collapsed)

@@ -29,6 +29,17 @@ def memory(earlier: np.ndarray, later: np.ndarray) -> float:
     return float(np.max(excess / np.maximum(scale, 1e-12), initial=0))
 
 
+def stragglers(earlier: np.ndarray, later: np.ndarray) -> bool:
+    """Whether a few pairs differ far more than the rest, and in the same way, both times.
+
+    Those in a mode that few chains found are too few to show in `memory`.
+    """
+    # A pair's overlap with its own past is as often negative as positive, unless it is stuck.
+    overlaps = np.column_stack([(earlier * later)[:, :-1].sum(1), (earlier * later)[:, -1]])
+    usual = np.maximum(np.quantile(np.abs(overlaps), 0.9, 0), 4)
+    return bool((overlaps.max(0) > np.array([4, 12]) * usual).any())
+
+
 def drift(earlier: np.ndarray, later: np.ndarray) -> float:
     """How far a quantity's mean over the chains has moved, in standard errors: [chains] each."""
     change = later.astype(np.float64) - earlier

@@ -1,21 +1,27 @@
 """How many sweeps equilibrium takes, found by a trial with chains that start far apart."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from boltz.core import checks
-from boltz.core.space import Space
 from boltz.core.structures import Network, Structure, compiled_goodness
-from boltz.estimators import mixing
+from boltz.estimators import bases, mixing
 from boltz.inference import effort as efforts
+from boltz.inference.meter import Meter
 from boltz.kernels import sweeps
-from boltz.samplers import clamped
+from boltz.samplers import quench
+
+if TYPE_CHECKING:
+    from boltz.inference.plans import Order
 
 NUM_PAIRS = 256
+NUM_STARTS = 32
 _FIRST_SWEEPS = 8
+_FIRST_PATIENCE = 512  # sweeps, for chains that are not forgetting
+_PATIENCE = 2**14  # and for those that are, unless the effort is given
 _MAX_MEMORY = 0.05
 _MAX_DRIFT = 4.0
 _CALL_SECONDS = 1.0
@@ -25,6 +31,18 @@ class Trial(NamedTuple):
     num_sweeps: int  # how long the trial ran
     mixed: bool
     memory: float  # see `mixing.memory`, over the second half of the trial
+    starts: tuple[
+        jax.Array, jax.Array | None
+    ]  # its last states that lie far apart, and their clamp
+
+    def __str__(self) -> str:
+        if self.mixed:
+            return f"Plain Gibbs takes {self.num_sweeps} sweeps to reach equilibrium"
+        seen = f"correlation {self.memory:.2f} with their past"
+        return (
+            f"After {self.num_sweeps} sweeps, plain Gibbs chains that started apart had not mixed "
+            f"({seen if self.memory > _MAX_MEMORY else 'some still stood apart, or drifted'})"
+        )
 
 
 def run_chains(
@@ -33,7 +51,8 @@ def run_chains(
     states: jax.Array,
     num_sweeps: int,
     clamp: jax.Array | None,
-    beta: jax.Array | None,
+    beta: float,
+    meter: Meter,
     first_chain: int = 0,
 ) -> jax.Array:
     """`sweeps.gibbs` in calls that are short enough to interrupt."""
@@ -46,10 +65,11 @@ def run_chains(
             states,
             count,
             clamp=clamp,
-            beta=beta,
+            beta=None if beta == 1 else jnp.float32(beta),
             first_chain=first_chain,
             first_sweep=done,
         ).block_until_ready()
+        meter.spend(count * states.size)
         check_chains(structure, states)
     return states
 
@@ -60,63 +80,68 @@ def check_chains(structure: Structure, states: jax.Array) -> None:
         checks.finite_goodness(np.asarray(compiled_goodness(structure, states)))
 
 
-def check_memory(space: Space) -> None:
-    what = f"The trial for equilibrium, with {2 * NUM_PAIRS} chains of {space.size:,} units,"
-    checks.memory(what, 80 * NUM_PAIRS * space.size, "Choose num_sweeps yourself.")
+def _far_apart(
+    order: "Order", key: jax.Array, chains: np.ndarray | None
+) -> tuple[jax.Array, jax.Array | None]:
+    """The first of each pair and then the second, and their clamp: [2 × NUM_PAIRS, units].
 
-
-@jax.jit(static_argnums=0)
-def _far_apart(space: Space, key: jax.Array, init: jax.Array | None) -> jax.Array:
-    """The first of each pair, and then the second: [2 × NUM_PAIRS, units].
-
-    Half of the pairs start all on and all off, or in the last and the first category. The rest
-    start from noise and its opposite, or from noise and `init`.
+    They are dispersed quenches, but for some of the second, which are `init` and saved `chains`.
     """
-    extreme = jnp.arange(NUM_PAIRS)[:, None] % 2 == 0
-    noise = jax.random.normal(key, (NUM_PAIRS, space.size), jnp.float32)
-    leaning = jnp.where(extreme, 1 + jnp.arange(space.size, dtype=jnp.float32), noise)
-    first, second = (
-        jnp.where(space.real, 3 * jnp.sign(side), sweeps.independent(space, key, 1e6 * side))
-        for side in (leaning, -leaning)
+    structure, space, keys = order.structure, order.structure.space, jax.random.split(key, 4)
+    indices = np.linspace(0, order.num_samples - 1, NUM_PAIRS).astype(int)
+    own, clamp = order.starts.states(structure, keys[0], indices, order.beta)
+    # Neighbours in the plan differ in kind, and so are paired.
+    pairs = np.arange(2 * NUM_PAIRS).reshape(-1, 2).T.ravel()
+    states, release, cold = (
+        np.array(x)[pairs] for x in quench.dispersed(space, keys[1], len(pairs))
     )
-    return jnp.concatenate([first, second if init is None else jnp.where(extreme, second, init)])
+    for turn, others in enumerate((None if order.starts.init is None else own, chains), 1):
+        if others is not None:
+            which = np.arange(turn, NUM_PAIRS, 3)
+            states[NUM_PAIRS + which] = np.asarray(others)[which % len(others)]
+            release[NUM_PAIRS + which], cold[NUM_PAIRS + which] = 0, 1
+    plan = quench.Plan(*map(jnp.asarray, (states, release, cold)))
+    if clamp is not None:
+        own, clamp = (jnp.tile(array, (2, 1)) for array in (own, clamp))
+        plan = quench.holding(space, keys[2], plan, own, clamp)
+    order.meter.spend(quench.SWEEPS * states.size)
+    return quench.run(structure, keys[3], plan, np.float32(order.beta)).states, clamp
 
 
-def trial(
-    structure: Structure,
-    key: jax.Array,
-    held: tuple[jax.Array, jax.Array] | None,
-    init: jax.Array | None,
-    beta: jax.Array | None,
-    effort: int,
-) -> Trial:
+def trial(order: "Order", key: jax.Array, chains: np.ndarray | None, *, patient: bool) -> Trial:
     """Doubles the chains' length until its second half shows no trace of its first.
 
-    Args:
-        structure: The machine.
-        key: A JAX random key.
-        held: The values and the clamp of each pair: [NUM_PAIRS, units].
-        init: More states to start from: [NUM_PAIRS, units].
-        beta: The inverse temperature; None for 1.
-        effort: The most updates to spend.
+    It gives up early on chains that show no sign of forgetting, to leave the effort to tempering.
     """
-    noise_key, key = jax.random.split(key)
-    states, clamp = _far_apart(structure.space, noise_key, init), None
-    if held is not None:
-        values, clamp = (jnp.tile(array, (2, 1)) for array in held)
-        states = clamped.hold(structure.space, noise_key, states, values, clamp)
+    structure, meter, (start_key, key) = order.structure, order.meter, jax.random.split(key)
+    what = (
+        f"The trial for equilibrium, with {2 * NUM_PAIRS} chains of {structure.space.size:,} units,"
+    )
+    checks.memory(what, 100 * NUM_PAIRS * structure.space.size, "Choose num_sweeps yourself.")
+    states, clamp = _far_apart(order, start_key, chains)
 
     def advance(states: jax.Array, done: int, count: int) -> tuple[jax.Array, np.ndarray]:
-        states = run_chains(structure, jax.random.fold_in(key, done), states, count, clamp, beta)
+        round_key = jax.random.fold_in(key, done)
+        states = run_chains(structure, round_key, states, count, clamp, order.beta, meter)
         return states, np.column_stack([states, compiled_goodness(structure, states)])
 
-    done, limit = _FIRST_SWEEPS, effort // states.size
-    states, earlier = advance(states, 0, done)
+    done, limit = _FIRST_SWEEPS, meter.effort // states.size
+    (states, earlier), before = advance(states, 0, done), 1.0
     while True:
         states, later = advance(states, done, done)
         done *= 2
-        memory = mixing.memory(*(x[:NUM_PAIRS] - x[NUM_PAIRS:] for x in (earlier, later)))
+        differences = [x[:NUM_PAIRS] - x[NUM_PAIRS:] for x in (earlier, later)]
+        memory = mixing.memory(*differences)
         mixed = memory <= _MAX_MEMORY and mixing.drift(earlier[:, -1], later[:, -1]) <= _MAX_DRIFT
-        if mixed or 2 * done > limit:
-            return Trial(done, mixed, memory)
-        earlier = later
+        mixed = mixed and not mixing.stragglers(*differences)
+        fading = _MAX_MEMORY < memory < 0.8 * before or memory <= _MAX_MEMORY < before
+        most = limit // 2 if fading else min(limit // 8, _FIRST_PATIENCE)
+        if mixed or 2 * done > most or (done >= _PATIENCE and not patient):
+            chosen = _unlike(np.asarray(states), later[:, -1])
+            starts = states[chosen], None if clamp is None else clamp[chosen]
+            return Trial(done + quench.AVERAGED, mixed, memory, starts)
+        earlier, before = later, memory
+
+
+def _unlike(states: np.ndarray, goodness: np.ndarray) -> np.ndarray:
+    return bases.far_apart(states, NUM_STARTS, np.array([goodness.argmax()]))

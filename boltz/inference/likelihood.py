@@ -7,21 +7,30 @@ from typing import Any
 import jax
 import numpy as np
 
-from boltz.core import values
+from boltz.core import checks, values
 from boltz.core.coding import BREAK_CHANCE, Rows
+from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import Model, checked_structure
 from boltz.core.structures import Structure
 from boltz.core.weights import checked, shares_of
 from boltz.inference import effort as efforts
 from boltz.inference import partition
+from boltz.inference.conservative import conservative
 from boltz.inference.marginal import log_marginal
+from boltz.inference.meter import Meter
 
 _log = logging.getLogger("boltz")
 
 
 def log_likelihood(
-    model: Model, rows: Any, key: jax.Array, *, weights: Any = None, effort: int | None = None
+    model: Model,
+    rows: Any,
+    key: jax.Array,
+    *,
+    weights: Any = None,
+    method: str = "auto",
+    effort: int | None = None,
 ) -> Estimate:
     """The mean log-probability of `rows`, in nats per row; given their inputs, if there are any.
 
@@ -30,6 +39,9 @@ def log_likelihood(
         rows: [rows, visible]. NaN is an unknown entry, which is summed out like a hidden unit.
         key: A JAX random key.
         weights: How much each row counts in the mean: [rows].
+        method: "auto" enumerates log Z where that is cheap, and else anneals it from both sides.
+            "anneal" always anneals it. "conservative" gives an estimate that errs low (Burda,
+            Grosse and Salakhutdinov 2015).
         effort: The most updates to spend, beyond one short round of annealing.
 
     Returns:
@@ -38,13 +50,24 @@ def log_likelihood(
     """
     structure = checked_structure(model)
     rows = values.observed("rows", rows, model.columns)
+    checks.one_of("method", method, ("auto", "anneal", "conservative"))
+    if method == "conservative" and model.columns.inputs:
+        raise InputError('The method "conservative" is for models without inputs. Use "auto".')
     shares = None if weights is None else shares_of(checked(weights, len(rows), "weights"))
     budget = efforts.resolve(effort, structure)
     marginal_key, partition_key = jax.random.split(key)
     marginal = scores(model, structure, marginal_key, rows, budget // 3, shares)
     left = budget if marginal.method == "exact" else budget - budget // 3
-    cheap = partition.is_cheap(structure, effort)
-    return normalise(marginal, normaliser(model, partition_key, rows, shares, left, cheap=cheap))
+    if not model.columns.inputs and method == "auto" and partition.is_cheap(structure, effort):
+        return normalise(marginal, partition.enumerated(structure, model.coding()))
+    if model.columns.inputs:
+        with Meter(left, "log Z") as meter:
+            return normalise(marginal, given_inputs(model, partition_key, rows, shares, meter))
+    encoded = Rows(model.coding(), rows)
+    with Meter(partition.patience(structure, left, effort), "log Z") as meter:
+        if method == "conservative":
+            return conservative(model, partition_key, encoded, shares, marginal, meter)
+        return normalise(marginal, partition.annealed(model, partition_key, encoded, meter)[0])
 
 
 def score(
@@ -78,7 +101,10 @@ def score_estimate(
     if not model.columns.inputs:
         return estimate
     # Such a model says nothing of its inputs, so its goodness means nothing until it is normalised.
-    return normalise(estimate, normaliser(model, jax.random.fold_in(key, 1), rows, None, budget))
+    with Meter(budget, "log Z") as meter:
+        return normalise(
+            estimate, given_inputs(model, jax.random.fold_in(key, 1), rows, None, meter)
+        )
 
 
 def scores(
@@ -91,7 +117,8 @@ def scores(
 ) -> Estimate:
     """`log_marginal`, which also says if rows break the model's groups."""
     encoded = Rows(model.coding(), rows)
-    estimate = log_marginal(structure, key, encoded, effort, shares=shares)
+    with Meter(effort, "Hidden units") as meter:
+        estimate = log_marginal(structure, key, encoded, meter, shares=shares)
     if not (count := encoded.num_broken()):
         return estimate
     note = (
@@ -102,42 +129,41 @@ def scores(
     return dataclasses.replace(estimate, detail=f"{estimate.detail}; {note}")
 
 
-def normaliser(
+def given_inputs(
     model: Model,
     key: jax.Array,
     rows: np.ndarray,
     shares: np.ndarray | None,
-    effort: int,
-    *,
-    cheap: bool = False,
-    num_chains: int = partition.NUM_CHAINS,
-    tolerance: float = partition.TOLERANCE,
+    meter: Meter,
+    **options: Any,
 ) -> Estimate:
-    """log Z, enumerated if it is `cheap`. With inputs, each row has a Z of its own."""
-    structure, coding = model.structure(), model.coding()
-    if model.columns.inputs:
-        inputs = Rows(coding, rows, inputs_only=True)
-        estimate = log_marginal(structure, key, inputs, effort, shares=shares, tolerance=tolerance)
-        detail = estimate.detail.replace("hidden units", "log Z, given each row's inputs,")
-        return dataclasses.replace(estimate, detail=detail)
-    if cheap:
-        return partition.enumerated(structure, coding)
-    typical = Rows(coding, rows)
-    return partition.annealed(
-        structure, coding, key, typical, effort, num_chains=num_chains, tolerance=tolerance
-    )
+    """log Z of a model with inputs, in which each row has one of its own."""
+    inputs = Rows(model.coding(), rows, inputs_only=True)
+    estimate = log_marginal(model.structure(), key, inputs, meter, shares=shares, **options)
+    detail = estimate.detail.replace("hidden units", "log Z, given each row's inputs,")
+    return dataclasses.replace(estimate, detail=detail)
 
 
 def normalise(marginal: Estimate, log_z: Estimate) -> Estimate:
     """`marginal` − `log_z`. The ends of their intervals add, which errs on the wide side."""
     assert marginal.per_row is not None
+    value, annealed = (
+        marginal.value - log_z.value,
+        [x for x in (marginal, log_z) if x.method != "exact"],
+    )
+    reverse = None
+    if annealed and all(part.reverse is not None for part in annealed):
+        above, below = (x.value if x.reverse is None else x.reverse for x in (marginal, log_z))
+        reverse = above - below
     return Estimate(
-        value=marginal.value - log_z.value,
+        value=value,
         lower=marginal.lower - log_z.upper,
         upper=marginal.upper - log_z.lower,
-        method="exact" if marginal.method == log_z.method == "exact" else "anneal",
+        method="anneal" if annealed else "exact",
         reliable=marginal.reliable and log_z.reliable,
         collapsed=marginal.collapsed or log_z.collapsed,
         detail=f"{log_z.detail}; {marginal.detail}",
         per_row=marginal.per_row - (log_z.value if log_z.per_row is None else log_z.per_row),
+        forward=None if reverse is None else value,
+        reverse=reverse,
     )

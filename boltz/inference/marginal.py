@@ -1,6 +1,9 @@
 """log Σ exp G over the hidden units and the unknown entries of each row."""
 
 import dataclasses
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,21 +12,26 @@ import numpy as np
 from boltz.core import independent
 from boltz.core.coding import Rows
 from boltz.core.estimate import Estimate
+from boltz.core.path import Base, Path
 from boltz.core.structures import Dense, Layered, Network, Structure, in_float64
-from boltz.estimators import annealing, exact
+from boltz.estimators import annealing, exact, importance
 from boltz.inference import effort as efforts
 from boltz.inference import patterns
+from boltz.inference.meter import Meter
 from boltz.inference.partition import TOLERANCE
+from boltz.inference.sides import MOST_ERROR
+from boltz.samplers import quench
 
 
 def log_marginal(
     structure: Structure,
     key: jax.Array,
     rows: Rows,
-    effort: int,
+    meter: Meter,
     *,
     shares: np.ndarray | None = None,
     tolerance: float = TOLERANCE,
+    two_sided: bool = True,
 ) -> Estimate:
     """The unnormalised log-probability of each of `rows`, exactly if that is cheap.
 
@@ -31,7 +39,7 @@ def log_marginal(
     """
     shares = np.full(len(rows), 1 / len(rows)) if shares is None else shares
     per_row = np.zeros(len(rows))
-    left = patterns.solve_cheap(exact.log_sum, structure, rows, effort, per_row.__setitem__)
+    left = patterns.solve_cheap(exact.log_sum, structure, rows, meter.left, per_row.__setitem__)
     per_row += rows.log_factors()
     if not len(left):
         value = float(shares @ per_row)
@@ -39,12 +47,81 @@ def log_marginal(
         return Estimate(value, value, value, "exact", True, detail=detail, per_row=per_row)
 
     share = shares[left].sum()
-    inner = shares[left] / share if share else None
-    result, detail = _annealed(structure, key, rows, left, inner, effort, tolerance)
+    inner = shares[left] / share if share else np.full(len(left), 1 / len(left))
+    result, back, doubt, detail = _annealed(
+        structure, key, rows, left, inner, meter, tolerance, two_sided
+    )
     per_row[left] += result.values
     value = float(shares @ per_row)
-    lower, upper = (float(value + share * (x - result.value)) for x in (result.lower, result.upper))
-    return Estimate(value, lower, upper, "anneal", False, result.collapsed, detail, per_row)
+    ends = (result.lower, result.upper + doubt)
+    lower, upper = (float(value + share * (x - result.value)) for x in ends)
+    estimate = Estimate(value, lower, upper, "anneal", False, result.collapsed, detail, per_row)
+    if back is None:
+        return estimate
+    reliable = doubt <= tolerance and result.error <= MOST_ERROR and not result.collapsed
+    if not reliable:
+        cause = "reverse chains end higher" if doubt > tolerance else "the weights are too uneven"
+        detail += f"; not reliable, as {cause}"
+    reverse = float(value + share * (inner @ back - result.value))
+    return dataclasses.replace(
+        estimate, reliable=reliable, detail=detail, forward=value, reverse=reverse
+    )
+
+
+class Clamped(NamedTuple):
+    """The sums of some rows, laid out for annealing, with as many chains for each."""
+
+    path: Path
+    held: annealing.Held
+    known: np.ndarray  # [chains]: the part of G that `path` leaves out
+    visible: np.ndarray  # [chains, the visible units that it leaves out]
+
+    @classmethod
+    def of(cls, structure: Structure, rows: np.ndarray, num_chains: int, complete: bool) -> Self:
+        """For `complete` rows only the machine of the hidden units is swept."""
+        space, values = structure.space, patterns.with_zeros(rows, structure.space.num_hidden)
+
+        def each(array: Any) -> np.ndarray:
+            return np.repeat(np.asarray(array), num_chains, 0)
+
+        if complete and isinstance(structure, Dense | Layered):
+            hidden = structure.given_visible(jnp.asarray(rows, jnp.float32))
+            base = Base.single(each(_base(hidden, _midway(hidden))))
+            path = Path(dataclasses.replace(hidden, bias=jnp.asarray(each(hidden.bias))), base)
+            return cls(path, None, each(in_float64(structure).goodness(values)), each(rows))
+        clamp = np.pad(~np.isnan(rows), ((0, 0), (0, space.num_hidden)))
+        fields = np.where(clamp, 0, _base(structure, np.where(clamp, values, _midway(structure))))
+        path = Path(structure, Base.single(each(fields)))
+        return cls(path, (each(values), each(clamp)), each(np.zeros(len(rows))), each(rows[:, :0]))
+
+    def forward(
+        self, key: jax.Array, places: np.ndarray, meter: Meter
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the log weights, and whole states."""
+        options: dict[str, Any] = {"held": self.held, "tick": meter.spend}
+        run = annealing.forward(self.path, key, len(self.known), places, **options)
+        return self.known + run.log_weights, np.hstack([self.visible, run.states])
+
+    def reverse(self, key: jax.Array, places: np.ndarray, meter: Meter) -> np.ndarray:
+        """The log weights of chains from dispersed quenches."""
+        structure, keys = self.path.structure, jax.random.split(key, 3)
+        plan = quench.dispersed(structure.space, keys[0], len(self.known))
+        if self.held is not None:
+            values, clamp = self.held
+            plan = quench.holding(
+                structure.space, keys[0], plan, jnp.float32(values), jnp.asarray(clamp)
+            )
+        states = quench.run(structure, keys[1], plan, np.float32(1)).states
+        meter.spend(quench.SWEEPS * states.size)
+        options: dict[str, Any] = {"held": self.held, "tick": meter.spend}
+        return self.known + annealing.reverse(self.path, keys[2], states, places, **options)
+
+
+class _Sums(NamedTuple):
+    result: importance.LogMean
+    reverse: np.ndarray | None  # [rows]
+    doubt: float  # by how much the reverse chains say that the mean may be too low
+    detail: str
 
 
 def _annealed(
@@ -52,63 +129,59 @@ def _annealed(
     key: jax.Array,
     rows: Rows,
     which: np.ndarray,
-    shares: np.ndarray | None,
-    effort: int,
+    shares: np.ndarray,
+    meter: Meter,
     tolerance: float,
-) -> tuple[annealing.LogMean, str]:
+    two_sided: bool,
+) -> _Sums:
     """Clamped annealing, in rounds that grow until the error is small or the effort is spent."""
     space, structure = structure.space, efforts.quickened(structure, key)
     complete = isinstance(structure, Dense | Layered) and not any(
         np.isnan(rows[which[chunk]]).any()
         for chunk in patterns.equal_chunks(len(which), efforts.chains_at_a_time(space.size))
     )
-    anneal = _anneal_hidden if complete else _anneal_unknown
     num_swept = space.num_hidden if complete else space.size
     num_chains = efforts.chains_for_each(len(which), 2048, 16, num_swept)
-    rows_at_a_time = efforts.chains_at_a_time(num_swept) // num_chains
+    keys = (jax.random.fold_in(key, index) for index in itertools.count())
 
-    sweeps_left, num_sweeps = effort // (len(which) * num_chains * num_swept), annealing.BLOCK
-    while True:
-        betas, log_weights = annealing.even_schedule(num_sweeps), []
-        for chunk in patterns.equal_chunks(len(which), rows_at_a_time):
-            key, chunk_key = jax.random.split(key)
-            log_weights.append(anneal(structure, chunk_key, rows[which[chunk]], num_chains, betas))
-        result = annealing.log_mean(np.concatenate(log_weights)[: len(which)], shares)
-        sweeps_left -= num_sweeps
-        longer = min(4 * num_sweeps, sweeps_left // annealing.BLOCK * annealing.BLOCK)
+    def log_weights(run: Callable[[Clamped, jax.Array], np.ndarray]) -> np.ndarray:
+        chunks = patterns.equal_chunks(
+            len(which), efforts.chains_at_a_time(num_swept) // num_chains
+        )
+        sums = (Clamped.of(structure, rows[which[x]], num_chains, complete) for x in chunks)
+        found = [run(each, next(keys)).reshape(-1, num_chains) for each in sums]
+        return np.concatenate(found)[: len(which)]
+
+    def attempt(num_sweeps: int) -> tuple[_Sums, int]:
+        """Also returns how long the next round should be, or zero."""
+        places = annealing.even_schedule(num_sweeps)
+        forward = log_weights(lambda sums, key: sums.forward(key, places, meter)[0])
+        result = importance.log_mean(forward, shares)
         # The mean of many rows can be precise while each is not, and users read `per_row` too.
         settled = result.error <= tolerance and result.effective_chains >= num_chains / 2
-        if settled or longer <= num_sweeps:
-            return result, (
-                f"hidden units by clamped annealing, {num_chains} chains a row "
-                f"({result.effective_chains:.0f} effective) of {num_sweeps} sweeps"
-            )
-        num_sweeps = longer
+        detail = (
+            f"hidden units by clamped annealing, {num_chains} chains a row "
+            f"({result.effective_chains:.0f} effective) of {num_sweeps} sweeps"
+        )
 
+        def longer() -> int:
+            left = meter.left // (len(which) * num_chains * num_swept)
+            left = (left - quench.SWEEPS) // 2 if two_sided else left
+            length = min(4 * num_sweeps, left // annealing.BLOCK * annealing.BLOCK)
+            return length if length > num_sweeps else 0
 
-def _anneal_hidden(
-    structure: Structure, key: jax.Array, rows: np.ndarray, num_chains: int, betas: np.ndarray
-) -> np.ndarray:
-    """Log weights of complete rows, from the machine of their hidden units: [rows, chains]."""
-    assert isinstance(structure, Dense | Layered)
-    hidden = structure.given_visible(jnp.asarray(rows, jnp.float32))
-    base = np.repeat(_base(hidden, _midway(hidden)), num_chains, 0)
-    hidden = dataclasses.replace(hidden, bias=jnp.repeat(hidden.bias, num_chains, 0))
-    log_weights = annealing.anneal(hidden, key, base, betas).log_weights
-    held = in_float64(structure).goodness(patterns.with_zeros(rows, structure.space.num_hidden))
-    return np.asarray(held)[:, None] + log_weights.reshape(len(rows), num_chains)
+        if not two_sided or (not settled and longer()):
+            return _Sums(result, None, 0, detail), 0 if settled else longer()
+        back = log_weights(lambda sums, key: sums.reverse(key, places, meter))
+        # As for log Z, a reverse chain objects if its weight would have stood out going forward.
+        doubt = float(shares @ np.maximum(0, back.max(1) - result.values - np.log(num_chains / 2)))
+        sums = _Sums(result, -importance.log_mean(-back).values, doubt, f"{detail}, and back")
+        return sums, 0 if doubt <= tolerance else longer()
 
-
-def _anneal_unknown(
-    structure: Structure, key: jax.Array, rows: np.ndarray, num_chains: int, betas: np.ndarray
-) -> np.ndarray:
-    """Log weights of any rows, from the whole machine under a clamp: [rows, chains]."""
-    clamp = np.pad(~np.isnan(rows), ((0, 0), (0, structure.space.num_hidden)))
-    values = patterns.with_zeros(rows, structure.space.num_hidden)
-    base = _base(structure, np.where(clamp, values, _midway(structure)))
-    base, values, clamp = (np.repeat(x, num_chains, 0) for x in (base, values, clamp))
-    run = annealing.anneal(structure, key, base, betas, values=values, clamp=clamp)
-    return run.log_weights.reshape(-1, num_chains)
+    sums, num_sweeps = attempt(annealing.BLOCK)
+    while num_sweeps:
+        sums, num_sweeps = attempt(num_sweeps)
+    return sums
 
 
 def _midway(structure: Structure) -> np.ndarray:

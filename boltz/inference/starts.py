@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from boltz.core import checks, values
-from boltz.core.coding import Coding
+from boltz.core.coding import Coding, Rows
 from boltz.core.errors import InputError
 from boltz.core.structures import Structure
 from boltz.kernels import sweeps
@@ -30,8 +30,19 @@ class Starts:
                 f"{list(columns.inputs)}. Give their values with given."
             )
 
+    @property
+    def alike(self) -> bool:
+        """Whether every sample has the same distribution."""
+        given = self.given
+        return given is None or np.array_equal(
+            given, given[:1].repeat(len(given), 0), equal_nan=True
+        )
+
+    def typical(self) -> Rows | None:
+        return None if self.init is None else Rows(self._coding, self.init)
+
     def states(
-        self, structure: Structure, key: jax.Array, indices: np.ndarray, beta: jax.Array | None
+        self, structure: Structure, key: jax.Array, indices: np.ndarray, beta: float
     ) -> tuple[jax.Array, jax.Array | None]:
         """The first states of the chains with these indices, and their clamp."""
         space, (key, hold_key) = structure.space, jax.random.split(key)
@@ -46,7 +57,7 @@ class Starts:
                     lambda table: table.max(-1, keepdims=True), 1.0 * ~jnp.isnan(given), 0, 0 * rows
                 )
                 rows = jnp.where(jnp.isnan(given) & (touched != 1), rows, given)
-            states = clamped.fill(structure, key, rows, _INIT_SWEEPS, 1.0 if beta is None else beta)
+            states = clamped.fill(structure, key, rows, _INIT_SWEEPS, beta)
         if given is None:
             return states, None
         held, clamp = clamped.widen(given, space.num_hidden)

@@ -69,6 +69,15 @@ class Batches:
                 self._order = np.searchsorted(self._reach[:-1], marks, "right")
         return self._order[turn :: self.per_epoch]
 
+    def typical(self, most: int) -> np.ndarray:
+        """Rows in a random order, each as often as its weight, which stand for all of them."""
+        count, bits = min(most, self._length), np.random.PCG64([self._seed, 0, 1])
+        chosen = np.argsort(bits.random_raw(self._length), kind="stable")[:count]
+        if self._reach is not None:
+            order = np.argsort(bits.random_raw(most), kind="stable")
+            chosen = np.searchsorted(self._reach[:-1], (order + 0.5) / most, "right")
+        return self._rows[chosen]
+
     def chunk(self, first_step: int, num_steps: int, capacity: int) -> Batch:
         """The batches of `num_steps` steps, padded to `capacity` steps so that one shape serves."""
         values = np.zeros((capacity, self.size, self._rows.shape[1]), self._dtype)

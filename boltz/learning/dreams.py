@@ -12,19 +12,29 @@ from boltz.learning.settings import Settings
 from boltz.samplers import clamped
 from boltz.samplers.gibbs import Gibbs, first_states
 from boltz.samplers.informed import GibbsWithGradients, Langevin
+from boltz.samplers.tempering import Tempering
 
 
 def sampler_for(settings: Settings, own: Sampler | None) -> Any:
-    if isinstance(own, Langevin) and own.warm_up:
-        # A step size that suits the first, flat model would suit no later one.
+    if isinstance(own, Langevin | Tempering) and own.warm_up:
+        # A step size or a ladder that suits the first, flat model would suit no later one.
         return dataclasses.replace(own, warm_up=None)
     if own is not None:
         return own
     if settings.sampler == "langevin":
         return Langevin(num_moves=settings.dream_sweeps, warm_up=None)
+    if settings.sampler == "tempering":
+        return Tempering(
+            num_sweeps=settings.dream_sweeps, num_rungs=settings.num_rungs, warm_up=None
+        )
     if settings.sampler == "gradients":
         return GibbsWithGradients(num_moves=settings.dream_sweeps)
     return Gibbs(num_sweeps=settings.dream_sweeps)
+
+
+def replicas_of(sampler: Any) -> int:
+    """How many states each of its chains holds."""
+    return sampler.size if isinstance(sampler, Tempering) else 1
 
 
 def dream(

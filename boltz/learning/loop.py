@@ -6,37 +6,23 @@ import time
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from boltz.core.errors import DivergenceError
-from boltz.core.estimate import Estimate
+from boltz.core.ladder import Ladder
 from boltz.core.protocols import Parameters
 from boltz.kernels.random import key_of
 from boltz.learning import budget as budgets
-from boltz.learning import validation
 from boltz.learning.batches import Batches
-from boltz.learning.step import Rule, State
-
-Record = dict[str, Any]
+from boltz.learning.standing import Ledger, Record, Standing
+from boltz.learning.step import Observed, Rule
+from boltz.learning.trajectory import Trajectory
+from boltz.learning.validation import Validator, on_host
 
 _CALL_SECONDS = 2.0  # a signal waits for the compiled call
 _MAX_VALIDATING = 0.2  # of a budget in minutes
 _CHUNK_BYTES = 2**24  # of batches, sent to the device at once
-
-
-@dataclasses.dataclass(frozen=True)
-class Ledger:
-    """What the host knows of a run. With the State and the best parameters, it is a checkpoint."""
-
-    history: tuple[Record, ...] = ()
-    best_step: int = 0
-    best: Estimate | None = None
-    seconds: float = 0.0  # summed over restarts
-    start: float | None = None  # the seconds at which learning began
-    reserve: float = 0.0  # the seconds to keep for the last validation
-    validating: float = 0.0  # the seconds spent on validation
-    recorded: float = 0.0  # the progress at the last record
-    ended: tuple[int | None, float | None] | None = None  # the (steps, minutes) that were completed
 
 
 class Training:
@@ -48,26 +34,37 @@ class Training:
         batches: Batches,
         valid: tuple[np.ndarray, np.ndarray | None],
         seed: int,
+        ladder: Ladder,
     ) -> None:
-        """`valid` holds the validation rows and their weights."""
+        """`valid` holds the validation rows and their weights. `ladder` is the first model's."""
         self._clock = time.monotonic()
-        self.rule, self.settings, self._batches, self._valid = rule, rule.settings, batches, valid
+        self.rule, self.settings, self._batches = rule, rule.settings, batches
+        self._validator = Validator(rule, batches, *valid)
         init_key, self._key, self._valid_key = jax.random.split(key_of(seed), 3)
         self.state = rule.init(init_key)
-        self.best: Parameters = _on_host(self.state.average)
-        self.ledger = Ledger()
+        self.best: Parameters = on_host(self.state.average)
+        self.trajectory, self.ledger = Trajectory.continuing(ladder), Ledger()
         self._capacity = int(np.clip(_CHUNK_BYTES // batches.num_bytes, 1, 256))
         self._seconds_per_step: float | None = None
         self._calls = 0
 
-    def restore(self, state: State, best: Parameters, ledger: Ledger) -> None:
-        self.state, self.best, self.ledger = state, best, ledger
+    def take(self, standing: Standing) -> None:
+        self.state, self.best, self.trajectory, self.ledger = standing
+
+    def restore(self, standing: Standing) -> None:
+        self.take(standing)
+        ledger = standing.ledger
         self._clock -= ledger.seconds
         if ledger.history and not self.finished:
             # Under a raised budget, the last record lies earlier in the schedule than it did.
             last = ledger.history[-1]
             progress = float(self._budget().progress(last["step"], last["seconds"]))
             self.ledger = dataclasses.replace(ledger, recorded=min(ledger.recorded, progress))
+
+    def best_model(self) -> Any:
+        model = self.rule.build(jax.tree.map(jnp.array, self.best))
+        model.ladder = self.trajectory.ladder(self.ledger.best_step)
+        return model
 
     @property
     def step(self) -> int:
@@ -116,25 +113,25 @@ class Training:
         if self.ledger.start is None:
             self.ledger = dataclasses.replace(self.ledger, start=self.seconds)
 
-    def record(self) -> tuple[Parameters, Ledger]:
-        """Measures the present step, and changes nothing: assign the result to `best`, `ledger`."""
-        step, progress, best, ledger = self.step, self.progress, self.best, self.ledger
+    def record(self) -> Standing:
+        """Measures the present step, and changes nothing: hand the result to `take`."""
+        step, progress = self.step, self.progress
+        standing = Standing(self.state, self.best, self.trajectory, self.ledger)
         batch = jax.tree.map(lambda x: x[0], self._batches.chunk(step, 1, 1))
         observed = self.rule.observe(self.state, self._key, batch)
-        record: Record = {"step": step, **{name: float(x) for name, x in observed.items()}}
+        record: Record = {"step": step, **{name: float(x) for name, x in observed.numbers.items()}}
         if self._validation_due(progress):
-            estimate, ledger = self._validate(last=progress >= 1)
-            record |= {f"valid_{name}": value for name, value in _logged(estimate).items()}
-            if validation.displaces(estimate, ledger.best):
-                best = _on_host(self.state.average)
-                ledger = dataclasses.replace(ledger, best_step=step, best=estimate)
+            standing, found = self._validate(standing, observed, last=progress >= 1)
+            record |= found
         record["seconds"] = round(self.seconds, 3)
-        return best, dataclasses.replace(
-            ledger,
-            history=(*ledger.history, record),
+        ended = progress >= 1 or record.get("matched")
+        ledger = dataclasses.replace(
+            standing.ledger,
+            history=(*standing.ledger.history, record),
             recorded=self.progress,  # marks that the clock passed meanwhile are skipped
-            ended=(self.settings.steps, self.settings.minutes) if progress >= 1 else None,
+            ended=(self.settings.steps, self.settings.minutes) if ended else None,
         )
+        return standing._replace(ledger=ledger)
 
     def _validation_due(self, progress: float) -> bool:
         minutes, ledger = self.settings.minutes, self.ledger
@@ -143,20 +140,17 @@ class Training:
         marks = budgets.validation_marks(self.settings.validations)
         return progress >= 1 or (self._crossed(marks, progress) and not spent)
 
-    def _validate(self, *, last: bool) -> tuple[Estimate, Ledger]:
-        ledger, started = self.ledger, self.seconds
-        model = self.rule.build(self.state.average)
-        key = jax.random.fold_in(self._valid_key, self.step)
-        estimate = validation.validate(
-            model, key, *self._valid, self.settings, ledger.best, retry=last
-        )
-        if self.step:  # the first validation's time is that of the compiler
-            took = self.seconds - started
-            reserve = took * (validation.COST_WITH_RETRY if estimate.collapsed else 1)
-            ledger = dataclasses.replace(
-                ledger, reserve=max(ledger.reserve, reserve), validating=ledger.validating + took
-            )
-        return dataclasses.replace(estimate, per_row=None), ledger
+    def _validate(
+        self, standing: Standing, observed: Observed, *, last: bool
+    ) -> tuple[Standing, Record]:
+        started, key = self.seconds, jax.random.fold_in(self._valid_key, self.step)
+        standing, record = self._validator.run(standing, key, observed, last=last)
+        if not self.step:  # the first validation's time is that of the compiler
+            return standing, record
+        ledger, took = standing.ledger, self.seconds - started
+        reserve = max(ledger.reserve, self._validator.reserve(ledger, record, took))
+        ledger = dataclasses.replace(ledger, reserve=reserve, validating=ledger.validating + took)
+        return standing._replace(ledger=ledger), record
 
     def _budget(self) -> budgets.Budget:
         start = math.inf if self.ledger.start is None else self.ledger.start
@@ -169,18 +163,3 @@ class Training:
         if not self.ledger.history or progress >= 1:
             return True
         return budgets.passed(marks, progress) > budgets.passed(marks, self.ledger.recorded)
-
-
-def _logged(estimate: Estimate) -> Record:
-    return {
-        "log_likelihood": estimate.value,
-        "lower": estimate.lower,
-        "upper": estimate.upper,
-        "method": estimate.method,
-        "collapsed": estimate.collapsed,
-    }
-
-
-def _on_host(parameters: Parameters) -> Parameters:
-    """A copy, since the state's own buffers are donated to the next call."""
-    return jax.tree.map(np.array, parameters)

@@ -28,6 +28,7 @@ class Settings:
     num_chains: int
     sampler: str
     dream_sweeps: int
+    num_rungs: int
     day: str
     day_sweeps: int
     persistent: bool
@@ -37,15 +38,13 @@ class Settings:
     centring: bool
     averaging: float
     validations: int
+    rebalance: bool
+    gap_tolerance: float | None
     checkpoint_every: int | None
 
     def __post_init__(self) -> None:
         for name, kind in TYPES.items():
-            if getattr(self, name) is not None or name not in (
-                "steps",
-                "minutes",
-                "checkpoint_every",
-            ):
+            if getattr(self, name) is not None or name not in _OPTIONAL:
                 object.__setattr__(self, name, _checked(name, kind, getattr(self, name)))
 
 
@@ -53,8 +52,9 @@ TYPES: dict[str, type] = {
     name: (*typing.get_args(hint), hint)[0]
     for name, hint in typing.get_type_hints(Settings).items()
 }
+_OPTIONAL = ("steps", "minutes", "gap_tolerance", "checkpoint_every")
 _CHOICES = {
-    "sampler": ("gibbs", "gradients", "langevin"),
+    "sampler": ("gibbs", "gradients", "langevin", "tempering"),
     "day": phases.DAY_METHODS,
     "schedule": ("cosine", "constant"),
 }
@@ -62,7 +62,7 @@ _CHOICES = {
 
 def _checked(name: str, kind: type, value: Any) -> Any:
     if kind is int:
-        return checks.whole(name, value, 0 if name == "steps" else 1)
+        return checks.whole(name, value, {"steps": 0, "num_rungs": 2}.get(name, 1))
     if kind is float:
         return checks.positive(name, value, or_zero=name in ("weight_decay", "averaging"))
     if kind is str:
@@ -72,7 +72,9 @@ def _checked(name: str, kind: type, value: Any) -> Any:
     return kind(value)
 
 
-def resolve(given: Mapping[str, Any], start: Start, *, own_optimizer: bool = False) -> Settings:
+def resolve(
+    given: Mapping[str, Any], start: Start, *, own_optimizer: bool = False, own_dream: bool = False
+) -> Settings:
     """Completes the `given` settings with defaults that suit the model and the amount of data."""
     for name in given.keys() - TYPES.keys():
         close = difflib.get_close_matches(name, TYPES, 1)
@@ -82,6 +84,8 @@ def resolve(given: Mapping[str, Any], start: Start, *, own_optimizer: bool = Fal
     sampler = given.get("sampler", "langevin" if effort.wants_gradients(structure) else "gibbs")
     # A coupling between spins acts like one four times as large between bits.
     scale = (1 - int(columns.off[: columns.num_visible].min())) * (1 - OFF[columns.hidden_units])
+    free = bool(given.get("persistent", True)) and not columns.inputs
+    balanceable = free and not isinstance(structure, Network)
     defaults = {
         "steps": None if "minutes" in given else int(np.clip(start.num_rows // 4, 4000, 10_000)),
         "minutes": None,
@@ -89,6 +93,7 @@ def resolve(given: Mapping[str, Any], start: Start, *, own_optimizer: bool = Fal
         "num_chains": 256,
         "sampler": sampler,
         "dream_sweeps": _dream_sweeps(start, sampler),
+        "num_rungs": 8,
         "day": "gibbs",
         "day_sweeps": 12,
         "persistent": True,
@@ -99,6 +104,8 @@ def resolve(given: Mapping[str, Any], start: Start, *, own_optimizer: bool = Fal
         "centring": not isinstance(structure, Network),
         "averaging": 0.05,
         "validations": 10,
+        "rebalance": balanceable and not own_optimizer and not own_dream,
+        "gap_tolerance": None,
         "checkpoint_every": None,
     }
     settings = Settings(**{**defaults, **given})
@@ -106,6 +113,16 @@ def resolve(given: Mapping[str, Any], start: Start, *, own_optimizer: bool = Fal
     if settings.centring and isinstance(structure, Network):
         raise InputError(
             "centring is for pairwise models, and a network has no couplings to centre."
+        )
+    if settings.rebalance and not balanceable:
+        raise InputError("rebalance is for pairwise models with persistent chains and no inputs.")
+    if settings.sampler == "tempering" and not free:
+        raise InputError(
+            "Tempering needs persistent chains, so it cannot go with persistent=False or inputs."
+        )
+    if "num_rungs" in given and settings.sampler != "tempering" and not own_dream:
+        raise InputError(
+            'num_rungs has no effect unless sampler is "tempering". Set both or neither.'
         )
     return settings
 
@@ -116,6 +133,8 @@ def _dream_sweeps(start: Start, sampler: str) -> int:
         return 16
     if sampler == "langevin":
         return 8
+    if sampler == "tempering":
+        return 2
     if isinstance(structure, Network):
         return min(max(64 // columns.size, 2), 8)
     # Small machines can afford more sweeps, and need them: their rate is the highest.

@@ -1,5 +1,6 @@
 """One step of learning, and many of them in one compiled call."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,8 @@ from flax import nnx
 from jax import lax
 
 from boltz.core.protocols import Diagnostics, Parameters, Sampler
-from boltz.core.structures import product
+from boltz.core.structures import Structure, product
+from boltz.estimators.gap import gap
 from boltz.learning import centring, dreams, limits
 from boltz.learning import optimizer as optimizers
 from boltz.learning.batches import Batch
@@ -32,6 +34,15 @@ class State(NamedTuple):
     dream: Any  # the sampler's state
 
 
+class Observed(NamedTuple):
+    """The states are units."""
+
+    numbers: Diagnostics
+    day: jax.Array
+    dream: jax.Array
+    before: jax.Array | None  # the dreams a step earlier, if the chains persist
+
+
 class Rule:
     """The day/dream rule for one model and one choice of settings. Its methods are pure."""
 
@@ -47,7 +58,7 @@ class Rule:
         """`complete` says that no row has an unknown entry, which allows a faster day phase."""
         self.settings, self._start, self._complete = settings, start, complete
         self._optimizer = optimizer or optimizers.default(start.model, settings.learning_rate)
-        self._sampler = dreams.sampler_for(settings, dream)
+        self.sampler = dreams.sampler_for(settings, dream)
         self._graph, *variables = nnx.split(start.model, nnx.Param, ...)
         self._first, self._rest = variables
         self.advance = jax.jit(self._advance, donate_argnums=0)
@@ -55,6 +66,9 @@ class Rule:
 
     def build(self, parameters: Parameters) -> Any:
         return nnx.merge(self._graph, parameters, self._rest, copy=True)
+
+    def first_structure(self) -> Structure:
+        return self._start.model.structure()
 
     def init(self, key: jax.Array) -> State:
         def init(parameters: Parameters) -> State:
@@ -64,7 +78,7 @@ class Rule:
                 average=parameters,
                 optimizer=self._optimizer.init(parameters),
                 means=jnp.asarray(self._start.means, jnp.float32),
-                dream=self._sampler.init(key, self.build(parameters), self.settings.num_chains),
+                dream=self.sampler.init(key, self.build(parameters), self.settings.num_chains),
             )
 
         # Each leaf gets a buffer of its own, as all are donated, and a firm type, so that a step
@@ -82,16 +96,13 @@ class Rule:
         day, dream = (with_hidden_means(model.structure(), states) for states in (day, dream))
 
         def loss(parameters: Parameters) -> jax.Array:
-            model = self.build(parameters)
-            structure, coding = model.structure(), model.coding()
+            goodness = functools.partial(self._goodness, parameters)
             contrast = weighted_contrast(
-                lambda states: structure.goodness(coding.following_scales(states)),
-                day,
-                dream,
-                weights,
-                self._dream_weights(weights),
+                goodness, day, dream, weights, self._dream_weights(weights)
             )
-            penalty = settings.weight_decay / 2 * structure.squared_couplings()
+            penalty = (
+                settings.weight_decay / 2 * self.build(parameters).structure().squared_couplings()
+            )
             return has_weight * (contrast + penalty)
 
         gradient = jax.grad(loss)(state.parameters)
@@ -122,7 +133,7 @@ class Rule:
         settings, structure = self.settings, model.structure()
         fill = clamped.fill_hidden if self._complete else clamped.fill_unknown
         day = fill(structure, day_key, model.coding().encode(batch.rows()), settings.day_sweeps)
-        dream = dreams.dream(self._sampler, settings.persistent, model, dream_key, state.dream, day)
+        dream = dreams.dream(self.sampler, settings.persistent, model, dream_key, state.dream, day)
         if settings.day == "mean_field":
             # Only unknown entries are kept from the draws; the compiler drops the rest.
             visible = day[:, : structure.space.num_visible]
@@ -155,16 +166,25 @@ class Rule:
             (state, jnp.array(True)),
         )
 
-    def _observe(self, state: State, key: jax.Array, batch: Batch) -> Diagnostics:
+    def _observe(self, state: State, key: jax.Array, batch: Batch) -> Observed:
         """What the coming step will see. Kept out of `step`, which it would slow."""
         model = self.build(state.parameters)
         day, dream, _, diagnostics = self._phases(model, state, key, batch)
         goodness, weights = model.structure().goodness, _normalised(batch.weights)[0]
-        return {
+        dream_weights = self._dream_weights(weights)
+        numbers = {
             **{f"dream_{name}": value for name, value in diagnostics.items()},
             "day_goodness": (weights * goodness(day)).mean(),
-            "dream_goodness": jnp.average(goodness(dream), weights=self._dream_weights(weights)),
+            "dream_goodness": jnp.average(goodness(dream), weights=dream_weights),
+            "gap": gap(self._goodness, state.parameters, (day, weights), (dream, dream_weights)),
         }
+        before = model.coding().encode(jnp.asarray(state.dream.states, jnp.float32))
+        return Observed(numbers, day, dream, before if dream_weights is None else None)
+
+    def _goodness(self, parameters: Parameters, states: jax.Array) -> jax.Array:
+        """Of units, whose columns stand still as the parameters change."""
+        model = self.build(parameters)
+        return model.structure().goodness(model.coding().following_scales(states))
 
 
 def fresh_copy(array: jax.Array) -> jax.Array:

@@ -1,5 +1,6 @@
 """What every undirected model shares."""
 
+import weakref
 from typing import Any
 
 import jax
@@ -11,14 +12,34 @@ from boltz.core import values
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
+from boltz.core.ladder import Ladder
 from boltz.core.structures import Structure
 from boltz.core.units import Unit
+
+# Kept apart from the modules, so that a ladder is neither a leaf nor a part of the tree's type.
+_LADDERS: "weakref.WeakKeyDictionary[Machine, Ladder | None]" = weakref.WeakKeyDictionary()
 
 
 class Machine(nnx.Module):
     """A Flax module with p(x) ∝ exp G(x). A family gives `structure`; the rest follows."""
 
     columns: Columns
+
+    @property
+    def ladder(self) -> Ladder | None:
+        """Earlier models from training, which `fit` and `load` attach. A copy of the model, such
+        as `jit` or `nnx.clone` makes, has none until it is assigned."""
+        return _LADDERS.get(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "ladder":
+            return super().__setattr__(name, value)
+        if value is not None and not (isinstance(value, Ladder) and value.suits(self.structure())):
+            raise InputError(
+                f"ladder is {value!r}, but must be None, or a Ladder from a model of this shape."
+            )
+        _LADDERS[self] = value
+        return None
 
     def structure(self) -> Structure:
         raise NotImplementedError

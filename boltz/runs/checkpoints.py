@@ -1,7 +1,8 @@
 """Checkpoints: checkpoints/STEP/ holds Orbax's `arrays/` and our `manifest.json`.
 
-The arrays are a flat dict named by their place in the state. The manifest has the format's version,
-the host's ledger, and a checksum of every file, since Orbax does not notice changed bytes.
+The arrays are a flat dict named by their place in the state. Since version 2, those named
+"trajectory-..." may come in any number and shape. The manifest has the format's version, the host's
+ledger, and a checksum of every file, since Orbax does not notice changed bytes.
 """
 
 import errno
@@ -21,13 +22,16 @@ import numpy as np
 from boltz.core.errors import InputError
 from boltz.core.files import PARTIAL, replacing
 
-VERSION = 1
+VERSION = 2
+_LOOSE = "trajectory-"
 KEPT = 3
 
 _log = logging.getLogger("boltz")
 
 
-def save(folder: Path, step: int, tree: Any, ledger: dict[str, Any]) -> None:
+def save(
+    folder: Path, step: int, tree: Any, loose: dict[str, np.ndarray], ledger: dict[str, Any]
+) -> None:
     """Adds a checkpoint, whole or not at all, and then removes all but the newest few."""
     folder.mkdir(exist_ok=True)
     # A step can be saved twice, before and after it is recorded. Neither replaces the other.
@@ -39,7 +43,8 @@ def save(folder: Path, step: int, tree: Any, ledger: dict[str, Any]) -> None:
     temporary = _aside(target, PARTIAL)
     try:
         temporary.mkdir()
-        _write_arrays(temporary / "arrays", _flatten(tree))
+        named = {_LOOSE + name: array for name, array in loose.items()}
+        _write_arrays(temporary / "arrays", _flatten(tree) | _flatten(named))
         content = {"version": VERSION, "ledger": ledger, "files": _checksums(temporary, sync=True)}
         with replacing(temporary / "manifest.json") as file:
             file.write(_manifest(content))
@@ -51,8 +56,8 @@ def save(folder: Path, step: int, tree: Any, ledger: dict[str, Any]) -> None:
         shutil.rmtree(old.rename(_aside(old, PARTIAL)))
 
 
-def restore(folder: Path, like: Any) -> tuple[Any, dict[str, Any]] | None:
-    """The newest intact checkpoint as (a tree shaped `like`, the ledger), if there is one."""
+def restore(folder: Path, like: Any) -> tuple[Any, dict[str, np.ndarray], dict[str, Any]] | None:
+    """The newest intact checkpoint as (a tree shaped `like`, the loose arrays, the ledger)."""
     damaged = []
     for path in _listed(folder):
         content = _verified(path)
@@ -61,11 +66,14 @@ def restore(folder: Path, like: Any) -> tuple[Any, dict[str, Any]] | None:
             continue
         if content["version"] > VERSION:
             raise InputError(f"{path} was written by a newer version of boltz. Upgrade boltz.")
-        tree = _unflatten(_checkpointer().restore((path / "arrays").resolve()), like, path)
+        arrays = _checkpointer().restore((path / "arrays").resolve())
+        names = [name for name in arrays if name.startswith(_LOOSE)]
+        loose = {name.removeprefix(_LOOSE): np.asarray(arrays.pop(name)) for name in names}
+        tree = _unflatten(arrays, like, path)
         for other in damaged:
             kept = other.rename(_aside(other, ".damaged"))
             _log.warning("%s is damaged, and now lies in %s. Resuming from %s.", other, kept, path)
-        return tree, content["ledger"]
+        return tree, loose, content["ledger"]
     if damaged:
         raise InputError(
             f"Every checkpoint in {folder} is damaged. Restore that folder from a copy, or train "

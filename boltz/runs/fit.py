@@ -11,7 +11,7 @@ import optax
 
 from boltz.core import checks
 from boltz.core.errors import InputError
-from boltz.core.protocols import Sampler, checked_structure
+from boltz.core.protocols import Sampler, checked_structure, ladder_of
 from boltz.data.dataset import Dataset, as_dataset
 from boltz.data.load import load_data
 from boltz.data.weights import weighted
@@ -28,8 +28,9 @@ from boltz.runs.lock import Lock
 from boltz.runs.workdir import Workdir
 from boltz.samplers.gibbs import Gibbs
 from boltz.samplers.informed import GibbsWithGradients, Langevin
+from boltz.samplers.tempering import Tempering
 
-_SAMPLERS = (Gibbs, GibbsWithGradients, Langevin)
+_SAMPLERS = (Gibbs, GibbsWithGradients, Langevin, Tempering)
 
 _log = logging.getLogger("boltz")
 
@@ -101,10 +102,12 @@ def fit_dataset(
     preflight.check_data(data, model.columns, training=True)
     start = prepare(model, data.train, data.weights.get("train"))
     given = {name: x for name, x in given.items() if x is not None or name not in defaults.TYPES}
-    settings = defaults.resolve(given, start, own_optimizer=optimizer is not None)
+    settings = defaults.resolve(
+        given, start, own_optimizer=optimizer is not None, own_dream=dream is not None
+    )
     preflight.check_parts(given, settings, optimizer, dream, callback)
     preflight.check_learnable(start.model, data, optimizer, dream)
-    preflight.check_memory(structure, settings, len(data.train))
+    preflight.check_memory(structure, settings, len(data.train), dream)
     if dream is not None or settings.sampler != "gibbs":
         preflight.check_sampler(start.model, settings, dream)
 
@@ -115,7 +118,8 @@ def fit_dataset(
         weights = data.weights.get("train")
         batches = Batches(data.train, model.columns, settings.batch_size, seed, weights)
         rule = Rule(start, settings, optimizer=optimizer, dream=dream, complete=batches.complete)
-        return Training(rule, batches, (getattr(data, held), data.weights.get(held)), seed)
+        valid = (getattr(data, held), data.weights.get(held))
+        return Training(rule, batches, valid, seed, ladder_of(model))
 
     if workdir is None:
         return Job(training(settings), data, callback, progress).run()

@@ -11,6 +11,8 @@ VERSION = 1
 
 _BUDGETS = ("train.steps", "train.minutes")
 _FREE = ("train.checkpoint_every", "data.name", "model.handed_back")
+# What a run did that began before there was such a setting.
+_UNSTATED = {"train.rebalance": False}
 _DERIVED = {
     "model.graph": "the graph",
     "model.net": "the network",
@@ -46,7 +48,7 @@ class Identity:
             )
         if stored["version"] > VERSION:
             raise InputError(f"{source} was written by a newer version of boltz. Upgrade boltz.")
-        values: dict[str, Any] = {}
+        values: dict[str, Any] = dict(_UNSTATED)
         for key, value in stored.items():
             if isinstance(value, dict):
                 values |= {f"{key}.{name}": x for name, x in value.items()}

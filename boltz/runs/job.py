@@ -15,12 +15,13 @@ from tqdm.auto import tqdm
 
 from boltz.core.errors import DivergenceError, InputError, MixingWarning
 from boltz.core.estimate import Estimate
-from boltz.core.protocols import Parameters
 from boltz.data.dataset import Dataset
 from boltz.inference import effort, patterns
 from boltz.inference.sampling import sample
-from boltz.learning.loop import Record, Training
+from boltz.learning import advice
+from boltz.learning.loop import Training
 from boltz.learning.settings import Settings
+from boltz.learning.standing import Record
 from boltz.runs import model_file, pictures
 from boltz.runs.lock import Lock
 from boltz.runs.signals import Signals, Terminated
@@ -108,7 +109,7 @@ class Job:
                 stop.run = self._result()  # type: ignore[union-attr]
                 self._save("diverged" if isinstance(stop, DivergenceError) else "interrupted")
                 raise
-        self._warn_of_collapse()
+        advice.at_the_end(training.ledger, training.settings)
         return self._result()
 
     def _train(self) -> None:
@@ -140,12 +141,14 @@ class Job:
 
     def _record(self) -> None:
         training = self._training
-        best, ledger = training.record()
+        standing = training.record()
         with self._signals.deferred():
-            training.best, training.ledger = best, ledger
+            training.take(standing)
             self._write(lambda folder: folder.write_metrics(training))
+        advice.on_record(training.ledger, training.settings)
         if self._callback is not None:
-            self._callback(self._model(training.state.parameters), dict(ledger.history[-1]))
+            model = training.rule.build(jax.tree.map(jnp.array, training.state.parameters))
+            self._callback(model, dict(training.ledger.history[-1]))
 
     def _checkpoint_due(self) -> bool:
         step, every = self._training.step, self._training.settings.checkpoint_every
@@ -172,7 +175,7 @@ class Job:
             write(folder)
 
     def _draw(self, folder: Workdir) -> None:
-        model, rows = self._model(self._training.best), self._data.train
+        model, rows = self._training.best_model(), self._data.train
         shown = rows[patterns.evenly_spaced(len(rows), _PICTURE_ROWS)]
         structure, inputs = model.structure(), np.isin(np.arange(rows.shape[1]), model.inputs)
         options: dict[str, Any] = {"effort": effort.updates_in(_PICTURE_SECONDS, structure)}
@@ -190,23 +193,9 @@ class Job:
         title = "Dreams, from noise" + (" (may not have mixed)" if unmixed else "")
         pictures.write(folder.picture, {"Data": shown, title: dreams}, model)
 
-    def _warn_of_collapse(self) -> None:
-        ledger = self._training.ledger
-        if ledger.history[-1].get("valid_collapsed") and ledger.best is not None:
-            _log.warning(
-                "The last validation's importance weights collapsed, which means that the model "
-                "mixes poorly. The model kept is that of step %d, at %s. More weight_decay or "
-                "dream_sweeps helps it mix, and fewer validations give each more effort.",
-                ledger.best_step,
-                ledger.best,
-            )
-
-    def _model(self, parameters: Parameters) -> Any:
-        return self._training.rule.build(jax.tree.map(jnp.array, parameters))
-
     def _result(self) -> Run:
         training, ledger = self._training, self._training.ledger
-        model, history = self._model(training.best), list(ledger.history)
+        model, history = training.best_model(), list(ledger.history)
         return Run(model, history, ledger.best, ledger.best_step, training.step)
 
 

@@ -14,7 +14,7 @@ from boltz.core.errors import InputError
 from boltz.core.structures import Network, Structure
 from boltz.data.dataset import SPLITS, Dataset
 from boltz.inference.patterns import evenly_spaced
-from boltz.learning.dreams import sampler_for
+from boltz.learning.dreams import replicas_of, sampler_for
 from boltz.learning.settings import Settings
 
 _log = logging.getLogger("boltz")
@@ -75,11 +75,11 @@ def check_parts(
             "Both optimizer and learning_rate are given. Put the rate in the optimiser."
         )
     if dream is not None and (
-        {"dream_sweeps", "sampler"} & given.keys() or not settings.persistent
+        {"dream_sweeps", "sampler", "num_rungs"} & given.keys() or not settings.persistent
     ):
         raise InputError(
-            "dream replaces the built-in chains, so sampler, dream_sweeps and persistent=False do "
-            "not apply to it. Give one or the other."
+            "dream replaces the built-in chains, so sampler, dream_sweeps, num_rungs and "
+            "persistent=False do not apply to it. Give one or the other."
         )
 
 
@@ -103,8 +103,9 @@ def check_sampler(model: Any, settings: Settings, dream: Any) -> None:
     checks.width("The sampler's .states", shape, model.columns.size, "units, visible and hidden")
 
 
-def check_memory(structure: Structure, settings: Settings, num_rows: int) -> None:
+def check_memory(structure: Structure, settings: Settings, num_rows: int, dream: Any) -> None:
     # States, fields and thresholds, in the model's layout and the kernel's.
-    rows, size = settings.num_chains + min(settings.batch_size, num_rows), structure.space.size
-    what = f"{settings.num_chains:,} chains and a batch, of {size:,} units each,"
+    chains = settings.num_chains * replicas_of(sampler_for(settings, dream))
+    rows, size = chains + min(settings.batch_size, num_rows), structure.space.size
+    what = f"{chains:,} chains and a batch, of {size:,} units each,"
     checks.memory(what, 24 * rows * size, "Lower num_chains or batch_size.")

@@ -11,7 +11,10 @@ from typing import Any
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.files import PARTIAL, replacing
-from boltz.learning.loop import Ledger, Training
+from boltz.core.ladder import rung_of
+from boltz.learning.loop import Training
+from boltz.learning.standing import Ledger, Standing
+from boltz.learning.trajectory import Trajectory
 from boltz.runs import checkpoints, model_file
 from boltz.runs.identity import Identity
 
@@ -53,19 +56,24 @@ class Workdir:
                 "model. Restore them from a copy, or use a new work directory."
             )
         if found is not None:
-            arrays, ledger = found
+            arrays, loose, ledger = found
             ledger["history"] = tuple(ledger["history"])
             ledger["best"] = ledger["best"] and Estimate(**ledger["best"])
             ledger["ended"] = ledger["ended"] and tuple(ledger["ended"])
-            training.restore(arrays["state"], arrays["best"], Ledger(**ledger))
+            like = rung_of(training.rule.build(arrays["best"]).structure())
+            trajectory = Trajectory.from_arrays(loose, like)
+            training.restore(
+                Standing(arrays["state"], arrays["best"], trajectory, Ledger(**ledger))
+            )
 
     def checkpoint(self, training: Training) -> None:
         ledger = dataclasses.replace(training.ledger, seconds=training.seconds)
         stored = {**vars(ledger), "best": ledger.best and ledger.best.to_dict()}
-        checkpoints.save(self.checkpoints, training.step, _arrays(training), stored)
+        loose = training.trajectory.to_arrays()
+        checkpoints.save(self.checkpoints, training.step, _arrays(training), loose, stored)
 
     def write_model(self, training: Training) -> None:
-        model_file.save(training.rule.build(training.best), self.model)
+        model_file.save(training.best_model(), self.model)
 
     def write_metrics(self, training: Training) -> None:
         # Written whole each time, so a restart leaves no line from after its checkpoint.

@@ -1,0 +1,89 @@
+"""What a model carries to help tempering and annealing reach it."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from boltz.core import checks
+from boltz.core.errors import InputError
+from boltz.core.structures import Network, Structure
+
+Rung = tuple[Any, ...]  # the arrays of a structure that learning changes
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Ladder:
+    """Distributions that lead from independent units up to a model.
+
+    `Ladder([0, 0.3, 1])` is a ladder of inverse temperatures. A fitted model's `.ladder` holds
+    earlier models from its training instead. The model in use is always the last rung, so a ladder
+    that does not suit it costs only time.
+
+    Attributes:
+        betas: Where the rungs stand, rising to 1. None leaves that to be tuned.
+        earlier: Each array of the earlier models, stacked with the oldest first: [models, ...].
+        chains: Training's last dreams, as units: [chains, units].
+    """
+
+    betas: Sequence[float] | None = None
+    _: dataclasses.KW_ONLY
+    earlier: Rung = ()
+    chains: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if self.betas is None:
+            return
+        betas = checks.parameter("betas", checks.listed(self.betas), (None,))
+        if len(betas) < 2 or betas[0] < 0 or betas[-1] != 1 or (np.diff(betas) <= 0).any():
+            raise InputError(
+                f"betas is {self.betas!r}, but must be two or more numbers that rise from 0 or "
+                "above to exactly 1."
+            )
+        object.__setattr__(self, "betas", tuple(betas.tolist()))
+
+    @property
+    def num_earlier(self) -> int:
+        return len(self.earlier[0]) if self.earlier else 0
+
+    @property
+    def num_bytes(self) -> int:
+        return sum(array.nbytes for array in jax.tree.leaves((self.earlier, self.chains)))
+
+    def suits(self, structure: Structure) -> bool:
+        """Whether its arrays have the shapes of `structure`'s."""
+        shapes = [array.shape for array in rung_of(structure)]
+        return (not self.earlier or shapes == [array.shape[1:] for array in self.earlier]) and (
+            self.chains is None or self.chains.shape[1:] == (structure.space.size,)
+        )
+
+    def __repr__(self) -> str:
+        earlier = f", earlier=<{self.num_earlier} models>" if self.earlier else ""
+        return f"Ladder({self.betas}{earlier})"
+
+
+def rung_of(structure: Structure) -> Rung:
+    if isinstance(structure, Network):
+        return tuple(jax.tree.leaves(structure.variables[0]))
+    return (*jax.tree.leaves(structure.weights), structure.bias)
+
+
+def with_rung(structure: Structure, rung: Sequence[Any]) -> Structure:
+    """The inverse of `rung_of`."""
+    if isinstance(structure, Network):
+        parameters, rest = structure.variables
+        parameters = jax.tree.unflatten(jax.tree.structure(parameters), rung)
+        return dataclasses.replace(structure, variables=(parameters, rest))
+    weights = jax.tree.unflatten(jax.tree.structure(structure.weights), rung[:-1])
+    return dataclasses.replace(structure, weights=weights, bias=rung[-1])
+
+
+def change(old: Structure, new: Structure, states: jax.Array) -> jax.Array:
+    """G_new − G_old. A pairwise G is linear in its arrays, so no two totals need be subtracted."""
+    if isinstance(old, Network):
+        return new.goodness(states) - old.goodness(states)
+    difference = with_rung(old, [b - a for a, b in zip(rung_of(old), rung_of(new), strict=True)])
+    squares = (old.space.real * states**2).sum(-1) / 2 if old.space.has_reals else 0
+    return difference.goodness(states) + squares

@@ -1,0 +1,99 @@
+"""The way from independent units to a model, along which tempering and annealing move."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from boltz.core.ladder import Rung, rung_of, with_rung
+from boltz.core.space import Space
+from boltz.core.structures import Network, Structure
+
+_HOTTEST = 0.02  # of the target's β. At zero, a real unit would have no distribution
+
+
+class Base(NamedTuple):
+    """Where a path begins: independent units, or a mixture with a component for each mode.
+
+    Component c has G₀(x) = fields[c] · x − Σ precision z²/2 + offsets[c] + β sags[c].
+    """
+
+    fields: Any  # [components, units], or [chains, 1, units] where each chain has its own
+    precision: Any  # [units], of the real ones
+    log_shares: Any  # [components]: their weights at β = 0
+    offsets: Any  # [components]: the log shares, less each one's log normaliser
+    sags: Any  # [components]: holds their weights level on the way up
+
+    @classmethod
+    def single(cls, fields: np.ndarray, precision: Any = 1.0) -> "Base":
+        """`fields` is [units] or [chains, units]."""
+        fields, none = np.asarray(fields, np.float32), np.zeros(1, np.float32)
+        precision = np.broadcast_to(precision, fields.shape[-1]).astype(np.float32)
+        return cls(fields[..., None, :], precision, none, none, none)
+
+    @classmethod
+    def uniform(cls, space: Space) -> "Base":
+        return cls.single(np.zeros(space.size))
+
+    @property
+    def num_components(self) -> int:
+        return len(self.offsets)
+
+
+class Path(NamedTuple):
+    """A goodness for each place from 0 to 1.
+
+    The path has a leg for each model. The first leads from the base to the oldest model, through
+
+        G_β(x) = β G(x) + log Σ_c exp((1 − β) G₀(x, c)) − β log(components).
+
+    Each later leg blends one model's arrays into the next one's. With no earlier models a place is
+    β, and with one component G_β is the plain interpolation G₀ + β (G − G₀).
+    """
+
+    structure: Structure
+    base: Base
+    earlier: Rung = ()
+    span: Any = np.array([0, 1], np.float32)  # the least and the greatest β
+
+    @classmethod
+    def heated(cls, structure: Structure, beta: float) -> "Path":
+        """The path that ends at exp(βG), for which G₀ must be zero."""
+        span = beta * np.array([_HOTTEST if structure.space.has_reals else 0, 1])
+        return cls(structure, Base.single(np.zeros(structure.space.size), 0), (), np.float32(span))
+
+    @classmethod
+    def along(cls, structure: Structure, earlier: Rung) -> "Path":
+        """Training begins near independent units, which a pairwise model's first biases give."""
+        if isinstance(structure, Network) or not earlier:
+            return cls(structure, Base.uniform(structure.space), earlier)
+        return cls(structure, Base.single(earlier[-1][0]), earlier)
+
+    @property
+    def cost(self) -> float:
+        """Roughly, of an update on this path, beside a plain one."""
+        return 2 if self.earlier else 1
+
+    @property
+    def num_legs(self) -> int:
+        return 1 + (len(self.earlier[0]) if self.earlier else 0)
+
+    def beta_at(self, place: jax.Array) -> jax.Array:
+        share = jnp.minimum(place * self.num_legs, 1)
+        return (1 - share) * self.span[0] + share * self.span[1]
+
+    def structure_at(self, place: jax.Array) -> Structure:
+        if not self.earlier:
+            return self.structure
+        last = self.num_legs - 2
+        reached = jnp.maximum(place * self.num_legs - 1, 0)
+        leg = jnp.minimum(reached.astype(jnp.int32), last)
+        share = reached - leg
+
+        def blend(stack: jax.Array, present: jax.Array) -> jax.Array:
+            following = jnp.where(leg == last, present, stack[jnp.minimum(leg + 1, last)])
+            return ((1 - share) * stack[leg] + share * following).astype(present.dtype)
+
+        stacks = map(jnp.asarray, self.earlier)
+        return with_rung(self.structure, list(map(blend, stacks, rung_of(self.structure))))

@@ -1,0 +1,95 @@
+"""What equilibrium takes: plain Gibbs if a trial shows that it mixes, and else tempering."""
+
+import logging
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from boltz.core.ladder import Ladder
+from boltz.core.path import Path
+from boltz.inference import equilibrium, plans, race, tempered
+from boltz.inference.meter import Meter
+from boltz.inference.plans import Chunks, Order
+from boltz.inference.probes import explore
+
+_SAFETY = 3  # chains run this many times as long as they were seen to need
+_LONGEST = 2**14  # sweeps of chains that do not mix, unless the effort is given
+_LEAST_SWEEPS = 16
+_NUM_PROBES = 256
+_RACE, _TEMPERING, _CHEAP = 0.1, 0.45, 0.1  # shares of the effort that is left
+
+_log = logging.getLogger("boltz")
+
+
+def choose(order: Order, key: jax.Array, ladder: Ladder, *, patient: bool) -> Chunks:
+    """`patient` lifts the trials' limits. What falls short goes to `order.doubts`."""
+    keys, size = jax.random.split(key, 4), order.structure.space.size
+    gibbs = equilibrium.trial(order, keys[0], ladder.chains, patient=patient)
+    if gibbs.mixed and order.sweeps_left >= gibbs.num_sweeps:
+        return plans.plain(order, keys[1], min(_SAFETY * gibbs.num_sweeps, order.sweeps_left))
+    seen, attempt = str(gibbs), None
+    if gibbs.mixed:
+        seen += f", but the effort allows {max(_LEAST_SWEEPS, order.sweeps_left)}"
+    least = 16 * tempered.BLOCK * tempered.FIRST_RUNGS * tempered.NUM_STACKS * size
+    if _TEMPERING * order.meter.left >= least:
+        path, starts, name = Path.heated(order.structure, order.beta), gibbs.starts, race.UNIFORM
+        if order.starts.given is None and order.beta == 1:
+            attempt = _best_path(order, keys[2], ladder)
+            path, name = race.refined(attempt), attempt.name
+        places = jnp.linspace(0, 1, tempered.FIRST_RUNGS)
+        stacks = tempered.Stacks(path, keys[3], starts[0], places, starts[1], order.meter)
+        effort = int(_TEMPERING * order.meter.left)
+        trial = tempered.trial(stacks, effort, alike=order.starts.alike, patient=patient)
+        if trial.mixed and (chunks := _tempered(order, keys[1], stacks, trial)) is not None:
+            order.meter.make_way()
+            _log.info("%s. Tempering %s instead: %s.", seen, name, trial)
+            return chunks
+        failure = "mixed, but needs more effort" if trial.mixed else "had not mixed either"
+        seen += f". Tempering {name} {failure} ({trial})"
+
+    order.doubts.append(seen)
+    num_sweeps = max(_LEAST_SWEEPS, min(order.sweeps_left, max(_LONGEST, gibbs.num_sweeps)))
+    if attempt is not None and order.starts.init is None:
+        return plans.annealed(order, keys[1], attempt, num_sweeps)
+    return plans.plain(order, keys[1], num_sweeps, cool=order.starts.init is None)
+
+
+def _best_path(order: Order, key: jax.Array, ladder: Ladder) -> race.Attempt:
+    """The path along which annealing loses least."""
+    meter, (probe_key, key) = Meter(int(_RACE * order.meter.left)), jax.random.split(key)
+    rows = order.starts.typical()
+    probes = explore(
+        order.structure, probe_key, _NUM_PROBES, meter, rows=rows, chains=ladder.chains
+    )
+    paths = race.Race(order.structure, key, probes, ladder.earlier, _NUM_PROBES, meter)
+    paths.widen()
+    paths.lengthen(0, everyone=True)
+    while not paths.leader.settled and paths.leader.num_sweeps < 1024 and paths.lengthen(0):
+        pass
+    order.meter.spend(meter.spent)
+    return paths.leader
+
+
+def _tempered(
+    order: Order, key: jax.Array, stacks: tempered.Stacks, trial: tempered.Trial
+) -> Chunks | None:
+    """The samples from stacks that have mixed, if the effort can pay for them."""
+    if trial.diagnosis is None:
+        affordable = order.sweeps_left // trial.num_rungs
+        if affordable < trial.num_sweeps // 2:
+            return None
+        return plans.stacked(order, key, stacks, min(trial.num_sweeps, affordable))
+    time = trial.diagnosis.autocorrelation_time
+    affordable = order.meter.left // (
+        stacks.cost * math.ceil(order.num_samples / tempered.NUM_STACKS)
+    )
+    spacing = math.ceil(np.clip(_CHEAP * affordable, time, _SAFETY * time))
+    spacing = max(1, min(spacing, affordable))
+    if spacing < time / 2:
+        order.doubts.append(
+            f"Tempering reached equilibrium, but the effort leaves the {order.num_samples} samples "
+            f"correlated, and worth about {order.num_samples * spacing / time:.0f} independent ones"
+        )
+    return plans.thinned(order, stacks, spacing)

@@ -1,0 +1,100 @@
+"""The promise of maximum likelihood, measured: ∇θG averages the same by day and in fresh dreams."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from boltz.core import checks, values
+from boltz.core.coding import Rows
+from boltz.core.protocols import Model, checked_structure
+from boltz.core.weights import checked
+from boltz.estimators import gap
+from boltz.inference import effort as efforts
+from boltz.inference import sampling
+from boltz.samplers import clamped
+
+_DAY_SWEEPS = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Gap:
+    """What `day_dream_gap` returns.
+
+    Attributes:
+        value: The distance between the day and dream averages of ∇θG, over its standard error. It
+            is near 1 if they differ by noise alone. A real difference grows with the sample sizes.
+        num_rows, num_dreams: Those sizes.
+        mixed: Whether the dreams were shown to be at equilibrium.
+        detail: If not, what was seen.
+    """
+
+    value: float
+    num_rows: int
+    num_dreams: int
+    mixed: bool
+    detail: str = ""
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __str__(self) -> str:
+        sizes = f"{self.num_rows} rows, {self.num_dreams} fresh dreams"
+        caution = "" if self.mixed else " that may not have mixed"
+        return f"{self.value:.2f} standard errors ({sizes}{caution})"
+
+
+def day_dream_gap(
+    model: Model,
+    rows: Any,
+    key: jax.Array,
+    *,
+    weights: Any = None,
+    num_samples: int = 1024,
+    effort: int | None = None,
+) -> Gap:
+    """How far the statistics of fresh dreams lie from those of `rows`.
+
+    Args:
+        model: The machine.
+        rows: [rows, visible], with NaN for unknown.
+        key: A JAX random key.
+        weights: How much each row counts: [rows].
+        num_samples: How many dreams to draw, and the most rows to use, which are chosen at random.
+        effort: The most updates to spend on the dreams, as for `sample`.
+    """
+    structure, columns, coding = checked_structure(model), model.columns, model.coding()
+    rows, keys = values.observed("rows", rows, columns), jax.random.split(key, 3)
+    num_samples = checks.whole("num_samples", num_samples, gap.NUM_BATCHES)
+    size = 40 * num_samples * structure.space.size
+    checks.memory(f"{num_samples:,} days and dreams", size, "Lower num_samples.")
+    weights = np.ones(len(rows)) if weights is None else checked(weights, len(rows), "weights")
+    chosen = np.asarray(jax.random.permutation(keys[0], np.flatnonzero(weights)))[:num_samples]
+    rows, weights = rows[chosen], weights[chosen] / weights[chosen].max()
+
+    given, dream_weights = None, None
+    if columns.inputs:  # each dream belongs to a row, and counts as much
+        own = np.arange(num_samples) % len(rows)
+        given = np.where(np.isin(np.arange(rows.shape[1]), columns.inputs), rows[own], np.nan)
+        dream_weights = jnp.float32(weights[own] / np.bincount(own)[own])
+    doubts: list[str] = []
+    chunks = sampling.chunks(model, keys[1], num_samples, given=given, effort=effort, doubts=doubts)
+    dream = jnp.asarray(np.concatenate(list(chunks)))
+    visible = jnp.float32(Rows(coding, rows)[:])
+    day = clamped.fill(efforts.quickened(structure, keys[2]), keys[2], visible, _DAY_SWEEPS)
+    value = _gap(model, (coding.decode(day), jnp.float32(weights)), (dream, dream_weights))
+    return Gap(float(value), len(rows), num_samples, not doubts, ". ".join(doubts))
+
+
+@jax.jit
+def _gap(model: Any, day: gap.Weighted, dream: gap.Weighted) -> jax.Array:
+    graph, *variables = nnx.split(model, nnx.Param, ...)
+    parameters, rest = variables
+
+    def goodness(parameters: Any, states: jax.Array) -> jax.Array:
+        return nnx.merge(graph, parameters, rest, copy=True).goodness(states)
+
+    return gap.gap(goodness, parameters, day, dream)

@@ -1,0 +1,91 @@
+"""Sweeps at a place on a path, and how much the goodness rises from one place to another."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from boltz.core import ladder
+from boltz.core.path import Path
+from boltz.core.structures import product
+from boltz.kernels import random, sweeps
+
+
+class Swept(NamedTuple):
+    """States, with what gives their goodness at any β."""
+
+    states: jax.Array  # [chains, units]
+    gaps: jax.Array  # [chains]: G − G₀ of the component that they are nearest to
+    behind: jax.Array  # [chains, components]: each one's G₀, less that
+
+
+def sweep_at(
+    path: Path, key: jax.Array, states: jax.Array, place: jax.Array, clamp: jax.Array | None
+) -> Swept:
+    """One sweep. `place` may differ by chain only on a path with no earlier models."""
+    base, beta = path.base, path.beta_at(place)
+
+    def sweep(fields: jax.Array) -> tuple[jax.Array, jax.Array]:
+        options = {"base": fields, "precision": base.precision, "clamp": clamp}
+        swept, gaps = sweeps.along(path.structure_at(place), key, states, beta[None], **options)
+        return swept, gaps[0]
+
+    if base.num_components == 1:
+        states, gaps = sweep(base.fields[..., 0, :])
+        return Swept(states, gaps, jnp.zeros((len(states), 1), jnp.float32))
+    # Given its component, a chain feels that one's fields alone.
+    scores = _felt(path, product(states, base.fields.T) + base.offsets, beta)
+    noise = jax.random.gumbel(jax.random.fold_in(key, 1), scores.shape, jnp.float32)
+    chosen = random.winner(scores + noise)
+    states, gaps = sweep(product(chosen, base.fields))
+    linear = product(states, base.fields.T)
+    nearest = (linear + base.offsets).max(-1)
+    behind = linear + base.offsets - nearest[:, None]
+    return Swept(states, gaps + ((chosen * linear).sum(-1) - nearest), behind)
+
+
+def rise(path: Path, swept: Swept, place: jax.Array, to: jax.Array) -> jax.Array:
+    """G at `to` less G at `place`, where the states were swept: [chains].
+
+    It is formed from differences, since two large totals would cancel.
+    """
+    old, new = path.beta_at(place), path.beta_at(to)
+    total = (new - old) * swept.gaps
+    if (count := path.base.num_components) > 1:
+        before, after = (jax.nn.logsumexp(_felt(path, swept.behind, x), -1) for x in (old, new))
+        total += after - before - (new - old) * math.log(count)
+    if path.earlier:
+        total += new * ladder.change(path.structure_at(place), path.structure_at(to), swept.states)
+    return total
+
+
+def _felt(path: Path, scores: jax.Array, beta: jax.Array) -> jax.Array:
+    return (1 - beta[..., None]) * (scores + beta[..., None] * path.base.sags)
+
+
+def from_base(path: Path, key: jax.Array, components: jax.Array) -> jax.Array:
+    """Exact draws of these components: [chains] -> [chains, units]."""
+    fields = jnp.asarray(path.base.fields)
+    fields = fields[:, 0] if fields.ndim == 3 else fields[components]
+    return sweeps.independent(path.structure.space, key, fields, path.base.precision)
+
+
+@jax.jit
+def across(
+    path: Path,
+    key: jax.Array,
+    states: jax.Array,
+    places: jax.Array,
+    clamp: jax.Array | None,
+    first_sweep: int,
+) -> tuple[jax.Array, jax.Array]:
+    """Sweeps at each place but the last. Returns the states, and each rise: [sweeps, chains]."""
+
+    def step(states: jax.Array, move: tuple) -> tuple[jax.Array, jax.Array]:
+        index, place, to = move
+        swept = sweep_at(path, jax.random.fold_in(key, first_sweep + index), states, place, clamp)
+        return swept.states, rise(path, swept, place, to)
+
+    return lax.scan(step, states, (jnp.arange(len(places) - 1), places[:-1], places[1:]))

@@ -1,0 +1,47 @@
+"""What a run's log says of its chains: what was seen, and what to try."""
+
+import logging
+
+from boltz.learning.settings import Settings
+from boltz.learning.standing import Ledger
+
+_log = logging.getLogger("boltz")
+
+
+def on_record(ledger: Ledger, settings: Settings) -> None:
+    record = ledger.history[-1]
+    if record.get("behind") and len(ledger.lags) == 1:
+        _log.info(
+            "Step %d: the chains have fallen behind the model. Fresh dreams hold the data's "
+            "clusters in other shares, which costs %.2f nats a row.%s",
+            *(record["step"], record["lag"]),
+            " The biases are rebalanced whenever that is seen." if settings.rebalance else "",
+        )
+    if record.get("matched"):
+        _log.info(
+            "Step %d: fresh dreams match the data, with a gap of %.2f standard errors. Stopping.",
+            *(record["step"], record["fresh_gap"]),
+        )
+
+
+def at_the_end(ledger: Ledger, settings: Settings) -> None:
+    last = ledger.history[-1]
+    if last.get("valid_collapsed") and ledger.best is not None:
+        _log.warning(
+            "The last validation's importance weights collapsed, which means that the model "
+            "mixes poorly. The model kept is that of step %d, at %s. More weight_decay or "
+            "dream_sweeps helps it mix, and fewer validations give each more effort.",
+            *(ledger.best_step, ledger.best),
+        )
+    for record in ledger.lags:
+        if record["step"] == ledger.best_step and not settings.rebalance:
+            _log.warning(
+                "The chains had fallen behind the model that is kept, which costs it %.2f nats a "
+                'row. Try sampler="tempering", or for a pairwise model rebalance=True.',
+                record["lag"],
+            )
+    if "fresh_gap" in last and not last["matched"]:
+        _log.warning(
+            "The run ended before fresh dreams met gap_tolerance. Their gap was %.2f%s.",
+            *(last["fresh_gap"], "" if last["fresh_mixed"] else ", and they may not have mixed"),
+        )

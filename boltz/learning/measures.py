@@ -1,0 +1,121 @@
+"""What a validation measures of one model, with an effort in proportion to the run's."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from boltz.core.coding import Rows
+from boltz.core.estimate import Estimate
+from boltz.core.structures import Network, Structure
+from boltz.core.weights import shares_of
+from boltz.estimators import exact
+from boltz.inference import effort as efforts
+from boltz.inference import partition, patterns, population, race
+from boltz.inference.likelihood import given_inputs, normalise
+from boltz.inference.marginal import log_marginal
+from boltz.inference.meter import Meter
+from boltz.inference.population import NUM_CHAINS, TOLERANCE, Population
+from boltz.inference.probes import explore
+from boltz.learning import balance
+from boltz.learning.settings import Settings
+from boltz.learning.trajectory import Trajectory
+
+SHARE = 0.15  # of a run's work, spent on all its validations together
+
+
+class Dreamed(NamedTuple):
+    population: Population
+    lag: balance.Lag | None
+
+
+def dream_afresh(
+    model: Any,
+    key: jax.Array,
+    rows: np.ndarray,
+    trajectory: Trajectory,
+    effort: int,
+    *,
+    chains: np.ndarray | None,
+    day_sweeps: int | None,
+    wanted: int = 0,
+) -> Dreamed:
+    """Carries on the trajectory's population, or else starts one, from bases fitted to `rows` and
+    `chains`. With `day_sweeps` it also measures the lag, from `wanted` effective chains or more."""
+    keys, meter, encoded = jax.random.split(key, 4), Meter(effort), Rows(model.coding(), rows)
+    structure, day, found = efforts.quickened(model.structure(), key), None, None
+    partition.check_memory(structure, NUM_CHAINS)
+    if day_sweeps is not None and structure.space.size <= race.MOST_MIXED:
+        day = balance.day_of(structure, keys[0], encoded[:], day_sweeps)
+    if trajectory.population is not None and not wanted:
+        found = population.carried(
+            structure, keys[1], trajectory.rungs[-1], trajectory.population, meter
+        )
+    if found is None:
+        count = 4 * NUM_CHAINS if wanted else NUM_CHAINS
+        probes = explore(
+            structure, keys[2], count, meter, rows=encoded, chains=chains, quenches=False
+        )
+        if day is None:
+            found = population.raced(structure, keys[3], probes, meter)
+        else:
+            found = population.steered(structure, keys[3], probes, day, meter, wanted)
+    return Dreamed(found, None if day is None else balance.lag(found, day))
+
+
+def needs_dreams(model: Any, effort: int) -> bool:
+    """Whether `log_likelihood` does."""
+    return not model.columns.inputs and not partition.is_cheap(model.structure(), effort)
+
+
+def log_likelihood(
+    model: Any,
+    key: jax.Array,
+    rows: np.ndarray,
+    weights: np.ndarray | None,
+    dreams: Population | None,
+    effort: int,
+) -> Estimate:
+    """The mean over `rows`. Whatever is annealed is so from one side."""
+    structure, coding, chosen = model.structure(), model.coding(), _affordable(model, rows)
+    rows, shares = rows[chosen], None if weights is None else shares_of(weights[chosen])
+    keys = jax.random.split(key)
+    options: dict[str, Any] = {"shares": shares, "tolerance": TOLERANCE, "two_sided": False}
+    marginal = log_marginal(structure, keys[0], Rows(coding, rows), Meter(effort), **options)
+    if model.columns.inputs:
+        log_z = given_inputs(model, keys[1], rows, meter=Meter(effort), **options)
+    elif dreams is not None and needs_dreams(model, effort):
+        log_z = dreams.estimate(partition.log_scales(coding))
+    else:
+        log_z = partition.enumerated(structure, coding)
+    return normalise(marginal, log_z)
+
+
+def _affordable(model: Any, rows: np.ndarray) -> np.ndarray:
+    """The indices of the rows to use. Where each needs a sum of its own, a fixed subset serves."""
+    structure, space = model.structure(), model.columns.space
+    if model.columns.inputs or np.isnan(rows).any():
+        return patterns.evenly_spaced(len(rows), int(np.clip(2**16 // space.size, 128, 1024)))
+    if exact.log2_enumerated(structure, np.arange(space.size) >= space.num_visible):
+        return patterns.evenly_spaced(len(rows), max(256, 2**17 // space.num_hidden))
+    return np.arange(len(rows))
+
+
+def work(structure: Structure, settings: Settings, replicas: int) -> int:
+    """Roughly how many updates the whole run makes."""
+    limits = []
+    if settings.steps is not None:
+        moves = settings.sampler in ("gradients", "langevin")
+        sweeps = replicas * settings.dream_sweeps / (4 if moves else 1)
+        limits.append(settings.steps * settings.num_chains * (sweeps + 2) * structure.space.size)
+    if settings.minutes is not None:
+        limits.append(efforts.updates_in(60 * settings.minutes, structure))
+    return int(min(limits))
+
+
+def effort(structure: Structure, work: int, validations: int) -> int:
+    # Even the shortest run can afford a few hundred sweeps, or a small enumeration.
+    least = max(384 * NUM_CHAINS * structure.space.size, 2**24)
+    if isinstance(structure, Network):
+        least = min(least, efforts.updates_in(2, structure))
+    return max(least, int(SHARE * work / (validations + 3)))

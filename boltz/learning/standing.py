@@ -1,0 +1,38 @@
+"""All that a run has come to, which is what a checkpoint holds."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from boltz.core.estimate import Estimate
+from boltz.core.protocols import Parameters
+from boltz.learning.step import State
+from boltz.learning.trajectory import Trajectory
+
+Record = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Ledger:
+    """What the host knows of a run."""
+
+    history: tuple[Record, ...] = ()
+    best_step: int = 0
+    best: Estimate | None = None
+    seconds: float = 0.0  # summed over restarts
+    start: float | None = None  # the seconds at which learning began
+    reserve: float = 0.0  # the seconds to keep for the last validation
+    validating: float = 0.0  # the seconds spent on validation
+    recorded: float = 0.0  # the progress at the last record
+    ended: tuple[int | None, float | None] | None = None  # the (steps, minutes) that were completed
+
+    @property
+    def lags(self) -> list[Record]:
+        """The records at which the chains had clearly fallen behind the model."""
+        return [record for record in self.history if record.get("behind")]
+
+
+class Standing(NamedTuple):
+    state: State
+    best: Parameters
+    trajectory: Trajectory
+    ledger: Ledger
