@@ -98,7 +98,7 @@ def two_modes(rng: np.random.Generator) -> Known:
 
 
 def narrow_modes(rng: np.random.Generator) -> Known:
-    """Each hidden bit holds a pattern, in a mode of its own whose weight is near the broad one's."""
+    """Each hidden bit holds a pattern, in a mode whose weight is near the broad one's."""
     weights = rng.choice([-1, 1], (100, 4)) * rng.uniform(0.5, 3, 4)
     hidden = rng.normal(0, 3, 4) - np.log(np.cosh(weights)).sum(0)
     return _rbm(weights, np.zeros(100), hidden, 0)

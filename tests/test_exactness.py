@@ -36,9 +36,24 @@ def clamp_of(given):
 
 
 def run(model, kind, key, start, given, count):
+    if kind == "tempering":
+        return run_tempering(model, key, start, given, count)
     sampler = zoo.SAMPLERS[kind](count)
     state = sampler.init(key, model, 1)._replace(states=start)
     return np.asarray(sampler.step(key, model, state, clamp=clamp_of(given))[0].states)
+
+
+def run_tempering(model, key, start, given, count):
+    """A single step can keep exact samples exact only once the other rungs have settled."""
+    sampler, start = zoo.SAMPLERS["tempering"](1), jnp.asarray(start, jnp.float32)
+    state = sampler.init(key, model, len(start))._replace(states=start)
+
+    def step(key, state):
+        return sampler.step(key, model, state, clamp=clamp_of(given))[0]
+
+    for index in range(20 if count == 1 else count):
+        state = step(jax.random.fold_in(key, index), state)
+    return np.asarray((step(key, state._replace(states=start)) if count == 1 else state).states)
 
 
 @every_model

@@ -14,7 +14,7 @@ from scipy import optimize, special
 
 import boltz
 from boltz.data.dataset import as_dataset
-from boltz.learning import loop, validation
+from boltz.learning import loop, measures
 
 SOURCE = zoo.rbm(4, 3, scale=2)
 ROWS = ref.exact_rows(SOURCE, 300)
@@ -104,7 +104,7 @@ def test_the_model_kept_is_the_best_on_validation(key):
 
 
 def test_a_flattering_collapsed_estimate_does_not_choose_the_model(monkeypatch, caplog):
-    real, seen = validation.validate, []
+    real, seen = measures.log_likelihood, []
 
     def collapsing(*arguments, **options):
         seen.append(real(*arguments, **options))
@@ -112,7 +112,7 @@ def test_a_flattering_collapsed_estimate_does_not_choose_the_model(monkeypatch, 
             seen[-1] if len(seen) <= 5 else dataclasses.replace(seen[-1], value=0, collapsed=True)
         )
 
-    monkeypatch.setattr(validation, "validate", collapsing)
+    monkeypatch.setattr(measures, "log_likelihood", collapsing)
     run = boltz.fit(fresh(), {"train": ROWS, "valid": ROWS}, steps=200)
     assert run.validation.value == max(estimate.value for estimate in seen[:5]) < seen[-1].value
     assert "collapsed" in caplog.text
@@ -153,8 +153,10 @@ def test_minutes_end_the_run_after_a_whole_schedule(monkeypatch):
 
 def test_slow_validation_does_not_crowd_out_learning(monkeypatch):
     """Each validation takes two of the twelve seconds."""
-    real, calls = validation.validate, []
-    monkeypatch.setattr(validation, "validate", lambda *a, **k: calls.append(1) or real(*a, **k))
+    real, calls = measures.log_likelihood, []
+    monkeypatch.setattr(
+        measures, "log_likelihood", lambda *a, **k: calls.append(1) or real(*a, **k)
+    )
     clock = property(lambda self: self.step / 100 + 2 * len(calls))
     monkeypatch.setattr(loop.Training, "seconds", clock)
     run = boltz.fit(fresh(), ROWS, minutes=0.2)
@@ -240,6 +242,11 @@ def test_divergence_names_its_step_and_leaves_the_last_checkpoint(tmp_path):
         ({"optimizer": optax.adam(1), "learning_rate": 1}, "Both"),
         ({"dream": boltz.Gibbs}, "init and step"),
         ({"dream": boltz.Gibbs(), "persistent": False}, "one or the other"),
+        ({"sampler": "tempering", "persistent": False}, "needs persistent chains"),
+        ({"sampler": "tempering", "num_rungs": 1}, "num_rungs is 1"),
+        ({"num_rungs": 4}, "no effect unless"),
+        ({"catch_up": True, "persistent": False}, "catch_up is for"),
+        ({"gap_tolerance": 0}, "gap_tolerance is 0"),
         ({"callback": 3}, "function"),
         ({"data": 255 * ROWS}, "row 0, column . .*found 255"),
         ({"data": dataclasses.replace(as_dataset(ROWS), valid=9 * ROWS)}, "data.valid.*found 9"),

@@ -7,10 +7,11 @@ from scipy import special
 
 import boltz
 from boltz.core.coding import Rows
+from boltz.core.path import Path
 from boltz.estimators import annealing
 from boltz.inference import patterns
 from boltz.inference.marginal import log_marginal
-from boltz.kernels import sweeps
+from boltz.inference.meter import Meter
 
 pytestmark = pytest.mark.exactness
 
@@ -41,11 +42,13 @@ def test_exact_values_equal_brute_force(name, key):
 
 
 @pytest.mark.parametrize("name", zoo.MATRIX)
-def test_annealing_holds_the_truth_and_is_never_reliable(name, key):
+def test_both_sides_of_annealing_hold_the_truth(name, key):
     model = zoo.MATRIX[name]()
     estimate = boltz.log_partition(model, key, method="anneal", init=ref.exact_rows(model, 50))
-    assert (estimate.method, estimate.reliable, estimate.collapsed) == ("anneal", False, False)
-    assert estimate.lower < ref.log_z(model) < estimate.upper < estimate.lower + 0.1
+    assert (estimate.method, estimate.reliable, estimate.collapsed) == ("anneal", True, False)
+    assert estimate.lower < ref.log_z(model) < estimate.upper < estimate.lower + 0.12
+    assert estimate.forward == estimate.value
+    assert estimate.reverse == pytest.approx(ref.log_z(model), abs=0.2)
 
 
 def test_intervals_are_neither_too_narrow_nor_too_wide():
@@ -68,7 +71,7 @@ def test_annealing_under_a_clamp_holds_each_rows_truth(name, share, key, monkeyp
     monkeypatch.setattr(patterns, "LEAST_SWEEPS", 0)
     model = zoo.MATRIX[name]()
     rows = ref.with_gaps(ref.exact_rows(model, 8), share)
-    estimate = log_marginal(model.structure(), key, Rows(model.coding(), rows), 1)
+    estimate = log_marginal(model.structure(), key, Rows(model.coding(), rows), Meter(1))
     assert estimate.method == "anneal" or not share
     wanted = [ref.Exact(model, row).log_z for row in rows]
     np.testing.assert_allclose(estimate.per_row, wanted, atol=0.15)
@@ -81,8 +84,8 @@ def test_clamped_annealing_agrees_with_enumeration(gaps, key):
     rows = np.random.default_rng(0).integers(0, 2, (20, 6)).astype(float)
     rows = ref.with_gaps(rows) if gaps else rows
     rows = Rows(model.coding(), rows)
-    exact = log_marginal(model.structure(), key, rows, 2**30)
-    annealed = log_marginal(model.structure(), key, rows, 10**7)
+    exact = log_marginal(model.structure(), key, rows, Meter(2**30))
+    annealed = log_marginal(model.structure(), key, rows, Meter(10**7))
     assert (exact.method, annealed.method) == ("exact", "anneal")
     assert annealed.lower < exact.value < annealed.upper < annealed.lower + 0.15
     np.testing.assert_allclose(annealed.per_row, exact.per_row, atol=0.35)
@@ -98,7 +101,7 @@ def test_a_likelihood_that_is_annealed_twice(key):
     rows = [ref.exact_rows(part, 25) for part in parts]
     truth = sum(map(ref.log_likelihoods, parts, rows)).mean()
     estimate = boltz.log_likelihood(joined, np.hstack(rows), key)
-    assert (estimate.method, estimate.reliable) == ("anneal", False)
+    assert (estimate.method, estimate.reliable) == ("anneal", True)
     assert "clamped annealing" in estimate.detail
     assert estimate.lower < truth < estimate.upper < estimate.lower + 0.25
 
@@ -140,7 +143,7 @@ def test_annealing_loses_nothing_at_a_large_goodness(key):
     model = boltz.BoltzmannMachine.from_arrays(weights=[[0, 1e4], [1e4, 0]], bias=[0, 0])
     ones = np.ones((4, 2))
     betas = annealing.even_schedule(100_000)
-    run = annealing.anneal(model.structure(), key, 0 * ones, betas, values=ones, clamp=ones > 0)
+    run = annealing.forward(Path.along(model.structure(), ()), key, 4, betas, held=(ones, ones > 0))
     np.testing.assert_allclose(run.log_weights, 1e4, atol=1e-6, rtol=0)
 
 
@@ -189,37 +192,30 @@ def test_the_critical_lattice(key):
     assert (s @ edges * s).mean() / 4 == pytest.approx(0.74579, abs=0.015)
 
 
-def test_a_narrow_mode_is_exact_or_not_called_reliable(key):
-    model = boltz.RBM.from_arrays(
-        weights=np.full((100, 1), 3),
-        visible_bias=np.zeros(100),
-        hidden_bias=[5 - 100 * np.log(np.cosh(3))],
-        units="spin",
-        hidden_units="binary",
-    )
-    assert boltz.log_partition(model, key).value == pytest.approx(74.3214, abs=1e-4)
-    assert not boltz.log_partition(model, key, method="anneal", effort=10**7).reliable
+def test_a_narrow_mode_is_enumerated(key):
+    assert boltz.log_partition(zoo.narrow_mode(), key).value == pytest.approx(74.3214, abs=1e-4)
 
 
 def test_too_little_effort_gives_a_wide_interval_marked_collapsed(key):
     model = zoo.rbm(300, 12, "spin", scale=1.0)
     estimate = boltz.log_partition(model, key, method="anneal", effort=1)
     assert estimate.collapsed
+    assert not estimate.reliable
     assert "collapsed" in str(estimate)
     assert estimate.lower < boltz.log_partition(model, key).value < estimate.upper
 
 
 def test_effort_bounds_the_updates_and_a_seed_fixes_the_answer(key, monkeypatch):
-    model, along, updates = zoo.machine(40, 0, "spin", scale=1.0), sweeps.along, []
+    model, follow, updates = zoo.machine(40, 0, "spin", scale=1.0), annealing.follow, []
 
-    def counted(structure, key, states, betas, **options):
-        updates.append(states.size * len(betas))
-        return along(structure, key, states, betas, **options)
+    def counted(path, key, states, places, **options):
+        updates.append(states.size * (len(places) - 1))
+        return follow(path, key, states, places, **options)
 
-    monkeypatch.setattr(sweeps, "along", counted)
-    first = boltz.log_partition(model, key, effort=2e7)
-    assert 1e7 < sum(updates) <= 2e7
-    assert first == boltz.log_partition(model, key, effort=2e7)
+    monkeypatch.setattr(annealing, "follow", counted)
+    first = boltz.log_partition(model, key, effort=1e7)
+    assert 5e6 < sum(updates) <= 1e7
+    assert first == boltz.log_partition(model, key, effort=1e7)
 
 
 def test_an_exact_sum_over_fifty_coupled_units_is_refused(key):

@@ -1,11 +1,11 @@
-import warnings
-
 import numpy as np
 import pytest
 import reference as ref
 import zoo
 
 import boltz
+from boltz.estimators import mixing
+from boltz.inference import meter
 
 NAN = np.nan
 
@@ -61,40 +61,79 @@ def test_given_overrides_init_and_may_clamp_everything(key):
 
 
 @pytest.mark.parametrize("init", [None, np.repeat([[1] * 16, [-1] * 16], 50, 0)])
-def test_stuck_chains_are_reported(init, key):
-    with pytest.warns(boltz.MixingWarning, match="had not mixed") as caught:
-        samples = boltz.sample(zoo.ferromagnet(16, 0.5), key, 100, init=init, effort=1e7)
+def test_stuck_chains_are_reported_if_the_effort_allows_no_remedy(init, key):
+    with pytest.warns(boltz.MixingWarning, match="had not mixed.*Raise effort") as caught:
+        samples = boltz.sample(zoo.ferromagnet(16, 0.5), key, 100, init=init, effort=1e6)
     assert caught[0].filename == __file__
     assert (np.abs(samples.sum(1)) >= 14).all()
 
 
-def test_a_stuck_corner_of_a_large_machine_is_reported(key):
+def test_a_stuck_corner_of_a_large_machine_is_found_and_mended(key, caplog):
     weights = np.zeros((200, 200))
     weights[:3, :3] = 4 * (1 - np.eye(3))
-    model = boltz.BoltzmannMachine.from_arrays(weights=weights, bias=np.zeros(200), units="spin")
-    with pytest.warns(boltz.MixingWarning):
-        boltz.sample(model, key, 10, effort=3e7)
+    model = boltz.BoltzmannMachine.from_arrays(weights=weights, bias=[0.2] * 200, units="spin")
+    caplog.set_level("INFO", "boltz")
+    samples = boltz.sample(model, key, 2000)
+    assert "had not mixed" in caplog.text
+    assert samples[:, 0].mean() == pytest.approx(np.tanh(0.6), abs=0.07)
+
+
+def test_a_few_stuck_pairs_among_many_are_noticed():
+    earlier, later = np.random.default_rng(0).choice([-1.0, 0, 0, 1], (2, 256, 101))
+    assert not mixing.stragglers(earlier, later)
+    earlier[7, :60] = later[7, :60] = 1
+    assert mixing.memory(earlier, later) < 0.05
+    assert mixing.stragglers(earlier, later)
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("coupling", [0.1, 0.2, 0.25, 0.35])
-def test_slow_chains_are_right_or_warned_of(coupling, key):
+@pytest.mark.parametrize("coupling", [0.1, 0.2, 0.25, 0.35, 1])
+def test_slow_chains_are_right(coupling, key):
     model = zoo.ferromagnet(10, coupling, bias=0.05)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        samples = boltz.sample(model, key, 10_000, init=-np.ones(10), effort=3e8)
-    assert bool(caught) == (coupling == 0.35)
-    assert caught or ref.Exact(model).p_value(samples) > ref.THRESHOLD
+    samples = boltz.sample(model, key, 10_000, init=-np.ones(10), effort=3e8)
+    assert ref.Exact(model).p_value(samples) > ref.THRESHOLD
 
 
-def test_more_effort_buys_a_longer_trial(key):
-    with pytest.warns(boltz.MixingWarning, match="After 32768 sweeps"):
-        boltz.sample(zoo.ferromagnet(3, 10), key, 1, effort=2 * 512 * 3 * 2**15)
+@pytest.mark.exactness
+@pytest.mark.parametrize("each", [False, True], ids=["one-row", "a-row-each"])
+def test_tempering_follows_given_rows_and_the_temperature(each, key, caplog):
+    model, rows = zoo.ferromagnet(10, 0.6, bias=0.02), np.full((2, 10), NAN)
+    rows[0, 0], rows[1, :3] = 1, (1, -1, -1)
+    given = np.tile(rows, (1500, 1)) if each else rows[0]
+    caplog.set_level("INFO", "boltz")
+    samples = boltz.sample(model, key, 3000, given=given, temperature=0.8)
+    assert "Tempering" in caplog.text
+    for index, row in enumerate(rows[: 1 + each]):
+        assert ref.Exact(model, row, 0.8).p_value(samples[index :: 1 + each]) > ref.THRESHOLD
+
+
+def test_two_unequal_modes_come_in_their_shares(key):
+    model = zoo.ferromagnet(200, 0.0075, 0.003)
+    assert (boltz.sample(model, key, 10_000).sum(1) > 0).mean() == pytest.approx(0.73584, abs=0.02)
+    assert not boltz.diagnose(model, key).mixed
+
+
+def test_a_narrow_mode_is_sampled_in_its_share(key):
+    signs = np.random.default_rng(0).choice([-1, 1], (100, 1))
+    samples = boltz.sample(zoo.narrow_mode(signs), key, 4000, hidden=True)
+    assert samples[:, -1].mean() == pytest.approx(1 / (1 + np.exp(-5)), abs=0.006)
 
 
 def test_too_little_effort_for_the_samples_is_reported(key):
     with pytest.warns(boltz.MixingWarning, match="the effort allows"):
-        boltz.sample(zoo.ferromagnet(10, 0.2), key, 50_000, effort=1e7)
+        boltz.sample(zoo.ferromagnet(10, 0.1), key, 50_000, effort=5e6)
+    with pytest.warns(boltz.MixingWarning, match="worth about"):
+        boltz.sample(zoo.ferromagnet(10, 1), key, 10**6, effort=3e7)
+
+
+def test_a_long_call_shows_its_progress(key, monkeypatch, capsys):
+    monkeypatch.setattr(meter, "DELAY", 0)
+    boltz.sample(zoo.ferromagnet(10, 0.1), key, 10, num_sweeps=5)
+    boltz.log_partition(zoo.ferromagnet(10, 0.1), key, method="anneal")
+    shown = capsys.readouterr()
+    assert not shown.out
+    assert "Sampling: 100% of the effort" in shown.err
+    assert "log Z: " in shown.err
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ CASES = [
     ("graph", {"persistent": False}),
     ("conv", {"sampler": "langevin"}),
     ("blocks-categorical", {}),
+    ("rbm-gaussian", {"sampler": "tempering"}),
 ]
 
 

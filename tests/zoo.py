@@ -97,6 +97,17 @@ def ferromagnet(n, coupling, bias=0.0):
     )
 
 
+def narrow_mode(signs=1):
+    """Its log Z is 74.3214, but all that annealing finds of it is 69.31."""
+    return boltz.RBM.from_arrays(
+        weights=3 * np.ones((100, 1)) * signs,
+        visible_bias=np.zeros(100),
+        hidden_bias=[5 - 100 * np.log(np.cosh(3))],
+        units="spin",
+        hidden_units="binary",
+    )
+
+
 def shaken(net, scale, seed=0):
     rng = np.random.default_rng(seed)
     for _, parameter in nnx.to_flat_state(nnx.state(net, nnx.Param)):
@@ -162,5 +173,8 @@ SAMPLERS = {
     "gibbs": lambda count: boltz.Gibbs(num_sweeps=count),
     "gradients": lambda count: boltz.GibbsWithGradients(num_moves=3 * count),
     "langevin": lambda count: boltz.Langevin(num_moves=4 * count, step_size=0.5, warm_up=0),
+    "tempering": lambda count: boltz.Tempering(num_sweeps=count, ladder=[0.2, 0.6, 1]),
 }
-PAIRS = [(m, s) for m in MATRIX for s in SAMPLERS if s == "gibbs" or m not in GAUSSIAN]
+PAIRS = [
+    (m, s) for m in MATRIX for s in SAMPLERS if s in ("gibbs", "tempering") or m not in GAUSSIAN
+]

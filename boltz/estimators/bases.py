@@ -14,7 +14,7 @@ from boltz.core.space import Space
 from boltz.estimators import importance
 from boltz.estimators.annealing import BLOCK, Annealed
 
-COMPONENTS = 8
+COMPONENTS = 12
 _COUNTS = 8.0  # a chain's mean over its sweeps is worth about this many draws
 _FLOOR = 0.1  # of the chains are shared evenly, so that every component goes on being weighed
 _ROUNDS = 8

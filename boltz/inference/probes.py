@@ -34,6 +34,12 @@ class Probes(NamedTuple):
         apart = bases.far_apart(self.means[among], count - count // 4, ranked[:1])
         return among[np.append(apart, np.resize(ranked[1:], count // 4))]
 
+    def with_few_quenches(self) -> "Probes":
+        """For a mixture whose shares should follow the other sources'."""
+        quenches = self.sources == "quenches"
+        few = np.unique(self.telling(int(quenches.sum()) // 8, "quenches"))
+        return Probes(*(array[np.append(few, np.flatnonzero(~quenches))] for array in self))
+
 
 def explore(
     structure: Structure,
@@ -43,11 +49,10 @@ def explore(
     *,
     rows: Rows | None = None,
     chains: np.ndarray | None = None,
-    quenches: bool = True,
 ) -> Probes:
     """`count` probes from each source."""
     space, keys = structure.space, jax.random.split(key, 4)
-    plans = {"quenches": quench.dispersed(space, keys[0], count)} if quenches else {}
+    plans = {"quenches": quench.dispersed(space, keys[0], count)}
     if rows is not None and len(rows):
         some = rows[_promising(structure, rows, count)]
         plans["rows"] = quench.from_rows(space, keys[1], jnp.asarray(some, jnp.float32))

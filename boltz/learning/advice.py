@@ -2,20 +2,25 @@
 
 import logging
 
-from boltz.learning.settings import Settings
 from boltz.learning.standing import Ledger
 
 _log = logging.getLogger("boltz")
 
 
-def on_record(ledger: Ledger, settings: Settings) -> None:
+def on_record(ledger: Ledger) -> None:
     record = ledger.history[-1]
     if record.get("behind") and len(ledger.lags) == 1:
         _log.info(
             "Step %d: the chains have fallen behind the model. Fresh dreams hold the data's "
             "clusters in other shares, which costs %.2f nats a row.%s",
             *(record["step"], record["lag"]),
-            " The biases are rebalanced whenever that is seen." if settings.rebalance else "",
+            " Each validated model has its biases rebalanced." if record.get("rebalanced") else "",
+        )
+    if record.get("setback"):
+        _log.warning(
+            "Step %d: the model has run away from its chains, to a validation log-likelihood of "
+            "%.2f. Going on from the model of step %d, at %g of the learning rate.",
+            *(record["step"], record["valid_log_likelihood"], ledger.best_step, ledger.throttle),
         )
     if record.get("matched"):
         _log.info(
@@ -24,7 +29,7 @@ def on_record(ledger: Ledger, settings: Settings) -> None:
         )
 
 
-def at_the_end(ledger: Ledger, settings: Settings) -> None:
+def at_the_end(ledger: Ledger) -> None:
     last = ledger.history[-1]
     if last.get("valid_collapsed") and ledger.best is not None:
         _log.warning(
@@ -34,10 +39,10 @@ def at_the_end(ledger: Ledger, settings: Settings) -> None:
             *(ledger.best_step, ledger.best),
         )
     for record in ledger.lags:
-        if record["step"] == ledger.best_step and not settings.rebalance:
+        if record["step"] == ledger.best_step and not record.get("rebalanced"):
             _log.warning(
                 "The chains had fallen behind the model that is kept, which costs it %.2f nats a "
-                'row. Try sampler="tempering", or for a pairwise model rebalance=True.',
+                'row. Try sampler="tempering", or for a pairwise model catch_up=True.',
                 record["lag"],
             )
     if "fresh_gap" in last and not last["matched"]:

@@ -4,6 +4,9 @@ Persistent chains that cannot cross between modes keep their shares of them, wha
 own become. The rule then learns each mode well, but is blind to their weights, which drift by many
 nats. Weighted fresh dreams show the drift along the data's leading directions, and a change of the
 biases along those takes it back.
+
+Only the copy that is validated and kept is changed. The chains would push the learning model away
+again, so that each correction piled on the last and distorted the modes.
 """
 
 from typing import Any, NamedTuple

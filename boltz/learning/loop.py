@@ -101,7 +101,9 @@ class Training:
         ahead, started = np.arange(self._capacity) + 0.5, self.seconds
         progress = budget.progress(step + ahead, started + ahead * (pace or 0)).astype(np.float32)
         batches = self._batches.chunk(step, num_steps, self._capacity)
-        self.state, finite = self.rule.advance(self.state, self._key, batches, progress, num_steps)
+        self.state, finite = self.rule.advance(
+            self.state, self._key, batches, progress, num_steps, self.ledger.throttle
+        )
         if not finite:
             raise DivergenceError(
                 f"Training diverged at step {self.step}: a parameter is no longer finite. "

@@ -1,5 +1,6 @@
 """What a validation measures of one model, with an effort in proportion to the run's."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -53,13 +54,13 @@ def dream_afresh(
         )
     if found is None:
         count = 4 * NUM_CHAINS if wanted else NUM_CHAINS
-        probes = explore(
-            structure, keys[2], count, meter, rows=encoded, chains=chains, quenches=False
-        )
+        probes = explore(structure, keys[2], count, meter, rows=encoded, chains=chains)
         if day is None:
             found = population.raced(structure, keys[3], probes, meter)
         else:
-            found = population.steered(structure, keys[3], probes, day, meter, wanted)
+            found = population.steered(
+                structure, keys[3], probes.with_few_quenches(), day, meter, wanted
+            )
     return Dreamed(found, None if day is None else balance.lag(found, day))
 
 
@@ -88,7 +89,7 @@ def log_likelihood(
         log_z = dreams.estimate(partition.log_scales(coding))
     else:
         log_z = partition.enumerated(structure, coding)
-    return normalise(marginal, log_z)
+    return dataclasses.replace(normalise(marginal, log_z), per_row=None)
 
 
 def _affordable(model: Any, rows: np.ndarray) -> np.ndarray:
@@ -115,7 +116,7 @@ def work(structure: Structure, settings: Settings, replicas: int) -> int:
 
 def effort(structure: Structure, work: int, validations: int) -> int:
     # Even the shortest run can afford a few hundred sweeps, or a small enumeration.
-    least = max(384 * NUM_CHAINS * structure.space.size, 2**24)
+    least = max(512 * NUM_CHAINS * structure.space.size, 2**24)
     if isinstance(structure, Network):
         least = min(least, efforts.updates_in(2, structure))
     return max(least, int(SHARE * work / (validations + 3)))

@@ -38,7 +38,7 @@ class Settings:
     centring: bool
     averaging: float
     validations: int
-    rebalance: bool
+    catch_up: bool
     gap_tolerance: float | None
     checkpoint_every: int | None
 
@@ -85,7 +85,6 @@ def resolve(
     # A coupling between spins acts like one four times as large between bits.
     scale = (1 - int(columns.off[: columns.num_visible].min())) * (1 - OFF[columns.hidden_units])
     free = bool(given.get("persistent", True)) and not columns.inputs
-    balanceable = free and not isinstance(structure, Network)
     defaults = {
         "steps": None if "minutes" in given else int(np.clip(start.num_rows // 4, 4000, 10_000)),
         "minutes": None,
@@ -104,7 +103,7 @@ def resolve(
         "centring": not isinstance(structure, Network),
         "averaging": 0.05,
         "validations": 10,
-        "rebalance": balanceable and not own_optimizer and not own_dream,
+        "catch_up": free and not own_optimizer and not own_dream,
         "gap_tolerance": None,
         "checkpoint_every": None,
     }
@@ -114,8 +113,8 @@ def resolve(
         raise InputError(
             "centring is for pairwise models, and a network has no couplings to centre."
         )
-    if settings.rebalance and not balanceable:
-        raise InputError("rebalance is for pairwise models with persistent chains and no inputs.")
+    if settings.catch_up and not free:
+        raise InputError("catch_up is for persistent chains, in a model with no inputs.")
     if settings.sampler == "tempering" and not free:
         raise InputError(
             "Tempering needs persistent chains, so it cannot go with persistent=False or inputs."

@@ -24,6 +24,7 @@ class Ledger:
     validating: float = 0.0  # the seconds spent on validation
     recorded: float = 0.0  # the progress at the last record
     ended: tuple[int | None, float | None] | None = None  # the (steps, minutes) that were completed
+    throttle: float = 1.0  # the factor on the learning rate, which each setback halves
 
     @property
     def lags(self) -> list[Record]:

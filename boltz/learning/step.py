@@ -87,9 +87,10 @@ class Rule:
         return jax.tree.map(fresh_copy, state)
 
     def step(
-        self, state: State, key: jax.Array, batch: Batch, progress: jax.Array
+        self, state: State, key: jax.Array, batch: Batch, progress: jax.Array, throttle: Any = 1.0
     ) -> tuple[State, Diagnostics]:
-        """One update. `progress` is how much of the schedule has passed, from 0 to 1."""
+        """One update. `progress` is how much of the schedule has passed, from 0 to 1, and
+        `throttle` scales the change."""
         settings, model = self.settings, self.build(state.parameters)
         day, dream, chains, diagnostics = self._phases(model, state, key, batch)
         weights, has_weight = _normalised(batch.weights)
@@ -113,9 +114,8 @@ class Rule:
         updates, optimizer = self._optimizer.update(gradient, state.optimizer, state.parameters)
         if settings.centring:
             updates = centring.uncentre(self.build, updates, means)
-        if settings.schedule == "cosine":
-            rate = optimizers.cosine(progress)
-            updates = jax.tree.map(lambda update: rate * update, updates)
+        rate = throttle * optimizers.cosine(progress) if settings.schedule == "cosine" else throttle
+        updates = jax.tree.map(lambda update: rate * update, updates)
         parameters = optax.apply_updates(state.parameters, updates)
         if self._start.least_log_scale is not None:
             parameters = limits.within_limits(self.build(parameters), self._start.least_log_scale)
@@ -146,7 +146,13 @@ class Rule:
         return None if free else weights
 
     def _advance(
-        self, state: State, key: jax.Array, batches: Batch, progress: jax.Array, num_steps: int
+        self,
+        state: State,
+        key: jax.Array,
+        batches: Batch,
+        progress: jax.Array,
+        num_steps: int,
+        throttle: float = 1.0,
     ) -> tuple[State, jax.Array]:
         """Takes `num_steps` steps, or stops after one that diverges. Returns (state, is finite).
 
@@ -156,7 +162,9 @@ class Rule:
 
         def step(carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
             i = carry[0].step - first
-            state, _ = self.step(carry[0], key, jax.tree.map(lambda x: x[i], batches), progress[i])
+            state, _ = self.step(
+                carry[0], key, jax.tree.map(lambda x: x[i], batches), progress[i], throttle
+            )
             finite = [jnp.isfinite(x).all() for x in jax.tree.leaves(state.parameters)]
             return state, jnp.stack(finite).all()
 

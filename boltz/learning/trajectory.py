@@ -1,6 +1,6 @@
 """The models that a run has validated, which become its ladder."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Trajectory(NamedTuple):
             del steps[least], rungs[least]
         return Trajectory(tuple(steps), tuple(rungs), population, self.chains)
 
-    def with_chains(self, chains: np.ndarray) -> "Trajectory":
+    def with_chains(self, chains: Any) -> "Trajectory":
         """They take at most a quarter of the bytes."""
         count = MOST_BYTES // 4 // chains[0].nbytes
         return self._replace(chains=np.array(chains[:count]) if count else None)

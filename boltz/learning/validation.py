@@ -2,18 +2,22 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from boltz.core.estimate import Estimate
 from boltz.core.ladder import rung_of
 from boltz.core.protocols import Parameters
+from boltz.core.structures import Network
 from boltz.inference.gap import day_dream_gap
+from boltz.inference.population import Population
 from boltz.learning import balance, measures
 from boltz.learning.batches import Batches
 from boltz.learning.dreams import replicas_of
+from boltz.learning.phases import day
 from boltz.learning.standing import Ledger, Record, Standing
 from boltz.learning.step import Observed, Rule, fresh_copy
 
@@ -22,6 +26,15 @@ _TYPICAL_ROWS, _TYPICAL_ENTRIES = 8192, 2**23
 _FINAL_CHAINS = 4096  # effective ones, for the last rebalancing
 _LEAST_FINAL = 2**19  # sweeps of a chain that it may always spend, in a run of steps
 _GAP_SWEEPS = 2**20  # likewise, for the fresh dreams of `gap_tolerance`
+_FALL, _LEAST_FALL = 0.03, 0.5  # that calls for a setback: a share of the gain so far, and nats
+_LOGGED = ("lower", "upper", "method", "collapsed")
+
+
+class _Measured(NamedTuple):
+    parameters: Parameters  # the average, rebalanced if need be
+    dreams: Population | None
+    estimate: Estimate
+    record: Record
 
 
 class Validator:
@@ -31,6 +44,7 @@ class Validator:
         self._rule, self._settings, self._batches = rule, rule.settings, batches
         self._valid, structure = (rows, weights), rule.first_structure()
         self._size = structure.space.size
+        self._rebalances = rule.settings.catch_up and not isinstance(structure, Network)
         self._work = measures.work(structure, rule.settings, replicas_of(rule.sampler))
         self._effort = measures.effort(structure, self._work, rule.settings.validations)
 
@@ -42,24 +56,26 @@ class Validator:
         self, standing: Standing, key: jax.Array, observed: Observed, *, last: bool
     ) -> tuple[Standing, Record]:
         """Returns what the run has then come to, and the entries for its record."""
-        best, keys = standing.ledger.best, jax.random.split(key, 3)
-        found, estimate, record = self._measure(standing, keys[0], observed, self._effort)
-        if last and estimate.collapsed and (best is None or estimate.value > best.value):
-            found, estimate, record = self._measure(
-                standing, keys[0], observed, _RETRY * self._effort
-            )
-        if self._settings.gap_tolerance is not None and found.state.step:
-            record |= self._match(found, keys[1])
-        if record.get("matched") or displaces(estimate, best):
-            found = Standing(
-                found.state,
-                on_host(found.state.average),
-                found.trajectory.with_chains(np.asarray(observed.dream)),
-                dataclasses.replace(found.ledger, best_step=int(found.state.step), best=estimate),
-            )
-        if last and not record.get("matched") and self._will_polish(found.ledger, record):
-            found = self._polish(found, keys[2])
-        return found, record
+        state, best, trajectory, ledger = standing
+        step, keys = int(state.step), jax.random.split(key, 3)
+        found = self._measure(standing, keys[0], observed, self._effort)
+        promising = ledger.best is None or found.estimate.value > ledger.best.value
+        if last and found.estimate.collapsed and promising:
+            found = self._measure(standing, keys[0], observed, _RETRY * self._effort)
+        model, record = self._rule.build(found.parameters), found.record
+        if not last and self._has_run_away(found, ledger, keys[1]):
+            return self._set_back(standing, keys[2]), {**record, "setback": True}
+        trajectory = trajectory.extended(step, rung_of(model.structure()), found.dreams)
+        if self._settings.gap_tolerance is not None and step:
+            model.ladder = trajectory.ladder(step)
+            record |= self._match(model, keys[1])
+        if record.get("matched") or displaces(found.estimate, ledger.best):
+            best, trajectory = on_host(found.parameters), trajectory.with_chains(observed.dream)
+            ledger = dataclasses.replace(ledger, best_step=step, best=found.estimate)
+        standing = Standing(state, best, trajectory, ledger)
+        if last and not record.get("matched") and self._will_polish(ledger, record):
+            standing = self._polish(standing, keys[2])
+        return standing, record
 
     def reserve(self, ledger: Ledger, record: Record, took: float) -> float:
         """The seconds to keep for the last validation, after one that `took` so many."""
@@ -71,58 +87,71 @@ class Validator:
 
     def _measure(
         self, standing: Standing, key: jax.Array, observed: Observed, effort: int
-    ) -> tuple[Standing, Estimate, Record]:
-        state, build, keys = standing.state, self._rule.build, jax.random.split(key)
-        model, record, dreams = build(state.average), dict[str, Any](), None
-        slow, chains = False, np.asarray(observed.dream)
-        if observed.before is not None and state.step:
-            memory = balance.memory(np.asarray(observed.before), chains, np.asarray(observed.day))
-            record["dream_memory"], slow = memory, memory >= balance.SLOW
-        if slow or measures.needs_dreams(model, self._effort):
-            day_sweeps = self._settings.day_sweeps if slow else None
+    ) -> _Measured:
+        parameters, build, keys = standing.state.average, self._rule.build, jax.random.split(key)
+        record: Record = {}
+        dreams, chains = None, np.asarray(observed.dream)
+        if observed.before is not None and standing.state.step:
+            before, days = np.asarray(observed.before), np.asarray(observed.day)
+            record["dream_memory"] = balance.memory(before, chains, days)
+        slow = record.get("dream_memory", 0) >= balance.SLOW
+        if slow or measures.needs_dreams(build(parameters), self._effort):
             dreams, lag = measures.dream_afresh(
-                model,
+                build(parameters),
                 keys[0],
                 self._typical,
                 standing.trajectory,
                 effort,
                 chains=chains,
-                day_sweeps=day_sweeps,
+                day_sweeps=self._settings.day_sweeps if slow else None,
             )
             if lag is not None and lag.measured:
                 record |= {"lag": lag.nats, "behind": lag.clear}
-            if lag is not None and lag.clear and self._settings.rebalance:
-                moved = (
-                    balance.rebalanced(build, x, lag.bias)
-                    for x in (state.parameters, state.average)
-                )
-                parameters, average = jax.tree.map(fresh_copy, tuple(moved))
-                state = state._replace(parameters=parameters, average=average)
-                model, dreams = build(average), dreams.tilted(lag.bias)
-        estimate = measures.log_likelihood(model, keys[1], *self._valid, dreams, effort)
-        trajectory = standing.trajectory.extended(
-            int(state.step), rung_of(model.structure()), dreams
+            if lag is not None and lag.clear and self._rebalances:
+                parameters = balance.rebalanced(build, parameters, lag.bias)
+                dreams, record["rebalanced"] = dreams.tilted(lag.bias), True
+        estimate = measures.log_likelihood(
+            build(parameters), keys[1], *self._valid, dreams, self._effort
         )
-        record |= {
-            "valid_log_likelihood": estimate.value,
-            **{
-                f"valid_{x}": getattr(estimate, x)
-                for x in ("lower", "upper", "method", "collapsed")
-            },
-        }
-        standing = standing._replace(state=state, trajectory=trajectory)
-        return standing, dataclasses.replace(estimate, per_row=None), record
+        record["valid_log_likelihood"] = estimate.value
+        record |= {f"valid_{name}": getattr(estimate, name) for name in _LOGGED}
+        return _Measured(parameters, dreams, estimate, record)
 
-    def _match(self, standing: Standing, key: jax.Array) -> Record:
-        model = self._rule.build(standing.state.average)
-        model.ladder = standing.trajectory.ladder(int(standing.state.step))
+    def _has_run_away(self, found: _Measured, ledger: Ledger, key: jax.Array) -> bool:
+        """Whether even the training rows score far below the best validation. Overfitting cannot
+        do that, but a mode that the chains never visit can take all the weight."""
+        if not self._settings.catch_up or ledger.best is None or ledger.best.collapsed:
+            return False
+        gained = ledger.best.value - ledger.history[0]["valid_log_likelihood"]
+        floor = ledger.best.lower - max(_LEAST_FALL, _FALL * gained)
+        if found.estimate.upper >= floor:
+            return False
+        model, rows = self._rule.build(found.parameters), self._typical
+        return (
+            measures.log_likelihood(model, key, rows, None, found.dreams, self._effort).upper
+            < floor
+        )
+
+    def _set_back(self, standing: Standing, key: jax.Array) -> Standing:
+        """Returns to the best model, with half the rate, and with chains that start at the data."""
+        state, best, _, ledger = standing
+        model, dream = self._rule.build(jax.tree.map(jnp.array, best)), state.dream
+        if hasattr(dream, "_replace"):
+            rows = self._typical[np.arange(len(dream.states)) % len(self._typical)]
+            dream = dream._replace(states=day(model, key, rows).astype(dream.states.dtype))
+        state = jax.tree.map(fresh_copy, state._replace(parameters=best, average=best, dream=dream))
+        return standing._replace(
+            state=state, ledger=dataclasses.replace(ledger, throttle=ledger.throttle / 2)
+        )
+
+    def _match(self, model: Any, key: jax.Array) -> Record:
         effort = max(_RETRY * self._effort, _GAP_SWEEPS * self._size)
         gap = day_dream_gap(model, self._typical, key, effort=effort)
         matched = gap.mixed and gap.value <= (self._settings.gap_tolerance or 0)
         return {"fresh_gap": gap.value, "fresh_mixed": gap.mixed, "matched": matched}
 
     def _will_polish(self, ledger: Ledger, record: Record) -> bool:
-        return self._settings.rebalance and bool(ledger.lags or record.get("behind"))
+        return self._rebalances and bool(ledger.lags or record.get("behind"))
 
     def _polish(self, standing: Standing, key: jax.Array) -> Standing:
         """Rebalances the model that is kept, from many more dreams than a validation has."""
@@ -144,7 +173,7 @@ class Validator:
             return standing
         best, dreams = balance.rebalanced(build, standing.best, lag.bias), dreams.tilted(lag.bias)
         estimate = measures.log_likelihood(build(best), keys[1], *self._valid, dreams, self._effort)
-        ledger = dataclasses.replace(ledger, best=dataclasses.replace(estimate, per_row=None))
+        ledger = dataclasses.replace(ledger, best=estimate)
         return standing._replace(best=on_host(best), ledger=ledger)
 
 

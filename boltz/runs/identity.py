@@ -12,7 +12,7 @@ VERSION = 1
 _BUDGETS = ("train.steps", "train.minutes")
 _FREE = ("train.checkpoint_every", "data.name", "model.handed_back")
 # What a run did that began before there was such a setting.
-_UNSTATED = {"train.rebalance": False}
+_UNSTATED = {"train.catch_up": False}
 _DERIVED = {
     "model.graph": "the graph",
     "model.net": "the network",

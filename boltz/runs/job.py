@@ -109,7 +109,7 @@ class Job:
                 stop.run = self._result()  # type: ignore[union-attr]
                 self._save("diverged" if isinstance(stop, DivergenceError) else "interrupted")
                 raise
-        advice.at_the_end(training.ledger, training.settings)
+        advice.at_the_end(training.ledger)
         return self._result()
 
     def _train(self) -> None:
@@ -145,7 +145,7 @@ class Job:
         with self._signals.deferred():
             training.take(standing)
             self._write(lambda folder: folder.write_metrics(training))
-        advice.on_record(training.ledger, training.settings)
+        advice.on_record(training.ledger)
         if self._callback is not None:
             model = training.rule.build(jax.tree.map(jnp.array, training.state.parameters))
             self._callback(model, dict(training.ledger.history[-1]))

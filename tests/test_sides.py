@@ -1,0 +1,121 @@
+"""When an annealed estimate is called reliable, and when it must not be."""
+
+import jax
+import numpy as np
+import pytest
+import reference as ref
+import zoo
+from scipy import special
+
+import boltz
+from boltz.core.coding import Rows
+from boltz.inference import patterns, race
+from boltz.inference.marginal import log_marginal
+from boltz.inference.meter import Meter
+from boltz.samplers import quench
+
+pytestmark = pytest.mark.exactness
+
+NARROW = 74.3214
+SIGNS = np.random.default_rng(0).choice([-1, 1], (100, 1))
+
+
+def as_machine(rbm, num_visible):
+    weights, bias = ref.dense(rbm)
+    units = ["spin"] * 100 + ["binary"] * (num_visible - 100)
+    return boltz.BoltzmannMachine.from_arrays(
+        weights=weights, bias=bias, units=units, hidden_units="binary"
+    )
+
+
+@pytest.mark.parametrize("form", ["plain", "signs", "dense", "visible"])
+def test_a_narrow_mode_is_found(form, key):
+    model = zoo.narrow_mode(1 if form == "plain" else SIGNS)
+    if form in ("dense", "visible"):
+        model = as_machine(model, 100 + (form == "visible"))
+    estimate = boltz.log_partition(model, key, method="anneal", effort=2e8)
+    assert estimate.reliable
+    assert estimate.lower < NARROW < estimate.upper < estimate.lower + 0.2
+
+
+@pytest.mark.parametrize("effort", [1, 1e6, 3e6, 1e7, 3e7])
+def test_no_effort_gives_a_confident_wrong_number(effort, key):
+    estimate = boltz.log_partition(zoo.narrow_mode(SIGNS), key, method="anneal", effort=effort)
+    assert estimate.lower < NARROW < estimate.upper
+
+
+@pytest.fixture
+def blind(monkeypatch):
+    """No quench finds the narrow mode, and no path is built to it."""
+    dispersed = quench.dispersed
+
+    def from_noise(space, key, count):
+        plan = dispersed(space, key, count)
+        return quench.Plan(0 * plan.states, 0 * plan.release, 0 * plan.cold + 1)
+
+    monkeypatch.setattr(quench, "dispersed", from_noise)
+    monkeypatch.setattr(race.Race, "widen", lambda *_: None)
+
+
+@pytest.mark.parametrize("source", ["init", "scored", "training chains"])
+def test_one_start_in_a_missed_mode_is_enough_to_object(source, blind, key):
+    model, options = zoo.narrow_mode(SIGNS), {"method": "anneal", "effort": 3e7}
+    fooled = boltz.log_partition(model, key, **options)
+    assert (fooled.reliable, round(fooled.value, 1)) == (True, 69.3)
+    rows = np.random.default_rng(1).choice([-1, 1], (3000, 100))
+    rows[1234] = SIGNS[:, 0]
+    if source == "scored":
+        estimate = boltz.log_likelihood(model, rows, key, **options)
+    elif source == "init":
+        estimate = boltz.log_partition(model, key, init=rows, **options)
+    else:
+        model.ladder = boltz.Ladder(
+            chains=np.column_stack([rows, np.arange(3000) == 1234])[1100:1300]
+        )
+        estimate = boltz.log_partition(model, key, **options)
+    assert not estimate.reliable
+    assert f"from {source if ' ' in source else 'rows'} end" in estimate.detail
+    assert "not reliable" in str(estimate)
+    assert estimate.upper - estimate.lower > 5
+
+
+def test_a_narrow_mode_of_the_hidden_units_is_not_trusted(key, monkeypatch):
+    monkeypatch.setattr(patterns, "LEAST_SWEEPS", 0)
+    weights, bias = ref.dense(zoo.narrow_mode(SIGNS))
+    model = boltz.BoltzmannMachine.from_arrays(
+        weights=weights, bias=bias, units=["spin"] * 100, hidden_units="binary"
+    )
+    rows = Rows(model.coding(), np.full((4, 100), np.nan))
+    estimate = log_marginal(model.structure(), key, rows, Meter(10**7))
+    assert not estimate.reliable
+    assert estimate.lower < NARROW < estimate.upper
+
+
+@pytest.mark.parametrize("name", ["rbm", "bm-table", "bm-groups", "mlp"])
+def test_the_conservative_estimate_meets_the_truth_on_a_long_schedule(name, key):
+    model = zoo.MATRIX[name]()
+    rows = ref.with_gaps(ref.exact_rows(model, 100), 0.2 * (name == "bm-groups"))
+    estimate = boltz.log_likelihood(model, rows, key, method="conservative")
+    assert (estimate.method, estimate.reliable) == ("conservative", False)
+    truth = ref.log_likelihoods(model, rows).mean()
+    assert estimate.lower < truth < estimate.upper < estimate.lower + 0.1
+    assert estimate.per_row.mean() == pytest.approx(estimate.value)
+
+
+def test_on_a_short_schedule_the_conservative_estimate_errs_low():
+    model = zoo.rbm(300, 12, "spin", scale=0.3)
+    (weights, bias), rng = ref.dense(model), np.random.default_rng(0)
+    h = ref.all_states(zoo.machine(12, 0, "spin"))
+    fields = h @ weights[300:, :300] + bias[:300]
+    chances = special.softmax(h @ bias[300:] + np.logaddexp(fields, -fields).sum(1))
+    rows = np.sign(2 * fields[rng.choice(len(h), 200, p=chances)] - rng.logistic(size=(200, 300)))
+    truth = boltz.log_likelihood(model, rows, jax.random.key(0)).value
+    for key in jax.random.split(jax.random.key(1), 3):
+        assert boltz.log_likelihood(model, rows, key, method="conservative", effort=1).upper < truth
+
+
+def test_bad_methods_are_refused(key):
+    with pytest.raises(boltz.InputError, match="auto, anneal, conservative"):
+        boltz.log_likelihood(zoo.rbm(4, 3), np.ones((2, 4)), key, method="raise")
+    with pytest.raises(boltz.InputError, match="without inputs"):
+        boltz.log_likelihood(zoo.rbm(4, 3, inputs=[0]), np.ones((2, 4)), key, method="conservative")
