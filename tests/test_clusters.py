@@ -145,3 +145,14 @@ def test_validation_carries_log_z_along_the_trajectory(key):
     both = boltz.log_likelihood(run.model, rows, key)
     assert both.reliable
     assert run.validation.lower < both.value < run.validation.upper < run.validation.lower + 0.6
+
+
+def test_a_model_that_runs_away_from_its_chains_is_set_back(caplog):
+    def run(**options):
+        model = boltz.RBM(48, 14, rngs=nnx.Rngs(0))
+        return boltz.fit(model, DATA, steps=600, learning_rate=2, dream_sweeps=1, **options)
+
+    caught, left = run(), run(catch_up=False)
+    assert any(record.get("setback") for record in caught.history)
+    assert "of the learning rate" in caplog.text
+    assert caught.history[-1]["valid_log_likelihood"] > left.history[-1]["valid_log_likelihood"] + 2

@@ -53,17 +53,17 @@ def test_dreams_that_have_not_mixed_are_said_to_be(key):
 
 
 def test_a_run_logs_the_gap_and_stops_when_fresh_dreams_match(tmp_path, caplog):
-    rows = ref.exact_rows(zoo.machine(8, 0, scale=1.5), 3000)
+    rows = ref.exact_rows(zoo.machine(8, 0, "spin", scale=0.3), 3000)
     options = {"steps": 4000, "learning_rate": 0.0007, "gap_tolerance": 1.5, "workdir": tmp_path}
-    run = boltz.fit(boltz.BoltzmannMachine(8, 0, rngs=nnx.Rngs(0)), rows, **options)
+    run = boltz.fit(boltz.BoltzmannMachine(8, 0, units="spin", rngs=nnx.Rngs(0)), rows, **options)
     *earlier, last = (record["fresh_gap"] for record in run.history if "fresh_gap" in record)
     assert min(earlier) > 1.5 >= last
     assert run.best_step == run.step < 4000
     assert run.history[0]["gap"] > 1.5 * np.mean([record["gap"] for record in run.history[-5:]])
     assert boltz.day_dream_gap(run.model, rows, jax.random.key(1)).value < 2.5
-    again = boltz.fit(boltz.BoltzmannMachine(8, 0, rngs=nnx.Rngs(0)), rows, **options)
+    again = boltz.fit(boltz.BoltzmannMachine(8, 0, units="spin", rngs=nnx.Rngs(0)), rows, **options)
     assert again.step == run.step
     assert "before fresh dreams met" not in caplog.text
     options |= {"steps": 3, "workdir": None, "validations": 1}
-    boltz.fit(boltz.BoltzmannMachine(8, 0, rngs=nnx.Rngs(0)), rows, **options)
+    boltz.fit(boltz.BoltzmannMachine(8, 0, units="spin", rngs=nnx.Rngs(0)), rows, **options)
     assert "before fresh dreams met gap_tolerance" in caplog.text

@@ -198,15 +198,18 @@ def test_a_run_keeps_its_settings_when_a_default_changes(half, whole, monkeypatc
     assert outcome(half) == outcome(whole)
 
 
-def test_a_run_of_version_1_resumes_whatever_the_defaults_are(tmp_path, monkeypatch):
-    workdir = shutil.copytree(SAVED / "run_v1", tmp_path / "run")
+@pytest.mark.parametrize("name", ["run_v1", "run_v2"])
+def test_a_saved_run_resumes_whatever_the_defaults_are(name, tmp_path, monkeypatch):
+    workdir = shutil.copytree(SAVED / name, tmp_path / "run")
     recipe, keys = recipes.FAMILIES["bm"]
     changed = (lambda n, given, **options: recipe(n, {"num_hidden": 17, **given}, **options), keys)
     monkeypatch.setitem(recipes.FAMILIES, "bm", changed)
     command = ["train", f"--workdir={workdir}", f"--data={SAVED / 'run_v1.csv'}"]
     (workdir / "model.safetensors").unlink()
     assert cli([*command, "--config.train.steps=4"]) == 0
-    assert outcome(workdir) == outcome(SAVED / "run_v1")
+    assert outcome(workdir) == outcome(SAVED / name)
+    stored = json.loads((workdir / "config.json").read_text())["train"]
+    assert stored["catch_up"] == (name != "run_v1")
     assert cli([*command, "--config.train.steps=6"]) == 0
     assert [record["step"] for record in outcome(workdir)[1]] == list(range(7))
 

@@ -97,8 +97,8 @@ def test_slow_chains_are_right(coupling, key):
 @pytest.mark.exactness
 @pytest.mark.parametrize("each", [False, True], ids=["one-row", "a-row-each"])
 def test_tempering_follows_given_rows_and_the_temperature(each, key, caplog):
-    model, rows = zoo.ferromagnet(10, 0.6, bias=0.02), np.full((2, 10), NAN)
-    rows[0, 0], rows[1, :3] = 1, (1, -1, -1)
+    model, rows = zoo.ferromagnet(10, 0.35, bias=0.05), np.full((2, 10), NAN)
+    rows[0, :2], rows[1, :2] = (1, -1), (-1, -1)
     given = np.tile(rows, (1500, 1)) if each else rows[0]
     caplog.set_level("INFO", "boltz")
     samples = boltz.sample(model, key, 3000, given=given, temperature=0.8)
@@ -121,7 +121,7 @@ def test_a_narrow_mode_is_sampled_in_its_share(key):
 
 def test_too_little_effort_for_the_samples_is_reported(key):
     with pytest.warns(boltz.MixingWarning, match="the effort allows"):
-        boltz.sample(zoo.ferromagnet(10, 0.1), key, 50_000, effort=5e6)
+        boltz.sample(zoo.ferromagnet(10, 0.1), key, 50_000, effort=1e6)
     with pytest.warns(boltz.MixingWarning, match="worth about"):
         boltz.sample(zoo.ferromagnet(10, 1), key, 10**6, effort=3e7)
 

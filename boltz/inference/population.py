@@ -1,6 +1,7 @@
 """Weighted fresh dreams of a model in training, which also give its log Z, from one side."""
 
 import dataclasses
+import itertools
 from typing import NamedTuple
 
 import jax
@@ -113,15 +114,23 @@ def steered(
         return Population(run.states, run.log_weights, race.MIXTURE).tilted(-bias), run
 
     places = annealing.even_schedule(race.in_blocks(min(2 * _PILOT, meter.left / size / 5)))
-    for stream in range(64):
+    before, kept = 0.0, 0.75 * meter.left if wanted else 0  # for the runs that are added
+    for stream in itertools.count():
         found, seen = run(stream, places)
         best = tilt.best(found.states, found.log_weights, *day)
-        level, length, left = found.tilted(best), len(places) - 1, meter.left / size
+        level, length, left = found.tilted(best), len(places) - 1, (meter.left - kept) / size
         if level.result.effective_chains >= _STEERING and not isinstance(structure, Network):
             bias = best
-        if (stream and level.efficiency >= race.CALM) or left < 1.5 * length:
+        # Components whose modes have no weight leave the weights uneven at any length.
+        settled = level.efficiency >= race.CALM or (
+            before > 1 / 4 and level.efficiency < 1.3 * before
+        )
+        if (stream and settled) or left < 1.5 * length:
             break
-        longer = race.in_blocks(4 * length if left > 12 * length else left)
+        longer, before = (
+            race.in_blocks(4 * length if left > (4 if wanted else 12) * length else left),
+            level.efficiency,
+        )
         places = annealing.tuned_schedule(places, seen, longer)
     while found.tilted(best).result.effective_chains < wanted and meter.left / size >= length:
         found = found.joined(run(stream := stream + 1, places)[0])

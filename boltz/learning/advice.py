@@ -19,8 +19,14 @@ def on_record(ledger: Ledger) -> None:
     if record.get("setback"):
         _log.warning(
             "Step %d: the model has run away from its chains, to a validation log-likelihood of "
-            "%.2f. Going on from the model of step %d, at %g of the learning rate.",
-            *(record["step"], record["valid_log_likelihood"], ledger.best_step, ledger.throttle),
+            "%.2f. Going on from the model of step %d, at %g of the learning rate, and with "
+            "chains that now and then restart from the data.",
+            *(
+                record["step"],
+                record["valid_log_likelihood"],
+                ledger.best_step,
+                ledger.caution.rate,
+            ),
         )
     if record.get("matched"):
         _log.info(

@@ -61,6 +61,23 @@ def dream(
     return coding.encode(ended.states), ended._replace(states=chains.states), _scalars(diagnostics)
 
 
+def renewed(model: Model, key: jax.Array, chains: Any, day: jax.Array, chance: Any) -> Any:
+    """Restarts a few chains from day states, so that a mode which forms around the data has some.
+
+    The dreams then lean towards the data along any direction that is slower than the renewal.
+    """
+    if not hasattr(chains, "_replace"):
+        return chains
+
+    def renew() -> jax.Array:
+        keys, count = jax.random.split(key), len(chains.states)
+        fresh = model.coding().decode(day[jax.random.randint(keys[0], (count,), 0, len(day))])
+        chosen = jax.random.uniform(keys[1], (count, 1)) < chance
+        return jnp.where(chosen, fresh.astype(chains.states.dtype), chains.states)
+
+    return chains._replace(states=jax.lax.cond(chance > 0, renew, lambda: chains.states))
+
+
 def _scalars(diagnostics: Any) -> Diagnostics:
     """The entries of a sampler's diagnostics that can be logged: single numbers in a dict."""
     entries = diagnostics.items() if isinstance(diagnostics, dict) else ()

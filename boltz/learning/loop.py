@@ -102,7 +102,7 @@ class Training:
         progress = budget.progress(step + ahead, started + ahead * (pace or 0)).astype(np.float32)
         batches = self._batches.chunk(step, num_steps, self._capacity)
         self.state, finite = self.rule.advance(
-            self.state, self._key, batches, progress, num_steps, self.ledger.throttle
+            self.state, self._key, batches, progress, num_steps, self.ledger.caution
         )
         if not finite:
             raise DivergenceError(

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import Parameters
-from boltz.learning.step import State
+from boltz.learning.step import Caution, State
 from boltz.learning.trajectory import Trajectory
 
 Record = dict[str, Any]
+
+_RENEWAL = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +26,11 @@ class Ledger:
     validating: float = 0.0  # the seconds spent on validation
     recorded: float = 0.0  # the progress at the last record
     ended: tuple[int | None, float | None] | None = None  # the (steps, minutes) that were completed
-    throttle: float = 1.0  # the factor on the learning rate, which each setback halves
+
+    @property
+    def caution(self) -> Caution:
+        setbacks = sum("setback" in record for record in self.history)
+        return Caution(0.5**setbacks, _RENEWAL * (setbacks > 0))
 
     @property
     def lags(self) -> list[Record]:

@@ -34,6 +34,16 @@ class State(NamedTuple):
     dream: Any  # the sampler's state
 
 
+class Caution(NamedTuple):
+    """What setbacks have taught a run."""
+
+    rate: Any = 1.0  # the factor on the learning rate
+    renewal: Any = 0.0  # the chance that a step restarts a chain from a day state
+
+
+_NO_CAUTION = Caution()
+
+
 class Observed(NamedTuple):
     """The states are units."""
 
@@ -87,12 +97,19 @@ class Rule:
         return jax.tree.map(fresh_copy, state)
 
     def step(
-        self, state: State, key: jax.Array, batch: Batch, progress: jax.Array, throttle: Any = 1.0
+        self,
+        state: State,
+        key: jax.Array,
+        batch: Batch,
+        progress: jax.Array,
+        caution: Caution = _NO_CAUTION,
     ) -> tuple[State, Diagnostics]:
-        """One update. `progress` is how much of the schedule has passed, from 0 to 1, and
-        `throttle` scales the change."""
+        """One update. `progress` is how much of the schedule has passed, from 0 to 1."""
         settings, model = self.settings, self.build(state.parameters)
         day, dream, chains, diagnostics = self._phases(model, state, key, batch)
+        if settings.catch_up:
+            renewal_key = jax.random.fold_in(jax.random.fold_in(key, state.step), 2)
+            chains = dreams.renewed(model, renewal_key, chains, day, caution.renewal)
         weights, has_weight = _normalised(batch.weights)
         day, dream = (with_hidden_means(model.structure(), states) for states in (day, dream))
 
@@ -114,7 +131,7 @@ class Rule:
         updates, optimizer = self._optimizer.update(gradient, state.optimizer, state.parameters)
         if settings.centring:
             updates = centring.uncentre(self.build, updates, means)
-        rate = throttle * optimizers.cosine(progress) if settings.schedule == "cosine" else throttle
+        rate = caution.rate * (optimizers.cosine(progress) if settings.schedule == "cosine" else 1)
         updates = jax.tree.map(lambda update: rate * update, updates)
         parameters = optax.apply_updates(state.parameters, updates)
         if self._start.least_log_scale is not None:
@@ -152,7 +169,7 @@ class Rule:
         batches: Batch,
         progress: jax.Array,
         num_steps: int,
-        throttle: float = 1.0,
+        caution: Caution = _NO_CAUTION,
     ) -> tuple[State, jax.Array]:
         """Takes `num_steps` steps, or stops after one that diverges. Returns (state, is finite).
 
@@ -163,7 +180,7 @@ class Rule:
         def step(carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
             i = carry[0].step - first
             state, _ = self.step(
-                carry[0], key, jax.tree.map(lambda x: x[i], batches), progress[i], throttle
+                carry[0], key, jax.tree.map(lambda x: x[i], batches), progress[i], caution
             )
             finite = [jnp.isfinite(x).all() for x in jax.tree.leaves(state.parameters)]
             return state, jnp.stack(finite).all()

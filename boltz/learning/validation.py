@@ -133,16 +133,14 @@ class Validator:
         )
 
     def _set_back(self, standing: Standing, key: jax.Array) -> Standing:
-        """Returns to the best model, with half the rate, and with chains that start at the data."""
-        state, best, _, ledger = standing
-        model, dream = self._rule.build(jax.tree.map(jnp.array, best)), state.dream
+        """Returns to the best model, with chains that start at the data."""
+        state, best, dream = standing.state, standing.best, standing.state.dream
         if hasattr(dream, "_replace"):
+            model = self._rule.build(jax.tree.map(jnp.array, best))
             rows = self._typical[np.arange(len(dream.states)) % len(self._typical)]
             dream = dream._replace(states=day(model, key, rows).astype(dream.states.dtype))
-        state = jax.tree.map(fresh_copy, state._replace(parameters=best, average=best, dream=dream))
-        return standing._replace(
-            state=state, ledger=dataclasses.replace(ledger, throttle=ledger.throttle / 2)
-        )
+        state = state._replace(parameters=best, average=best, dream=dream)
+        return standing._replace(state=jax.tree.map(fresh_copy, state))
 
     def _match(self, model: Any, key: jax.Array) -> Record:
         effort = max(_RETRY * self._effort, _GAP_SWEEPS * self._size)
