@@ -83,6 +83,17 @@ def test_evaluate_scores_the_test_split_or_a_whole_table(data, rows, capsys):
     ] * 3 + ["exact", True]
 
 
+def test_evaluate_reports_the_gap_and_can_be_conservative(capsys):
+    command = ["evaluate", "--model=m.safetensors", "--data=bits.npy"]
+    gap = printed_json(capsys, *command)["gap"]
+    assert (gap["mixed"], gap["num_rows"], gap["num_dreams"]) == (True, len(ROWS), 1024)
+    assert 0.2 < gap["value"] < 2.5
+    result = printed_json(capsys, *command, "--nogap", "--conservative")
+    assert ("gap" in result, result["log_likelihood"]["method"]) == (False, "conservative")
+    np.save("one.npy", ROWS[:1])
+    assert printed_json(capsys, *command[:2], "--data=one.npy")["gap"] is None
+
+
 def test_sample_streams_the_same_samples_to_each_format():
     for name in ("s.npy", "new/s.csv"):
         assert (

@@ -26,13 +26,15 @@ def test_a_folder_of_compressed_splits(tmp_path):
     [
         (b"", "empty"),
         (b"1 0 1 1\n", "row 1.*a word, an ID"),
+        (b"1.00 0 1 1\n", "a word, an ID"),
+        (b"HG1 1 0 1\nHG2 0 0 1\n", "must be an ID"),
         (b"Real,a,1,0\n", "with spaces between"),
         (b"Real a 1 0\nReal b 1\n", "row 2: found 1 alleles, but row 1 has 2"),
         (b"Real a 1 2\n", "row 1, column 4: found '2'"),
         (TEXT.encode("utf-16"), "not UTF-8"),
         (gzip.compress(TEXT.encode())[:-9], "archive is damaged"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_bad_files_are_refused(content, message, tmp_path):
     (tmp_path / "a.hapt.gz").write_bytes(content)

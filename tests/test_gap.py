@@ -67,3 +67,10 @@ def test_a_run_logs_the_gap_and_stops_when_fresh_dreams_match(tmp_path, caplog):
     options |= {"steps": 3, "workdir": None, "validations": 1}
     boltz.fit(boltz.BoltzmannMachine(8, 0, units="spin", rngs=nnx.Rngs(0)), rows, **options)
     assert "before fresh dreams met gap_tolerance" in caplog.text
+
+
+def test_one_row_has_no_gap(key):
+    with pytest.raises(boltz.InputError, match="two rows or more"):
+        boltz.day_dream_gap(zoo.rbm(4, 3), np.ones((1, 4)), key)
+    run = boltz.fit(zoo.rbm(4, 3), np.eye(4), steps=2, batch_size=1)
+    assert not any("gap" in record for record in run.history)

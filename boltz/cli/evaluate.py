@@ -2,18 +2,24 @@
 
 import dataclasses
 import json
+import logging
+import math
+from typing import Any
 
 from absl import flags
 
 from boltz.cli import common
+from boltz.core.errors import InputError
 from boltz.inference import effort as efforts
-from boltz.inference.gap import day_dream_gap
+from boltz.inference.gap import Gap, day_dream_gap
 from boltz.inference.likelihood import log_likelihood
 from boltz.kernels.random import key_of
 
 USAGE = "boltz evaluate --model=DIR|FILE --data=NAME|FILE [--json]"
 
 _GAP_SHARE = 4  # its dreams get the effort over this
+
+_log = logging.getLogger("boltz")
 
 
 def define(values: flags.FlagValues) -> None:
@@ -37,10 +43,20 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         print(f"Method: {estimate.detail}.", flush=True)
     result = {"log_likelihood": estimate.to_dict(), "data": name, "split": split, "rows": len(rows)}
     if values.gap:
-        effort = max(1, efforts.resolve(values.effort, model.structure()) // _GAP_SHARE)
-        gap = day_dream_gap(model, rows, key, weights=scored.weights, effort=effort)
-        result["gap"] = dataclasses.asdict(gap)
-        if not values.json:
+        gap = _gap(model, rows, key, scored.weights, values.effort)
+        result["gap"] = gap and dataclasses.asdict(gap)
+        if gap and not values.json:
             print(f"Gap between day and dream statistics: {gap}")
     if values.json:
         print(json.dumps(result))
+
+
+def _gap(model: Any, rows: Any, key: Any, weights: Any, effort: int | None) -> Gap | None:
+    """None if it cannot be measured, which must not cost the likelihood."""
+    effort = max(1, efforts.resolve(effort, model.structure()) // _GAP_SHARE)
+    try:
+        gap = day_dream_gap(model, rows, key, weights=weights, effort=effort)
+    except InputError as error:
+        _log.warning("The gap between day and dream is left out. %s", error)
+        return None
+    return gap if math.isfinite(gap.value) else None

@@ -24,9 +24,10 @@ def read_haplotypes(path: Path) -> Table:
     """One row of bits for each line. The file may be compressed with gzip."""
     rows: list[np.ndarray] = []
     lines: list[int] = []
+    named = False
     for line, cells in _records(path):
         where = f"{path}, row {line}"
-        if len(cells) <= _LABELS or cells[0] in _ALLELES:
+        if len(cells) <= _LABELS or not cells[0].strip("+-.0123456789"):
             raise InputError(
                 f"{where}: found {' '.join(cells[:3])[:40]!r}, but a line must hold a word, an ID "
                 "and the alleles, with spaces between. Name a table with no labels .txt."
@@ -45,8 +46,14 @@ def read_haplotypes(path: Path) -> Table:
                 "or 1, or NA if it is unknown. Remove any header, and split genotypes in two."
             ) from None
         lines.append(line)
+        named |= cells[1].lower() not in _ALLELES
     if not rows:
         raise InputError(f"{path}: the file is empty. Give at least one haplotype.")
+    if not named:
+        raise InputError(
+            f"{path}: the second column holds only alleles, but must be an ID. Put two labels "
+            "before the alleles of each line."
+        )
     _log.info("%s: the first two columns are labels, and are left out.", path)
     return Table(compact(np.stack(rows)), str(path), None, np.array(lines))
 

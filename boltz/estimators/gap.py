@@ -19,7 +19,7 @@ Weighted = tuple[jax.Array, jax.Array | None]  # states, and their weights
 
 
 def gap(goodness: Callable, parameters: Any, day: Weighted, dream: Weighted) -> jax.Array:
-    """`goodness(parameters, states)` gives [states]."""
+    """`goodness(parameters, states)` gives [states]. NaN if a side has only one state."""
     (day_mean, day_error), (dream_mean, dream_error) = (
         _mean_gradient(goodness, parameters, *side) for side in (day, dream)
     )
@@ -48,7 +48,7 @@ def _mean_gradient(
     # Σ over batches of |part − its share of the mean|², multiplied out.
     evenness = jnp.square(shares.sum(1)).sum()
     spread = squares.sum() - 2 * _dot(leaning, mean) + evenness * _dot(mean, mean)
-    return mean, jnp.maximum(spread, 0) / jnp.maximum(1 - evenness, 0.5)
+    return mean, jnp.where(evenness < 0.99, jnp.maximum(spread, 0) / (1 - evenness), jnp.nan)
 
 
 def _dot(first: Any, second: Any) -> jax.Array:

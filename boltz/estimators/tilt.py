@@ -20,7 +20,7 @@ def best(
         target: The day's mean: [units].
         axes: Scaled so that the day's spread along each is one: [units, directions].
     """
-    u, log_weights = (states - target) @ axes.astype(float), log_weights - log_weights.max()
+    u, log_weights = states @ np.float32(axes) - target @ axes, log_weights - log_weights.max()
 
     def loss(a: np.ndarray) -> tuple[float, np.ndarray]:
         tilted = log_weights + u @ a
@@ -34,5 +34,5 @@ def gain(
     states: np.ndarray, log_weights: np.ndarray, target: np.ndarray, bias: np.ndarray
 ) -> float:
     """The nats per row that adding `bias` gains."""
-    tilted = log_weights + (states - target) @ bias
+    tilted = log_weights + states @ np.float32(bias) - target @ bias
     return float(special.logsumexp(log_weights) - special.logsumexp(tilted))

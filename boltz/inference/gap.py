@@ -10,6 +10,7 @@ from flax import nnx
 
 from boltz.core import checks, values
 from boltz.core.coding import Rows
+from boltz.core.errors import InputError
 from boltz.core.protocols import Model, checked_structure
 from boltz.core.weights import checked
 from boltz.estimators import gap
@@ -73,6 +74,8 @@ def day_dream_gap(
     checks.memory(f"{num_samples:,} days and dreams", size, "Lower num_samples.")
     weights = np.ones(len(rows)) if weights is None else checked(weights, len(rows), "weights")
     chosen = np.asarray(jax.random.permutation(keys[0], np.flatnonzero(weights)))[:num_samples]
+    if len(chosen) < 2:
+        raise InputError("The gap needs two rows or more, since one has no standard error.")
     rows, weights = rows[chosen], weights[chosen] / weights[chosen].max()
 
     given, dream_weights = None, None

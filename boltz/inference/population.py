@@ -21,6 +21,7 @@ TOLERANCE = 0.1
 _PILOT = 32  # sweeps
 _LEG_VARIANCE = (0.02, 0.3)  # that a leg should add to the log weights, and that it always may
 _MOST_VARIANCE = 0.7  # in all, before it is time to start again
+_MOST_BYTES = 2**27
 _STEERING = 8  # effective chains, below which a round says too little to act on
 
 
@@ -39,7 +40,7 @@ class Population(NamedTuple):
 
     def tilted(self, bias: np.ndarray) -> "Population":
         """The same chains, for the model with `bias` added."""
-        return self._replace(log_weights=self.log_weights + self.states @ bias.astype(float))
+        return self._replace(log_weights=self.log_weights + self.states @ np.float32(bias))
 
     def joined(self, other: "Population") -> "Population":
         states = np.concatenate([self.states, other.states])
@@ -133,6 +134,8 @@ def steered(
         )
         places = annealing.tuned_schedule(places, seen, longer)
     while found.tilted(best).result.effective_chains < wanted and meter.left / size >= length:
+        if found.states.nbytes > _MOST_BYTES:
+            break
         found = found.joined(run(stream := stream + 1, places)[0])
     return found
 

@@ -66,8 +66,6 @@ def renewed(model: Model, key: jax.Array, chains: Any, day: jax.Array, chance: A
 
     The dreams then lean towards the data along any direction that is slower than the renewal.
     """
-    if not hasattr(chains, "_replace"):
-        return chains
 
     def renew() -> jax.Array:
         keys, count = jax.random.split(key), len(chains.states)

@@ -122,6 +122,8 @@ class Training:
         batch = jax.tree.map(lambda x: x[0], self._batches.chunk(step, 1, 1))
         observed = self.rule.observe(self.state, self._key, batch)
         record: Record = {"step": step, **{name: float(x) for name, x in observed.numbers.items()}}
+        if math.isnan(record["gap"]):  # one row or one chain has no standard error
+            del record["gap"]
         if self._validation_due(progress):
             standing, found = self._validate(standing, observed, last=progress >= 1)
             record |= found

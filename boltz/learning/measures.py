@@ -69,6 +69,20 @@ def needs_dreams(model: Any, effort: int) -> bool:
     return not model.columns.inputs and not partition.is_cheap(model.structure(), effort)
 
 
+def score(
+    model: Any, key: jax.Array, rows: np.ndarray, weights: np.ndarray | None, effort: int
+) -> Estimate:
+    """The mean log-probability of `rows`, plus log Z. With inputs, it has no such constant."""
+    chosen, keys = _affordable(model, rows), jax.random.split(key)
+    rows, shares = rows[chosen], None if weights is None else shares_of(weights[chosen])
+    options: dict[str, Any] = {"shares": shares, "tolerance": TOLERANCE, "two_sided": False}
+    encoded = Rows(model.coding(), rows)
+    marginal = log_marginal(model.structure(), keys[0], encoded, Meter(effort), **options)
+    if not model.columns.inputs:
+        return marginal
+    return normalise(marginal, given_inputs(model, keys[1], rows, meter=Meter(effort), **options))
+
+
 def log_likelihood(
     model: Any,
     key: jax.Array,
@@ -78,18 +92,12 @@ def log_likelihood(
     effort: int,
 ) -> Estimate:
     """The mean over `rows`. Whatever is annealed is so from one side."""
-    structure, coding, chosen = model.structure(), model.coding(), _affordable(model, rows)
-    rows, shares = rows[chosen], None if weights is None else shares_of(weights[chosen])
-    keys = jax.random.split(key)
-    options: dict[str, Any] = {"shares": shares, "tolerance": TOLERANCE, "two_sided": False}
-    marginal = log_marginal(structure, keys[0], Rows(coding, rows), Meter(effort), **options)
-    if model.columns.inputs:
-        log_z = given_inputs(model, keys[1], rows, meter=Meter(effort), **options)
-    elif dreams is not None and needs_dreams(model, effort):
-        log_z = dreams.estimate(partition.log_scales(coding))
-    else:
-        log_z = partition.enumerated(structure, coding)
-    return dataclasses.replace(normalise(marginal, log_z), per_row=None)
+    estimate, coding = score(model, key, rows, weights, effort), model.coding()
+    if dreams is not None and needs_dreams(model, effort):
+        estimate = normalise(estimate, dreams.estimate(partition.log_scales(coding)))
+    elif not model.columns.inputs:
+        estimate = normalise(estimate, partition.enumerated(model.structure(), coding))
+    return dataclasses.replace(estimate, per_row=None)
 
 
 def _affordable(model: Any, rows: np.ndarray) -> np.ndarray:

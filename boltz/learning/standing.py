@@ -11,6 +11,7 @@ from boltz.learning.trajectory import Trajectory
 Record = dict[str, Any]
 
 _RENEWAL = 0.02
+_LEAST_RATE = 1 / 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Ledger:
     @property
     def caution(self) -> Caution:
         setbacks = sum("setback" in record for record in self.history)
-        return Caution(0.5**setbacks, _RENEWAL * (setbacks > 0))
+        return Caution(max(0.5**setbacks, _LEAST_RATE), _RENEWAL * (setbacks > 0))
 
     @property
     def lags(self) -> list[Record]:

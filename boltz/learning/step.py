@@ -106,10 +106,7 @@ class Rule:
     ) -> tuple[State, Diagnostics]:
         """One update. `progress` is how much of the schedule has passed, from 0 to 1."""
         settings, model = self.settings, self.build(state.parameters)
-        day, dream, chains, diagnostics = self._phases(model, state, key, batch)
-        if settings.catch_up:
-            renewal_key = jax.random.fold_in(jax.random.fold_in(key, state.step), 2)
-            chains = dreams.renewed(model, renewal_key, chains, day, caution.renewal)
+        day, dream, chains, diagnostics = self._phases(model, state, key, batch, caution)
         weights, has_weight = _normalised(batch.weights)
         day, dream = (with_hidden_means(model.structure(), states) for states in (day, dream))
 
@@ -143,14 +140,18 @@ class Rule:
         return State(state.step + 1, parameters, average, optimizer, means, chains), diagnostics
 
     def _phases(
-        self, model: Any, state: State, key: jax.Array, batch: Batch
+        self, model: Any, state: State, key: jax.Array, batch: Batch, caution: Caution | None = None
     ) -> tuple[jax.Array, jax.Array, Any, Diagnostics]:
         """Returns the day and the dream as units, and the sampler's state and diagnostics."""
         day_key, dream_key = jax.random.split(jax.random.fold_in(key, state.step))
         settings, structure = self.settings, model.structure()
         fill = clamped.fill_hidden if self._complete else clamped.fill_unknown
         day = fill(structure, day_key, model.coding().encode(batch.rows()), settings.day_sweeps)
-        dream = dreams.dream(self.sampler, settings.persistent, model, dream_key, state.dream, day)
+        chains = state.dream
+        if settings.catch_up and caution is not None:
+            renewal_key = jax.random.fold_in(day_key, 2**31)
+            chains = dreams.renewed(model, renewal_key, chains, day, caution.renewal)
+        dream = dreams.dream(self.sampler, settings.persistent, model, dream_key, chains, day)
         if settings.day == "mean_field":
             # Only unknown entries are kept from the draws; the compiler drops the rest.
             visible = day[:, : structure.space.num_visible]

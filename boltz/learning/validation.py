@@ -27,6 +27,7 @@ _FINAL_CHAINS = 4096  # effective ones, for the last rebalancing
 _LEAST_FINAL = 2**19  # sweeps of a chain that it may always spend, in a run of steps
 _GAP_SWEEPS = 2**20  # likewise, for the fresh dreams of `gap_tolerance`
 _FALL, _LEAST_FALL = 0.03, 0.5  # that calls for a setback: a share of the gain so far, and nats
+_LEAST_CHAINS = 8  # fewer look slow by chance
 _LOGGED = ("lower", "upper", "method", "collapsed")
 
 
@@ -63,7 +64,7 @@ class Validator:
         if last and found.estimate.collapsed and promising:
             found = self._measure(standing, keys[0], observed, _RETRY * self._effort)
         model, record = self._rule.build(found.parameters), found.record
-        if not last and self._has_run_away(found, ledger, keys[1]):
+        if not last and self._has_run_away(found, standing, keys[1]):
             return self._set_back(standing, keys[2]), {**record, "setback": True}
         trajectory = trajectory.extended(step, rung_of(model.structure()), found.dreams)
         if self._settings.gap_tolerance is not None and step:
@@ -74,7 +75,8 @@ class Validator:
             ledger = dataclasses.replace(ledger, best_step=step, best=found.estimate)
         standing = Standing(state, best, trajectory, ledger)
         if last and not record.get("matched") and self._will_polish(ledger, record):
-            standing = self._polish(standing, keys[2])
+            standing, polish = self._polish(standing, keys[2])
+            record |= polish
         return standing, record
 
     def reserve(self, ledger: Ledger, record: Record, took: float) -> float:
@@ -91,7 +93,7 @@ class Validator:
         parameters, build, keys = standing.state.average, self._rule.build, jax.random.split(key)
         record: Record = {}
         dreams, chains = None, np.asarray(observed.dream)
-        if observed.before is not None and standing.state.step:
+        if observed.before is not None and standing.state.step and len(chains) >= _LEAST_CHAINS:
             before, days = np.asarray(observed.before), np.asarray(observed.day)
             record["dream_memory"] = balance.memory(before, chains, days)
         slow = record.get("dream_memory", 0) >= balance.SLOW
@@ -117,28 +119,32 @@ class Validator:
         record |= {f"valid_{name}": getattr(estimate, name) for name in _LOGGED}
         return _Measured(parameters, dreams, estimate, record)
 
-    def _has_run_away(self, found: _Measured, ledger: Ledger, key: jax.Array) -> bool:
-        """Whether even the training rows score far below the best validation. Overfitting cannot
-        do that, but a mode that the chains never visit can take all the weight."""
-        if not self._settings.catch_up or ledger.best is None or ledger.best.collapsed:
+    def _has_run_away(self, found: _Measured, standing: Standing, key: jax.Array) -> bool:
+        """Whether even the training rows score far below what they did under the best model.
+
+        Overfitting cannot do that, but a mode that the chains never visit can take all the weight.
+        """
+        best, history = standing.ledger.best, standing.ledger.history
+        if not self._settings.catch_up or best is None or best.collapsed:
             return False
-        gained = ledger.best.value - ledger.history[0]["valid_log_likelihood"]
-        floor = ledger.best.lower - max(_LEAST_FALL, _FALL * gained)
-        if found.estimate.upper >= floor:
+        margin = max(_LEAST_FALL, _FALL * (best.value - history[0]["valid_log_likelihood"]))
+        if (fall := best.lower - found.estimate.upper) <= margin:
             return False
-        model, rows = self._rule.build(found.parameters), self._typical
-        return (
-            measures.log_likelihood(model, key, rows, None, found.dreams, self._effort).upper
-            < floor
-        )
+
+        def overfit(parameters: Parameters) -> float:
+            """How much higher the training rows score than the validation rows. Z cancels."""
+            model, splits = self._rule.build(parameters), ((self._typical, None), self._valid)
+            train, valid = (measures.score(model, key, *rows, self._effort) for rows in splits)
+            return train.value - valid.value
+
+        return fall + overfit(standing.best) - overfit(found.parameters) > margin
 
     def _set_back(self, standing: Standing, key: jax.Array) -> Standing:
         """Returns to the best model, with chains that start at the data."""
         state, best, dream = standing.state, standing.best, standing.state.dream
-        if hasattr(dream, "_replace"):
-            model = self._rule.build(jax.tree.map(jnp.array, best))
-            rows = self._typical[np.arange(len(dream.states)) % len(self._typical)]
-            dream = dream._replace(states=day(model, key, rows).astype(dream.states.dtype))
+        model = self._rule.build(jax.tree.map(jnp.array, best))
+        rows = self._typical[np.arange(len(dream.states)) % len(self._typical)]
+        dream = dream._replace(states=day(model, key, rows).astype(dream.states.dtype))
         state = state._replace(parameters=best, average=best, dream=dream)
         return standing._replace(state=jax.tree.map(fresh_copy, state))
 
@@ -151,11 +157,11 @@ class Validator:
     def _will_polish(self, ledger: Ledger, record: Record) -> bool:
         return self._rebalances and bool(ledger.lags or record.get("behind"))
 
-    def _polish(self, standing: Standing, key: jax.Array) -> Standing:
+    def _polish(self, standing: Standing, key: jax.Array) -> tuple[Standing, Record]:
         """Rebalances the model that is kept, from many more dreams than a validation has."""
         build, ledger, keys = self._rule.build, standing.ledger, jax.random.split(key)
         if not ledger.best_step:
-            return standing
+            return standing, {}
         least = _LEAST_FINAL * self._size if self._settings.minutes is None else 0
         dreams, lag = measures.dream_afresh(
             build(standing.best),
@@ -168,11 +174,13 @@ class Validator:
             wanted=_FINAL_CHAINS,
         )
         if lag is None or not lag.worth_mending:
-            return standing
+            return standing, {}
         best, dreams = balance.rebalanced(build, standing.best, lag.bias), dreams.tilted(lag.bias)
         estimate = measures.log_likelihood(build(best), keys[1], *self._valid, dreams, self._effort)
+        if estimate.collapsed:
+            return standing, {}
         ledger = dataclasses.replace(ledger, best=estimate)
-        return standing._replace(best=on_host(best), ledger=ledger)
+        return standing._replace(best=on_host(best), ledger=ledger), {"last_lag": lag.nats}
 
 
 def displaces(new: Estimate, best: Estimate | None) -> bool:

@@ -89,6 +89,10 @@ def check_sampler(model: Any, settings: Settings, dream: Any) -> None:
 
     def step() -> Any:
         state, _ = sampler.step(key, model, sampler.init(key, model, settings.num_chains))
+        if settings.catch_up and not hasattr(state, "_replace"):
+            raise InputError(
+                "catch_up restarts chains, so the sampler's state must be a NamedTuple."
+            )
         return state.states
 
     try:
