@@ -54,7 +54,7 @@ def plain_gibbs(model: Any, starts: np.ndarray, axis: np.ndarray) -> dict[str, f
 
 def main(model_path: str, data_path: str) -> None:
     model, data = boltz.load(model_path), boltz.load_data(data_path)
-    train, held_out = np.float32(data.train), np.float32(data.valid)
+    train, held_out = data.train.astype("f4"), data.valid.astype("f4")
     axes = np.linalg.svd(train - train.mean(0), full_matrices=False)[2][:2].T
     centres, _ = vq.kmeans(train @ axes, 3, seed=0)
 

@@ -24,7 +24,7 @@ def _states(size: int, off: int) -> np.ndarray:
 
 def _rbm(weights: np.ndarray, visible: np.ndarray, hidden: np.ndarray, off: int) -> Known:
     """Spins, beside hidden units that are few enough to list."""
-    units = {"units": "spin", "hidden_units": "spin" if off else "binary"}
+    units: dict[str, Any] = {"units": "spin", "hidden_units": "spin" if off else "binary"}
     arrays: dict[str, Any] = {"weights": weights, "visible_bias": visible, "hidden_bias": hidden}
     terms = []
     for h in np.array_split(_states(len(hidden), off), 2 ** max(0, len(hidden) - 12)):

@@ -153,3 +153,25 @@ def test_a_long_call_shows_its_progress(key, monkeypatch, capsys):
 def test_bad_options_are_refused(options, message, key):
     with pytest.raises(boltz.InputError, match=message):
         boltz.sample(zoo.rbm(4, 3), key, **{"num_samples": 5, **options})
+
+
+@pytest.mark.exactness
+@pytest.mark.parametrize("name", zoo.GAUSSIAN)
+def test_a_temperature_widens_real_units(name, key):
+    model = zoo.MATRIX[name]()
+    row = [NAN, NAN, 4.5, *[NAN] * (model.num_visible - 3)]
+    samples = boltz.sample(model, key, 20_000, given=row, temperature=1.6, hidden=True)
+    assert ref.Exact(model, row, 1.6).p_value(samples) > ref.THRESHOLD
+
+
+def test_modes_of_real_units_are_weighed_under_a_clamp_for_each_sample(key):
+    model = boltz.RBM.from_arrays(
+        weights=[[0], [40]],
+        visible_bias=[0, 0],
+        hidden_bias=[1],
+        units=zoo.REAL,
+        hidden_units="spin",
+    )
+    given = np.column_stack([np.linspace(0, 1, 400), np.full(400, NAN)])
+    samples = boltz.sample(model, key, 400, given=given, hidden=True)
+    assert samples[:, -1].mean() == pytest.approx(np.tanh(1), abs=0.13)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import reference as ref
 import zoo
+from flax import nnx
 from scipy import special
 
 import boltz
@@ -119,3 +120,17 @@ def test_bad_methods_are_refused(key):
         boltz.log_likelihood(zoo.rbm(4, 3), np.ones((2, 4)), key, method="raise")
     with pytest.raises(boltz.InputError, match="without inputs"):
         boltz.log_likelihood(zoo.rbm(4, 3, inputs=[0]), np.ones((2, 4)), key, method="conservative")
+
+
+class Needle(nnx.Module):
+    """All the outputs on are e⁵ times as likely as the other states together."""
+
+    def __call__(self, x):
+        return (40 * np.log(2) + 5) * jax.nn.relu(x[:, 1:].sum(1) - 39)
+
+
+def test_with_inputs_a_scored_row_can_object_too(key):
+    model = boltz.Undirected(Needle(), (41,), "spin", inputs=[0])
+    estimate = boltz.log_likelihood(model, np.ones((1, 41)), key, effort=1e7)
+    assert not estimate.reliable
+    assert estimate.lower < -np.log1p(np.exp(-5)) < estimate.upper

@@ -30,6 +30,12 @@ class Coding:
     def on_host(self) -> "Coding":
         return jax.tree.map(lambda array: np.asarray(array, np.float64), self)
 
+    def widened(self, factor: float) -> "Coding":
+        """With each Gaussian column's scale times `factor`."""
+        if self.log_scale is None:
+            return self
+        return dataclasses.replace(self, log_scale=self.log_scale + np.float32(math.log(factor)))
+
     def encode(self, values: Any) -> Any:
         """[..., columns] -> [..., units]."""
         columns, count = self.columns, values.shape[-1]
@@ -118,6 +124,10 @@ class Rows:
             bits = np.where((bits == 1).any(1, keepdims=True), np.nan_to_num(bits), bits)
             values[:, group] = np.where(broken(values[:, group])[:, None], np.nan, bits)
         return self.coding.encode(values)
+
+    def with_outputs(self) -> "Rows | None":
+        """The whole rows, if these show only the inputs."""
+        return Rows(self.coding, self._values) if self._inputs_only else None
 
     def spans(self) -> Iterator[slice]:
         """Slices that are small enough to index at once."""

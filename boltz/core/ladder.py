@@ -9,7 +9,7 @@ import numpy as np
 
 from boltz.core import checks
 from boltz.core.errors import InputError
-from boltz.core.structures import Network, Structure
+from boltz.core.structures import Dense, Layered, Network, Pairwise, Structure
 
 Rung = tuple[Any, ...]  # the arrays of a structure that learning changes
 
@@ -23,7 +23,8 @@ class Ladder:
     that does not suit it costs only time.
 
     Attributes:
-        betas: Where the rungs stand, rising to 1. None leaves that to be tuned.
+        betas: Where `Tempering` puts its rungs, rising to 1. None leaves that to be tuned, as
+            `sample` and `log_partition` always do.
         earlier: Each array of the earlier models, stacked with the oldest first: [models, ...].
         chains: Training's last dreams, as units: [chains, units].
     """
@@ -78,6 +79,17 @@ def with_rung(structure: Structure, rung: Sequence[Any]) -> Structure:
         return dataclasses.replace(structure, variables=(parameters, rest))
     weights = jax.tree.unflatten(jax.tree.structure(structure.weights), rung[:-1])
     return dataclasses.replace(structure, weights=weights, bias=rung[-1])
+
+
+def at_temperature(structure: Pairwise, temperature: float) -> Structure:
+    """G / T, over real units that are measured in steps of √T so that their precision stays one."""
+    stretch = np.where(structure.space.real, np.sqrt(temperature), 1).astype(np.float32)
+    *weights, bias = (array / np.float32(temperature) for array in rung_of(structure))
+    if isinstance(structure, Dense):
+        weights[0] *= np.outer(stretch, stretch)
+    elif isinstance(structure, Layered):  # only the visible units can be real
+        weights[0] *= stretch[structure.layers[0], None]
+    return with_rung(structure, [*weights, bias * stretch])
 
 
 def change(old: Structure, new: Structure, states: jax.Array) -> jax.Array:

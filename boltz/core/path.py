@@ -10,8 +10,6 @@ from boltz.core.ladder import Rung, rung_of, with_rung
 from boltz.core.space import Space
 from boltz.core.structures import Network, Structure
 
-_HOTTEST = 0.02  # of the target's β. At zero, a real unit would have no distribution
-
 
 class Base(NamedTuple):
     """Where a path begins: independent units, or a mixture with a component for each mode.
@@ -55,13 +53,12 @@ class Path(NamedTuple):
     structure: Structure
     base: Base
     earlier: Rung = ()
-    span: Any = np.array([0, 1], np.float32)  # the least and the greatest β
+    last_beta: Any = np.float32(1)
 
     @classmethod
     def heated(cls, structure: Structure, beta: float) -> "Path":
-        """The path that ends at exp(βG), for which G₀ must be zero."""
-        span = beta * np.array([_HOTTEST if structure.space.has_reals else 0, 1])
-        return cls(structure, Base.single(np.zeros(structure.space.size), 0), (), np.float32(span))
+        """The path from uniform units to exp(βG). With real units, β must be 1."""
+        return cls(structure, Base.uniform(structure.space), (), np.float32(beta))
 
     @classmethod
     def along(cls, structure: Structure, earlier: Rung) -> "Path":
@@ -80,8 +77,7 @@ class Path(NamedTuple):
         return 1 + (len(self.earlier[0]) if self.earlier else 0)
 
     def beta_at(self, place: jax.Array) -> jax.Array:
-        share = jnp.minimum(place * self.num_legs, 1)
-        return (1 - share) * self.span[0] + share * self.span[1]
+        return jnp.minimum(place * self.num_legs, 1) * self.last_beta
 
     def structure_at(self, place: jax.Array) -> Structure:
         if not self.earlier:

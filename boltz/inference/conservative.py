@@ -44,9 +44,8 @@ def conservative(
     how far log p̂ lies below them, which varies little from row to row.
     """
     assert marginal.per_row is not None
-    keys, pilot = jax.random.split(key, 4), Meter(int(_PILOT * meter.left))
+    keys, pilot = jax.random.split(key, 4), meter.part(_PILOT)
     attempt = partition.annealed(model, keys[0], rows, pilot)[1]
-    meter.spend(pilot.spent)
     path, structure = race.refined(attempt), attempt.path.structure
     chosen = np.asarray(jax.random.choice(keys[1], len(rows), (NUM_ROWS,), p=shares))
     some, count = rows[chosen], NUM_ROWS * NUM_CHAINS

@@ -139,7 +139,8 @@ def trial(order: "Order", key: jax.Array, chains: np.ndarray | None, *, patient:
         if mixed or 2 * done > most or (done >= _PATIENCE and not patient):
             chosen = _unlike(np.asarray(states), later[:, -1])
             starts = states[chosen], None if clamp is None else clamp[chosen]
-            return Trial(done + quench.AVERAGED, mixed, memory, starts)
+            # Chains from noise need the quench's sweeps too, unless they forget at once.
+            return Trial(done + quench.AVERAGED * (done > 2 * _FIRST_SWEEPS), mixed, memory, starts)
         earlier, before = later, memory
 
 

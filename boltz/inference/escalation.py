@@ -10,7 +10,6 @@ import numpy as np
 from boltz.core.ladder import Ladder
 from boltz.core.path import Path
 from boltz.inference import equilibrium, plans, race, tempered
-from boltz.inference.meter import Meter
 from boltz.inference.plans import Chunks, Order
 from boltz.inference.probes import explore
 
@@ -58,7 +57,7 @@ def choose(order: Order, key: jax.Array, ladder: Ladder, *, patient: bool) -> Ch
 
 def _best_path(order: Order, key: jax.Array, ladder: Ladder) -> race.Attempt:
     """The path along which annealing loses least."""
-    meter, (probe_key, key) = Meter(int(_RACE * order.meter.left)), jax.random.split(key)
+    meter, (probe_key, key) = order.meter.part(_RACE), jax.random.split(key)
     rows = order.starts.typical()
     probes = explore(
         order.structure, probe_key, _NUM_PROBES, meter, rows=rows, chains=ladder.chains
@@ -68,7 +67,6 @@ def _best_path(order: Order, key: jax.Array, ladder: Ladder) -> race.Attempt:
     paths.lengthen(0, everyone=True)
     while not paths.leader.settled and paths.leader.num_sweeps < 1024 and paths.lengthen(0):
         pass
-    order.meter.spend(meter.spent)
     return paths.leader
 
 

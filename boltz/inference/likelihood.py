@@ -84,7 +84,7 @@ def score(
     """
     estimate = score_estimate(model, rows, key, effort=effort)
     if estimate.method != "exact":
-        level = logging.WARNING if estimate.collapsed else logging.INFO
+        level = logging.INFO if estimate.reliable else logging.WARNING
         _log.log(level, "The mean score is %s: %s.", estimate, estimate.detail)
     assert estimate.per_row is not None
     return estimate.per_row

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -19,7 +18,7 @@ from boltz.inference import effort as efforts
 from boltz.inference import patterns
 from boltz.inference.meter import Meter
 from boltz.inference.partition import TOLERANCE
-from boltz.inference.sides import MOST_ERROR
+from boltz.inference.sides import MOST_ERROR, STRAY
 from boltz.samplers import quench
 
 
@@ -102,10 +101,16 @@ class Clamped(NamedTuple):
         run = annealing.forward(self.path, key, len(self.known), places, **options)
         return self.known + run.log_weights, np.hstack([self.visible, run.states])
 
-    def reverse(self, key: jax.Array, places: np.ndarray, meter: Meter) -> np.ndarray:
-        """The log weights of chains from dispersed quenches."""
+    def reverse(
+        self, key: jax.Array, places: np.ndarray, meter: Meter, rows: np.ndarray | None
+    ) -> np.ndarray:
+        """The log weights of chains from dispersed quenches, and from each sum's own of `rows`."""
         structure, keys = self.path.structure, jax.random.split(key, 3)
         plan = quench.dispersed(structure.space, keys[0], len(self.known))
+        if rows is not None and self.held is not None:
+            each = jnp.float32(np.repeat(rows, len(self.known) // len(rows), 0))
+            own, which = quench.from_rows(structure.space, keys[0], each), slice(2, None, 8)
+            plan = jax.tree.map(lambda ours, theirs: ours.at[which].set(theirs[which]), plan, own)
         if self.held is not None:
             values, clamp = self.held
             plan = quench.holding(
@@ -144,18 +149,24 @@ def _annealed(
     num_chains = efforts.chains_for_each(len(which), 2048, 16, num_swept)
     keys = (jax.random.fold_in(key, index) for index in itertools.count())
 
-    def log_weights(run: Callable[[Clamped, jax.Array], np.ndarray]) -> np.ndarray:
-        chunks = patterns.equal_chunks(
-            len(which), efforts.chains_at_a_time(num_swept) // num_chains
-        )
-        sums = (Clamped.of(structure, rows[which[x]], num_chains, complete) for x in chunks)
-        found = [run(each, next(keys)).reshape(-1, num_chains) for each in sums]
-        return np.concatenate(found)[: len(which)]
+    whole = rows.with_outputs()
+
+    def log_weights(places: np.ndarray, *, reverse: bool) -> np.ndarray:
+        found, most = [], efforts.chains_at_a_time(num_swept) // num_chains
+        for chunk in (which[x] for x in patterns.equal_chunks(len(which), most)):
+            sums, key = Clamped.of(structure, rows[chunk], num_chains, complete), next(keys)
+            if reverse:
+                found.append(
+                    sums.reverse(key, places, meter, None if whole is None else whole[chunk])
+                )
+            else:
+                found.append(sums.forward(key, places, meter)[0])
+        return np.concatenate(found).reshape(-1, num_chains)[: len(which)]
 
     def attempt(num_sweeps: int) -> tuple[_Sums, int]:
         """Also returns how long the next round should be, or zero."""
         places = annealing.even_schedule(num_sweeps)
-        forward = log_weights(lambda sums, key: sums.forward(key, places, meter)[0])
+        forward = log_weights(places, reverse=False)
         result = importance.log_mean(forward, shares)
         # The mean of many rows can be precise while each is not, and users read `per_row` too.
         settled = result.error <= tolerance and result.effective_chains >= num_chains / 2
@@ -172,9 +183,11 @@ def _annealed(
 
         if not two_sided or (not settled and longer()):
             return _Sums(result, None, 0, detail), 0 if settled else longer()
-        back = log_weights(lambda sums, key: sums.reverse(key, places, meter))
+        back = log_weights(places, reverse=True)
         # As for log Z, a reverse chain objects if its weight would have stood out going forward.
-        doubt = float(shares @ np.maximum(0, back.max(1) - result.values - np.log(num_chains / 2)))
+        doubt = float(
+            shares @ np.maximum(0, back.max(1) - result.values - np.log(max(4, STRAY * num_chains)))
+        )
         sums = _Sums(result, -importance.log_mean(-back).values, doubt, f"{detail}, and back")
         return sums, 0 if doubt <= tolerance else longer()
 

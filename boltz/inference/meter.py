@@ -13,6 +13,7 @@ class Meter:
 
     def __init__(self, effort: int, title: str | None = None) -> None:
         self.effort, self.spent = effort, 0
+        self._whole: Meter | None = None
         self._bar = tqdm(
             total=effort,
             desc=title,
@@ -36,6 +37,14 @@ class Meter:
     def spend(self, updates: int) -> None:
         self._bar.update(min(updates, self.left))
         self.spent += updates
+        if self._whole is not None:
+            self._whole.spend(updates)
+
+    def part(self, share: float) -> "Meter":
+        """For that share of what is left."""
+        part = Meter(int(share * self.left))
+        part._whole = self
+        return part
 
     def make_way(self) -> None:
         """For a line of the log."""

@@ -22,7 +22,9 @@ from boltz.inference.probes import Probes
 UNIFORM, MATCHED = "from uniform units", "from independent units"
 MIXTURE, TRAJECTORY = "from a mixture", "along the training trajectory"
 
-CALM = 0.6  # with this share of effective chains, more of them help as much as longer ones
+CALM = 0.45  # with this share of effective chains, more of them help as much as longer ones
+_AIM = 0.6
+_EVEN = 0.3  # a spread of the log weights that no longer matters
 _FIRST_SWEEPS = 64
 _RIVALS = 0.1  # of the effort may go to one round of all the paths
 MOST_MIXED = 2**16  # units
@@ -42,6 +44,11 @@ class Attempt(NamedTuple):
     @property
     def efficiency(self) -> float:
         return self.result.effective_chains / len(self.run.log_weights)
+
+    @property
+    def spread(self) -> float:
+        """The interquartile range of the log weights, which is steadier than `efficiency`."""
+        return float(np.ptp(np.quantile(self.run.log_weights, [0.25, 0.75])))
 
     @property
     def num_sweeps(self) -> int:
@@ -117,7 +124,7 @@ class Race:
             self.widen()
         leader, racers, space = self.leader, list(self._attempts.values()), self._structure.space
         # The variance of the log weights falls as 1 / sweeps.
-        wanted = np.clip(np.log(leader.efficiency) / np.log((1 + CALM) / 2), 2, 4)
+        wanted = np.clip(np.log(leader.efficiency) / np.log(_AIM), 2, 4)
         length = float(leader.num_sweeps * (4 if everyone else wanted))
         cost = sum(x.path.cost for x in racers) * length * self._num_chains * space.size
         if not everyone and cost > _RIVALS * self._meter.effort:
@@ -150,8 +157,9 @@ class Race:
         places = annealing.tuned_schedule(earlier.places, earlier.run, num_sweeps)
         attempt = Attempt(earlier.name, path, places, self._run(path, places))
         # Chains that freeze into modes in the wrong shares keep uneven weights at any length.
-        stalled = earlier.efficiency > 1 / 8 and earlier.efficiency**0.8 > attempt.efficiency
-        self._attempts[earlier.name] = attempt._replace(stalled=stalled and num_sweeps >= 1024)
+        stalled = attempt.spread < _EVEN or attempt.spread > 0.9 * earlier.spread
+        stalled = stalled and num_sweeps >= 1024 and attempt.efficiency > 1 / 8
+        self._attempts[earlier.name] = attempt._replace(stalled=stalled)
         self._meter.say(f"{self.leader.result.value:.2f} ± {self.leader.result.error:.2f}")
 
     def _run(self, path: Path, places: np.ndarray) -> annealing.Annealed:

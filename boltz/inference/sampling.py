@@ -9,7 +9,9 @@ import numpy as np
 
 from boltz.core import checks
 from boltz.core.errors import MixingWarning
+from boltz.core.ladder import at_temperature
 from boltz.core.protocols import Model, as_model, checked_structure, ladder_of
+from boltz.core.structures import Network
 from boltz.inference import effort as efforts
 from boltz.inference import escalation, plans
 from boltz.inference.meter import Meter
@@ -93,11 +95,13 @@ def chunks(
     """
     structure = checked_structure(model)
     checks.one_of("backend", backend, ("auto", "jax"))
-    beta = 1 / checks.positive("temperature", temperature)
-    starts, budget = (
-        Starts(model.coding(), given, init, num_samples),
-        efforts.resolve(effort, structure),
-    )
+    temperature, coding = checks.positive("temperature", temperature), model.coding()
+    if temperature != 1 and num_sweeps is None and not isinstance(structure, Network):
+        # As a machine in its own right, it can be reached by every path.
+        structure, coding = at_temperature(structure, temperature), coding.widened(temperature**0.5)
+        temperature = 1
+    starts, beta = Starts(coding, given, init, num_samples), 1 / temperature
+    budget = efforts.resolve(effort, structure)
     if num_sweeps is not None:
         num_sweeps = checks.whole("num_sweeps", num_sweeps, 0)
         budget = num_sweeps * num_samples * structure.space.size

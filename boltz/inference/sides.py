@@ -23,7 +23,7 @@ NUM_CHAINS = 128
 _OWN = 56  # of them start where forward chains ended
 MOST_ERROR = 0.25
 _MOST_GAP = 0.3
-_STRAY = 1 / 8  # of all the forward weight
+STRAY = 1 / 8  # of all the forward weight
 _ROUNDING = 1e-3
 
 
@@ -56,10 +56,10 @@ def judge(attempt: Attempt, reverse: Reverse, probes: Probes) -> Verdict:
     forward, weights = attempt.result, attempt.run.log_weights
     back = importance.log_mean(-reverse.own[None])
     value, highest = -back.value, float(reverse.others.max())
-    excess = reverse.others - (forward.value + math.log(_STRAY * len(weights)))
+    excess = reverse.others - (forward.value + math.log(STRAY * len(weights)))
     missed = reverse.probes[np.argsort(-excess, kind="stable")[: (excess > 0).sum()]]
 
-    doubt = ""
+    doubt, allowed = "", max(_MOST_GAP, 0 if back.collapsed else forward.error + back.error)
     if forward.collapsed:
         doubt = "a few chains carry all the weight"
     elif len(missed):
@@ -67,7 +67,7 @@ def judge(attempt: Attempt, reverse: Reverse, probes: Probes) -> Verdict:
             f"reverse chains from {' and '.join(np.unique(probes.sources[missed]))} end up to "
             f"{highest - forward.value:.1f} nats higher, so a mode may have been missed"
         )
-    elif not _balanced(weights, reverse.own, forward) or abs(value - forward.value) > _MOST_GAP:
+    elif not _balanced(weights, reverse.own, forward) or abs(value - forward.value) > allowed:
         doubt = f"the two sides are {abs(value - forward.value):.2f} nats apart"
     elif forward.error > MOST_ERROR:
         doubt = "the weights are too uneven"
