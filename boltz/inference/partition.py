@@ -22,7 +22,7 @@ from boltz.inference.race import Attempt, Race
 NUM_CHAINS = 256
 SMALL_SIDE = 20  # a layered machine with a side this small is enumerated, however wide the other is
 TOLERANCE = 0.05  # annealing stops once the interval reaches no further than this, in nats
-_ENOUGH = 0.085  # or than this, if that would take more than
+_ENOUGH = 0.07  # or than this, if that would take more than
 _POLISH = 0.04  # this share of the effort
 _PATIENCE = 2**18  # sweeps
 _ROUNDING = 1e-4  # of float32 terms, which no spread among chains shows
@@ -116,6 +116,7 @@ def annealed(
     for index in itertools.count():
         while not race.leader.settled and race.lengthen(back):
             pass
+        race.stretch(_ENOUGH, back)
         spare = race.sweeps_left - back * race.leader.cost
         race.pool(_ENOUGH, spare / 2 if race.leader.stalled else spare)
         race.pool(TOLERANCE, min(race.sweeps_left * _POLISH, spare / 4))

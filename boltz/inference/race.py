@@ -26,6 +26,8 @@ CALM = 0.45  # with this share of effective chains, more of them help as much as
 _AIM = 0.6
 _EVEN = 0.3  # a spread of the log weights that no longer matters
 _FIRST_SWEEPS = 64
+_MUCH = 0.4  # of the effort that is left
+_HOPELESS = 6  # nats behind the leader, after a thousand sweeps
 _RIVALS = 0.1  # of the effort may go to one round of all the paths
 MOST_MIXED = 2**16  # units
 
@@ -123,6 +125,8 @@ class Race:
         if not self.leader.settled and self.leader.num_sweeps > _FIRST_SWEEPS:
             self.widen()
         leader, racers, space = self.leader, list(self._attempts.values()), self._structure.space
+        floor = np.median(leader.run.log_weights) - _HOPELESS
+        racers = [x for x in racers if x.num_sweeps < 1000 or np.median(x.run.log_weights) >= floor]
         # The variance of the log weights falls as 1 / sweeps.
         wanted = np.clip(np.log(leader.efficiency) / np.log(_AIM), 2, 4)
         length = float(leader.num_sweeps * (4 if everyone else wanted))
@@ -138,6 +142,14 @@ class Race:
         for earlier in racers:
             self._again(earlier, in_blocks(length))
         return True
+
+    def stretch(self, error: float, reserve: float) -> None:
+        """Where the runs that `error` takes would use up the effort, one long run is safer."""
+        leader = self.leader
+        needed = leader.num_sweeps * (leader.result.error / error) ** 2
+        length = min(needed, self.sweeps_left / (leader.path.cost * (1 + reserve)))
+        if needed * leader.path.cost > _MUCH * self.sweeps_left and length >= 2 * leader.num_sweeps:
+            self._again(leader, in_blocks(length))
 
     def pool(self, error: float, num_sweeps: float) -> None:
         """Adds runs like the leader's until its `error` is reached or `num_sweeps` are spent."""
