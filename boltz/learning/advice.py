@@ -7,9 +7,15 @@ from boltz.learning.standing import Ledger
 _log = logging.getLogger("boltz")
 
 
+def has_news(ledger: Ledger) -> bool:
+    """Whether `on_record` will say anything."""
+    record = ledger.history[-1]
+    return ledger.lags == [record] or bool(record.get("setback") or record.get("matched"))
+
+
 def on_record(ledger: Ledger) -> None:
     record = ledger.history[-1]
-    if record.get("behind") and len(ledger.lags) == 1:
+    if ledger.lags == [record]:
         _log.info(
             "Step %d: the chains have fallen behind the model. Fresh dreams hold the data's "
             "clusters in other shares, which costs %.2f nats a row.%s",

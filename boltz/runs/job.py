@@ -145,7 +145,9 @@ class Job:
         with self._signals.deferred():
             training.take(standing)
             self._write(lambda folder: folder.write_metrics(training))
-        advice.on_record(training.ledger)
+        if advice.has_news(training.ledger):
+            with tqdm.external_write_mode(sys.stderr):
+                advice.on_record(training.ledger)
         if self._callback is not None:
             model = training.rule.build(jax.tree.map(jnp.array, training.state.parameters))
             self._callback(model, dict(training.ledger.history[-1]))
