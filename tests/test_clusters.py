@@ -77,7 +77,9 @@ def test_the_ladder_lies_beside_the_model_which_loads_without_it(trained, tmp_pa
     run, folder = trained
     ladder, path = boltz.load(folder).ladder, tmp_path / "m.ladder.safetensors"
     assert ladder.num_earlier == sum(
-        0 <= x["step"] < run.best_step for x in run.history if "valid_lower" in x
+        0 <= x["step"] < run.best_step
+        for x in run.history
+        if "valid_lower" in x and "setback" not in x
     )
     for saved, own in zip(ladder.earlier, run.model.ladder.earlier, strict=True):
         np.testing.assert_array_equal(saved, own)

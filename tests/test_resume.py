@@ -88,6 +88,7 @@ def test_a_stopped_run_resumes_where_it_was_and_ends_the_same(half, whole):
         "checkpoints",
         "config.json",
         "metrics.jsonl",
+        "model.ladder.safetensors",
         "model.safetensors",
         "samples.png",
         "summary.json",

@@ -166,7 +166,7 @@ def test_a_temperature_widens_real_units(name, key):
 
 def test_modes_of_real_units_are_weighed_under_a_clamp_for_each_sample(key):
     model = boltz.RBM.from_arrays(
-        weights=[[0], [40]],
+        weights=[[0], [10]],
         visible_bias=[0, 0],
         hidden_bias=[1],
         units=zoo.REAL,

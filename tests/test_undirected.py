@@ -134,7 +134,7 @@ def test_a_flat_goodness_with_a_start_of_zeros_gives_uniform_spins(kind, key):
         Undirected(Function(lambda x, w: 0 * x[:, 0]), 3, "spin"),
         zoo.SAMPLERS[kind](30),
     )
-    state = sampler.init(key, model, 1)._replace(states=np.zeros((8000, 3)))
+    state = sampler.init(key, model, 8000)._replace(states=np.zeros((8000, 3)))
     assert ref.Exact(model).p_value(sampler.step(key, model, state)[0].states) > ref.THRESHOLD
 
 

@@ -23,7 +23,7 @@ NUM_CHAINS = 256
 SMALL_SIDE = 20  # a layered machine with a side this small is enumerated, however wide the other is
 TOLERANCE = 0.05  # annealing stops once the interval reaches no further than this, in nats
 _ENOUGH = 0.07  # or than this, if that would take more than
-_POLISH = 0.04  # this share of the effort
+_POLISH_SECONDS = 8  # about this long
 _PATIENCE = 2**18  # sweeps
 _ROUNDING = 1e-4  # of float32 terms, which no spread among chains shows
 
@@ -113,13 +113,14 @@ def annealed(
     probes = explore(structure, probe_key, NUM_CHAINS, meter, rows=rows, chains=ladder.chains)
     race = Race(structure, forward_key, probes, ladder.earlier, NUM_CHAINS, meter)
     back = sides.NUM_CHAINS / NUM_CHAINS  # the cost of the reverse run, beside a forward one
+    polish = efforts.updates_in(_POLISH_SECONDS, structure) / (NUM_CHAINS * structure.space.size)
     for index in itertools.count():
         while not race.leader.settled and race.lengthen(back):
             pass
         race.stretch(_ENOUGH, back)
         spare = race.sweeps_left - back * race.leader.cost
         race.pool(_ENOUGH, spare / 2 if race.leader.stalled else spare)
-        race.pool(TOLERANCE, min(race.sweeps_left * _POLISH, spare / 4))
+        race.pool(TOLERANCE, min(polish, spare / 4))
         attempt = race.leader
         reverse = sides.run(attempt, probes, jax.random.fold_in(reverse_key, index), meter)
         verdict = sides.judge(attempt, reverse, probes)

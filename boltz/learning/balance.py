@@ -17,7 +17,7 @@ import numpy as np
 from scipy import special
 
 from boltz.core.protocols import Parameters
-from boltz.core.structures import Layered, Structure
+from boltz.core.structures import Structure
 from boltz.estimators import diagnostics, tilt
 from boltz.inference import effort as efforts
 from boltz.inference import patterns
@@ -57,9 +57,7 @@ def day_of(structure: Structure, key: jax.Array, rows: np.ndarray, num_sweeps: i
         some, chunk_key = jnp.float32(rows[chunk]), jax.random.fold_in(key, chunk[0])
         found.append(_day(structure, chunk_key, some, num_sweeps))
     means, draws = (np.concatenate(part)[: len(rows)] for part in zip(*found, strict=True))
-    # A layered machine's hidden biases weigh its modes, and leave p(v | h) as it is.
-    movable = np.arange(means.shape[1]) >= isinstance(structure, Layered) * rows.shape[1]
-    axes = diagnostics.leading_axes(means[:_AXES_ROWS] * movable, _DIRECTIONS)
+    axes = diagnostics.leading_axes(means[:_AXES_ROWS], _DIRECTIONS)
     return Day(means.mean(0, dtype=np.float64), axes / np.maximum((draws @ axes).std(0), 0.1))
 
 
