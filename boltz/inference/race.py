@@ -101,7 +101,11 @@ class Race:
     def leader(self) -> Attempt:
         """The median log weight falls short of log Z by what a path loses, and is far less noisy
         than the estimate. But annealing errs low, so a clearly higher estimate wins."""
-        best = max(self._attempts.values(), key=lambda x: float(np.median(x.run.log_weights)))
+        # One that has had runs added keeps the lead, or noise would waste them.
+        best = max(
+            self._attempts.values(),
+            key=lambda x: (len(x.run.log_weights), float(np.median(x.run.log_weights))),
+        )
         highest = max(self._attempts.values(), key=lambda x: x.result.lower)
         return highest if highest.result.lower > best.result.upper else best
 
