@@ -39,6 +39,13 @@ def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
         raise InputError(f"{name} is {value!r}. Use one of: {', '.join(choices)}.")
 
 
+def has_methods(name: str, value: Any, *methods: str) -> None:
+    if isinstance(value, type) or not all(hasattr(value, method) for method in methods):
+        raise InputError(
+            f"{name} is {value!r}, but must be an object with {' and '.join(methods)}."
+        )
+
+
 def numeric(name: str, value: Any) -> np.ndarray:
     """Returns `value` as a NumPy array of real numbers, without a copy where possible."""
     try:

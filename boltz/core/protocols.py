@@ -52,12 +52,6 @@ def as_model(model: Any) -> Model:
     return model
 
 
-def checked_sampler(name: str, sampler: Any) -> Sampler:
-    if isinstance(sampler, type) or not all(hasattr(sampler, x) for x in ("init", "step")):
-        raise InputError(f"{name} is {sampler!r}, but must be an object with init and step.")
-    return sampler
-
-
 def ladder_of(model: Any) -> Ladder:
     """The model's ladder, or an empty one."""
     ladder = getattr(model, "ladder", None)

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from boltz.core import checks, values
+from boltz.core import checks
 from boltz.core.errors import InputError
-from boltz.core.protocols import Model, Sampler, checked_sampler, checked_structure
+from boltz.core.protocols import Model, Sampler, checked_structure
 from boltz.estimators import diagnostics
 from boltz.estimators.diagnostics import Diagnosis
 from boltz.inference.meter import Meter
+from boltz.inference.starts import checked_rows
 from boltz.samplers import clamped, quench
 from boltz.samplers.gibbs import Gibbs
 
@@ -44,7 +45,8 @@ def diagnose(
     structure, coding = checked_structure(model), model.coding()
     if model.columns.inputs:
         raise InputError("The model has inputs, so its chains cannot run free.")
-    stepper = checked_sampler("sampler", Gibbs() if sampler is None else sampler)
+    stepper: Sampler = Gibbs() if sampler is None else sampler
+    checks.has_methods("sampler", stepper, "init", "step")
     num_chains, space = checks.whole("num_chains", num_chains, 2), structure.space
     num_blocks = -(-checks.whole("num_steps", num_steps, diagnostics.LEAST_DRAWS) // _BLOCK)
     checks.memory(
@@ -57,10 +59,7 @@ def diagnose(
         plan = quench.dispersed(space, keys[0], num_chains)
         starts = quench.run(structure, keys[1], plan, np.float32(1)).states
     else:
-        rows = values.visible_rows(
-            "init", np.atleast_2d(checks.numeric("init", init)), model.columns
-        )
-        values.one_hot("init", rows, model.columns)
+        rows = checked_rows("init", init, model.columns)
         some = jnp.asarray(rows[np.arange(num_chains) % len(rows)], jnp.float32)
         starts = clamped.fill(structure, keys[1], coding.encode(some), quench.HELD)
     state = stepper.init(keys[2], model, num_chains)

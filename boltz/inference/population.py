@@ -11,7 +11,7 @@ from boltz.core.estimate import Estimate
 from boltz.core.ladder import Rung
 from boltz.core.path import Base, Path
 from boltz.core.structures import Network, Structure
-from boltz.estimators import annealing, bases, importance, tilt
+from boltz.estimators import annealing, importance, tilt
 from boltz.inference import race
 from boltz.inference.meter import Meter
 from boltz.inference.probes import Probes
@@ -106,8 +106,7 @@ def steered(
     until `wanted` chains are effective.
     """
     space, bias = structure.space, np.zeros(structure.space.size)
-    seeds = bases.far_apart(probes.means, bases.COMPONENTS, probes.telling(1))
-    base, size = bases.mixture(space, probes.means, seeds), NUM_CHAINS * space.size
+    base, size = probes.mixture(space), NUM_CHAINS * space.size
 
     def run(stream: int, places: np.ndarray) -> tuple[Population, annealing.Annealed]:
         path, run_key = Path(with_bias(structure, bias), base), jax.random.fold_in(key, stream)

@@ -8,6 +8,8 @@ import numpy as np
 
 from boltz.core import checks, independent
 from boltz.core.coding import Rows
+from boltz.core.path import Base
+from boltz.core.space import Space
 from boltz.core.structures import Network, Structure
 from boltz.estimators import bases
 from boltz.inference import effort as efforts
@@ -33,6 +35,13 @@ class Probes(NamedTuple):
         ranked = np.argsort(-self.goodness[among], kind="stable")
         apart = bases.far_apart(self.means[among], count - count // 4, ranked[:1])
         return among[np.append(apart, np.resize(ranked[1:], count // 4))]
+
+    def mixture(self, space: Space, missed: np.ndarray | None = None) -> Base:
+        """Its clusters grow from any `missed` probes, the best one, and others far from those."""
+        first = self.telling(1) if missed is None else np.append(missed, self.telling(1))
+        return bases.mixture(
+            space, self.means, bases.far_apart(self.means, bases.COMPONENTS, first)
+        )
 
     def with_few_quenches(self) -> "Probes":
         """For a mixture whose shares should follow the other sources'."""

@@ -111,13 +111,10 @@ class Race:
 
     def widen(self, missed: np.ndarray | None = None) -> None:
         """Enters the costlier paths. The mixture is fitted anew around any `missed` probes."""
-        space, probes = self._structure.space, self._probes
+        space = self._structure.space
         length = in_blocks(min(self.leader.num_sweeps, 8 * _FIRST_SWEEPS, self.sweeps_left / 16))
         if space.size <= MOST_MIXED and (MIXTURE not in self._attempts or missed is not None):
-            first = probes.telling(1) if missed is None else np.append(missed, probes.telling(1))
-            seeds = bases.far_apart(probes.means, bases.COMPONENTS, first)
-            base = bases.mixture(space, probes.means, seeds)
-            self._enter(MIXTURE, Path(self._structure, base), length)
+            self._enter(MIXTURE, Path(self._structure, self._probes.mixture(space, missed)), length)
         if self._earlier and TRAJECTORY not in self._attempts:
             self._enter(TRAJECTORY, Path.along(self._structure, self._earlier), length)
 

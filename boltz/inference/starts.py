@@ -8,6 +8,7 @@ import numpy as np
 
 from boltz.core import checks, values
 from boltz.core.coding import Coding, Rows
+from boltz.core.columns import Columns
 from boltz.core.errors import InputError
 from boltz.core.structures import Structure
 from boltz.kernels import sweeps
@@ -76,15 +77,20 @@ class Starts:
     def _checked(self, name: str, rows: Any) -> np.ndarray | None:
         if rows is None:
             return None
-        columns = self._coding.columns
-        rows = values.visible_rows(name, np.atleast_2d(checks.numeric(name, rows)), columns)
-        values.one_hot(name, rows, columns)
+        rows = checked_rows(name, rows, self._coding.columns)
         if len(rows) not in (1, self._num_samples):
             raise InputError(
                 f"{name} has {len(rows)} rows, but {self._num_samples} samples were asked for. "
                 "Give one row, or one for each sample."
             )
         return rows
+
+
+def checked_rows(name: str, rows: Any, columns: Columns) -> np.ndarray:
+    """One visible row or several, which a chain can start from or hold."""
+    rows = values.visible_rows(name, np.atleast_2d(checks.numeric(name, rows)), columns)
+    values.one_hot(name, rows, columns)
+    return rows
 
 
 def _picked(rows: np.ndarray, indices: np.ndarray) -> jax.Array:

@@ -58,16 +58,10 @@ def check_learnable(model: Any, data: Dataset, optimizer: Any, dream: Any) -> No
 def check_parts(
     given: Mapping[str, Any], settings: Settings, optimizer: Any, dream: Any, callback: Any
 ) -> None:
-    for name, part, methods in (
-        ("optimizer", optimizer, ("init", "update")),
-        ("dream", dream, ("init", "step")),
-    ):
-        if part is not None and (
-            isinstance(part, type) or not all(hasattr(part, m) for m in methods)
-        ):
-            raise InputError(
-                f"{name} is {part!r}, but must be an object with {' and '.join(methods)}."
-            )
+    if optimizer is not None:
+        checks.has_methods("optimizer", optimizer, "init", "update")
+    if dream is not None:
+        checks.has_methods("dream", dream, "init", "step")
     if callback is not None and not callable(callback):
         raise InputError(f"callback is {callback!r}, but must be a function of (model, record).")
     if optimizer is not None and "learning_rate" in given:
