@@ -11,7 +11,7 @@ from boltz.data.readers import read_file, read_folder, split_files
 
 
 def load_data(source: str | os.PathLike) -> Dataset:
-    """Reads a named set, a file (.npy, .npz, .hapt or delimited text) or a folder of split files.
+    """Reads a named set, a file (.npy, .npz, .hapt, FASTA or delimited text) or a folder of splits.
 
     The result has `.train`, `.valid` and `.test`, each [rows, columns], with NaN for an unknown
     entry. A single table is split by a fixed seed: a tenth for `.valid`, and none for `.test`.

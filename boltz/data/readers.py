@@ -10,6 +10,7 @@ import numpy as np
 from boltz.core.errors import InputError
 from boltz.data.arrays import as_rows, unpacking
 from boltz.data.dataset import SPELLINGS, Dataset, Table, from_mapping, from_tables
+from boltz.data.fasta import read_fasta
 from boltz.data.haplotypes import read_haplotypes
 from boltz.data.text import read_text
 
@@ -39,6 +40,7 @@ _READERS: dict[str, Callable[[Path], Table]] = {
     **dict.fromkeys((".npy", ".npz"), _read_numpy),
     **dict.fromkeys((".csv", ".tsv", ".txt", ".data", ".amat"), read_text),
     **dict.fromkeys((".hapt", ".hapt.gz"), read_haplotypes),
+    **{x + gz: read_fasta for x in (".fasta", ".fa", ".faa", ".fas") for gz in ("", ".gz")},
 }
 
 
