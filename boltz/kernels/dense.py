@@ -6,6 +6,7 @@ tile, and each site then adds the field from the tile's own small block of W. Th
 site-by-site chain.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -86,8 +87,14 @@ def _parts(space: Space) -> list[tuple[Callable[..., _Draw], np.ndarray]]:
     return parts
 
 
-def kernel(structure: Dense, setting: Setting) -> Kernel:
-    """The layout is [units, chains] in the order of the tiles, padded with uncoupled units."""
+def kernel(
+    structure: Dense, setting: Setting, factor: Callable[[jax.Array], Any] | None = None
+) -> Kernel:
+    """The layout is [units, chains] in the order of the tiles, padded with uncoupled units.
+
+    `factor` turns weights, once, into a pytree that multiplies states by `@` in its own way.
+    """
+    prepare, times = (factor, operator.matmul) if factor else (jnp.asarray, product)
     n, parts = structure.space.size, _parts(structure.space)
     order = np.concatenate([table.ravel() for _, table in parts])
     in_order = np.array_equal(order[:n], np.arange(n))
@@ -100,6 +107,7 @@ def kernel(structure: Dense, setting: Setting) -> Kernel:
         return (states[:n] if in_order else states[np.argsort(order, kind="stable")[:n]]).T
 
     weights = pack(pack(structure.weights))
+    prepared = prepare(weights)
     own = jax.tree.map(pack, (structure.space.off, structure.bias, *setting[1:]))
     whole = _Tile(jnp.asarray(order, jnp.uint32)[:, None], jnp.asarray(order == n)[:, None], *own)
 
@@ -110,15 +118,15 @@ def kernel(structure: Dense, setting: Setting) -> Kernel:
         inside = rows[..., span].reshape(num_tiles, size, num_tiles, size)[numbers, :, numbers]
         own_tile = (jnp.arange(len(order)) - first) // size == numbers[:, None, None]
         tiles = jax.tree.map(lambda array: array[span].reshape(*shape, -1), whole)
-        arrays = (first + size * numbers, jnp.where(own_tile, 0, rows), inside, tiles)
+        arrays = (first + size * numbers, prepare(jnp.where(own_tile, 0, rows)), inside, tiles)
 
         def sweep_part(key: random.Words, states: jax.Array, beta: jax.Array | None) -> jax.Array:
             def sweep_tile(states: jax.Array, arrays: tuple) -> tuple[jax.Array, None]:
                 start, outside, inside, tile = arrays
                 x = lax.dynamic_slice_in_dim(states, start, size).reshape(sites, members, -1)
-                field = tile.bias
+                x, field = x.astype(jnp.float32), tile.bias
                 if size < len(order):
-                    field = field + product(outside, states).reshape(x.shape)
+                    field = field + times(outside, states).reshape(x.shape)
                 # All that does not depend on the tile's own units is done at once.
                 bits = random.bits_of(key, setting.chains, tile.units)
                 draw = kind(tile, bits, interpolate(field, tile.base, beta), x, beta)
@@ -130,7 +138,8 @@ def kernel(structure: Dense, setting: Setting) -> Kernel:
                     return x.at[i].set(draw(i, interpolate(within, None, beta)))
 
                 x = lax.fori_loop(0, sites, update, x) if sites > 1 else draw(0, 0.0)
-                return lax.dynamic_update_slice_in_dim(states, x.reshape(size, -1), start, 0), None
+                x = x.reshape(size, -1).astype(states.dtype)
+                return lax.dynamic_update_slice_in_dim(states, x, start, 0), None
 
             return lax.scan(sweep_tile, states, arrays)[0]
 
@@ -146,7 +155,7 @@ def kernel(structure: Dense, setting: Setting) -> Kernel:
     ) -> tuple[jax.Array, jax.Array]:
         for sweep_part in sweepers:
             states = sweep_part(key, states, beta)
-        field = product(weights, states) / 2 + whole.bias
+        field = times(prepared, states) / 2 + whole.bias
         gaps = own_gap(states, field, whole.base, whole.narrowing)
         return states, gaps.sum(0)
 

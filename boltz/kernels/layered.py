@@ -1,5 +1,7 @@
 """Block Gibbs: the odd layers given the even ones, then the even given the odd."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -9,8 +11,16 @@ from boltz.kernels import random
 from boltz.kernels.kernel import Kernel, Setting, interpolate, own_gap, precision
 
 
-def kernel(structure: Layered, setting: Setting) -> Kernel:
-    """The layout is a list of [chains, layer's units]."""
+def kernel(
+    structure: Layered,
+    setting: Setting,
+    couple: Callable[[list[jax.Array], int], jax.Array] | None = None,
+) -> Kernel:
+    """The layout is a list of [chains, layer's units], which keep their dtype.
+
+    `couple` stands in for `structure.couple_layer`.
+    """
+    couple = couple or structure.couple_layer
     depth, spaces = len(structure.layers), [structure.space[layer] for layer in structure.layers]
     index = structure.split(jnp.arange(structure.space.size, dtype=jnp.uint32))
     bias, clamp, base, narrowing = (
@@ -24,13 +34,13 @@ def kernel(structure: Layered, setting: Setting) -> Kernel:
         layers, beta = list(layers), None if beta is None else beta[..., None]
         gap = jnp.zeros(len(setting.chains), jnp.float32)
         for k in [*range(1, depth, 2), *range(0, depth, 2)]:
-            field = structure.couple_layer(layers, k) + bias[k]
+            field = couple(layers, k) + bias[k]
             felt = interpolate(field, base[k], beta)
             if spaces[k].has_groups:  # a clamp on some of a group bears on the rest of it
                 felt = independent.holding(felt, layers[k], clamp[k])
             bits = random.bits_of(key, setting.chains[:, None], index[k])
             drawn = random.draw(spaces[k], bits, felt, precision(narrowing[k], beta))
-            held = clamp[k]
+            drawn, held = drawn.astype(layers[k].dtype), clamp[k]
             layers[k] = drawn if held is None else jnp.where(held, layers[k], drawn)
             # Each coupling has one end in an even layer, and those are drawn last, so their
             # fields give the goodness without another product.
