@@ -1,0 +1,106 @@
+"""The native sweeps as a JAX function."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from boltz.core.structures import Dense, Layered, Network, Sparse, Structure
+from boltz.kernels.kernel import Job
+from boltz.kernels.native import library
+from boltz.kernels.native.plan import plan
+
+
+class _Chains(NamedTuple):
+    """Each has a row for every chain, or one that they share. An absent clamp has none."""
+
+    keys: jax.Array  # two words of key, and the number of the first sweep
+    numbers: jax.Array
+    states: jax.Array
+    clamp: jax.Array
+    bias: jax.Array
+    base: jax.Array
+    betas: jax.Array  # a row holds each sweep's, or one for all
+
+
+def supports(structure: Structure) -> bool:
+    return not isinstance(structure, Network) and not structure.space.has_reals
+
+
+def run(structure: Structure, job: Job, vectors: str) -> tuple[jax.Array, jax.Array]:
+    """The twin of `sweeps.run`."""
+    assert not isinstance(structure, Network)
+    structure, job = lax.stop_gradient((structure, job))  # a draw has no gradient
+    setting, space = job.setting, structure.space
+    chains = _Chains(
+        jnp.stack([*job.key, job.first_sweep])[None],
+        setting.chains,
+        job.states,
+        jnp.zeros((0, space.size), bool) if setting.clamp is None else setting.clamp.astype(bool),
+        _table(structure.bias),
+        _table(np.zeros(space.size) if setting.base is None else setting.base),
+        _table(1 if job.betas is None else job.betas.T),
+    )
+    weights = [jnp.asarray(x, jnp.float32) for x in jax.tree.leaves(structure.weights)]
+    if isinstance(structure, Sparse):
+        name, arrays = library.GRAPH, [*weights, *jax.tree.leaves(structure.wiring.tiles)]
+    else:
+        name, arrays = library.MACHINE, [*plan(space, _widths(structure)), *weights]
+    num_gaps = chains.betas.shape[1] if job.with_gaps else 0
+    call = _batching(functools.partial(_call, name, library.LANES[vectors], num_gaps))
+    return call(chains, (job.num_sweeps, np.asarray(space.off, np.float32), *arrays))
+
+
+def _table(array: Any) -> jax.Array:
+    return jnp.atleast_2d(jnp.asarray(array, jnp.float32))
+
+
+def _widths(structure: Dense | Layered) -> tuple[int, ...]:
+    if isinstance(structure, Dense):
+        return (structure.space.size,)
+    return tuple(layer.stop - layer.start for layer in structure.layers)
+
+
+def _call(name: str, lanes: int, num_gaps: int, chains: _Chains, shared: tuple) -> tuple:
+    shapes = (chains.states.shape, (num_gaps, len(chains.states)))
+    call = jax.ffi.ffi_call(name, [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes])
+    arguments = (shared[0], *chains._replace(betas=chains.betas.T), *shared[1:])
+    return tuple(call(*arguments, lanes=np.int32(lanes)))
+
+
+def _batching(call: Any) -> Any:
+    """Under `vmap`, batches that share their weights become more chains of one call."""
+    batchable = jax.custom_batching.custom_vmap(call)
+
+    @batchable.def_vmap
+    def _(size: int, batched: list, chains: _Chains, shared: tuple) -> tuple:
+        if any(batched[1]):
+
+            def one(index: jax.Array) -> tuple:
+                picked = jax.tree.map(
+                    lambda x, has: x[index] if has else x, [chains, shared], list(batched)
+                )
+                return batchable(*picked)
+
+            return lax.map(one, jnp.arange(size)), (True, True)
+
+        shape = chains.states.shape[-2:]
+
+        def merged(array: jax.Array, has: bool) -> jax.Array:
+            rows, *rest = array.shape[has:]
+            if not rows or (rows == 1 and not has):
+                return array
+            return jnp.broadcast_to(array, (size, shape[0], *rest)).reshape(size * shape[0], *rest)
+
+        whole = _Chains(*map(merged, chains, batched[0]))
+        numbers, states = (
+            jnp.broadcast_to(x, (size * shape[0], *x.shape[1:])) for x in whole[1:3]
+        )
+        states, gaps = batchable(whole._replace(numbers=numbers, states=states), shared)
+        gaps = gaps.reshape(len(gaps), size, shape[0]).swapaxes(0, 1)
+        return (states.reshape(size, *shape), gaps), (True, True)
+
+    return batchable

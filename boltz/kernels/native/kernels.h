@@ -1,0 +1,12 @@
+// Every kernel. It is included once for each instruction set, in a namespace of that name, after
+// the definitions of kLanes, Floats, `where_above` and `largest`.
+
+#include "vectors.h"
+#include "random.h"
+#include "panels.h"
+#include "chains.h"
+#include "draws.h"
+#include "machine.h"
+#include "graph.h"
+
+const Kernels kernels = {kLanes, pack, machine_bytes, sweep_machine, graph_bytes, sweep_graph};

@@ -1,0 +1,63 @@
+"""Finding the compiled library, and handing it to XLA if that is safe."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+
+from boltz.core import checks
+from boltz.kernels.native import sources
+
+MACHINE, GRAPH = "boltz_machine", "boltz_graph"
+LANES = {"portable": 4, "avx2": 8, "avx512": 16}
+
+_REINSTALL = "Install boltz again, with a C++17 compiler on the PATH"
+
+
+class Library(NamedTuple):
+    vectors: str | None  # the instructions in use, or None if it cannot be used
+    obstacle: str = ""
+
+
+@functools.cache
+def load() -> Library:
+    spec = importlib.util.find_spec(f"{__package__}._sweeps")
+    if spec is None or spec.origin is None:
+        return Library(None, f"the native kernels were not built. {_REINSTALL}")
+    try:
+        library = ctypes.CDLL(spec.origin)
+    except OSError as error:
+        return Library(None, f"the native kernels cannot be loaded ({error}). {_REINSTALL}")
+    if library.boltz_sources() % 2**32 != sources.checksum():
+        return Library(None, f"the native kernels were built from other sources. {_REINSTALL}")
+    built, offered = divmod(library.boltz_interface(), 1000), _interface()
+    # XLA takes a handler that is a little older than itself, but never a newer one.
+    if built[0] != offered[0] or built > offered or not _register(library):
+        return Library(None, f"the native kernels do not suit this jaxlib. {_REINSTALL}")
+    asked = os.environ.get("BOLTZ_VECTORS") or "avx512"
+    checks.one_of("BOLTZ_VECTORS", asked, tuple(LANES))
+    lanes = min(LANES[asked], library.boltz_lanes())
+    return Library(next(name for name in LANES if LANES[name] == lanes))
+
+
+def _interface() -> tuple[int, ...]:
+    """The version of the installed jaxlib's interface for foreign functions."""
+    header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h")
+    text = header.read_text("utf-8") if header.exists() else ""
+    return tuple(map(int, re.findall(r"#define XLA_FFI_API_M\w+ (\d+)", text))) or (-1, -1)
+
+
+def _register(library: ctypes.CDLL) -> bool:
+    try:
+        # Once the back end is up, XLA refuses a handler here, and not by failing to start.
+        jax.local_devices(backend="cpu")
+        for name in (MACHINE, GRAPH):
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)))
+    except RuntimeError:
+        return False
+    return True

@@ -1,0 +1,29 @@
+"""Declares the native kernels. All else is in setup.cfg."""
+
+import importlib.util
+import os
+import runpy
+from pathlib import Path
+
+from setuptools import Extension, setup
+
+sources = runpy.run_path("boltz/kernels/native/sources.py")
+jaxlib = importlib.util.find_spec("jaxlib")
+headers = [f"-isystem{Path(jaxlib.origin).parent / 'include'}"] if jaxlib and jaxlib.origin else []
+
+setup(
+    ext_modules=[
+        Extension(
+            "boltz.kernels.native._sweeps",
+            sources=[os.path.relpath(path) for path in sources["files"](".cc")],
+            depends=[os.path.relpath(path) for path in sources["files"](".h")],
+            define_macros=[("BOLTZ_SOURCES", f"{sources['checksum']()}u")],
+            extra_compile_args=[
+                *("-std=c++17", "-O3", "-g0", "-ffp-contract=fast", "-fvisibility=hidden"),
+                *headers,
+            ],
+            language="c++",
+            optional=True,  # without a compiler, the JAX kernels serve
+        )
+    ]
+)
