@@ -1,5 +1,6 @@
 """What a kernel is given, and what it offers."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +20,21 @@ class Setting(NamedTuple):
     clamp: jax.Array | None  # [chains, units] bool: the units that are held
     base: jax.Array | None  # [units] or [chains, units]; None is zero
     narrowing: jax.Array | None = None  # [units]: G's precision less G₀'s; None if none is real
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """The sweeps of one call, as every back end is given them."""
+
+    key: Words
+    first_sweep: jax.Array  # uint32
+    num_sweeps: jax.Array  # int32
+    states: jax.Array  # [chains, units]
+    setting: Setting
+    betas: jax.Array | None  # [sweeps, chains], where an axis of one is shared; None is 1
+    # Whether G − G₀ is wanted after each sweep. Only then has `betas` a row for each.
+    with_gaps: bool = dataclasses.field(metadata={"static": True})
 
 
 class Kernel(NamedTuple):

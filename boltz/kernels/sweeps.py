@@ -1,5 +1,7 @@
-"""Many sweeps in one compiled call, on the kernel that suits the structure."""
+"""Many sweeps in one compiled call, on the kernel that suits the structure and the device."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import chex
@@ -9,8 +11,9 @@ from jax import lax
 
 from boltz.core.space import Space
 from boltz.core.structures import Dense, Layered, Sparse, Structure
-from boltz.kernels import dense, layered, network, random, sparse
-from boltz.kernels.kernel import Kernel, Setting
+from boltz.kernels import backends, dense, gpu, layered, network, random, sparse
+from boltz.kernels.kernel import Job, Kernel, Setting
+from boltz.kernels.native import calls
 
 
 @jax.jit
@@ -30,12 +33,10 @@ def gibbs(
     `first_chain` and `first_sweep` place this call in a larger job, whose draws then do not depend
     on how it is cut into calls.
     """
-    kernel, words = _kernel(structure, states, clamp, first_chain=first_chain), random.words_of(key)
-
-    def sweep(index: jax.Array, packed: chex.ArrayTree) -> chex.ArrayTree:
-        return kernel.sweep(random.for_sweep(words, first_sweep + index), packed, beta)[0]
-
-    return kernel.unpack(lax.fori_loop(0, num_sweeps, sweep, kernel.pack(states)))
+    setting = setting_of(structure.space, states, clamp, first_chain=first_chain)
+    betas = None if beta is None else jnp.reshape(beta, (1, -1))
+    job = Job(*_counters(key, first_sweep, num_sweeps), states, setting, betas, with_gaps=False)
+    return run(structure, job)[0]
 
 
 @jax.jit
@@ -55,14 +56,31 @@ def along(
     `base` holds the fields of G₀, and `precision` that of its real units.
     Returns the last states, and G − G₀ after each sweep: [sweeps, chains].
     """
-    kernel, words = _kernel(structure, states, clamp, base, precision), random.words_of(key)
+    setting = setting_of(structure.space, states, clamp, base, precision)
+    betas = betas[:, None] if betas.ndim == 1 else betas
+    job = Job(*_counters(key, first_sweep, len(betas)), states, setting, betas, with_gaps=True)
+    return run(structure, job)
 
-    def sweep(packed: chex.ArrayTree, rung: tuple) -> tuple[chex.ArrayTree, jax.Array]:
-        index, beta = rung
-        return kernel.sweep(random.for_sweep(words, first_sweep + index), packed, beta)
 
-    packed, gaps = lax.scan(sweep, kernel.pack(states), (jnp.arange(len(betas)), betas))
-    return kernel.unpack(packed), gaps
+def run(structure: Structure, job: Job) -> tuple[jax.Array, jax.Array]:
+    """Returns the last states, and the gaps: [sweeps, chains], or [0, chains] if not wanted.
+
+    The device is known only when the program is lowered, so each one's kernel is traced.
+    """
+
+    def loop(make: Callable[..., Kernel], **options: bool) -> Callable:
+        return functools.partial(_loop, functools.partial(make, **options))
+
+    default, special = loop(_reference), {}
+    if backends.vectors_for(structure):
+        special["cpu"] = functools.partial(calls.run, vectors=backends.vectors_for(structure))
+    if backends.gpu_serves(structure):
+        special["cuda"] = loop(gpu.kernel, interpret=False)
+        if backends.asked() == "gpu":
+            default = loop(gpu.kernel, interpret=True)
+    if not special:
+        return default(structure, job)
+    return lax.platform_dependent(structure, job, default=default, **special)
 
 
 @jax.jit(static_argnums=0)
@@ -96,8 +114,32 @@ def setting_of(
     return Setting(chains, clamp, base, narrowing)
 
 
-def _kernel(structure: Structure, *arguments: Any, **options: Any) -> Kernel:
-    setting = setting_of(structure.space, *arguments, **options)
+def _counters(key: jax.Array, first: Any, count: Any) -> tuple[random.Words, jax.Array, jax.Array]:
+    return random.words_of(key), jnp.asarray(first).astype(jnp.uint32), jnp.int32(count)
+
+
+def _loop(
+    make: Callable[[Structure, Setting], Kernel], structure: Structure, job: Job
+) -> tuple[jax.Array, jax.Array]:
+    kernel, betas = make(structure, job.setting), job.betas
+    if betas is not None and betas.shape[1] == 1:
+        betas = betas[:, 0]
+
+    def sweep(packed: chex.ArrayTree, rung: tuple) -> tuple[chex.ArrayTree, jax.Array]:
+        index, beta = rung
+        key = random.for_sweep(job.key, job.first_sweep + index.astype(jnp.uint32))
+        return kernel.sweep(key, packed, beta)
+
+    packed, gaps = kernel.pack(job.states), jnp.zeros((0, len(job.states)), jnp.float32)
+    if betas is not None and job.with_gaps:
+        packed, gaps = lax.scan(sweep, packed, (jnp.arange(len(betas)), betas))
+    else:
+        beta = None if betas is None else betas[0]
+        packed = lax.fori_loop(0, job.num_sweeps, lambda i, x: sweep(x, (i, beta))[0], packed)
+    return kernel.unpack(packed), gaps.astype(jnp.float32)
+
+
+def _reference(structure: Structure, setting: Setting) -> Kernel:
     if isinstance(structure, Dense):
         return dense.kernel(structure, setting)
     if isinstance(structure, Layered):

@@ -45,14 +45,16 @@ def kernel(structure: Dense, setting: Setting, interpret: bool) -> Kernel:
     parts = jnp.concatenate(split.parts_of(tiles.at[numbers, numbers].set(jnp.tril(own))), 2)
     off, bias, base = jax.tree.map(per_unit, (structure.space.off, structure.bias, setting.base))
     clamp = None if setting.clamp is None else pack(setting.clamp).astype(jnp.bfloat16)
-    fixed = (parts, jnp.triu(own), per_chain(setting.chains), off, bias, base, clamp)
+    fixed = (parts, jnp.triu(own, 1), per_chain(setting.chains), off, bias, base, clamp)
     body = functools.partial(_sweep_block, num_tiles=num_tiles, num_sites=min(n, TILE))
 
     def sweep(
         key: random.Words, states: jax.Array, beta: jax.Array | None
     ) -> tuple[jax.Array, jax.Array]:
         beta = None if beta is None else per_chain(jnp.asarray(beta, jnp.float32))
-        states = memory.launch(body, Operands(states, jnp.stack(key), beta, *fixed), interpret)
+        # Draws have no derivative, and Pallas would fail in looking for one.
+        operands = lax.stop_gradient(Operands(states, jnp.stack(key), beta, *fixed))
+        states = memory.launch(body, operands, interpret)
         # Outside the kernel, where the compiler can drop it. The padding has no field.
         gaps = own_gap(states, whole.of_rows(states) / 2 + bias, base, None)
         return states, gaps.sum(1)[:num_chains]

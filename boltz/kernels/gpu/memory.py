@@ -1,7 +1,7 @@
 """How a block of chains reads and writes its tiles: on a Hopper GPU, and in Pallas's interpreter.
 
 A block is one warpgroup, and touches only its own chains. It streams states and weights through
-shared memory, so what it needs there (88 KiB) does not depend on the number of units.
+shared memory, so what it needs there (90 KiB) does not depend on the number of units.
 """
 
 import inspect
