@@ -1,68 +1,125 @@
-"""Times the Gibbs kernels beside their bare matrix products, textbook JAX and THRML."""
+"""Times sweeps and a training step beside bare products, textbook JAX and other libraries."""
 
+import contextlib
 import json
+import logging
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 from absl import flags
 
-from boltz.bench import timing, workloads
+from boltz.bench import machine, scaling, timing, workloads
 from boltz.cli import table
+from boltz.core import checks
+from boltz.core.errors import InputError
 
-USAGE = "boltz bench [--json] [--chains=N] [--rounds=N]"
+USAGE = "boltz bench [--json] [--workloads=NAME,NAME] [--scaling] [--chains=N] [--rounds=N]"
+
+_log = logging.getLogger("boltz")
 
 
 def define(values: flags.FlagValues) -> None:
-    flags.DEFINE_integer(
-        "chains", 256, "Chains at once; a quarter of it on the lattice.", 32, None, values
+    flags.DEFINE_list("workloads", ",".join(workloads.RECIPES), "Which to time.", values)
+    flags.DEFINE_boolean(
+        "scaling", False, "Also time boltz at up to ten times the chains and the units.", values
     )
+    chains = "Chains at once; a quarter of it on the lattice, and four times it for Potts."
+    flags.DEFINE_integer("chains", 256, chains, 32, None, values)
     flags.DEFINE_integer("sweeps", 20, "Sweeps in each timed call.", 1, None, values)
     flags.DEFINE_integer("rounds", 15, "How often each contender is timed.", 1, None, values)
     flags.DEFINE_boolean("json", False, "Print JSON alone.", values)
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
+    names = list(dict.fromkeys(values.workloads or [""]))
+    for name in names:
+        checks.one_of("--workloads", name, tuple(workloads.RECIPES))
+        workloads.check_fits(name, values.chains)
+    scaled = [name for name in names if values.scaling and name in workloads.SWEEPS]
+    if values.scaling and not scaled:
+        raise InputError(f"--scaling is for sweeps. Add one of: {', '.join(workloads.SWEEPS)}.")
+    for name in scaled:
+        scaling.check_fits(name, values.chains)
+
     report: dict[str, Any] = {
-        "machine": timing.machine(),
+        "machine": machine.describe(),
         **{name: values[name].value for name in ("chains", "sweeps", "rounds")},
-        "workloads": [
-            timing.measure(make(chains, values.sweeps), values.sweeps, values.rounds)
-            for make, chains in (
-                (workloads.rbm, values.chains),
-                (workloads.fully_connected, values.chains),
-                (workloads.lattice, values.chains // 4),
-            )
-        ],
+        "method": timing.method(),
+        "workloads": [],
+        "scaling": [],
     }
-    if values.json:
-        print(json.dumps(report, indent=2))
-        return
-    print(", ".join(f"{name}: {value}" for name, value in report["machine"].items()))
+    # What a peer prints must not end up in the JSON.
+    with machine.compiling_afresh(), contextlib.redirect_stdout(sys.stderr):
+        for name in names:
+            _log.info("Timing %s.", name)
+            workload = workloads.build(name, values.chains, values.sweeps)
+            report["workloads"].append(timing.measure(workload, values.rounds))
+        for name in scaled:
+            _log.info("Scaling %s.", name)
+            report["scaling"] += scaling.study(name, values.chains, values.sweeps, values.rounds)
+    print(json.dumps(report, indent=2) if values.json else "\n".join(_lines(report)))
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    yield ", ".join(f"{name}: {value}" for name, value in report["machine"].items())
+    yield from (f"{name}: {text}" for name, text in report["method"].items())
     for workload in report["workloads"]:
-        print(f"\n{workload['name']}: {workload['description']}; {workload['chains']} chains")
-        header = [
-            "",
-            "ms a sweep",
-            "quartiles",
-            "time / boltz's",
-            "updates/ns",
-            "first call, s",
-        ]
-        print(table.render([header, *(_row(*item) for item in workload["contenders"].items())]))
-        for name, ratio in workload["ratios"].items():
-            if name == "boltz_over_products":
-                print(f"boltz takes {ratio:.2f} × the time of the products.")
-            else:
-                print(f"boltz is {ratio:.2f} × as fast as {name.removesuffix('_over_boltz')}.")
-        for name in workload["absent"]:
-            print(f'{name} is absent. The extra "bench" installs it.')
+        yield from _comparison(workload)
+    for curve in report["scaling"]:
+        usual = next(point for point in curve["points"] if point["factor"] == 1)
+        yield f"\n{curve['name']}, as the {curve['axis']} grow; usually {usual['description']}"
+        header = ["chains", "units", "sweeps", "ns an update", "quartiles", "/ usual", "peak MB"]
+        yield table.render([header, *map(_point, curve["points"])])
 
 
-def _row(name: str, result: dict) -> list[object]:
+def _comparison(workload: dict[str, Any]) -> Iterator[str]:
+    results = workload["contenders"]
+    yield f"\n{workload['name']}: {workload['description']}; {workload['chains']:,} chains"
+    unit = "ms a step" if "ms_per_step" in results["boltz"] else "ms a sweep"
+    header = ["", unit, "quartiles", "time / boltz's", "updates/ns", "compiling, s", "peak MB"]
+    yield table.render([header, *(_row(*item) for item in results.items())])
+    for name, ratio in workload["ratios"].items():
+        above, below = name.removesuffix("_per_core").split("_over_")
+        if below in ("products", "parts"):
+            yield f"{above} takes {ratio:.2f} × the time of the {below}."
+        elif above != "parts":
+            per_core = ", per core" if name.endswith("_per_core") else ""
+            yield f"{below} is {ratio:.2f} × as fast as {above}{per_core}."
+    for name, result in results.items():
+        if any(result[size] != results["boltz"][size] for size in ("chains", "sweeps")):
+            yield f"{name} is timed on {result['chains']:,} chains for {result['sweeps']} sweeps."
+        if result["note"]:
+            yield f"{name}: {result['note']}."
+    for name in workload["absent"]:
+        yield f'{name} is absent. The extra "bench" installs it.'
+    for name, reason in workload["left_out"].items():
+        yield f"{name} is left out: {reason.rstrip('.')}."
+
+
+def _row(name: str, result: dict[str, Any]) -> list[object]:
+    ms = result.get("ms_per_step", result["ms_per_sweep"])
+    low, high = (x * ms / result["ms_per_sweep"] for x in result["quartiles"])
     return [
         name,
-        f"{result['ms_per_sweep']:.3f}",
-        "{:.3f} to {:.3f}".format(*result["quartiles"]),
+        f"{ms:.3f}",
+        f"{low:.3f} to {high:.3f}",
         f"{result['time_over_boltz']:.2f}",
         f"{result['updates_per_ns']:.3g}",
-        f"{result['first_call_seconds']:.1f}",
+        f"{result['compile_seconds']:.1f}",
+        _megabytes(result),
     ]
+
+
+def _point(point: dict[str, Any]) -> list[object]:
+    return [
+        *(f"{point[name]:,}" for name in ("chains", "units", "sweeps")),
+        f"{point['ns_per_update']:.4g}",
+        "{:.4g} to {:.4g}".format(*point["quartiles"]),
+        f"{point['over_usual']:.2f}",
+        _megabytes(point),
+    ]
+
+
+def _megabytes(result: dict[str, Any]) -> str | None:
+    return None if result["peak_memory_mb"] is None else f"{result['peak_memory_mb']:.1f}"
