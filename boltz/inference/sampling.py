@@ -17,6 +17,7 @@ from boltz.inference import escalation, plans
 from boltz.inference.meter import Meter
 from boltz.inference.plans import Order
 from boltz.inference.starts import Starts
+from boltz.kernels import backends
 
 
 def sample(
@@ -46,7 +47,8 @@ def sample(
         init: Visible rows to start from: one, or one for each sample. By default, noise.
         temperature: Divides the goodness.
         hidden: Whether to return the hidden units too, after the visible ones.
-        backend: "jax" for the reference kernels, or "auto" for the fastest at hand.
+        backend: "auto" for the fastest kernels at hand, "jax" for the reference ones, or "native"
+            or "gpu" to insist on those.
         effort: The most updates to spend when `num_sweeps` is not given, beyond a few sweeps.
 
     Returns:
@@ -60,19 +62,11 @@ def sample(
         "`boltz sample` streams them to a file.",
     )
     samples, done = np.empty(shape, np.float32), 0
-    for chunk in chunks(
-        model,
-        key,
-        num_samples,
-        given=given,
-        num_sweeps=num_sweeps,
-        init=init,
-        temperature=temperature,
-        backend=backend,
-        effort=effort,
-    ):
-        samples[done : done + len(chunk)] = chunk[:, : shape[1]]
-        done += len(chunk)
+    options = {"given": given, "num_sweeps": num_sweeps, "init": init, "effort": effort}
+    with backends.using(backend):
+        for chunk in chunks(model, key, num_samples, temperature=temperature, **options):
+            samples[done : done + len(chunk)] = chunk[:, : shape[1]]
+            done += len(chunk)
     return samples
 
 
@@ -85,7 +79,6 @@ def chunks(
     num_sweeps: int | None = None,
     init: Any = None,
     temperature: float = 1,
-    backend: str = "auto",
     effort: int | None = None,
     doubts: list[str] | None = None,
 ) -> Iterator[np.ndarray]:
@@ -94,7 +87,6 @@ def chunks(
     What it would warn of is instead added to `doubts`, if that is given.
     """
     structure = checked_structure(model)
-    checks.one_of("backend", backend, ("auto", "jax"))
     temperature, coding = checks.positive("temperature", temperature), model.coding()
     if temperature != 1 and num_sweeps is None and not isinstance(structure, Network):
         # As a machine in its own right, it can be reached by every path.
