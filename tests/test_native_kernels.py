@@ -116,7 +116,8 @@ def test_many_chains_match_over_many_sweeps(name):
 @pytest.mark.parametrize("name", ["bm", "rbm", "graph"])
 def test_a_start_between_off_and_on_is_taken_as_it_is(name):
     structure, job = case(MODELS[name](), "own")
-    assert_all_agree(structure, dataclasses.replace(job, states=job.states * 0.75))
+    states = np.where(job.setting.clamp, job.states, 0.75 * job.states)
+    assert_all_agree(structure, dataclasses.replace(job, states=states))
 
 
 @pytest.mark.parametrize("name", ["bm", "rbm", "graph"])
@@ -126,19 +127,15 @@ def test_no_sweeps_and_no_chains(name):
     assert boltz.sweep(MODELS[name](), jax.random.key(0), job.states[:0]).shape[0] == 0
 
 
-@pytest.mark.parametrize("name", ["bm-table", "rbm-wide", "graph"])
+@pytest.mark.parametrize(("name", "groups"), [("bm-table", 9), ("rbm-wide", 4), ("graph", 0)])
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_weights_that_have_diverged_still_give_valid_states(name, value):
+def test_weights_that_have_diverged_still_give_valid_states(name, groups, value):
     structure, job = case(MODELS[name](), "plain")
     structure = jax.tree.map(lambda x: x * value if x.dtype == np.float32 else x, structure)
     for vectors in VECTORS:
         states = np.asarray(calls.run(structure, job, vectors)[0])
         assert ((states == 1) | (states == structure.space.off)).all()
-        assert (states[:, ~structure.space.two_valued].sum(1) == name.count("-") * _groups(name)).all()
-
-
-def _groups(name):
-    return {"bm-table": 9, "rbm-wide": 4}.get(name, 0)
+        assert (states[:, ~structure.space.two_valued].sum(1) == groups).all()
 
 
 def mapped(*names):

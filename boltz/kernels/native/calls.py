@@ -96,9 +96,7 @@ def _batching(call: Any) -> Any:
             return jnp.broadcast_to(array, (size, shape[0], *rest)).reshape(size * shape[0], *rest)
 
         whole = _Chains(*map(merged, chains, batched[0]))
-        numbers, states = (
-            jnp.broadcast_to(x, (size * shape[0], *x.shape[1:])) for x in whole[1:3]
-        )
+        numbers, states = (jnp.broadcast_to(x, (size * shape[0], *x.shape[1:])) for x in whole[1:3])
         states, gaps = batchable(whole._replace(numbers=numbers, states=states), shared)
         gaps = gaps.reshape(len(gaps), size, shape[0]).swapaxes(0, 1)
         return (states.reshape(size, *shape), gaps), (True, True)

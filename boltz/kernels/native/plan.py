@@ -30,7 +30,9 @@ def plan(space: Space, widths: tuple[int, ...]) -> Plan:
     for layer in [*range(1, depth, 2), *range(0, depth, 2)]:
         start = len(strips)
         for units, groups in _stages(space[firsts[layer] : firsts[layer + 1]]):
-            strips.extend(np.pad(firsts[layer] + units, (0, -len(units) % STRIP)).reshape(-1, STRIP))
+            strips.extend(
+                np.pad(firsts[layer] + units, (0, -len(units) % STRIP)).reshape(-1, STRIP)
+            )
             stages.append((len(units), len(groups), layer))
             sizes += groups
         spans[layer] = (start, len(strips))
