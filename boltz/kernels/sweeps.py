@@ -1,5 +1,6 @@
 """Many sweeps in one compiled call, on the kernel that suits the structure and the device."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from boltz.core.space import Space
-from boltz.core.structures import Dense, Layered, Sparse, Structure
-from boltz.kernels import backends, dense, gpu, layered, network, random, sparse
+from boltz.core.structures import Dense, Layered, Network, Sparse, Structure
+from boltz.kernels import backends, dense, gpu, layered, network, random, sharding, sparse
 from boltz.kernels.kernel import Job, Kernel, Setting
 from boltz.kernels.native import calls
 
@@ -63,10 +64,27 @@ def along(
 
 
 def run(structure: Structure, job: Job) -> tuple[jax.Array, jax.Array]:
-    """Returns the last states, and the gaps: [sweeps, chains], or [0, chains] if not wanted.
+    """Returns the last states, and the gaps: [sweeps, chains], or [0, chains] if not wanted."""
+    setting = Setting(0, 0, _rows(job.setting.base), None)  # type: ignore[arg-type]
+    betas = None if job.betas is None or job.betas.shape[1] == 1 else 1
+    axes: Any = (None, None, None, 0, setting, betas)
+    in_axes = (chain_axes(structure), Job(*axes, with_gaps=job.with_gaps))
+    return sharding.apart(_on_device, (structure, job), in_axes, (0, 1))
 
-    The device is known only when the program is lowered, so each one's kernel is traced.
-    """
+
+def chain_axes(structure: Structure) -> sharding.Axes:
+    """Each chain may have biases of its own."""
+    if isinstance(structure, Network) or _rows(structure.bias) is None:
+        return None
+    return dataclasses.replace(jax.tree.map(lambda _: None, structure), bias=0)
+
+
+def _rows(array: jax.Array | None) -> int | None:
+    return 0 if array is not None and array.ndim == 2 and len(array) > 1 else None
+
+
+def _on_device(structure: Structure, job: Job) -> tuple[jax.Array, jax.Array]:
+    """The device is known only when the program is lowered, so each one's kernel is traced."""
 
     def loop(make: Callable[..., Kernel], **options: bool) -> Callable:
         return functools.partial(_loop, functools.partial(make, **options))
@@ -131,6 +149,7 @@ def _loop(
         return kernel.sweep(key, packed, beta)
 
     packed, gaps = kernel.pack(job.states), jnp.zeros((0, len(job.states)), jnp.float32)
+    gaps = sharding.varying_alike(gaps, job)
     if betas is not None and job.with_gaps:
         packed, gaps = lax.scan(sweep, packed, (jnp.arange(len(betas)), betas))
     else:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from boltz.core.protocols import Diagnostics, Model, Sampler
+from boltz.kernels import sharding
 from boltz.learning.settings import Settings
 from boltz.samplers import clamped
 from boltz.samplers.gibbs import Gibbs, first_states
@@ -35,6 +36,12 @@ def sampler_for(settings: Settings, own: Sampler | None) -> Any:
 def replicas_of(sampler: Any) -> int:
     """How many states each of its chains holds."""
     return sampler.size if isinstance(sampler, Tempering) else 1
+
+
+def spread(chains: Any) -> Any:
+    """A sampler's state, with its `states` sharded. The compiler has the rest follow them."""
+    mesh, states = sharding.mesh_under(chains), chains.states
+    return jax.tree.map(lambda x: sharding.spread(x, mesh) if x is states else x, chains)
 
 
 def dream(

@@ -1,6 +1,7 @@
 """One step of learning, and many of them in one compiled call."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,12 +10,15 @@ import optax
 from flax import nnx
 from jax import lax
 
+from boltz.core.devices import visible
 from boltz.core.protocols import Diagnostics, Parameters, Sampler
 from boltz.core.structures import Structure, product
 from boltz.estimators.gap import gap
+from boltz.kernels import sharding
 from boltz.learning import centring, dreams, limits
 from boltz.learning import optimizer as optimizers
 from boltz.learning.batches import Batch
+from boltz.learning.parallel import Parallel
 from boltz.learning.phases import weighted_contrast, with_hidden_means
 from boltz.learning.settings import Settings
 from boltz.learning.start import Start
@@ -64,14 +68,21 @@ class Rule:
         optimizer: optax.GradientTransformation | None = None,
         dream: Sampler | None = None,
         complete: bool = True,
+        devices: Sequence[jax.Device] | None = None,
     ) -> None:
-        """`complete` says that no row has an unknown entry, which allows a faster day phase."""
+        """`complete` says that no row has an unknown entry, which allows a faster day phase.
+
+        `advance` shares the chains and each batch among `devices`, by default those of every host.
+        """
         self.settings, self._start, self._complete = settings, start, complete
         self._optimizer = optimizer or optimizers.default(start.model, settings.learning_rate)
         self.sampler = dreams.sampler_for(settings, dream)
         self._graph, *variables = nnx.split(start.model, nnx.Param, ...)
         self._first, self._rest = variables
-        self.advance = jax.jit(self._advance, donate_argnums=0)
+        self.devices = visible() if devices is None else tuple(devices)
+        self.advance: Any = jax.jit(self._advance, donate_argnums=0)
+        if len(self.devices) > 1:
+            self.advance = Parallel(self._advance, self.devices)
         self.observe = jax.jit(self._observe)
 
     def build(self, parameters: Parameters) -> Any:
@@ -106,6 +117,7 @@ class Rule:
     ) -> tuple[State, Diagnostics]:
         """One update. `progress` is how much of the schedule has passed, from 0 to 1."""
         settings, model = self.settings, self.build(state.parameters)
+        batch = sharding.spread(batch, sharding.mesh_under(state))
         day, dream, chains, diagnostics = self._phases(model, state, key, batch, caution)
         weights, has_weight = _normalised(batch.weights)
         day, dream = (with_hidden_means(model.structure(), states) for states in (day, dream))
@@ -147,15 +159,15 @@ class Rule:
         settings, structure = self.settings, model.structure()
         fill = clamped.fill_hidden if self._complete else clamped.fill_unknown
         day = fill(structure, day_key, model.coding().encode(batch.rows()), settings.day_sweeps)
-        chains = state.dream
+        chains = dreams.spread(state.dream)
         if settings.catch_up and caution is not None:
             renewal_key = jax.random.fold_in(day_key, 2**31)
             chains = dreams.renewed(model, renewal_key, chains, day, caution.renewal)
         dream = dreams.dream(self.sampler, settings.persistent, model, dream_key, chains, day)
         if settings.day == "mean_field":
             # Only unknown entries are kept from the draws; the compiler drops the rest.
-            visible = day[:, : structure.space.num_visible]
-            day = clamped.mean_field(structure, visible, settings.day_sweeps)
+            rows = day[:, : structure.space.num_visible]
+            day = clamped.mean_field(structure, rows, settings.day_sweeps)
         return day, *dream
 
     def _dream_weights(self, weights: jax.Array) -> jax.Array | None:
