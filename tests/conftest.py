@@ -14,7 +14,9 @@ for name, value in {
 }.items():
     jax.config.update(f"jax_{name}", value)
     os.environ[f"JAX_{name.upper()}"] = str(value)
-os.environ.pop("BOLTZ_DATA", None)
+os.environ["XDG_CACHE_HOME"] = str(Path(_cache.name, "home"))  # never the real one
+for name in ("BOLTZ_DATA", "BOLTZ_CACHE"):
+    os.environ.pop(name, None)
 
 # Workers that share every core spend much of their time handing small kernels between threads.
 if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):

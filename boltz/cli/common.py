@@ -6,15 +6,12 @@ from typing import Any
 
 import numpy as np
 from absl import flags
-from flax import nnx
 
 from boltz.cli import config
 from boltz.core.errors import InputError
-from boltz.core.values import observed
 from boltz.data import weights
 from boltz.data.dataset import Dataset, Table
 from boltz.data.load import load_data
-from boltz.runs import model_file
 
 _log = logging.getLogger("boltz")
 
@@ -39,6 +36,10 @@ def define_writer(values: flags.FlagValues, output: str = "The file to write.") 
 
 
 def model_of(values: flags.FlagValues) -> Any:
+    from flax import nnx
+
+    from boltz.runs import model_file
+
     if values.config is None:
         return model_file.load(values.model)
     keys = config.read(values.config)
@@ -65,6 +66,8 @@ class Scored:
     weights: np.ndarray | None
 
     def checked(self, model: Any) -> np.ndarray:
+        from boltz.core.values import observed
+
         return observed(self.table.source, self.table.values, model.columns, self.table.place)
 
     def __str__(self) -> str:

@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
@@ -12,7 +12,9 @@ from boltz.cli import table
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.runs import lock
-from boltz.runs.workdir import Workdir
+
+if TYPE_CHECKING:
+    from boltz.runs.workdir import Workdir
 
 USAGE = "boltz compare DIR... [--json]"
 
@@ -24,6 +26,8 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, paths: list[str]) -> None:
+    from boltz.runs.workdir import Workdir
+
     if not paths:
         raise InputError(f"Name the work directories to compare.\nUsage: {USAGE}")
     folders = [Workdir(path) for path in paths]
@@ -46,7 +50,7 @@ def run(values: flags.FlagValues, paths: list[str]) -> None:
         print("The runs' data differ, so their likelihoods cannot be compared.")
 
 
-def _describe(folder: Workdir) -> dict[str, Any]:
+def _describe(folder: "Workdir") -> dict[str, Any]:
     identity = folder.identity() if folder.config.is_file() else None
     if identity is None:
         raise InputError(f"{folder.path} has no config.json. Give work directories of boltz train.")

@@ -1,15 +1,15 @@
 """Fills in each unknown entry with its most probable value, and can write the probabilities."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from absl import flags
 
 from boltz.cli import common, output
-from boltz.core.columns import Columns
-from boltz.inference.completion import complete
-from boltz.kernels.random import key_of
-from boltz.runs.table_options import columns_of
+
+if TYPE_CHECKING:
+    from boltz.core.columns import Columns
 
 USAGE = "boltz complete --model=DIR|FILE --data=NAME|FILE --output=F.npy|.csv [--probabilities=F]"
 
@@ -21,6 +21,10 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
+    from boltz.inference.completion import complete
+    from boltz.kernels.random import key_of
+    from boltz.runs.table_options import columns_of
+
     path, second = output.path_of("output", values.output, source=values.data), None
     if values.probabilities is not None:
         for source in (values.data, path):
@@ -43,7 +47,7 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
     print(f"Filled {count} entries of {scored} into {path}. {method}")
 
 
-def _for_each_state(names: Sequence[str], columns: Columns) -> list[str]:
+def _for_each_state(names: Sequence[str], columns: "Columns") -> list[str]:
     return [
         f"{name}={state}" if width > 1 else name
         for name, width in zip(names, columns.widths, strict=False)

@@ -16,7 +16,29 @@ from absl import flags
 from ml_collections import config_dict
 
 from boltz.core.errors import InputError
-from boltz.learning import settings
+
+# The fields of `learning.settings.Settings`, which cannot be imported without JAX.
+TRAIN: dict[str, type] = {
+    "steps": int,
+    "minutes": float,
+    "batch_size": int,
+    "num_chains": int,
+    "sampler": str,
+    "dream_sweeps": int,
+    "num_rungs": int,
+    "day": str,
+    "day_sweeps": int,
+    "persistent": bool,
+    "learning_rate": float,
+    "schedule": str,
+    "weight_decay": float,
+    "centring": bool,
+    "averaging": float,
+    "validations": int,
+    "catch_up": bool,
+    "gap_tolerance": float,
+    "checkpoint_every": int,
+}
 
 # A key of the type `object` is text as a flag, and may be a list or a number in a config file.
 KEYS: dict[str, type] = {
@@ -31,7 +53,7 @@ KEYS: dict[str, type] = {
         f"model.{name}": object
         for name in ("units", "layers", "shape", "edges", "groups", "label", "inputs")
     },
-    **{f"train.{name}": kind for name, kind in settings.TYPES.items()},
+    **{f"train.{name}": kind for name, kind in TRAIN.items()},
 }
 CODE = ("model.build", "optimizer", "dream")  # keys that only a file can set
 _BUDGETS = ("train.steps", "train.minutes")

@@ -4,16 +4,15 @@ import dataclasses
 import json
 import logging
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
 from boltz.cli import common
 from boltz.core.errors import InputError
-from boltz.inference import effort as efforts
-from boltz.inference.gap import Gap, day_dream_gap
-from boltz.inference.likelihood import log_likelihood
-from boltz.kernels.random import key_of
+
+if TYPE_CHECKING:
+    from boltz.inference.gap import Gap
 
 USAGE = "boltz evaluate --model=DIR|FILE --data=NAME|FILE [--json]"
 
@@ -31,6 +30,9 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
+    from boltz.inference.likelihood import log_likelihood
+    from boltz.kernels.random import key_of
+
     model = common.model_of(values)
     scored = common.scored(values, model)
     rows, name, split = scored.checked(model), scored.data.name, scored.data.scored_name
@@ -51,8 +53,11 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         print(json.dumps(result))
 
 
-def _gap(model: Any, rows: Any, key: Any, weights: Any, effort: int | None) -> Gap | None:
+def _gap(model: Any, rows: Any, key: Any, weights: Any, effort: int | None) -> "Gap | None":
     """None if it cannot be measured, which must not cost the likelihood."""
+    from boltz.inference import effort as efforts
+    from boltz.inference.gap import day_dream_gap
+
     effort = max(1, efforts.resolve(effort, model.structure()) // _GAP_SHARE)
     try:
         gap = day_dream_gap(model, rows, key, weights=weights, effort=effort)

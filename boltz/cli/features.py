@@ -3,8 +3,6 @@
 from absl import flags
 
 from boltz.cli import common, output
-from boltz.inference.completion import features_posterior
-from boltz.kernels.random import key_of
 
 USAGE = "boltz features --model=DIR|FILE --data=NAME|FILE --output=F.npy|.csv"
 
@@ -14,6 +12,9 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
+    from boltz.inference.completion import features_posterior
+    from boltz.kernels.random import key_of
+
     path = output.path_of("output", values.output, source=values.data)
     model = common.model_of(values)
     scored = common.scored(values, model)

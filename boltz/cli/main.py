@@ -14,6 +14,7 @@ from typing import NoReturn
 from absl import flags
 
 import boltz
+from boltz.cli import cache
 from boltz.core.errors import DivergenceError, InputError
 
 # Each is a module with USAGE, `define(flags)` and `run(flags, arguments)`.
@@ -28,6 +29,7 @@ COMMANDS = {
     "bench": "Time the Gibbs kernels beside their baselines.",
 }
 _HELP = ("--help", "-h", "--helpfull", "help")
+_UNCACHED = ("bench", "compare")  # one times the compiler, and the other compiles nothing
 
 _log = logging.getLogger("boltz")
 
@@ -36,14 +38,17 @@ def main(command: str | None = None) -> NoReturn:
     # As exceptions, these leave no half-written file behind. Training has handlers of its own.
     for number in (signal.SIGTERM, signal.SIGUSR1):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    sys.exit(run([command, *sys.argv[1:]] if command else sys.argv[1:]))
+    sys.exit(run([command, *sys.argv[1:]] if command else sys.argv[1:], cached=True))
 
 
-def run(argv: Sequence[str]) -> int:
-    """Returns the exit status: 2 for what the user can mend, 1 for divergence, 128 + a signal."""
+def run(argv: Sequence[str], *, cached: bool = False) -> int:
+    """Returns the exit status: 2 for what the user can mend, 1 for divergence, 128 + a signal.
+
+    `cached` keeps compiled programs on disk, which changes JAX's settings for the whole process.
+    """
     with _messages_on_stderr():
         try:
-            _dispatch(argv)
+            _dispatch(argv, cached)
         except InputError as error:
             return _fail(str(error), 2)
         except BrokenPipeError:
@@ -57,7 +62,7 @@ def run(argv: Sequence[str]) -> int:
     return 0
 
 
-def _dispatch(argv: Sequence[str]) -> None:
+def _dispatch(argv: Sequence[str], cached: bool) -> None:
     if not argv or argv[0] in _HELP:
         lines = "".join(f"\n  {name:10}{summary}" for name, summary in COMMANDS.items())
         print(f"Usage: boltz COMMAND [--flag=value ...]\n{lines}\n\nTry boltz COMMAND --help.")
@@ -66,10 +71,11 @@ def _dispatch(argv: Sequence[str]) -> None:
     elif argv[0] not in COMMANDS:
         raise InputError(f"There is no command {argv[0]!r}. Use one of: {', '.join(COMMANDS)}.")
     else:
-        _run_command(importlib.import_module(f"boltz.cli.{argv[0]}"), argv)
+        command = importlib.import_module(f"boltz.cli.{argv[0]}")
+        _run_command(command, argv, cached and argv[0] not in _UNCACHED)
 
 
-def _run_command(command: ModuleType, argv: Sequence[str]) -> None:
+def _run_command(command: ModuleType, argv: Sequence[str], cached: bool) -> None:
     values = flags.FlagValues()
     command.define(values)
     if any(argument in _HELP[:-1] for argument in argv[1:]):
@@ -88,7 +94,8 @@ def _run_command(command: ModuleType, argv: Sequence[str]) -> None:
         raise InputError(f"{error}\nUsage: {command.USAGE}\n--help lists every flag.") from error
     if arguments and "..." not in command.USAGE:
         raise InputError(f"{arguments[0]!r} is not a flag.\nUsage: {command.USAGE}")
-    command.run(values, arguments)
+    with cache.compiled_programs() if cached else contextlib.nullcontext():
+        command.run(values, arguments)
 
 
 def _describe(error: OSError) -> str:

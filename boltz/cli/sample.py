@@ -1,5 +1,6 @@
 """Writes samples to a .npy, .csv or .png file."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -7,15 +8,12 @@ import numpy as np
 from absl import flags
 
 from boltz.cli import common, output
-from boltz.core import values as entries
 from boltz.core.errors import InputError
 from boltz.data.readers import read_table
-from boltz.inference import sampling
-from boltz.inference.completion import label_of
-from boltz.kernels.random import key_of
-from boltz.runs import pictures
 
 USAGE = "boltz sample --model=DIR|FILE --output=F.npy|.csv|.png [--num_samples=N] [--given=FILE]"
+
+_log = logging.getLogger("boltz")
 
 
 def define(values: flags.FlagValues) -> None:
@@ -35,6 +33,12 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
+    import jax
+
+    from boltz.inference import sampling
+    from boltz.kernels.random import key_of
+    from boltz.runs import hardware, pictures
+
     path = output.path_of("output", values.output, (*output.TABLES, ".png"), source=values.given)
     model = common.model_of(values)
     given, columns = _given(values, model), model.columns
@@ -43,6 +47,7 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         raise InputError(
             f"A picture shows at most {pictures.MAX_ROWS} samples. Write .npy or .csv."
         )
+    _log.info("Sampling on %s.", hardware.describe(model, jax.local_devices()))
     chunks = sampling.chunks(
         model,
         key_of(values.seed),
@@ -64,6 +69,9 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
 
 
 def _given(values: flags.FlagValues, model: Any) -> np.ndarray | None:
+    from boltz.core import values as entries
+    from boltz.inference.completion import label_of
+
     given, columns = None, model.columns
     if values.given is not None:
         # A first column that counts upward may be a row for each category.

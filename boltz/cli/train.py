@@ -5,8 +5,6 @@ import logging
 from absl import flags
 
 from boltz.cli import config
-from boltz.runs import experiment
-from boltz.runs.workdir import Workdir
 
 USAGE = "boltz train --workdir=DIR [--config=NAME|FILE] [--data=NAME|FILE] [--config.KEY=VALUE]"
 
@@ -23,6 +21,9 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
+    from boltz.runs import experiment
+    from boltz.runs.workdir import Workdir
+
     chosen = config.chosen(values)
     chosen |= {key: values[key].value for key in ("data", "weights") if values[key].present}
     folder = Workdir(values.workdir)

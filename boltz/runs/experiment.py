@@ -9,13 +9,12 @@ from flax import nnx
 
 from boltz.core import checks
 from boltz.core.errors import InputError
-from boltz.core.protocols import as_model, checked_structure
+from boltz.core.protocols import as_model
 from boltz.data import weights
 from boltz.data.groups import adjacent_groups
 from boltz.data.load import load_data
-from boltz.kernels import backends
 from boltz.kernels.random import key_of
-from boltz.runs import recipes, table_options
+from boltz.runs import hardware, recipes, table_options
 from boltz.runs.fit import fit_dataset
 from boltz.runs.identity import Identity, section
 from boltz.runs.job import Run
@@ -51,14 +50,13 @@ def run(chosen: Mapping[str, Any], folder: Workdir) -> Run:
         if "groups" not in keys and model.units == "binary" and keys.get("family") != "graph":
             _hint_at_groups(data.train)
     _log.info(
-        "%s with %s visible units and %d hidden, on %d rows of %s; device: %s; %s.",
+        "%s with %s visible units and %d hidden, on %d rows of %s; %s.",
         type(model).__name__,
         table_options.describe(model),
         model.columns.num_hidden,
         len(data.train),
         data.name,
-        jax.devices()[0].device_kind,
-        backends.describe(checked_structure(model)),
+        hardware.describe(model, jax.devices()),
     )
     return fit_dataset(
         model,
