@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from flax import nnx
 from jax.experimental.compilation_cache import compilation_cache
 
 import boltz
 from boltz.kernels import backends
+from boltz.models.rbm import RBM
 
 _NAP, _MOST_NAPS = 0.01, 50  # seconds; how many
 
@@ -27,7 +29,7 @@ def describe() -> dict[str, Any]:
         "processor_family": info.get("cpu family", info.get("CPU implementer")),
         "processor_model": info.get("model", info.get("CPU part")),
         "cores": num_cores(),
-        "kernels": backends.describe(),
+        "kernels": backends.describe(RBM(1, 1, rngs=nnx.Rngs(0)).structure()),
         "python": platform.python_version(),
         "jax": jax.__version__,
         "boltz": boltz.__version__,
