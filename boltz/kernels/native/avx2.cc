@@ -25,6 +25,15 @@ static inline float largest(Floats a) {
   return _mm_cvtss_f32(_mm_max_ss(half, _mm_movehdup_ps(half)));
 }
 
+// A rotation by whole bytes is one shuffle.
+typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
+static inline __attribute__((always_inline)) Words rotated(Words word, int by) {
+  if (by % 8) return word << by | word >> (32 - by);
+  const Words firsts = {0, 4, 8, 12, 0, 4, 8, 12};
+  const uint32_t order = 0x03020100u << by | 0x03020100u >> (32 - by);
+  return (Words)_mm256_shuffle_epi8((__m256i)word, (__m256i)(firsts * 0x01010101u + order));
+}
+
 #include "kernels.h"
 
 }  // namespace boltz::avx2

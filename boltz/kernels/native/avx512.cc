@@ -5,7 +5,8 @@
 #include "job.h"
 
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx512f,avx512dq,fma,bmi,popcnt"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx512f,avx512dq,fma,bmi,popcnt"))), \
+                             apply_to = function)
 #else
 #pragma GCC target("avx512f,avx512dq,fma,bmi,popcnt")
 #endif

@@ -64,7 +64,8 @@ static Chains lay_out(const Job& job, const Machine& machine, int count, Arena& 
   chains.base = arena.take<float[kStrip]>(strips * chains.num_bases);
   chains.scores = arena.take<float>(strips * kStrip);
   for (int c = 0; c < 2 * count; ++c) {
-    const Moves moves = {arena.take<Move>(job.num_units + 1), arena.take<int32_t>(strips + 1), true};
+    const Moves moves = {arena.take<Move>(job.num_units + 1), arena.take<int32_t>(strips + 1),
+                         true};
     if (arena.memory) (c % 2 ? chains.each[c / 2].now : chains.each[c / 2].before) = moves;
   }
   return chains;

@@ -40,12 +40,13 @@ static void strip_noise(const View& at, float* out) {
   int i = 0;
   for (; i + 2 * kLanes < at.strip.count; i += 4 * kLanes) {
     for (int v = 0; v < 4; ++v) units[v] = load<Words>(at.strip.units + i + v * kLanes);
-    noise<4, kGumbel>(key, chains, units, out + i);
+    bits_of<4>(key, chains, units, out + i);
   }
   for (; i < at.strip.count; i += kLanes) {
     units[0] = load<Words>(at.strip.units + i);
-    noise<1, kGumbel>(key, chains, units, out + i);
+    bits_of<1>(key, chains, units, out + i);
   }
+  (kGumbel ? gumbels : logistics)(out, i / kLanes);
   for (; i < kStrip; i += kLanes) store(out + i, Floats{});
 }
 
@@ -95,16 +96,16 @@ BOLTZ_INLINE void finish(const Job& job, const View& at, int32_t end, const Own*
 }
 
 // A two-valued unit is on when its field exceeds its threshold.
-BOLTZ_INLINE Floats threshold(const View& at, const float* logistics, int i) {
-  return load(logistics + i) * (1 + 0.5f * load(at.strip.off + i));  // off is 0 or −1
+BOLTZ_INLINE Floats threshold(const View& at, const float* noise, int i) {
+  return load(noise + i) * (1 + 0.5f * load(at.strip.off + i));  // off is 0 or −1
 }
 
-static void draw_at_once(const Job& job, const View& at, float* logistics) {
-  strip_noise<false>(at, logistics);
+static void draw_at_once(const Job& job, const View& at, float* noise) {
+  strip_noise<false>(at, noise);
   uint64_t wanted = 0;
 #pragma GCC unroll 16
   for (int i = 0; i < kStrip; i += kLanes) {
-    wanted |= where_above(felt(at, i), threshold(at, logistics, i)) << i;
+    wanted |= where_above(felt(at, i), threshold(at, noise, i)) << i;
   }
   int32_t end = at.chain.now.starts[at.index];
   set_all(at, ~uint64_t{0}, wanted, end, nullptr);
@@ -115,7 +116,8 @@ static void draw_at_once(const Job& job, const View& at, float* logistics) {
 // compared at once, and the sweep goes straight to the next that flips.
 static void draw_in_turn(const Job& job, const View& at, float* needed) {
   strip_noise<false>(at, needed);
-  for (int i = 0; i < kStrip; i += kLanes) store(needed + i, threshold(at, needed, i) - felt(at, i));
+  for (int i = 0; i < kStrip; i += kLanes)
+    store(needed + i, threshold(at, needed, i) - felt(at, i));
   Own own;
   own.sum(at);
   const float beta = at.chain.beta;
@@ -166,10 +168,11 @@ template <bool kCoupled>
 static void draw_groups(const Job& job, const Stage& stage, const View& at, float* scores) {
   score(at, scores);
   Own field, *const own = kCoupled ? &field : nullptr;
-  if (own) own->sum(at);
+  if (kCoupled) field.sum(at);
   int32_t end = at.chain.now.starts[at.index];
   for (int group = 0, first = 0; group < stage.num_groups; first += stage.sizes[group++]) {
-    const int size = stage.sizes[group], on = winner(scores, own, at.chain.beta, first, first + size);
+    const int size = stage.sizes[group],
+              on = winner(scores, own, at.chain.beta, first, first + size);
     set_all(at, first_bits(size) << first, uint64_t{1} << on, end, own);
   }
   finish(job, at, end, own);

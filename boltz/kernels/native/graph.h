@@ -3,9 +3,9 @@
 constexpr int kNodesAtOnce = 64;  // whose random numbers are made together
 
 struct Lanes {
-  Floats* x;           // [nodes + 1]; the links that fill out a table point at the last
+  Floats* x;            // [nodes + 1]; the links that fill out a table point at the last
   Floats *bias, *base;  // [nodes]; null where the chains share it
-  uint32_t* held;      // [nodes]: a bit for each lane; null without a clamp
+  uint32_t* held;       // [nodes]: a bit for each lane; null without a clamp
 };
 
 static Lanes lay_out(const Job& job, Arena& arena) {
@@ -59,14 +59,15 @@ static void node_noise(const Pair<Words>& key, Words chains, const int32_t* node
   for (int k = 0; k < count; k += 4) {
     Words units[4];
     for (int i = 0; i < 4; ++i) units[i] = (Words)(nodes[k + i < count ? k + i : k] + Ints{});
-    noise<4, false>(key, chains, units, out + k * kLanes);
+    bits_of<4>(key, chains, units, out + k * kLanes);
   }
+  logistics(out, count);
 }
 
 // Draws `count` nodes from place `first` on, and returns their share of G − G₀.
 template <bool kGaps>
 static Floats draw_nodes(const Job& job, const Graph& graph, const Lanes lanes, int64_t first,
-                         int count, Floats beta, const float* logistics) {
+                         int count, Floats beta, const float* noise) {
   const float *const biases = job.bias.data, *const bases = job.base.data, *const offs = job.off;
   const Link* link = graph.links + graph.starts[first];
   Floats gap{};
@@ -80,7 +81,7 @@ static Floats draw_nodes(const Job& job, const Graph& graph, const Lanes lanes, 
     const Floats bias = lanes.bias ? lanes.bias[node] : splat(biases[node]);
     const Floats base = lanes.base ? lanes.base[node] : splat(bases[node]), off = splat(offs[node]);
     const Floats logit = (1 - off) * (base + beta * (field + bias - base));
-    Floats x = logit > load(logistics + k * kLanes) ? splat(1) : off;
+    Floats x = logit > load(noise + k * kLanes) ? splat(1) : off;
     if (lanes.held) x = lanes_of(lanes.held[node]) ? lanes.x[node] : x;
     lanes.x[node] = x;
     if (kGaps) gap += x * (earlier + (bias - base));
@@ -114,9 +115,9 @@ static void sweep_graph(const Job& job, const Graph& graph, const Block& block) 
     double gaps[kLanes] = {};
     for (int64_t first = 0; first < job.num_units; first += kNodesAtOnce) {
       const int count = job.num_units - first < kNodesAtOnce ? job.num_units - first : kNodesAtOnce;
-      alignas(64) float logistics[kNodesAtOnce * kLanes];
-      node_noise(key, chains, graph.nodes + first, count, logistics);
-      const Floats gap = draw(job, graph, lanes, first, count, beta, logistics);
+      alignas(64) float noise[kNodesAtOnce * kLanes];
+      node_noise(key, chains, graph.nodes + first, count, noise);
+      const Floats gap = draw(job, graph, lanes, first, count, beta, noise);
       for (int lane = 0; lane < kLanes; ++lane) gaps[lane] += gap[lane];
     }
     for (int lane = 0; job.gaps && lane < block.count; ++lane) {

@@ -35,10 +35,7 @@ using Ints = ffi::Buffer<ffi::S32>;
 using Words = ffi::Buffer<ffi::U32>;
 
 // More chains reuse a strip's weights more often, but push each other's fields out of cache.
-#ifndef BLOCK
-#define BLOCK 64
-#endif
-constexpr int64_t kMostChains = BLOCK;
+constexpr int64_t kMostChains = 128;
 // Rounding errors in a kept field grow with the weights that have passed through it.
 constexpr float kLongestPeriod = 32, kWeightTimesPeriod = 256;
 
@@ -76,7 +73,8 @@ std::vector<Layer> layers_of(const Job& job, const ffi::RemainingArgs& arrays) {
     const Floats weights = *arrays.get<Floats>(k);
     const auto shape = weights.dimensions();
     layers.back() = {layers.back().first_unit, shape[0], weights.typed_data()};
-    if (shape[0] < job.num_units) layers.push_back({layers.back().first_unit + shape[0], shape[1], nullptr});
+    if (shape[0] < job.num_units)
+      layers.push_back({layers.back().first_unit + shape[0], shape[1], nullptr});
   }
   return layers;
 }
@@ -112,9 +110,16 @@ void machine(const Job& job, const Kernels& kernels, ffi::ThreadPool pool,
     panel += int64_t{strip.end_source - strip.first_source} * kStrip * kStrip;
   }
 
-  Machine machine = {layers.data(), strips.data(), stages.data(), static_cast<int>(layers.size()),
-                     static_cast<int>(strips.size()), static_cast<int>(stages.size()), 1};
-  Workers(pool, num_weights).run(machine.num_strips, [&](int64_t s, int) { kernels.pack(job, machine, s); });
+  Machine machine = {layers.data(),
+                     strips.data(),
+                     stages.data(),
+                     static_cast<int>(layers.size()),
+                     static_cast<int>(strips.size()),
+                     static_cast<int>(stages.size()),
+                     1};
+  Workers(pool, num_weights).run(machine.num_strips, [&](int64_t s, int) {
+    kernels.pack(job, machine, s);
+  });
   float largest = kWeightTimesPeriod / kLongestPeriod;
   for (const Strip& strip : strips) largest = std::max(largest, strip.largest_weight);
   machine.period = static_cast<int>(std::max(1.f, kWeightTimesPeriod / largest));
@@ -162,7 +167,8 @@ void graph(const Job& job, const Kernels& kernels, ffi::ThreadPool pool,
   }
 
   const Graph graph = {nodes.data(), starts.data(), links};
-  Workers workers(pool, (4. * job.num_units + most_links / 8.) * job.num_chains * (job.num_sweeps + 1));
+  Workers workers(pool,
+                  (4. * job.num_units + most_links / 8.) * job.num_chains * (job.num_sweeps + 1));
   in_blocks(job, workers, kernels.lanes, kernels.graph_bytes(job),
             [&](const Block& block) { kernels.sweep_graph(job, graph, block); });
 }
@@ -172,10 +178,19 @@ ffi::Error handle(ffi::ThreadPool pool, int32_t lanes, Ints num_sweeps, Words ke
                   Floats states, ffi::Buffer<ffi::PRED> clamp, Floats bias, Floats base,
                   Floats betas, Floats off, ffi::RemainingArgs arrays, ffi::Result<Floats> swept,
                   ffi::Result<Floats> gaps) {
-  const Job job = {states.dimensions()[0], states.dimensions()[1], *num_sweeps.typed_data(),
-                   rows_of(keys), chains.typed_data(), states.typed_data(), rows_of(clamp),
-                   rows_of(bias), rows_of(base), rows_of(betas), betas.dimensions()[1] > 1,
-                   off.typed_data(), swept->typed_data(),
+  const Job job = {states.dimensions()[0],
+                   states.dimensions()[1],
+                   *num_sweeps.typed_data(),
+                   rows_of(keys),
+                   chains.typed_data(),
+                   states.typed_data(),
+                   rows_of(clamp),
+                   rows_of(bias),
+                   rows_of(base),
+                   rows_of(betas),
+                   betas.dimensions()[1] > 1,
+                   off.typed_data(),
+                   swept->typed_data(),
                    gaps->element_count() ? gaps->typed_data() : nullptr};
   try {
     if (job.num_chains) sweep(job, kernels_of(lanes), pool, arrays);
@@ -186,10 +201,21 @@ ffi::Error handle(ffi::ThreadPool pool, int32_t lanes, Ints num_sweeps, Words ke
 }
 
 auto binding() {
-  return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attr<int32_t>("lanes")
-      .Arg<Ints>().Arg<Words>().Arg<Words>().Arg<Floats>().Arg<ffi::Buffer<ffi::PRED>>()
-      .Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>().RemainingArgs()
-      .Ret<Floats>().Ret<Floats>();
+  return ffi::Ffi::Bind()
+      .Ctx<ffi::ThreadPool>()
+      .Attr<int32_t>("lanes")
+      .Arg<Ints>()
+      .Arg<Words>()
+      .Arg<Words>()
+      .Arg<Floats>()
+      .Arg<ffi::Buffer<ffi::PRED>>()
+      .Arg<Floats>()
+      .Arg<Floats>()
+      .Arg<Floats>()
+      .Arg<Floats>()
+      .RemainingArgs()
+      .Ret<Floats>()
+      .Ret<Floats>();
 }
 
 }  // namespace

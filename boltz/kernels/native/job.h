@@ -35,7 +35,7 @@ constexpr int kStrip = 64;  // a strip's states fit in one word, and its fields 
 struct Strip {
   const int32_t* units;
   int count;
-  bool in_order;                 // whether the units are consecutive
+  bool in_order;  // whether the units are consecutive
   int layer;
   int first_source, end_source;  // the strips that it is coupled to
   float* panel;                  // [the sources' slots, kStrip]: their weights on it
@@ -98,8 +98,14 @@ struct Kernels {
   void (*sweep_graph)(const Job&, const Graph&, const Block&);  // of at most `lanes` chains
 };
 
-namespace portable { extern const Kernels kernels; }
-namespace avx2 { extern const Kernels kernels; }
-namespace avx512 { extern const Kernels kernels; }
+namespace portable {
+extern const Kernels kernels;
+}
+namespace avx2 {
+extern const Kernels kernels;
+}
+namespace avx512 {
+extern const Kernels kernels;
+}
 
 }  // namespace boltz

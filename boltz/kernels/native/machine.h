@@ -4,13 +4,11 @@
 // the units that have moved since it was last drawn. Where fewer units are on than would have
 // moved, and now and then against drift, the field is summed afresh from those that are on.
 
-#ifndef SOURCES
-#define SOURCES 16
-#endif
-constexpr int kSourcesAtOnce = SOURCES;  // strips; their weights on a strip then stay in cache
+constexpr int kSourcesAtOnce = 4;  // strips; their weights on a strip then stay in cache
 
 // Brings up to date the fields on strip `index` from the strips [first, end) on one side of it.
-static void add_moves(const Strip& strip, int index, Side side, int first, int end, Chains& chains) {
+static void add_moves(const Strip& strip, int index, Side side, int first, int end,
+                      Chains& chains) {
   for (int from = first; from < end; from += kSourcesAtOnce) {
     const int to = from + kSourcesAtOnce < end ? from + kSourcesAtOnce : end;
     const int32_t first_slot = strip.first_source * kStrip;
@@ -24,7 +22,8 @@ static void add_moves(const Strip& strip, int index, Side side, int first, int e
       }
       const float* const old = moves.afresh && from == first ? strip.resting[side] : field;
 #pragma GCC unroll 16
-      for (int i = 0; i < kStrip; i += kLanes) store(field + i, load(old + i) + gain.field[i / kLanes]);
+      for (int i = 0; i < kStrip; i += kLanes)
+        store(field + i, load(old + i) + gain.field[i / kLanes]);
     }
   }
 }
@@ -68,7 +67,8 @@ static void draw_large_group(const Job& job, const Machine& machine, const Stage
   }
 }
 
-static void sweep_stage(const Job& job, const Machine& machine, const Stage& stage, Chains& chains) {
+static void sweep_stage(const Job& job, const Machine& machine, const Stage& stage,
+                        Chains& chains) {
   for (int s = stage.first_strip; s < stage.end_strip; ++s) {
     const Strip& strip = machine.strips[s];
     add_moves(strip, s, kEarlier, strip.first_source, end_of_earlier(stage, strip), chains);
@@ -103,7 +103,8 @@ static void sweep_machine(const Job& job, const Machine& machine, const Block& b
       chain.now.afresh = sweep % machine.period == 0 || chain.num_lit <= chain.num_changed;
       chain.gap = chain.num_changed = chain.num_lit = 0;
     }
-    for (int k = 0; k < machine.num_stages; ++k) sweep_stage(job, machine, machine.stages[k], chains);
+    for (int k = 0; k < machine.num_stages; ++k)
+      sweep_stage(job, machine, machine.stages[k], chains);
     for (int c = 0; job.gaps && c < chains.count; ++c) {
       job.gaps[sweep * job.num_chains + block.first + c] = static_cast<float>(chains.each[c].gap);
     }

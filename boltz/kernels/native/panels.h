@@ -45,7 +45,9 @@ static void pack(const Job& job, const Machine& machine, int index) {
   for (int source = strip.first_source; source < strip.end_source; ++source) {
     const Strip& from = machine.strips[source];
     float* const weights = square(strip, source);
-    float* const resting = strip.resting[source < index ? kEarlier : source > index ? kLater : kOwn];
+    float* const resting = strip.resting[source < index   ? kEarlier
+                                         : source > index ? kLater
+                                                          : kOwn];
     copy_square(machine, from, strip, weights);
     Floats sums[kVectors] = {};
     for (int i = 0; i < from.count; ++i) {
