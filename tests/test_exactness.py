@@ -11,7 +11,7 @@ from flax import nnx
 
 import boltz
 from boltz.core import independent
-from boltz.kernels import proposals, sweeps
+from boltz.kernels import backends, proposals, sweeps
 from boltz.learning.phases import with_hidden_means
 
 pytestmark = pytest.mark.exactness
@@ -20,7 +20,25 @@ CHAINS = 20_000
 
 every_model = pytest.mark.parametrize("name", zoo.MATRIX)
 every_pair = pytest.mark.parametrize(("name", "kind"), zoo.PAIRS)
+# Every pair runs on the default back end. The others differ from it only in these models' sweeps.
+DISCRETE = [name for name in zoo.MATRIX if name not in zoo.NETWORKS + zoo.GAUSSIAN]
+SWEPT = [*((name, "gibbs") for name in DISCRETE), ("bm", "tempering"), ("rbm", "tempering")]
+every_pair_and_back_end = pytest.mark.parametrize(
+    ("name", "kind", "backend"),
+    [
+        *((*pair, "auto") for pair in zoo.PAIRS),
+        *((*pair, "jax") for pair in SWEPT),
+        *((*pair, "gpu") for pair in SWEPT if not pair[0].startswith("graph")),
+    ],
+    indirect=["backend"],
+)
 both_ways = pytest.mark.parametrize("clamped", [False, True], ids=["free", "clamped"])
+
+
+@pytest.fixture
+def backend(request):
+    with backends.using(request.param):
+        yield
 
 
 def given_for(model, clamped):
@@ -92,9 +110,11 @@ def test_conditionals_equal_enumeration(name, clamped):
             assert exact.p_value(drawn) > ref.THRESHOLD
 
 
-@every_pair
+@every_pair_and_back_end
 @both_ways
-def test_a_sampler_keeps_reaches_and_learns_from_the_exact_distribution(name, kind, clamped, key):
+def test_a_sampler_keeps_reaches_and_learns_from_the_exact_distribution(
+    name, kind, backend, clamped, key
+):
     model, keys = zoo.MATRIX[name](), jax.random.split(key, 3)
     given = given_for(model, clamped)
     exact = ref.Exact(model, given)
@@ -190,7 +210,8 @@ def test_hidden_means_leave_the_statistics_as_they_are(name):
 
 
 @every_pair
-def test_a_step_traces_once_and_lowers_with_accurate_products(name, kind, key):
+def test_a_step_traces_once_and_lowers_with_accurate_products(name, kind, key, monkeypatch):
+    monkeypatch.delenv("BOLTZ_BACKEND", raising=False)  # the GPU kernels have their own such test
     model, sampler = zoo.MATRIX[name](), zoo.SAMPLERS[kind](2)
     state = jax.eval_shape(lambda: sampler.init(key, model, 8))
     for clamp in (None, ~np.isnan(given_for(model, True))):
@@ -199,6 +220,7 @@ def test_a_step_traces_once_and_lowers_with_accurate_products(name, kind, key):
         types = [(x.shape, x.dtype) for x in jax.tree.leaves((state, traced.out_info[0]))]
         assert types[: len(types) // 2] == types[len(types) // 2 :]
         text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
+        assert "@boltz_" not in text  # the native kernels
         products = [line for line in text.splitlines() if "dot_general" in line]
         assert products or name.startswith("graph")
         assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import zoo
 from jax import lax
+from scipy import special
 
 import boltz
 from boltz.kernels import backends, random, sweeps
@@ -136,6 +137,27 @@ def test_weights_that_have_diverged_still_give_valid_states(name, groups, value)
         states = np.asarray(calls.run(structure, job, vectors)[0])
         assert ((states == 1) | (states == structure.space.off)).all()
         assert (states[:, ~structure.space.two_valued].sum(1) == groups).all()
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_thresholds_are_right_far_into_both_tails(grouped):
+    """The chains are those of 2²⁴ with the most extreme bits. Each gets a field a hair to one
+    side of its threshold, which is worked out here in float64."""
+    model = zoo.machine(1, 0, boltz.Categorical(2) if grouped else "binary", scale=0)
+    structure, job = case(model, "plain", num_chains=1000, num_sweeps=1)
+    bits = functools.partial(jax.jit(random.bits_of), random.for_sweep(job.key, job.first_sweep))
+    first = np.asarray(bits(np.arange(2**24, dtype=np.uint32), 0))
+    chains = np.r_[np.flatnonzero(np.minimum(first, ~first) < 2**15), :1000][:1000].astype("u4")
+    u = (np.asarray(bits(chains[:, None], np.arange(1 + grouped))) + 0.5) / 2**32
+    assert u.min() < 1e-6 and u.max() > 1 - 1e-6
+    # Near 1, where a unit has lost anyway, a Gumbel number keeps only 24 bits.
+    hair = 1e-5 + grouped * 2**-23 / (1 - u.max(1))
+    tie = np.diff(-np.log(-np.log1p(-u)))[:, 0] if grouped else special.logit(u[:, 0])
+    job = dataclasses.replace(job, setting=job.setting._replace(chains=chains))
+    for side, vectors in itertools.product((-1, 1), VECTORS):
+        bias = np.pad((tie + side * hair)[:, None], ((0, 0), (0, int(grouped))))
+        states, _ = calls.run(dataclasses.replace(structure, bias=bias), job, vectors)
+        assert (states[:, 0] == (side > 0)).all()
 
 
 def mapped(*names):

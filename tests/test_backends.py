@@ -1,0 +1,96 @@
+"""Which kernels run, and what happens when the native ones cannot."""
+
+import ctypes
+import importlib.util
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import zoo
+
+import boltz
+from boltz.kernels import backends
+from boltz.kernels.native import library, sources
+
+on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="they are for a CPU")
+built = pytest.mark.skipif(not library.load().vectors, reason="the native kernels are not built")
+
+
+@pytest.fixture(autouse=True)
+def afresh(monkeypatch):
+    for name in ("BOLTZ_BACKEND", "BOLTZ_VECTORS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(library, "load", library.load.__wrapped__)
+
+
+def program(model, platform="cpu"):
+    states = jnp.zeros((3, model.columns.size))
+    traced = jax.jit(boltz.sweep).trace(model, jax.random.key(0), states)
+    return traced.lower(lowering_platforms=(platform,)).as_text()
+
+
+@on_cpu
+@built
+@pytest.mark.parametrize("name", ["bm", "dbm", "potts", "graph", "rbm-gaussian", "mlp"])
+def test_the_log_names_the_kernels_that_are_in_the_program(name):
+    model, native = zoo.MATRIX[name](), name not in zoo.GAUSSIAN + zoo.NETWORKS
+    assert backends.describe(model.structure()).startswith("native" if native else "JAX")
+    assert ("@boltz_" in program(model)) == native
+    with backends.using("jax"):
+        assert backends.describe(model.structure()) == "JAX kernels"
+        assert "@boltz_" not in program(model)
+
+
+def test_the_gpu_kernels_wait_until_they_are_asked_for_or_have_passed(monkeypatch):
+    monkeypatch.setattr(backends, "PASSED", ())
+    assert "bf16" not in program(zoo.rbm(3, 2), "cuda")
+    with backends.using("gpu"):
+        assert "bf16" in program(zoo.rbm(3, 2), "cuda")
+    capability = getattr(jax.local_devices()[0], "compute_capability", None)
+    monkeypatch.setattr(backends, "PASSED", (capability,))
+    assert backends.gpu_serves(zoo.rbm(3, 2).structure())
+
+
+def refuse(*_):
+    raise OSError("wrong architecture")
+
+
+@on_cpu
+@built
+@pytest.mark.parametrize(
+    ("size", "target", "name", "value", "reason"),
+    [
+        (11, importlib.util, "find_spec", lambda _: None, "were not built"),
+        (12, ctypes, "CDLL", refuse, "wrong architecture"),
+        (13, sources, "checksum", lambda: 0, "other sources"),
+        (14, library, "_interface", lambda: (0, 0), "do not suit this jaxlib"),
+    ],
+)
+def test_the_jax_kernels_serve_when_the_native_ones_cannot(
+    size, target, name, value, reason, key, monkeypatch
+):
+    model = zoo.rbm(size, 17)  # of a size that nothing has traced
+    expected = boltz.sample(model, key, 4, num_sweeps=2, backend="jax")
+    monkeypatch.setattr(target, name, value)
+    assert reason in backends.describe(model.structure())
+    assert "@boltz_" not in program(model)
+    np.testing.assert_array_equal(boltz.sample(model, key, 4, num_sweeps=2), expected)
+    with pytest.raises(ValueError, match=reason):
+        boltz.sample(model, key, 4, num_sweeps=2, backend="native")
+
+
+@on_cpu
+@built
+def test_the_environment_chooses_and_an_argument_overrules_it(monkeypatch):
+    structure = zoo.rbm(3, 2).structure()
+    monkeypatch.setenv("BOLTZ_BACKEND", "jax")
+    monkeypatch.setenv("BOLTZ_VECTORS", "portable")
+    assert backends.describe(structure) == "JAX kernels"
+    with backends.using("native"):
+        assert backends.describe(structure) == "native kernels (portable)"
+    for name in ("BOLTZ_BACKEND", "BOLTZ_VECTORS"):
+        monkeypatch.setenv(name, "fast")
+        with pytest.raises(ValueError, match=f"{name}.*'fast'"):
+            backends.describe(structure)
+        monkeypatch.delenv(name)
