@@ -3,12 +3,12 @@
 import itertools
 import math
 import numbers
-import os
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
 
+from boltz.core import capacity
 from boltz.core.errors import InputError
 
 
@@ -132,11 +132,29 @@ def finite_goodness(goodness: np.ndarray) -> None:
         )
 
 
-def memory(what: str, num_bytes: int, remedy: str) -> None:
-    """Refuses what cannot fit in this machine's memory, before any of it is allocated."""
-    available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+def memory(
+    what: str,
+    num_bytes: int,
+    remedy: str,
+    *,
+    on: Literal["host", "device", "devices", "both"] = "both",
+) -> None:
+    """Refuses what cannot fit, before any of it is allocated.
+
+    "both" is for what passes between the host and a device, and "devices" for what may be sharded.
+    """
+    rooms = [capacity.host()] if on in ("host", "both") else []
+    rooms += [] if on == "host" else [capacity.device(pooled=on == "devices")]
+    available, holder = min(rooms)
     if num_bytes > available:
         raise InputError(
-            f"{what} would need {num_bytes / 1e9:,.1f} GB, but this machine has "
+            f"{what} would need {num_bytes / 1e9:,.1f} GB, but {holder} "
             f"{available / 1e9:,.1f} GB. {remedy}"
         )
+
+
+def chains(key: jax.Array, count: int, size: int, remedy: str = "Use fewer chains.") -> None:
+    """`memory`, for chains about to be drawn with `key`. Compiled code may yet shard them."""
+    # The least that a sweep holds: the old states, the new ones, and their fields.
+    what, traced = f"{count:,} chains of {size:,} units", isinstance(key, jax.core.Tracer)
+    memory(what, 12 * count * size, remedy, on="devices" if traced else "device")

@@ -1,13 +1,16 @@
 """The devices that share a job's chains, and the way of arrays onto them and back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 CHAINS = "chains"  # the one axis of our meshes
+
+Axes = Any  # a prefix of a pytree: where each array has its chains, or None if they share it
 
 
 def visible(*, local: bool = False) -> tuple[jax.Device, ...]:
@@ -53,33 +56,48 @@ def padded(array: Any, axis: int, multiple: int) -> Any:
     widths = [(0, -size % multiple if i == axis else 0) for i, size in enumerate(array.shape)]
     if not widths[axis][1]:
         return array
-    return (np if isinstance(array, np.ndarray) else jax.numpy).pad(array, widths)
+    return (np if isinstance(array, np.ndarray) else jnp).pad(array, widths)
+
+
+def with_axes(tree: Any, axes: Axes) -> list[tuple[Any, int | None]]:
+    leaves, prefix = jax.tree.flatten(axes, is_leaf=lambda axis: axis is None)
+    parts = zip(prefix.flatten_up_to(tree), leaves, strict=True)
+    return [(array, axis) for part, axis in parts for array in jax.tree.leaves(part)]
+
+
+def map_chains(function: Callable, tree: Any, axes: Axes, shared: Callable = lambda x: x) -> Any:
+    """`function(array, axis)` of the arrays that have chains, and `shared` of the others."""
+    leaves = [shared(x) if axis is None else function(x, axis) for x, axis in with_axes(tree, axes)]
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
+
+
+def first(count: int, tree: Any, axes: Axes) -> Any:
+    """The first `count` chains."""
+    return map_chains(lambda x, axis: x[(*[slice(None)] * axis, slice(count))], tree, axes)
 
 
 class Spread:
-    """`count` chains, dealt out over this host's devices. On one device it changes nothing.
+    """`count` chains, dealt out over this host's devices. With one device it does nothing.
 
     An array must divide evenly, so copies of the last chain fill it out until it is gathered.
     """
 
     def __init__(self, count: int) -> None:
         found = visible(local=True)
-        self.count, self._mesh = count, mesh_of(found) if len(found) > 1 else None
-        self._filled = np.minimum(np.arange(count + -count % len(found)), count - 1)
+        self.count, self.num_devices = count, len(found)
+        self._mesh = mesh_of(found) if len(found) > 1 else None
 
-    def chains(self, tree: Any, axis: int = 0) -> Any:
-        """Arrays that have an entry for each chain along `axis`."""
-        if self._mesh is None:
+    def place(self, tree: Any, axes: Axes) -> Any:
+        if (mesh := self._mesh) is None:
             return tree
-        if len(self._filled) > self.count:
-            tree = jax.tree.map(lambda array: array.take(self._filled, axis), tree)
-        return put(tree, self._mesh, axis)
 
-    def shared(self, tree: Any) -> Any:
-        """Arrays that all the chains use."""
-        return jax.device_put(tree) if self._mesh is None else put(tree, self._mesh)
+        def deal(array: Any, axis: int) -> jax.Array:
+            if extra := -self.count % mesh.size:
+                array = array.take(np.arange(self.count + extra).clip(max=self.count - 1), axis)
+            return put(array, mesh, axis)
 
-    def gathered(self, tree: Any, axis: int = 0) -> Any:
-        """The inverse of `chains`, on the host."""
-        kept = (*[slice(None)] * axis, slice(self.count))
-        return jax.tree.map(lambda array: np.asarray(array)[kept], tree)
+        return map_chains(deal, tree, axes, lambda array: put(array, mesh))
+
+    def gather(self, tree: Any, axes: Axes = 0) -> Any:
+        """The inverse of `place`. From several devices, the arrays come back as NumPy's."""
+        return tree if self._mesh is None else first(self.count, jax.device_get(tree), axes)

@@ -21,8 +21,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from boltz.core import checks, independent
+from boltz.core.devices import Axes, Spread
 from boltz.core.independent import log_sum_exp
-from boltz.core.path import Path
+from boltz.core.path import Base, Path
 from boltz.core.space import Space
 from boltz.estimators import importance
 from boltz.kernels import paths, sweeps
@@ -62,6 +63,7 @@ def forward(
     one component, whose fields are zero on the clamped units.
     """
     base, (start_key, key) = path.base, jax.random.split(key)
+    checks.chains(key, num_chains, path.structure.space.size)
     offset = float(jax.random.uniform(key))
     origins = importance.resampled(np.exp(base.log_shares, dtype=float), num_chains, offset)
     if held is None:
@@ -101,25 +103,32 @@ def follow(
     """Moves chains along `places`. Their log weights count only what that adds."""
     origins = np.zeros(len(states), int) if origins is None else origins
     places, states = places.astype(np.float32), jnp.asarray(states, jnp.float32)
-    path, clamp = jax.device_put((path, None if held is None else held[1]))
+    spread, size, clamp = Spread(len(states)), states.size, None if held is None else held[1]
+    path, clamp = jax.device_put(spread.place((path, clamp), (_chain_axes(path), 0)))
+    key, states = spread.place((key, states), (None, 0))
     fields, block_terms = path.base.fields[..., 0, :], []
     for start in range(0, len(places) - 1, BLOCK):
         block = places[start : start + BLOCK + 1]
         if path.earlier or path.base.num_components > 1:
             states, rises = paths.across(path, key, states, block, clamp, start)
-            terms = np.asarray(rises, np.float64)
+            terms = np.asarray(spread.gather(rises, 1), np.float64)
         else:  # the chains can then stay in the kernel's layout
             options = {"base": fields, "precision": path.base.precision, "clamp": clamp}
             states, gaps = sweeps.along(
                 path.structure, key, states, block[:-1], first_sweep=start, **options
             )
-            terms = np.diff(block.astype(np.float64))[:, None] * np.asarray(gaps)
+            terms = np.diff(block.astype(np.float64))[:, None] * np.asarray(spread.gather(gaps, 1))
         checks.finite_goodness(terms)
         block_terms.append(terms.sum(0))
         if tick is not None:
-            tick(int(BLOCK * states.size * path.cost))
+            tick(int(BLOCK * size * path.cost))
     terms = np.stack(block_terms)
-    return Annealed(terms.sum(0), np.asarray(states), origins, terms)
+    return Annealed(terms.sum(0), np.asarray(spread.gather(states)), origins, terms)
+
+
+def _chain_axes(path: Path) -> Axes:
+    base = Base(0 if np.ndim(path.base.fields) == 3 else None, None, None, None, None)
+    return Path._make((sweeps.chain_axes(path.structure), base, None, None))
 
 
 def _spread(terms: np.ndarray, origins: np.ndarray) -> np.ndarray:

@@ -127,5 +127,5 @@ def _posterior(
     structure: Structure, key: jax.Array, rows: Rows, wanted: slice, effort: int | None
 ) -> Posterior:
     size = 4 * len(rows) * structure.space[wanted].size
-    checks.memory(f"The means of {len(rows):,} rows", size, "Give fewer rows at a time.")
+    checks.memory(f"The means of {len(rows):,} rows", size, "Give fewer rows at a time.", on="host")
     return posterior(structure, key, rows, wanted, effort)

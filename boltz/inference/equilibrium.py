@@ -7,10 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from boltz.core import checks
+from boltz.core.devices import Spread
 from boltz.core.structures import Network, Structure, compiled_goodness
 from boltz.estimators import bases, mixing
 from boltz.inference import effort as efforts
 from boltz.inference.meter import Meter
+from boltz.inference.probes import quenched
 from boltz.kernels import sweeps
 from boltz.samplers import quench
 
@@ -56,7 +58,11 @@ def run_chains(
     first_chain: int = 0,
 ) -> jax.Array:
     """`sweeps.gibbs` in calls that are short enough to interrupt."""
-    per_call = max(1, efforts.updates_in(_CALL_SECONDS, structure) // states.size)
+    spread, size = Spread(len(states)), states.size
+    structure, key, states, clamp = spread.place(
+        (structure, key, states, clamp), (None, None, 0, 0)
+    )
+    per_call = max(1, efforts.updates_in(_CALL_SECONDS, structure) // size)
     for done in range(0, num_sweeps, per_call):
         count = min(per_call, num_sweeps - done)
         states = sweeps.gibbs(
@@ -69,15 +75,15 @@ def run_chains(
             first_chain=first_chain,
             first_sweep=done,
         ).block_until_ready()
-        meter.spend(count * states.size)
-        check_chains(structure, states)
-    return states
+        meter.spend(count * size)
+        check_chains(structure, states, spread)
+    return spread.gather(states)
 
 
-def check_chains(structure: Structure, states: jax.Array) -> None:
+def check_chains(structure: Structure, states: jax.Array, spread: Spread) -> None:
     """A chain that has met a flaw in a network has stayed there."""
     if isinstance(structure, Network):
-        checks.finite_goodness(np.asarray(compiled_goodness(structure, states)))
+        checks.finite_goodness(np.asarray(spread.gather(compiled_goodness(structure, states))))
 
 
 def _far_apart(
@@ -105,7 +111,7 @@ def _far_apart(
         own, clamp = (jnp.tile(array, (2, 1)) for array in (own, clamp))
         plan = quench.holding(space, keys[2], plan, own, clamp)
     order.meter.spend(quench.SWEEPS * states.size)
-    return quench.run(structure, keys[3], plan, np.float32(order.beta)).states, clamp
+    return quenched(structure, keys[3], plan, order.beta).states, clamp
 
 
 def trial(order: "Order", key: jax.Array, chains: np.ndarray | None, *, patient: bool) -> Trial:

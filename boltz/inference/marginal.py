@@ -18,6 +18,7 @@ from boltz.inference import effort as efforts
 from boltz.inference import patterns
 from boltz.inference.meter import Meter
 from boltz.inference.partition import TOLERANCE
+from boltz.inference.probes import quenched
 from boltz.inference.sides import MOST_ERROR, STRAY
 from boltz.samplers import quench
 
@@ -116,7 +117,7 @@ class Clamped(NamedTuple):
             plan = quench.holding(
                 structure.space, keys[0], plan, jnp.float32(values), jnp.asarray(clamp)
             )
-        states = quench.run(structure, keys[1], plan, np.float32(1)).states
+        states = np.asarray(quenched(structure, keys[1], plan).states)
         meter.spend(quench.SWEEPS * states.size)
         options: dict[str, Any] = {"held": self.held, "tick": meter.spend}
         return self.known + annealing.reverse(self.path, keys[2], states, places, **options)

@@ -10,6 +10,7 @@ from jax import lax
 
 from boltz.core import independent
 from boltz.core.coding import Rows
+from boltz.core.devices import Spread
 from boltz.core.errors import MixingWarning
 from boltz.core.structures import Network, Structure
 from boltz.estimators import exact
@@ -79,15 +80,17 @@ def _averages(
     structure: Structure, key: jax.Array, rows: np.ndarray, num_sweeps: int
 ) -> np.ndarray:
     """Each chain's mean over `num_sweeps` sweeps, after as many to settle: [chains, units]."""
-    states, clamp = _start(structure, key, rows)
-    total = np.zeros(states.shape)
+    spread = Spread(len(rows))
+    structure, key, placed = spread.place((structure, key, rows), (None, None, 0))
+    states, clamp = _start(structure, key, placed)
+    total = np.zeros((len(rows), structure.space.size))
     # The first quarter cools, as by day.
     betas = np.minimum(1, 2 * np.arange(1, 2 * num_sweeps + 1, dtype=np.float32) / num_sweeps)
     for first in range(0, 2 * num_sweeps, _FIRST_SWEEPS):
         block = betas[first : first + _FIRST_SWEEPS].reshape(-1, _THINNING)
         states, mean = _advance(structure, jax.random.fold_in(key, first), states, clamp, block)
-        total += np.asarray(mean) * (first >= num_sweeps)
-    equilibrium.check_chains(structure, states)
+        total += np.asarray(spread.gather(mean)) * (first >= num_sweeps)
+    equilibrium.check_chains(structure, states, spread)
     return total * _FIRST_SWEEPS / num_sweeps
 
 

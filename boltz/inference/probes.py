@@ -8,6 +8,7 @@ import numpy as np
 
 from boltz.core import checks, independent
 from boltz.core.coding import Rows
+from boltz.core.devices import Spread
 from boltz.core.path import Base
 from boltz.core.space import Space
 from boltz.core.structures import Network, Structure
@@ -15,6 +16,7 @@ from boltz.estimators import bases
 from boltz.inference import effort as efforts
 from boltz.inference import patterns
 from boltz.inference.meter import Meter
+from boltz.kernels import sweeps
 from boltz.samplers import clamped, quench
 
 _MOST_RANKED = 2**17
@@ -70,12 +72,21 @@ def explore(
         plans["training chains"] = quench.from_rows(space, keys[2], jnp.asarray(some, jnp.float32))
     found = []
     for index, plan in enumerate(plans.values()):
-        found.append(quench.run(structure, jax.random.fold_in(keys[3], index), plan, np.float32(1)))
+        found.append(quenched(structure, jax.random.fold_in(keys[3], index), plan))
         meter.spend(quench.SWEEPS * plan.states.size)
     states, means, goodness = map(np.concatenate, zip(*found, strict=True))
     checks.finite_goodness(goodness)
     means[:, space.real] = states[:, space.real]
     return Probes(np.repeat(list(plans), count), states, means, goodness)
+
+
+def quenched(
+    structure: Structure, key: jax.Array, plan: quench.Plan, beta: float = 1
+) -> quench.Quenched:
+    """`quench.run`, on every device."""
+    spread = Spread(len(plan.states))
+    placed = spread.place((structure, key, plan), (sweeps.chain_axes(structure), None, 0))
+    return spread.gather(quench.run(*placed, np.float32(beta)))
 
 
 def _promising(structure: Structure, rows: Rows, count: int) -> np.ndarray:

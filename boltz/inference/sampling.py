@@ -60,6 +60,7 @@ def sample(
         f"{num_samples:,} samples",
         4 * shape[0] * shape[1],
         "`boltz sample` streams them to a file.",
+        on="host",
     )
     samples, done = np.empty(shape, np.float32), 0
     options = {"given": given, "num_sweeps": num_sweeps, "init": init, "effort": effort}

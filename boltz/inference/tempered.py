@@ -1,5 +1,6 @@
 """Tempering that sizes and tunes its own ladder, and runs until it can be shown to have mixed."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boltz.core import checks, devices
 from boltz.core.path import Path
-from boltz.core.structures import compiled_goodness
+from boltz.core.structures import Network, compiled_goodness
 from boltz.estimators import diagnostics
 from boltz.estimators.diagnostics import Diagnosis
 from boltz.inference import equilibrium
@@ -39,23 +41,36 @@ class Stacks:
         meter: Meter,
     ) -> None:
         """Each stack has all its replicas at one of `starts`: [stacks, units]."""
-        self.path, self._clamp, self._meter = jax.device_put(path), clamp, meter
-        self.replicas = exchange.Replicas.of(jnp.tile(starts, (len(places), 1, 1)), places)
+        _check_memory(len(places), *starts.shape)
+        self._spread, self._meter, self.path = (
+            devices.Spread(len(starts)),
+            meter,
+            jax.device_put(path),
+        )
+        self._path, key, self._clamp = self._spread.place((self.path, key, clamp), (None, None, 0))
+        replicas = exchange.Replicas.of(jnp.tile(starts, (len(places), 1, 1)), places)
+        self.replicas = self._spread.place(replicas, exchange.REPLICA_AXES)
         self._keys = (jax.random.fold_in(key, index) for index in itertools.count())
 
     @property
     def cost(self) -> int:
         """Of one sweep, in updates."""
-        return int(self.replicas.states.size * self.path.cost)
+        num_rungs, _, size = self.replicas.states.shape
+        return int(num_rungs * self._spread.count * size * self.path.cost)
+
+    def top(self) -> np.ndarray:
+        return np.asarray(self._spread.gather(self.replicas.states[-1]))
 
     def blocks(self, num_sweeps: int) -> Iterator[exchange.Seen]:
+        spread, structure = self._spread, self.path.structure
         for _ in range(0, num_sweeps, BLOCK):
-            key = next(self._keys)
-            self.replicas, seen = exchange.run(self.path, key, self.replicas, self._clamp, BLOCK)
+            arguments = (self._path, next(self._keys), self.replicas, self._clamp)
+            self.replicas, seen = _block(*arguments, spread.count, spread.num_devices)
             self._meter.spend(BLOCK * self.cost)
-            yield jax.device_get(seen)
-        states = self.replicas.states
-        equilibrium.check_chains(self.path.structure, states.reshape(-1, states.shape[-1]))
+            yield jax.device_get(spread.gather(seen, exchange.SEEN_AXES))
+        if isinstance(structure, Network):  # see `equilibrium.check_chains`
+            states = spread.gather(self.replicas.states, 1).reshape(-1, structure.space.size)
+            checks.finite_goodness(np.asarray(compiled_goodness(structure, states)))
 
     def draws(self, spacing: int) -> Iterator[np.ndarray]:
         """The top states, every `spacing` sweeps, without end."""
@@ -65,9 +80,32 @@ class Stacks:
     def retune(self, rejection: np.ndarray, *, grow: bool) -> None:
         states, places, headings, turn = self.replicas
         if grow:
+            _check_memory(2 * len(states), self._spread.count, states.shape[-1])
             states, headings = (jnp.repeat(array, 2, 0) for array in (states, headings))
         places = exchange.evened(places, jnp.asarray(rejection), len(states))
         self.replicas = exchange.Replicas(states, places, headings, turn)
+
+
+@jax.jit(static_argnums=(4, 5))
+def _block(
+    path: Path,
+    key: jax.Array,
+    replicas: exchange.Replicas,
+    clamp: jax.Array | None,
+    count: int,
+    num_devices: int,
+) -> tuple[exchange.Replicas, exchange.Seen]:
+    """The draws depend on how many stacks there are, so those that fill out the mesh sit out."""
+    replicas, clamp = devices.first(count, (replicas, clamp), (exchange.REPLICA_AXES, 0))
+    results = exchange.run(path, key, replicas, clamp, BLOCK)
+    pad = functools.partial(devices.padded, multiple=num_devices)
+    return devices.map_chains(pad, results, (exchange.REPLICA_AXES, exchange.SEEN_AXES))
+
+
+def _check_memory(num_rungs: int, num_stacks: int, size: int) -> None:
+    what = f"Tempering {num_stacks:,} chains of {size:,} units on {num_rungs} rungs"
+    num_bytes = 4 * (3 * num_rungs + BLOCK) * num_stacks * size
+    checks.memory(what, num_bytes, "Choose num_sweeps yourself.", on="devices")
 
 
 class Trial(NamedTuple):
@@ -95,12 +133,12 @@ def trial(stacks: Stacks, effort: int, *, alike: bool, patient: bool) -> Trial:
     Only stacks that are `alike`, with one clamp for all, can be compared by R-hat.
     """
     structure, length, done = stacks.path.structure, 2 * BLOCK, 0
-    axes = diagnostics.leading_axes(np.asarray(stacks.replicas.states[-1]))
+    axes = diagnostics.leading_axes(stacks.top())
     while True:
         spacing, traces = int(np.clip(length // _MOST_DRAWS, 1, BLOCK)), []
         rejection, means, stale, trips = np.zeros(1), np.zeros(1), 0.0, 0
         for seen in stacks.blocks(length):
-            rejection = rejection + seen.rejection.sum(0) / length
+            rejection = rejection + seen.rejection.mean(-1).sum(0) / length
             means = means + seen.top.sum(0) / length
             stale += float(seen.stale.sum(0).mean()) / length
             trips += int(seen.round_trips.sum())

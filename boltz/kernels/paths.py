@@ -21,14 +21,33 @@ class Swept(NamedTuple):
     behind: jax.Array  # [chains, components]: each one's G₀, less that
 
 
+class Lots(NamedTuple):
+    """What fixes each chain's draws in a sweep, wherever the chain is laid."""
+
+    chains: jax.Array  # [*chains] uint32
+    noise: jax.Array  # [*chains, components]
+
+    @classmethod
+    def of(cls, path: Path, key: jax.Array, *shape: int) -> "Lots":
+        chains = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+        key, shape = jax.random.fold_in(key, 1), (*shape, path.base.num_components)
+        return cls(chains, jax.random.gumbel(key, shape, jnp.float32))
+
+
 def sweep_at(
-    path: Path, key: jax.Array, states: jax.Array, place: jax.Array, clamp: jax.Array | None
+    path: Path,
+    key: jax.Array,
+    states: jax.Array,
+    place: jax.Array,
+    clamp: jax.Array | None,
+    lots: Lots | None = None,
 ) -> Swept:
     """One sweep. `place` may differ by chain only on a path with no earlier models."""
     base, beta = path.base, path.beta_at(place)
+    chains, noise = lots or Lots.of(path, key, len(states))
 
     def sweep(fields: jax.Array) -> tuple[jax.Array, jax.Array]:
-        options = {"base": fields, "precision": base.precision, "clamp": clamp}
+        options = {"base": fields, "precision": base.precision, "clamp": clamp, "chains": chains}
         swept, gaps = sweeps.along(path.structure_at(place), key, states, beta[None], **options)
         return swept, gaps[0]
 
@@ -37,7 +56,6 @@ def sweep_at(
         return Swept(states, gaps, jnp.zeros((len(states), 1), jnp.float32))
     # Given its component, a chain feels that one's fields alone.
     scores = _felt(path, product(states, base.fields.T) + base.offsets, beta)
-    noise = jax.random.gumbel(jax.random.fold_in(key, 1), scores.shape, jnp.float32)
     chosen = random.winner(scores + noise)
     states, gaps = sweep(product(chosen, base.fields))
     linear = product(states, base.fields.T)

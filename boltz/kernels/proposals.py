@@ -46,6 +46,11 @@ def caught(moves: jax.Array, old: jax.Array, new: jax.Array) -> jax.Array:
     return (moves | ~jnp.isfinite(new)) & jnp.isfinite(old)
 
 
+def _picked(table: jax.Array, columns: jax.Array) -> jax.Array:
+    """An entry of each row. Indexed by row too, a sharded table might be gathered."""
+    return jnp.take_along_axis(table, columns[:, None], 1)[:, 0]
+
+
 class Moves(NamedTuple):
     """Each move returns the new point, and each chain's chance of accepting: [chains]."""
 
@@ -95,8 +100,7 @@ class Moves(NamedTuple):
         # The way back is to choose the same unit again, or the one of its group that was on.
         undoing = changed & (~space.grouped | (x > 0))
         back = jnp.where(undoing.any(-1), undoing.argmax(-1), space.size)
-        chains = jnp.arange(len(x))
-        log_ratio = self._log_choices(new)[chains, back] - forward[chains, choice]
+        log_ratio = _picked(self._log_choices(new), back) - _picked(forward, choice)
         return self._test(key, point, new, log_ratio)
 
     def _log_choices(self, point: Point) -> jax.Array:

@@ -18,8 +18,7 @@ from jax import lax
 from jax.sharding import AbstractMesh, NamedSharding
 
 from boltz.core import devices
-
-Axes = Any  # a prefix of a pytree: where each array has its chains, or None if they share it
+from boltz.core.devices import Axes
 
 
 def apart(function: Callable, arguments: tuple, in_axes: Axes, out_axes: Axes) -> Any:
@@ -27,28 +26,32 @@ def apart(function: Callable, arguments: tuple, in_axes: Axes, out_axes: Axes) -
     mesh = mesh_under(arguments)
     if mesh is None or len(mesh.manual_axes) == len(mesh.axis_names):
         return function(*varying_alike(arguments))
-    arguments = lax.stop_gradient(arguments)
-    if not mesh.auto_axes:
-        return _sharded(function, mesh, arguments, None, None)
-    count = next(x.shape[axis] for axis, x in _paired(in_axes, arguments) if axis is not None)
+    count = next(x.shape[i] for x, i in devices.with_axes(arguments, in_axes) if i is not None)
+    size = math.prod(mesh.shape[name] for name in mesh.auto_axes)
 
     def over_chains(*arguments: Any) -> Any:
-        filled = _each(functools.partial(devices.padded, multiple=_size(mesh)), in_axes, arguments)
-        results = _sharded(function, mesh, filled, in_axes, out_axes)
-        return _each(lambda x, axis: lax.slice_in_dim(x, 0, count, axis=axis), out_axes, results)
+        pad = functools.partial(devices.padded, multiple=size)
+        filled = devices.map_chains(pad, arguments, in_axes)
+        results = _sharded(function, mesh, mesh.auto_axes, in_axes, out_axes)(*filled)
+        return devices.first(count, results, out_axes)
 
     batchable = jax.custom_batching.custom_vmap(over_chains)
 
     @batchable.def_vmap
-    def _(size: int, batched: list, *arguments: Any) -> tuple:
+    def _(num_batches: int, batched: list, *arguments: Any) -> tuple:
+        """The batches are sharded in place of the chains, if they say so or if only they divide."""
         mapped = jax.tree.map(lambda has: 0 if has else None, tuple(batched))
-        if count % _size(mesh) and not size % _size(mesh):  # then it is the batches that divide
-            results = _sharded(jax.vmap(function, mapped), mesh, arguments, mapped, 0)
+        batches = [x for x, axis in devices.with_axes(arguments, mapped) if axis is not None]
+        if (stated := _stated(batches)) is not None and not mesh.auto_axes:
+            each = _sharded(jax.vmap(function, mapped), mesh, stated.spec[0], mapped, 0)
+        elif count % size and not num_batches % size:
+            each = _sharded(jax.vmap(function, mapped), mesh, mesh.auto_axes, mapped, 0)
         else:
-            results = jax.vmap(over_chains, mapped)(*arguments)
+            each = jax.vmap(over_chains, mapped)
+        results = each(*arguments)
         return results, jax.tree.map(lambda _: True, results)
 
-    return batchable(*arguments)
+    return batchable(*lax.stop_gradient(arguments))
 
 
 def spread(tree: Any, mesh: AbstractMesh | None, axis: int | None = 0) -> Any:
@@ -60,18 +63,19 @@ def spread(tree: Any, mesh: AbstractMesh | None, axis: int | None = 0) -> Any:
 
 
 def automatic(function: Callable, like: Any, *arguments: Any, **static: Any) -> Any:
-    """`function(*arguments, **static)`, whose first argument has a row for each chain.
+    """`function(*arguments, **static)`, whose first argument holds rows of chains.
 
     Explicit axes would have every gather and reshape state its sharding, so the chains' are made
     Auto meanwhile. Each result is then sharded as its array in `like`, a prefix of the results.
     """
-    sharding = jax.typeof(arguments[0]).sharding
-    if not (names := sharding.spec[0]):
+    if (sharding := _stated(jax.tree.leaves(arguments[0]))) is None:
         return function(*arguments, **static)
     leaves, tree = jax.tree.flatten(like, is_leaf=_is_none)
     specs = (devices.along(None) if x is None else jax.typeof(x).sharding.spec for x in leaves)
     shardings = tuple(NamedSharding(sharding.mesh, spec) for spec in specs)
-    return _automatic(function, tuple(static.items()), names, (tree, shardings), arguments)
+    return _automatic(
+        function, tuple(static.items()), sharding.spec[0], (tree, shardings), arguments
+    )
 
 
 @jax.jit(static_argnums=(0, 1, 2, 3))
@@ -101,30 +105,27 @@ def _varying(array: Any) -> frozenset:
     return jax.typeof(array).manual_axis_type.varying
 
 
+def _stated(arrays: list) -> NamedSharding | None:
+    """The sharding of the first array whose type says that its rows are sharded."""
+    shardings = (jax.typeof(x).sharding for x in arrays if isinstance(x, jax.Array) and x.ndim)
+    return next((sharding for sharding in shardings if sharding.spec[0]), None)
+
+
 def _sharded(
-    function: Callable, mesh: AbstractMesh, arguments: tuple, in_axes: Axes, out_axes: Axes
-) -> Any:
-    spec = functools.partial(devices.along, names=mesh.auto_axes)
+    function: Callable, mesh: AbstractMesh, names: Any, in_axes: Axes, out_axes: Axes
+) -> Callable:
+    spec = functools.partial(devices.along, names=names or None)
     in_specs, out_specs = (jax.tree.map(spec, x, is_leaf=_is_none) for x in (in_axes, out_axes))
-    options = {"in_specs": in_specs, "out_specs": out_specs, "check_vma": False}
-    return jax.shard_map(function, mesh=mesh, **options)(*arguments)
 
+    def call(*arguments: Any) -> Any:
+        if not mesh.auto_axes:  # Explicit types must already be as the specs say
+            shardings = jax.tree.map(functools.partial(NamedSharding, mesh), in_specs)
+            arguments = jax.sharding.reshard(arguments, shardings)
+        options = {"in_specs": in_specs, "out_specs": out_specs, "check_vma": False}
+        return jax.shard_map(function, mesh=mesh, **options)(*arguments)
 
-def _size(mesh: AbstractMesh) -> int:
-    return math.prod(mesh.shape[name] for name in mesh.auto_axes)
+    return call
 
 
 def _is_none(x: Any) -> bool:
     return x is None
-
-
-def _paired(axes: Axes, tree: Any) -> list[tuple[int | None, Any]]:
-    leaves, prefix = jax.tree.flatten(axes, is_leaf=_is_none)
-    parts = zip(leaves, prefix.flatten_up_to(tree), strict=True)
-    return [(axis, array) for axis, part in parts for array in jax.tree.leaves(part)]
-
-
-def _each(function: Callable, axes: Axes, tree: Any) -> Any:
-    """`function(array, axis)` of the arrays that have chains."""
-    leaves = [x if axis is None else function(x, axis) for axis, x in _paired(axes, tree)]
-    return jax.tree.unflatten(jax.tree.structure(tree), leaves)

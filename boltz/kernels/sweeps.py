@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from boltz.core import checks
+from boltz.core.devices import Axes
 from boltz.core.space import Space
 from boltz.core.structures import Dense, Layered, Network, Sparse, Structure
 from boltz.kernels import backends, dense, gpu, layered, network, random, sharding, sparse
@@ -51,13 +53,16 @@ def along(
     precision: jax.Array | float = 0.0,
     clamp: jax.Array | None = None,
     first_sweep: int | jax.Array = 0,
+    chains: jax.Array | None = None,
 ) -> tuple[jax.Array, jax.Array]:
     """Sweeps once at each of `betas` ([sweeps] or [sweeps, chains]), on the path from G₀.
 
-    `base` holds the fields of G₀, and `precision` that of its real units.
+    `base` holds the fields of G₀, and `precision` that of its real units. `chains` numbers the
+    chains, if they are not counted from zero.
     Returns the last states, and G − G₀ after each sweep: [sweeps, chains].
     """
     setting = setting_of(structure.space, states, clamp, base, precision)
+    setting = setting if chains is None else setting._replace(chains=chains)
     betas = betas[:, None] if betas.ndim == 1 else betas
     job = Job(*_counters(key, first_sweep, len(betas)), states, setting, betas, with_gaps=True)
     return run(structure, job)
@@ -65,14 +70,15 @@ def along(
 
 def run(structure: Structure, job: Job) -> tuple[jax.Array, jax.Array]:
     """Returns the last states, and the gaps: [sweeps, chains], or [0, chains] if not wanted."""
-    setting = Setting(0, 0, _rows(job.setting.base), None)  # type: ignore[arg-type]
+    setting = Setting._make((0, 0, _rows(job.setting.base), None))
     betas = None if job.betas is None or job.betas.shape[1] == 1 else 1
-    axes: Any = (None, None, None, 0, setting, betas)
-    in_axes = (chain_axes(structure), Job(*axes, with_gaps=job.with_gaps))
+    shared: Axes = None
+    axes: Axes = {"states": 0, "setting": setting, "betas": betas, "with_gaps": job.with_gaps}
+    in_axes = (chain_axes(structure), Job(shared, shared, shared, **axes))
     return sharding.apart(_on_device, (structure, job), in_axes, (0, 1))
 
 
-def chain_axes(structure: Structure) -> sharding.Axes:
+def chain_axes(structure: Structure) -> Axes:
     """Each chain may have biases of its own."""
     if isinstance(structure, Network) or _rows(structure.bias) is None:
         return None
@@ -89,9 +95,10 @@ def _on_device(structure: Structure, job: Job) -> tuple[jax.Array, jax.Array]:
     def loop(make: Callable[..., Kernel], **options: bool) -> Callable:
         return functools.partial(_loop, functools.partial(make, **options))
 
-    default, special = loop(_reference), {}
+    default = loop(_reference)
+    special: dict[str, Callable] = {}
     if backends.vectors_for(structure):
-        special["cpu"] = functools.partial(calls.run, vectors=backends.vectors_for(structure))
+        special["cpu"] = functools.partial(_native, vectors=backends.vectors_for(structure))
     if backends.gpu_serves(structure):
         special["cuda"] = loop(gpu.kernel, interpret=False)
         if backends.asked() == "gpu":
@@ -103,16 +110,22 @@ def _on_device(structure: Structure, job: Job) -> tuple[jax.Array, jax.Array]:
 
 @jax.jit(static_argnums=0)
 def independent(
-    space: Space, key: jax.Array, fields: jax.Array, precision: jax.Array | float = 1.0
+    space: Space,
+    key: jax.Array,
+    fields: jax.Array,
+    precision: jax.Array | float = 1.0,
+    first_chain: jax.Array | None = None,
 ) -> jax.Array:
     """Draws units that feel only their own field: [chains, units] -> [chains, units]."""
     chains, index = (jnp.arange(size, dtype=jnp.uint32) for size in fields.shape)
+    chains = chains if first_chain is None else chains + first_chain.astype(jnp.uint32)
     bits = random.bits_of(random.words_of(key), chains[:, None], index)
     return random.draw(space, bits, fields, precision)
 
 
 def noise(key: jax.Array, num_chains: int, space: Space) -> jax.Array:
     """Uniformly random states, with standard normal real units: [chains, units]."""
+    checks.chains(key, num_chains, space.size)
     return independent(space, key, jnp.zeros((num_chains, space.size), jnp.float32))
 
 
@@ -136,6 +149,10 @@ def _counters(key: jax.Array, first: Any, count: Any) -> tuple[random.Words, jax
     return random.words_of(key), jnp.asarray(first).astype(jnp.uint32), jnp.int32(count)
 
 
+def _native(structure: Structure, job: Job, vectors: Any) -> tuple[jax.Array, jax.Array]:
+    return sharding.varying_alike(calls.run(structure, job, vectors), job)
+
+
 def _loop(
     make: Callable[[Structure, Setting], Kernel], structure: Structure, job: Job
 ) -> tuple[jax.Array, jax.Array]:
@@ -146,7 +163,7 @@ def _loop(
     def sweep(packed: chex.ArrayTree, rung: tuple) -> tuple[chex.ArrayTree, jax.Array]:
         index, beta = rung
         key = random.for_sweep(job.key, job.first_sweep + index.astype(jnp.uint32))
-        return kernel.sweep(key, packed, beta)
+        return sharding.varying_alike(kernel.sweep(key, packed, beta), job)
 
     packed, gaps = kernel.pack(job.states), jnp.zeros((0, len(job.states)), jnp.float32)
     gaps = sharding.varying_alike(gaps, job)

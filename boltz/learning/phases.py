@@ -8,9 +8,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from boltz.core import checks, independent, values
+from boltz.core.coding import Coding
 from boltz.core.errors import InputError
 from boltz.core.protocols import Model, as_model
 from boltz.core.structures import Layered, Structure
+from boltz.kernels import sharding
 from boltz.samplers import clamped
 
 DAY_METHODS = ("gibbs", "mean_field")
@@ -34,17 +36,31 @@ def day(
         float32 [batch, units].
     """
     columns, structure, coding = as_model(model).columns, model.structure(), model.coding()
-    if not isinstance(rows, jax.core.Tracer):
-        rows = values.observed("rows", rows, columns)
-        values.one_hot("rows", rows, columns)
+    if not isinstance(rows, jax.core.Tracer) and getattr(rows, "is_fully_addressable", True):
+        checked = values.observed("rows", rows, columns)
+        values.one_hot("rows", checked, columns)
+        rows = rows if isinstance(rows, jax.Array) else checked  # which keeps its sharding
     rows, num_sweeps = jnp.asarray(rows, jnp.float32), checks.whole("num_sweeps", num_sweeps, 1)
     checks.width("rows", rows.shape, columns.num_visible, "visible units")
     check_method("method", method, structure)
+    checks.chains(key, len(rows), structure.space.size, "Give fewer rows at a time.")
+    options = {"num_sweeps": num_sweeps, "method": method}
+    return sharding.automatic(_day, rows, rows, structure, coding, key, **options)
+
+
+def _day(
+    rows: jax.Array,
+    structure: Structure,
+    coding: Coding,
+    key: jax.Array,
+    num_sweeps: int,
+    method: str,
+) -> jax.Array:
     states = clamped.fill(structure, key, coding.encode(rows), num_sweeps)
     if method == "mean_field":
         assert isinstance(structure, Layered)
         states = clamped.mean_field(structure, states[:, : structure.space.num_visible], num_sweeps)
-    return coding.restore(states, *clamped.widen(rows, columns.num_hidden))
+    return coding.restore(states, *clamped.widen(rows, coding.columns.num_hidden))
 
 
 def check_method(name: str, method: str, structure: Structure) -> None:
@@ -62,6 +78,11 @@ def contrast(model: Model, day: Any, dream: Any, *, weights: jax.Array | None = 
         dream: [chains, units].
         weights: A weight for each day state, whose mean is one: [batch].
     """
+    return sharding.automatic(_contrast, None, (day, dream), model, weights)
+
+
+def _contrast(states: tuple, model: Model, weights: jax.Array | None) -> jax.Array:
+    day, dream = states
     return weighted_contrast(model.goodness, day, dream, weights, None)
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import Parameters
-from boltz.learning.step import Caution, State
+from boltz.learning.state import Caution, State
 from boltz.learning.trajectory import Trajectory
 
 Record = dict[str, Any]

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,39 +22,11 @@ from boltz.learning.parallel import Parallel
 from boltz.learning.phases import weighted_contrast, with_hidden_means
 from boltz.learning.settings import Settings
 from boltz.learning.start import Start
+from boltz.learning.state import Caution, Observed, State, fresh_copy
 from boltz.samplers import clamped
 
 _MEANS_RATE = 0.05  # how fast the centring offsets follow the day's means
-
-
-class State(NamedTuple):
-    """All that one step hands to the next."""
-
-    step: jax.Array
-    parameters: Parameters
-    average: Parameters
-    optimizer: Any
-    means: jax.Array  # [units]: the centring offsets
-    dream: Any  # the sampler's state
-
-
-class Caution(NamedTuple):
-    """What setbacks have taught a run."""
-
-    rate: Any = 1.0  # the factor on the learning rate
-    renewal: Any = 0.0  # the chance that a step restarts a chain from a day state
-
-
 _NO_CAUTION = Caution()
-
-
-class Observed(NamedTuple):
-    """The states are units."""
-
-    numbers: Diagnostics
-    day: jax.Array
-    dream: jax.Array
-    before: jax.Array | None  # the dreams a step earlier, if the chains persist
 
 
 class Rule:
@@ -223,12 +195,6 @@ class Rule:
         """Of units, whose columns stand still as the parameters change."""
         model = self.build(parameters)
         return model.structure().goodness(model.coding().following_scales(states))
-
-
-def fresh_copy(array: jax.Array) -> jax.Array:
-    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
-        return array.copy()
-    return jnp.array(array, dtype=array.dtype, copy=True)
 
 
 def _normalised(weights: Any) -> tuple[jax.Array, jax.Array]:

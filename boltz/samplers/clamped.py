@@ -9,7 +9,7 @@ from jax import lax
 from boltz.core import independent
 from boltz.core.space import Space
 from boltz.core.structures import Layered, Network, Sparse, Structure, product
-from boltz.kernels import sweeps
+from boltz.kernels import sharding, sweeps
 
 _KEEP = 1e3  # a field that keeps a unit on, unless a clamp forbids it
 
@@ -39,6 +39,7 @@ def fill(
     structure: Structure, key: jax.Array, rows: jax.Array, num_sweeps: int, beta: Any = 1.0
 ) -> jax.Array:
     """`fill_unknown`, or the faster `fill_hidden` if no entry is NaN."""
+    rows = sharding.varying_alike(rows, structure, key)
     return lax.cond(
         jnp.isnan(rows).any(),
         lambda: fill_unknown(structure, key, rows, num_sweeps, beta),
@@ -94,14 +95,20 @@ def fill_unknown(
 
 
 def hold(
-    space: Space, key: jax.Array, states: jax.Array, values: jax.Array, clamp: jax.Array
+    space: Space,
+    key: jax.Array,
+    states: jax.Array,
+    values: jax.Array,
+    clamp: jax.Array,
+    first_chain: jax.Array | None = None,
 ) -> jax.Array:
     """`states`, with `values` where clamped. A group that this breaks is drawn afresh."""
     states = jnp.where(clamp, values, states)
     if not space.has_groups:
         return states
     fields = independent.holding(_KEEP * states, states, clamp)
-    return jnp.where(space.grouped & ~clamp, sweeps.independent(space, key, fields), states)
+    drawn = sweeps.independent(space, key, fields, first_chain=first_chain)
+    return jnp.where(space.grouped & ~clamp, drawn, states)
 
 
 def _settle(

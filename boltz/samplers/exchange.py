@@ -7,16 +7,18 @@ the odd pairs take turns to swap states, with the chance
 
 Taking turns keeps a replica moving one way until a swap fails, so it crosses the ladder in a time
 that grows with the rungs, and not with their square.
+
+Stacks never meet, so on a mesh each device has whole stacks, and no swap leaves it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from boltz.core.path import Path
-from boltz.kernels import paths
+from boltz.kernels import paths, sharding
 
 # A replica has not yet been to the lowest rung, or was last there, or has since reached the top.
 STALE, RISING, FALLING = 0, 1, 2
@@ -39,8 +41,12 @@ class Seen(NamedTuple):
 
     top: jax.Array  # [stacks, units]
     stale: jax.Array  # [stacks]: whether that state has yet to be renewed at the lowest rung
-    rejection: jax.Array  # [rungs − 1]: the mean chance that a swap would fail
-    round_trips: jax.Array  # how many replicas came back to the lowest rung from the top
+    rejection: jax.Array  # [rungs − 1, stacks]: the chance that a swap would fail
+    round_trips: jax.Array  # [stacks]: whether a replica came back to the lowest rung from the top
+
+
+# Where each array has its stacks.
+REPLICA_AXES, SEEN_AXES = Replicas._make((1, None, 1, None)), Seen._make((1, 1, 2, 1))
 
 
 @jax.jit(static_argnums=4)
@@ -56,11 +62,12 @@ def run(
         due = (jnp.arange(len(log_chance)) % 2 == replicas.turn)[:, None]
         swap = due & (jnp.log1p(-jax.random.uniform(swap_key, log_chance.shape)) <= log_chance)
         states, headings = _swapped(states, swap[..., None]), _swapped(replicas.headings, swap)
-        stale, trips = headings[-1] == STALE, (headings[0] == FALLING).sum()
+        stale, trips = headings[-1] == STALE, headings[0] == FALLING
         headings = headings.at[0].set(RISING).at[-1].set(jnp.where(stale, STALE, FALLING))
-        seen = Seen(states[-1], stale, -jnp.expm1(log_chance).mean(-1), trips)
+        seen = Seen(states[-1], stale, -jnp.expm1(log_chance), trips)
         return Replicas(states, replicas.places, headings, 1 - replicas.turn), seen
 
+    replicas = sharding.varying_alike(replicas, path, key, clamp)
     return lax.scan(step, replicas, jax.random.split(key, num_sweeps))
 
 
@@ -69,7 +76,7 @@ def _sweep(
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Returns the states, and how G would rise for each on the rung above and on the one below."""
     states, places = replicas.states, replicas.places
-    num_rungs, num_stacks, size = states.shape
+    num_rungs, num_stacks, _ = states.shape
     if path.base.num_components > 1 and clamp is None:
         # Sweeps would keep a chain in one component, so the lowest rung is drawn afresh.
         component_key, draw_key, key = jax.random.split(key, 3)
@@ -77,19 +84,31 @@ def _sweep(
         drawn = paths.from_base(path, draw_key, components)
         states = states.at[0].set(jnp.where(places[0] == 0, drawn, states[0]))
     beside = (places, jnp.append(places[1:], places[-1]), jnp.append(places[0], places[:-1]))
-
-    def sweep(key: jax.Array, states: jax.Array, beside: tuple, clamp: jax.Array | None) -> tuple:
-        swept = paths.sweep_at(path, key, states, beside[0], clamp)
-        return swept.states, *(paths.rise(path, swept, beside[0], to) for to in beside[1:])
-
     if path.earlier:
         rungs = (jax.random.split(key, num_rungs), states, beside)
-        return lax.map(lambda rung: sweep(rung[0], rung[1], rung[2], clamp), rungs)
-    # Temperature only scales the fields, so every rung goes through the weights at once.
+        return lax.map(lambda rung: _rises(path, rung[0], rung[1], rung[2], clamp, None), rungs)
+    lots = paths.Lots.of(path, key, num_rungs, num_stacks)
+    arguments = (path, key, states, beside, clamp, lots)
+    return sharding.apart(_all_rungs, arguments, (None, None, 1, None, 0, 1), 1)
+
+
+def _all_rungs(
+    path: Path, key: jax.Array, states: jax.Array, beside: tuple, clamp: Any, lots: paths.Lots
+) -> tuple:
+    """Temperature only scales the fields, so every rung goes through the weights at once."""
+    num_rungs, num_stacks, _ = states.shape
     beside = jax.tree.map(lambda x: jnp.repeat(x, num_stacks), beside)
     clamp = None if clamp is None else jnp.tile(clamp, (num_rungs, 1))
-    swept = sweep(key, states.reshape(-1, size), beside, clamp)
+    states, lots = jax.tree.map(lambda x: lax.collapse(x, 0, 2), (states, lots))
+    swept = _rises(path, key, states, beside, clamp, lots)
     return jax.tree.map(lambda x: x.reshape(num_rungs, num_stacks, *x.shape[1:]), swept)
+
+
+def _rises(
+    path: Path, key: jax.Array, states: jax.Array, beside: tuple, clamp: Any, lots: Any
+) -> tuple:
+    swept = paths.sweep_at(path, key, states, beside[0], clamp, lots)
+    return swept.states, *(paths.rise(path, swept, beside[0], to) for to in beside[1:])
 
 
 def _swapped(array: jax.Array, swap: jax.Array) -> jax.Array:

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from boltz.core import checks, values
+from boltz.core.coding import Coding
 from boltz.core.errors import InputError
 from boltz.core.protocols import Diagnostics, Model, as_model
-from boltz.kernels import sweeps
+from boltz.core.structures import Structure
+from boltz.kernels import sharding, sweeps
 
 
 def sweep(
@@ -35,10 +37,15 @@ def sweep(
     if not isinstance(num_sweeps, jax.core.Tracer):
         num_sweeps = checks.whole("num_sweeps", num_sweeps, 0)
     states, clamp = checked_chains(model, states, clamp)
-    coding = model.coding()
-    swept = sweeps.gibbs(
-        model.structure(), key, coding.encode(states), num_sweeps, clamp=coding.encode_mask(clamp)
-    )
+    parts = (model.structure(), model.coding())
+    return sharding.automatic(_sweep, states, states, clamp, *parts, key, num_sweeps)
+
+
+def _sweep(
+    states: jax.Array, clamp: Any, structure: Structure, coding: Coding, key: jax.Array, count: Any
+) -> jax.Array:
+    mask = coding.encode_mask(clamp)
+    swept = sweeps.gibbs(structure, key, coding.encode(states), count, clamp=mask)
     return coding.restore(swept, states, clamp)
 
 
@@ -46,7 +53,7 @@ def checked_chains(model: Model, states: Any, clamp: Any) -> tuple[jax.Array, ja
     """A user's states and clamp, as arrays."""
     states, size = jnp.asarray(states, jnp.float32), as_model(model).columns.size
     checks.width("states", states.shape, size, "units, visible and hidden")
-    if not isinstance(states, jax.core.Tracer):
+    if not isinstance(states, jax.core.Tracer) and states.is_fully_addressable:
         values.states(np.asarray(states), model.columns)
     if clamp is None:
         return states, None

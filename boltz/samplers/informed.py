@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from boltz.core import checks
+from boltz.core.coding import Coding
 from boltz.core.errors import InputError
 from boltz.core.protocols import Diagnostics, Model, as_model
 from boltz.core.structures import Structure
-from boltz.kernels import proposals, random, sweeps
+from boltz.kernels import proposals, random, sharding, sweeps
 from boltz.samplers.gibbs import Chains, checked_chains, first_states
 
 FIRST_STEP_SIZE = 0.2
@@ -119,9 +120,23 @@ def _step(
     tuning: Any = None,
 ) -> tuple[jax.Array, Any, Diagnostics]:
     states, clamp = checked_chains(model, states, clamp)
-    coding = _discrete(model).coding()
+    arguments = (states, clamp, _discrete(model).structure(), model.coding(), key, tuning)
+    like = (states, None, None)
+    return sharding.automatic(_in_columns, like, *arguments, move=move, num_moves=num_moves)
+
+
+def _in_columns(
+    states: jax.Array,
+    clamp: Any,
+    structure: Structure,
+    coding: Coding,
+    key: jax.Array,
+    tuning: Any,
+    move: Callable,
+    num_moves: int,
+) -> tuple[jax.Array, Any, Diagnostics]:
     units, mask = coding.encode(states), coding.encode_mask(clamp)
-    units, tuning, acceptance = _run(move, model.structure(), key, units, mask, num_moves, tuning)
+    units, tuning, acceptance = _run(move, structure, key, units, mask, num_moves, tuning)
     moved = coding.decode(units)
     changed = (moved != states).mean(dtype=jnp.float32)
     return moved, tuning, {"changed": changed, "acceptance": acceptance}
@@ -145,6 +160,7 @@ def _run(
         return point, tuning, carry[2] + chances.mean()
 
     start = (proposals.starting_at(structure, states, clamp), tuning, jnp.float32(0))
+    start = sharding.varying_alike(start, structure, key, clamp)
     point, tuning, total = lax.fori_loop(0, num_moves, one, start)
     return point.states, tuning, total / num_moves
 

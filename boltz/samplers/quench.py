@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from boltz.core import checks
 from boltz.core.space import Space
 from boltz.core.structures import Structure
 from boltz.kernels import sweeps
@@ -38,6 +39,7 @@ def dispersed(space: Space, key: jax.Array, num_chains: int) -> Plan:
     while the others fall into line: the hidden ones, one hidden one alone, or any, of which half
     are let go every other sweep. Half of the chains are cold meanwhile.
     """
+    checks.chains(key, num_chains, space.size)
     keys, kind = jax.random.split(key, 4), (jnp.arange(num_chains) % 16)[:, None]
     shape, index = (num_chains, space.size), jnp.arange(space.size)
     hidden, lone = index >= space.num_visible, (kind == 4) | (kind == 5)

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from boltz.core import checks
+from boltz.core.coding import Coding
 from boltz.core.errors import InputError
 from boltz.core.ladder import Ladder
 from boltz.core.path import Path
 from boltz.core.protocols import Diagnostics, Model, as_model
-from boltz.kernels import sweeps
+from boltz.kernels import sharding, sweeps
 from boltz.samplers import clamped, exchange
 from boltz.samplers.gibbs import checked_chains
 
@@ -77,6 +78,8 @@ class Tempering:
 
     def init(self, key: jax.Array, model: Model, num_chains: int) -> TemperedChains:
         num_chains, space = checks.whole("num_chains", num_chains, 1), as_model(model).columns.space
+        remedy = f"Each of the {num_chains:,} has {self.size} replicas. Use fewer chains or rungs."
+        checks.chains(key, self.size * num_chains, space.size, remedy)
         noise = sweeps.noise(key, self.size * num_chains, space).reshape(self.size, num_chains, -1)
         betas = self._ladder.betas or np.linspace(0, 1, self.size)
         states, places, headings, turn = exchange.Replicas.of(noise, jnp.asarray(betas))
@@ -97,18 +100,33 @@ class Tempering:
                 f"The state has {len(top)} chains at the top, but {state.hotter.shape[1]} on the "
                 "other rungs. Pass that number to init."
             )
-        coding, structure = model.coding(), model.structure()
+        structure = model.structure()
         if not self._ladder.suits(structure):
             raise InputError("The ladder comes from a model of another shape.")
         path = Path.along(structure, self._ladder.earlier)
-        mask = coding.encode_mask(clamp)
-        stepped, diagnostics = _step(path, key, coding.encode(top), state, mask, self.num_sweeps)
-        states = coding.restore(stepped.states, top, clamp)
-        changed = (states != top).mean(dtype=jnp.float32)
-        return stepped._replace(states=states), {"changed": changed, **diagnostics}
+        arguments = (top, clamp, state, path, model.coding(), key)
+        options = {"count": self.num_sweeps, "tune": self.warm_up != 0 and not self._ladder.betas}
+        return sharding.automatic(_in_columns, (state, None), *arguments, **options)
 
 
-@jax.jit(static_argnums=5)
+def _in_columns(
+    top: jax.Array,
+    clamp: Any,
+    state: TemperedChains,
+    path: Path,
+    coding: Coding,
+    key: jax.Array,
+    count: int,
+    tune: bool,
+) -> tuple[TemperedChains, Diagnostics]:
+    mask = coding.encode_mask(clamp)
+    stepped, diagnostics = _step(path, key, coding.encode(top), state, mask, count, tune)
+    states = coding.restore(stepped.states, top, clamp)
+    changed = (states != top).mean(dtype=jnp.float32)
+    return stepped._replace(states=states), {"changed": changed, **diagnostics}
+
+
+@jax.jit(static_argnums=(5, 6))
 def _step(
     path: Path,
     key: jax.Array,
@@ -116,18 +134,21 @@ def _step(
     state: TemperedChains,
     clamp: jax.Array | None,
     num_sweeps: int,
+    tune: bool,
 ) -> tuple[TemperedChains, Diagnostics]:
     hotter, (hold_key, key) = state.hotter, jax.random.split(key)
     if clamp is not None:
-        clamp, shape = jnp.broadcast_to(clamp, top.shape), hotter.shape
-        values, mask = (jnp.tile(array, (len(hotter), 1)) for array in (top, clamp))
-        hotter = hotter.reshape(values.shape)
-        hotter = clamped.hold(path.structure.space, hold_key, hotter, values, mask).reshape(shape)
+        clamp, space = jnp.broadcast_to(clamp, top.shape), path.structure.space
+        hold = jax.vmap(lambda rung, first: clamped.hold(space, hold_key, rung, top, clamp, first))
+        hotter = hold(hotter, len(top) * jnp.arange(len(hotter)))
     replicas = exchange.Replicas(jnp.concatenate([hotter, top[None]]), *state[2:5])
     (states, betas, headings, turn), seen = exchange.run(path, key, replicas, clamp, num_sweeps)
-    rejection, trips = seen.rejection.mean(0), state.round_trips + seen.round_trips.sum()
-    moved = betas + _GAIN * (exchange.evened(betas, rejection, len(betas)) - betas)
-    betas, warming = jnp.where(state.warming > 0, moved, betas), jnp.maximum(state.warming - 1, 0)
+    rejection = seen.rejection.mean(-1).mean(0)
+    trips = state.round_trips + seen.round_trips.sum()
+    if tune:  # otherwise no chain waits for a mean over the devices
+        moved = betas + _GAIN * (exchange.evened(betas, rejection, len(betas)) - betas)
+        betas = jnp.where(state.warming > 0, moved, betas)
+    warming = jnp.maximum(state.warming - 1, 0)
     diagnostics = {"acceptance": 1 - rejection.mean(), "barrier": rejection.sum()}
     stepped = TemperedChains(states[-1], states[:-1], betas, headings, turn, trips, warming)
     return stepped, {**diagnostics, "round_trips": trips}

@@ -1,0 +1,41 @@
+"""What a step of learning is given, and what it hands on."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from boltz.core.protocols import Diagnostics, Parameters
+
+
+class State(NamedTuple):
+    """All that one step hands to the next."""
+
+    step: jax.Array
+    parameters: Parameters
+    average: Parameters
+    optimizer: Any
+    means: jax.Array  # [units]: the centring offsets
+    dream: Any  # the sampler's state
+
+
+class Caution(NamedTuple):
+    """What setbacks have taught a run."""
+
+    rate: Any = 1.0  # the factor on the learning rate
+    renewal: Any = 0.0  # the chance that a step restarts a chain from a day state
+
+
+class Observed(NamedTuple):
+    """The states are units."""
+
+    numbers: Diagnostics
+    day: jax.Array
+    dream: jax.Array
+    before: jax.Array | None  # the dreams a step earlier, if the chains persist
+
+
+def fresh_copy(array: jax.Array) -> jax.Array:
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return array.copy()
+    return jnp.array(array, dtype=array.dtype, copy=True)
