@@ -202,4 +202,4 @@ def test_every_flag_is_in_the_help_and_the_docs(command, capsys):
     for line in lines:
         name = line.split()[0].removeprefix("--config.").removeprefix("train.")
         assert f"`{name}" in docs
-    assert command != "train" or len(lines) == len(config.KEYS) + 4
+    assert command != "train" or len(lines) == len(config.KEYS) + 8

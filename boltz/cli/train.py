@@ -4,7 +4,7 @@ import logging
 
 from absl import flags
 
-from boltz.cli import config
+from boltz.cli import cluster, config
 
 USAGE = "boltz train --workdir=DIR [--config=NAME|FILE] [--data=NAME|FILE] [--config.KEY=VALUE]"
 
@@ -17,10 +17,17 @@ def define(values: flags.FlagValues) -> None:
         "data", None, "A named set, a file or a folder; overrides the config's.", values
     )
     flags.DEFINE_string("weights", None, "The column of weights; overrides the config's.", values)
+    cluster.define(values)
     config.define(values)
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
+    # Before the config is read, since that may start JAX.
+    with cluster.joined(values):
+        _train(values)
+
+
+def _train(values: flags.FlagValues) -> None:
     from boltz.runs import experiment
     from boltz.runs.workdir import Workdir
 

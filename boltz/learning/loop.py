@@ -1,5 +1,6 @@
 """The host's side of training: it feeds the compiled steps, validates, and keeps the best model."""
 
+import contextlib
 import dataclasses
 import math
 import time
@@ -14,9 +15,10 @@ from boltz.core.ladder import Ladder
 from boltz.core.protocols import Parameters
 from boltz.kernels.random import key_of
 from boltz.learning import budget as budgets
+from boltz.learning import hosts
 from boltz.learning.batches import Batches
 from boltz.learning.standing import Ledger, Record, Standing
-from boltz.learning.step import Observed, Rule
+from boltz.learning.step import Caution, Observed, Rule, State
 from boltz.learning.trajectory import Trajectory
 from boltz.learning.validation import Validator, on_host
 
@@ -35,6 +37,7 @@ class Training:
         valid: tuple[np.ndarray, np.ndarray | None],
         seed: int,
         ladder: Ladder,
+        team: hosts.Team | None = None,
     ) -> None:
         """`valid` holds the validation rows and their weights. `ladder` is the first model's."""
         self._clock = time.monotonic()
@@ -47,6 +50,8 @@ class Training:
         self._capacity = int(np.clip(_CHUNK_BYTES // batches.num_bytes, 1, 256))
         self._seconds_per_step: float | None = None
         self._calls = 0
+        self.team = team
+        self._shared: State | None = None  # the state that the followers hold too
 
     def take(self, standing: Standing) -> None:
         self.state, self.best, self.trajectory, self.ledger = standing
@@ -100,11 +105,12 @@ class Training:
         # Each step takes the rate at its middle, so neither the first nor the last is wasted.
         ahead, started = np.arange(self._capacity) + 0.5, self.seconds
         progress = budget.progress(step + ahead, started + ahead * (pace or 0)).astype(np.float32)
-        batches = self._batches.chunk(step, num_steps, self._capacity)
-        self.state, finite = self.rule.advance(
-            self.state, self._key, batches, progress, num_steps, self.ledger.caution
-        )
-        if not finite:
+        caution = self.ledger.caution
+        if self.team is not None:
+            # The state travels only when the host has changed it, as a restore or a setback does.
+            arrays = [progress, *([] if self.state is self._shared else hosts.packed(self.state))]
+            self.team.order("advance", arrays, num_steps=int(num_steps), caution=caution)
+        if not self._call(progress, num_steps, caution):
             raise DivergenceError(
                 f"Training diverged at step {self.step}: a parameter is no longer finite. "
                 "Train again with a lower learning rate."
@@ -114,6 +120,25 @@ class Training:
         self._calls += 1
         if self.ledger.start is None:
             self.ledger = dataclasses.replace(self.ledger, start=self.seconds)
+
+    def obey(self, order: hosts.Order) -> None:
+        """In a follower, makes the call that the leader's `advance` makes."""
+        progress, *state = order.arrays
+        if state:
+            self.state = hosts.unpacked(state, self.state)
+        self._call(progress, order.fields["num_steps"], Caution(*order.fields["caution"]))
+
+    def _call(self, progress: np.ndarray, num_steps: int, caution: Caution) -> bool:
+        """Returns whether the parameters are still finite."""
+        with contextlib.nullcontext() if self.team is None else self.team.in_step():
+            if self.team is not None and self._shared is None:
+                hosts.link_devices()
+            batches = self._batches.chunk(self.step, num_steps, self._capacity)
+            self.state, finite = self.rule.advance(
+                self.state, self._key, batches, progress, num_steps, caution
+            )
+            self._shared = self.state
+            return bool(finite)
 
     def record(self) -> Standing:
         """Measures the present step, and changes nothing: hand the result to `take`."""

@@ -85,8 +85,11 @@ def restore(folder: Path, like: Any) -> tuple[Any, dict[str, np.ndarray], dict[s
 def _checkpointer() -> Any:
     import orbax.checkpoint as ocp  # slow to import, and only runs with a work directory need it
 
+    # Of several processes only the first has files, so Orbax must not wait for the others.
+    alone = ocp.options.MultiprocessingOptions(active_processes={0})
     # The default store is found by a glob, and is lost in a folder with brackets in its name.
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_ocdbt=False))
+    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:

@@ -15,22 +15,17 @@ from boltz.core.protocols import Sampler, checked_structure, ladder_of
 from boltz.data.dataset import Dataset, as_dataset
 from boltz.data.load import load_data
 from boltz.data.weights import weighted
+from boltz.learning import hosts
 from boltz.learning import settings as defaults
 from boltz.learning.batches import Batches
 from boltz.learning.loop import Training
 from boltz.learning.settings import Settings
 from boltz.learning.start import prepare
-from boltz.learning.step import Rule
-from boltz.runs import families, model_file, preflight
+from boltz.runs import families, following, model_file, preflight, programs
 from boltz.runs.identity import Identity, section
 from boltz.runs.job import Callback, Job, Run, finished_run
 from boltz.runs.lock import Lock
 from boltz.runs.workdir import Workdir
-from boltz.samplers.gibbs import Gibbs
-from boltz.samplers.informed import GibbsWithGradients, Langevin
-from boltz.samplers.tempering import Tempering
-
-_SAMPLERS = (Gibbs, GibbsWithGradients, Langevin, Tempering)
 
 _log = logging.getLogger("boltz")
 
@@ -66,7 +61,8 @@ def fit(
 
     Returns:
         A Run, whose `model` has the best validation log-likelihood. After Ctrl-C or divergence,
-        the exception carries it as `.run`.
+        the exception carries it as `.run`. After `jax.distributed.initialize`, every process makes
+        the same call and gets the same Run, but only process 0 writes files and calls `callback`.
     """
     data = load_data(data) if isinstance(data, str | os.PathLike) else as_dataset(data)
     return fit_dataset(
@@ -98,60 +94,78 @@ def fit_dataset(
 ) -> Run:
     """`fit`. `defaulted` names those of the model's settings that the user did not choose, and
     `fresh` says that the model has just been constructed."""
-    structure, seed = checked_structure(model), checks.whole("seed", seed, 0)
-    preflight.check_data(data, model.columns, training=True)
-    start = prepare(model, data.train, data.weights.get("train"))
-    given = {name: x for name, x in given.items() if x is not None or name not in defaults.TYPES}
-    settings = defaults.resolve(
-        given, start, own_optimizer=optimizer is not None, own_dream=dream is not None
-    )
-    preflight.check_parts(given, settings, optimizer, dream, callback)
-    preflight.check_learnable(start.model, data, optimizer, dream)
-    preflight.check_memory(structure, settings, len(data.train), dream)
-    if dream is not None or settings.sampler != "gibbs":
-        preflight.check_sampler(start.model, settings, dream)
+    with hosts.together() as team:
+        structure, seed = checked_structure(model), checks.whole("seed", seed, 0)
+        preflight.check_data(data, model.columns, training=True)
+        start = prepare(model, data.train, data.weights.get("train"))
+        given = {key: x for key, x in given.items() if x is not None or key not in defaults.TYPES}
+        settings = defaults.resolve(
+            given, start, own_optimizer=optimizer is not None, own_dream=dream is not None
+        )
+        preflight.check_parts(given, settings, optimizer, dream, callback)
+        preflight.check_learnable(start.model, data, optimizer, dream)
+        preflight.check_memory(structure, settings, len(data.train), dream)
+        if dream is not None or settings.sampler != "gibbs":
+            preflight.check_sampler(start.model, settings, dream)
+        terms = following.terms(model, data, seed, optimizer, dream) if team else {}
 
-    def training(settings: Settings) -> Training:
-        held = "valid" if len(data.valid) else "train"
-        if held == "train":
-            _log.info("No rows are held out, so the model is chosen by its training likelihood.")
-        weights = data.weights.get("train")
-        batches = Batches(data.train, model.columns, settings.batch_size, seed, weights)
-        rule = Rule(start, settings, optimizer=optimizer, dream=dream, complete=batches.complete)
-        valid = (getattr(data, held), data.weights.get(held))
-        return Training(rule, batches, valid, seed, ladder_of(model))
+        def training(settings: Settings) -> Training:
+            if team is not None and team.leads:
+                following.begin(team, terms, settings)
+            held = "valid" if len(data.valid) else "train"
+            if held == "train":
+                _log.info(
+                    "No rows are held out, so the model is chosen by its training likelihood."
+                )
+            weights = data.weights.get("train")
+            batches = Batches(data.train, model.columns, settings.batch_size, seed, weights)
+            rule = programs.rule_for(start, settings, optimizer, dream, batches.complete)
+            valid = (getattr(data, held), data.weights.get(held))
+            return Training(rule, batches, valid, seed, ladder_of(model), team)
 
-    if workdir is None:
-        return Job(training(settings), data, callback, progress).run()
+        def job() -> Run:
+            if workdir is None:
+                return Job(training(settings), data, callback, progress).run()
+            folder = Workdir(workdir)
+            values = _values(model, data, seed, optimizer, dream) | _origin(model, folder, fresh)
+            chosen = (values.keys() - set(defaulted)) | {f"train.{name}" for name in given}
+            values |= {f"train.{name}": x for name, x in dataclasses.asdict(settings).items()}
+            identity = Identity(values, frozenset(chosen))
+            # Settled once before the lock, so that a refusal writes nothing, and again under it.
+            if (run := finished_run(folder, _settle(identity, folder)[1], model)) is not None:
+                return run
+            folder.path.mkdir(parents=True, exist_ok=True)
+            with Lock(folder.path) as lock:
+                identity, settled = _settle(identity, folder)
+                resumed = training(settled)
+                folder.resume(resumed)
+                folder.begin(identity)
+                return Job(resumed, data, callback, progress, (folder, lock)).run()
 
-    folder = Workdir(workdir)
-    values = {
+        if team is None:
+            return job()
+        if team.leads:
+            return following.lead(team, job)
+        return following.follow(team, terms, model, training, termination=workdir is not None)
+
+
+def _values(model: Any, data: Dataset, seed: int, optimizer: Any, dream: Any) -> dict[str, Any]:
+    sampler = repr(dream) if type(dream) in programs.SAMPLERS else "custom"
+    return {
         "seed": seed,
         "data.name": data.name,
         "data.sha256": data.fingerprint(),
         **{f"model.{name}": x for name, x in families.describe(model).items()},
-        **_origin(model, folder, fresh),
         "optimizer": None if optimizer is None else "custom",
-        "dream": None if dream is None else repr(dream) if type(dream) in _SAMPLERS else "custom",
+        "dream": None if dream is None else sampler,
     }
-    chosen = (values.keys() - set(defaulted)) | {f"train.{name}" for name in given}
-    values |= {f"train.{name}": x for name, x in dataclasses.asdict(settings).items()}
 
-    def settle() -> tuple[Identity, Settings]:
-        identity, stored = Identity(values, frozenset(chosen)), folder.identity()
-        identity = identity if stored is None else identity.continuing(stored, folder.path)
-        return identity, Settings(**section(identity.values, "train"))
 
-    # Settled once before the lock, so that a refusal writes nothing, and again under it.
-    if (run := finished_run(folder, settle()[1], model)) is not None:
-        return run
-    folder.path.mkdir(parents=True, exist_ok=True)
-    with Lock(folder.path) as lock:
-        identity, settings = settle()
-        resumed = training(settings)
-        folder.resume(resumed)
-        folder.begin(identity)
-        return Job(resumed, data, callback, progress, (folder, lock)).run()
+def _settle(identity: Identity, folder: Workdir) -> tuple[Identity, Settings]:
+    """As the continuation of the run in `folder`, if there is one."""
+    if (stored := folder.identity()) is not None:
+        identity = identity.continuing(stored, folder.path)
+    return identity, Settings(**section(identity.values, "train"))
 
 
 def _origin(model: Any, folder: Workdir, fresh: bool) -> dict[str, str | None]:

@@ -133,6 +133,8 @@ class Job:
                 else:
                     with self._signals.deferred():
                         training.advance(every and every - training.step % every)
+                    if training.team is not None and training.team.signal is not None:
+                        self._signals.handle(training.team.signal)
                     if not compiled:  # the time left must not be judged by the compiler's pace
                         bar.reset()
                         compiled, bar.initial = True, training.progress

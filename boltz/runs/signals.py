@@ -21,13 +21,13 @@ class Signals:
     def __init__(self, *, termination: bool) -> None:
         self._numbers = [signal.SIGINT, *([signal.SIGTERM, signal.SIGUSR1] if termination else [])]
         self._previous: dict[int, Any] = {}
-        self._pending: int | None = None
+        self.pending: int | None = None
         self._deferring = self._ignoring = False
 
     def __enter__(self) -> "Signals":
         if threading.current_thread() is threading.main_thread():
             self._previous = {
-                number: signal.signal(number, self._handle) for number in self._numbers
+                number: signal.signal(number, self.handle) for number in self._numbers
             }
         return self
 
@@ -48,8 +48,9 @@ class Signals:
         """For the rest of the block, when the job is stopping anyway."""
         self._ignoring = True
 
-    def _handle(self, number: int, _: object) -> None:
-        self._pending = number
+    def handle(self, number: int, _: object = None) -> None:
+        """Also for a signal that another process of the run has received."""
+        self.pending = number
         if not self._deferring:
             self._raise_pending()
 
@@ -57,7 +58,7 @@ class Signals:
         if self._ignoring:
             return
         # The signal stays pending, so it is raised again if some library swallows the exception.
-        if self._pending == signal.SIGINT:
+        if self.pending == signal.SIGINT:
             raise KeyboardInterrupt
-        if self._pending is not None:
-            raise Terminated(128 + self._pending)
+        if self.pending is not None:
+            raise Terminated(128 + self.pending)

@@ -1,0 +1,123 @@
+"""A run on several processes. The leader runs its job as if alone, and the others lend devices.
+
+The orders are BEGIN, one for each compiled call, RESULT if the run has one, and END.
+"""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+
+import boltz
+from boltz.core.errors import InputError
+from boltz.core.estimate import Estimate
+from boltz.core.ladder import Ladder
+from boltz.core.protocols import ladder_of
+from boltz.data.dataset import Dataset
+from boltz.learning import hosts
+from boltz.learning.hosts import Order, Team
+from boltz.learning.loop import Training
+from boltz.learning.settings import Settings
+from boltz.runs.job import Run
+from boltz.runs.signals import Signals
+
+BEGIN, RESULT = "begin", "result"
+
+
+def terms(model: Any, data: Dataset, seed: int, optimizer: Any, dream: Any) -> dict[str, Any]:
+    """What the processes must share, since each builds the program and the batches for itself."""
+    digest = hashlib.sha256(type(model).__name__.encode())
+    for array in hosts.packed(model):
+        digest.update(f"{array.shape}".encode() + array.tobytes())
+    return {
+        "version of boltz or JAX": [boltz.__version__, jax.__version__],
+        "data": data.fingerprint(),
+        "seed": seed,
+        "model": digest.hexdigest(),
+        "optimiser or sampler": [type(optimizer).__name__, type(dream).__name__],
+    }
+
+
+def begin(team: Team, terms: Mapping[str, Any], settings: Settings) -> None:
+    """The settings are the leader's, as only it has read those that the run stored."""
+    team.order(BEGIN, terms=terms, settings=dataclasses.asdict(settings))
+
+
+def lead(team: Team, job: Callable[[], Run]) -> Run:
+    """Runs the `job`, and sends out its result, even that of a run which was stopped."""
+    try:
+        run = job()
+    except BaseException as stop:
+        if isinstance(partial := getattr(stop, "run", None), Run):
+            _send(team, partial)
+        raise
+    _send(team, run)
+    return run
+
+
+def follow(
+    team: Team,
+    terms: Mapping[str, Any],
+    model: Any,
+    training_for: Callable[[Settings], Training],
+    *,
+    termination: bool,
+) -> Run:
+    """Makes the leader's compiled calls, and then returns or raises what the leader does."""
+    training, run = None, None
+    with Signals(termination=termination) as signals:
+        signals.ignore()  # they are passed to the leader, which stops all when it has saved
+        while (order := team.receive()).kind != hosts.END:
+            if order.kind == BEGIN:
+                _check(order.fields["terms"], terms, begun=training is not None)
+                training = training_for(Settings(**order.fields["settings"]))
+            elif order.kind == RESULT:
+                run = _received(order, model)
+            team.answer(signals.pending)
+            if order.kind not in (BEGIN, RESULT):
+                assert training is not None
+                training.obey(order)
+        team.answer()
+    if (failure := order.fields["failure"]) is not None:
+        stop = hosts.revived(failure, 0)
+        if run is not None:
+            stop.run = run  # type: ignore[attr-defined]
+        raise stop
+    assert run is not None
+    return run
+
+
+def _check(leaders: Mapping[str, Any], own: Mapping[str, Any], *, begun: bool) -> None:
+    if begun:
+        raise InputError("On several processes, fit cannot be called from within another fit.")
+    for name, value in own.items():
+        if leaders.get(name) != value:
+            raise InputError(
+                f"The {name} is not the same as in process 0. The processes train one model "
+                "together, so give each the same command or call, and all of the data."
+            )
+
+
+def _send(team: Team, run: Run) -> None:
+    ladder = ladder_of(run.model)
+    chains = [] if ladder.chains is None else [ladder.chains]
+    team.order(
+        RESULT,
+        hosts.packed([run.model, ladder.earlier, chains]),
+        history=run.history,
+        validation=run.validation and run.validation.to_dict(),
+        steps=[run.best_step, run.step],
+        betas=ladder.betas,
+        num_earlier=len(ladder.earlier),
+    )
+
+
+def _received(order: Order, like: Any) -> Run:
+    fields, count = order.fields, len(jax.tree.leaves(like))
+    model, rest = hosts.unpacked(order.arrays[:count], like), order.arrays[count:]
+    earlier, chains = rest[: fields["num_earlier"]], rest[fields["num_earlier"] :]
+    model.ladder = Ladder(fields["betas"], earlier=tuple(earlier), chains=next(iter(chains), None))
+    validation = fields["validation"] and Estimate(**fields["validation"])
+    return Run(model, fields["history"], validation, *fields["steps"])

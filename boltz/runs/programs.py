@@ -1,0 +1,51 @@
+"""Lending the compiled steps of one `fit` to the next.
+
+JAX keeps a program with the function that it was traced from, and each run has a Rule of its own.
+"""
+
+import collections
+import dataclasses
+from typing import Any
+
+import jax
+from flax import nnx
+
+from boltz.kernels import backends
+from boltz.learning import hosts
+from boltz.learning.settings import Settings
+from boltz.learning.start import Start
+from boltz.learning.step import Rule
+from boltz.samplers.gibbs import Gibbs
+from boltz.samplers.informed import GibbsWithGradients, Langevin
+from boltz.samplers.tempering import Tempering
+
+SAMPLERS = (Gibbs, GibbsWithGradients, Langevin, Tempering)  # each is wholly told by its fields
+
+_MOST_BYTES = 2**26  # of a model, since a rule that is kept keeps its model
+_UNCOMPILED = ("steps", "minutes", "validations", "gap_tolerance", "checkpoint_every")
+
+_kept: collections.deque[tuple[tuple, Rule]] = collections.deque(maxlen=4)
+
+
+def rule_for(start: Start, settings: Settings, optimizer: Any, dream: Any, complete: bool) -> Rule:
+    """A new Rule, with the programs of a recent one if those are the same."""
+    rule = Rule(start, settings, optimizer=optimizer, dream=dream, complete=complete)
+    # A user's own object may have been changed since, and would still equal itself.
+    immutable = isinstance(optimizer, tuple | None) and (dream is None or type(dream) in SAMPLERS)
+    if not immutable or sum(x.nbytes for x in jax.tree.leaves(start.model)) > _MOST_BYTES:
+        return rule
+    graph, _, *constants = nnx.split(start.model, nnx.Param, ...)
+    arrays = hosts.packed((constants, start.least_log_scale))
+    # All that a program holds besides its arguments.
+    built_in = (
+        graph,
+        [(array.dtype, array.shape, array.tobytes()) for array in arrays],
+        {name: x for name, x in dataclasses.asdict(settings).items() if name not in _UNCOMPILED},
+        (optimizer, dream, complete, rule.devices, backends.asked()),
+    )
+    for theirs, earlier in list(_kept):
+        if theirs == built_in:
+            rule.advance, rule.observe = earlier.advance, earlier.observe
+            return rule
+    _kept.append((built_in, rule))
+    return rule
