@@ -15,7 +15,7 @@ Axes = Any  # a prefix of a pytree: where each array has its chains, or None if 
 
 def visible(*, local: bool = False) -> tuple[jax.Device, ...]:
     """Every device, or this host's. A user who has chosen a device or a mesh keeps that choice."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     if isinstance(chosen, jax.Device):
         return (chosen,)
     found = tuple(jax.local_devices(backend=chosen) if local else jax.devices(chosen))
@@ -60,6 +60,7 @@ def padded(array: Any, axis: int, multiple: int) -> Any:
 
 
 def with_axes(tree: Any, axes: Axes) -> list[tuple[Any, int | None]]:
+    prefix: Any
     leaves, prefix = jax.tree.flatten(axes, is_leaf=lambda axis: axis is None)
     parts = zip(prefix.flatten_up_to(tree), leaves, strict=True)
     return [(array, axis) for part, axis in parts for array in jax.tree.leaves(part)]

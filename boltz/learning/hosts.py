@@ -185,12 +185,13 @@ def packed(tree: Any) -> list[np.ndarray]:
 
 def unpacked(arrays: Sequence[np.ndarray], like: Any) -> Any:
     leaves, structure = jax.tree.flatten(like)
-    return structure.unflatten(
+    restored = (
         jax.random.wrap_key_data(jnp.array(array), impl=jax.random.key_impl(leaf))
         if _is_key(leaf)
         else jnp.array(array)
         for array, leaf in zip(arrays, leaves, strict=True)
     )
+    return jax.tree.unflatten(structure, restored)
 
 
 def _is_key(leaf: Any) -> bool:
