@@ -90,6 +90,13 @@ def test_the_labelled_example_classifies_and_dreams_a_class(key):
     assert (train[distances.argmin(1), 64] == 7).mean() >= 0.85
 
 
+def test_the_sharded_example_keeps_its_chains_on_the_mesh():
+    exec(example("docs/devices.md"), names := {})
+    states = names["chains"].states
+    assert states.shape == (128 * jax.device_count(), 80)
+    assert states.sharding.mesh == names["mesh"]
+
+
 def test_every_public_name_loads_and_is_typed_and_documented():
     tree = ast.parse(Path(boltz.__file__).read_text())
     typed = {node.asname for node in ast.walk(tree) if isinstance(node, ast.alias) and node.asname}
