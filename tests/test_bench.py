@@ -61,11 +61,29 @@ def test_the_text_with_a_scaling_study(capsys, monkeypatch):
         (["--workloads="], "Use one of"),
         (["--workloads=training_step", "--scaling"], "is for sweeps"),
         ([f"--chains={10**12}"], "Use fewer chains"),
+        ([f"--sweeps={2**31}"], "--sweeps="),
     ],
 )
 def test_bad_flags_are_refused(flags, message, capsys):
     assert run(["bench", *flags]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("length", "message"), [(None, r"found the arrays {'W': (3, 2)}"), (50, "damaged")]
+)
+def test_a_wrong_file_of_weights_is_refused(length, message, capsys, monkeypatch, tmp_path):
+    path = tmp_path / models.PUBLISHED_RBM
+    np.savez(path, W=np.zeros((3, 2)))
+    path.write_bytes(path.read_bytes()[:length])
+    monkeypatch.setenv("BOLTZ_DATA", str(tmp_path))
+    assert run(["bench", "--workloads=rbm"]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_the_training_step_keeps_to_the_one_device_of_its_parts(monkeypatch):
+    monkeypatch.setattr("boltz.learning.step.visible", lambda: pytest.fail("It took them all."))
+    workloads.build("training_step", 32, 1)
 
 
 def heated(model, beta):

@@ -13,7 +13,9 @@ import numpy as np
 from flax import nnx
 
 from boltz.core import checks
+from boltz.core.errors import InputError
 from boltz.data import named
+from boltz.data.arrays import unpacking
 from boltz.data.fasta import ALPHABET, read_fasta
 from boltz.kernels import backends
 from boltz.learning import settings
@@ -43,9 +45,7 @@ class Case(NamedTuple):
 def rbm(num_chains: int, scale: float | None = None) -> Case:
     """Salakhutdinov and Murray's MNIST RBM if BOLTZ_DATA holds it, and else one of its size."""
     if scale is None and (path := named.find(PUBLISHED_RBM)) is not None:
-        with np.load(path) as arrays:
-            model = RBM.from_arrays(**arrays)
-        data = named.load_named("binarized_mnist")
+        model, data = _published(path), named.load_named("binarized_mnist")
         rows, starts = data.train, data.test
         description = "the published 784 × 500 weights, started at test images"
     else:
@@ -57,6 +57,23 @@ def rbm(num_chains: int, scale: float | None = None) -> Case:
         description = f"random {shape[0]:,} × {shape[1]:,} weights{_lack(PUBLISHED_RBM, scale)}"
     states = jnp.pad(_repeated(starts, num_chains), ((0, 0), (0, model.num_hidden)))
     return Case(description, model, states, rows)
+
+
+def _published(path: Path) -> RBM:
+    with unpacking(str(path)), np.load(path, allow_pickle=False) as file:
+        arrays = dict(file)
+    found = {name: array.shape for name, array in arrays.items()}
+    shapes = {
+        "weights": (_VISIBLE, _HIDDEN),
+        "visible_bias": (_VISIBLE,),
+        "hidden_bias": (_HIDDEN,),
+    }
+    if found != shapes:
+        raise InputError(
+            f"{path}: found the arrays {found}, but the published RBM has {shapes}. "
+            "Save it so, or remove the file to time a random model."
+        )
+    return RBM.from_arrays(**arrays)
 
 
 def fully_connected(num_chains: int, scale: float | None = None) -> Case:
@@ -98,7 +115,8 @@ def fitted(path: Path, num_steps: int = _FIT_STEPS) -> tuple[Potts, np.ndarray]:
     """A Potts model of an alignment, by the default rule, and the sequences in a fixed shuffle."""
     rows = np.nan_to_num(np.random.default_rng(0).permutation(read_fasta(path).values))
     start = prepare(Potts(rows.shape[1], len(ALPHABET), rngs=nnx.Rngs(0)), rows)
-    rule, key = Rule(start, settings.resolve({"steps": num_steps}, start)), jax.random.key(0)
+    chosen, key = settings.resolve({"steps": num_steps}, start), jax.random.key(0)
+    rule = Rule(start, chosen, devices=jax.local_devices()[:1])
     batches = Batches(rows, start.model.columns, rule.settings.batch_size, 0)
     progress = np.arange(num_steps, dtype=np.float32) / num_steps
     with backends.using("jax"):  # so that the model does not depend on what is being timed

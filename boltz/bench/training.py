@@ -26,7 +26,8 @@ def contenders(case: Case) -> dict[str, Contender]:
     assert case.rows is not None
     size, start = len(case.states), prepare(case.model, case.rows)
     given = {"dream_sweeps": SWEEPS_PER_STEP, "num_chains": size, "batch_size": size}
-    rule = Rule(start, settings.resolve(given, start))
+    # The parts run on one device, so the step must too.
+    rule = Rule(start, settings.resolve(given, start), devices=jax.local_devices()[:1])
     rows = case.rows[np.arange(STEPS_PER_CALL * size) % len(case.rows)]
     batches = Batches(rows, case.model.columns, size, 0).chunk(0, STEPS_PER_CALL, STEPS_PER_CALL)
     return {

@@ -26,7 +26,7 @@ def define(values: flags.FlagValues) -> None:
     )
     chains = "Chains at once; a quarter of it on the lattice, and four times it for Potts."
     flags.DEFINE_integer("chains", 256, chains, 32, None, values)
-    flags.DEFINE_integer("sweeps", 20, "Sweeps in each timed call.", 1, None, values)
+    flags.DEFINE_integer("sweeps", 20, "Sweeps in each timed call.", 1, 10**6, values)
     flags.DEFINE_integer("rounds", 15, "How often each contender is timed.", 1, None, values)
     flags.DEFINE_boolean("json", False, "Print JSON alone.", values)
 
