@@ -34,7 +34,7 @@ def test_wrapped_lines_are_one_sequence(content, tmp_path):
     assert values.tolist() == CODES and values.dtype == np.uint8
 
 
-@pytest.mark.parametrize("name", ["a.fa", "a.faa", "a.FAS", "a.1.fasta.gz", "a.fa.gz"])
+@pytest.mark.parametrize("name", ["a.fa", "a.faa", "a.FAS", "a.afa", "a.1.fasta.gz", "a.fa.gz"])
 def test_each_suffix(name, tmp_path):
     pack = gzip.compress if name.endswith(".gz") else bytes
     (tmp_path / name).write_bytes(pack(TEXT.encode()))
@@ -70,10 +70,11 @@ def test_a_few_letters_that_could_be_dna_get_a_warning(tmp_path, caplog):
         (">a\nACE\n>b\nACdE\n", "row 3: this sequence has 'd' at site 3.*A3M"),
         (">a\n" + "ACGT" * 5 + "-NR", "DNA or RNA"),
         (">a\n" + "acgu" * 5, "DNA or RNA"),
+        (">a\n" + "ACGTX" * 5, "DNA or RNA"),
         (TEXT.encode("utf-16"), "not UTF-8"),
         (gzip.compress(TEXT.encode())[:-9], "archive is damaged"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_bad_files_are_refused(content, message, tmp_path):
     with pytest.raises(boltz.InputError, match=message):

@@ -90,7 +90,7 @@ def _check_one_case(path: Path, lines: list[int], texts: list[str]) -> None:
 
 
 def _check_not_nucleotides(path: Path, text: str) -> None:
-    letters = len(text) - text.count("-") - text.count("?")
+    letters = len(text) - sum(map(text.count, "-?X"))  # X masks nucleotides too
     if sum(map(text.count, "ACGTUN")) <= _NUCLEOTIDE_SHARE * letters:
         return
     if letters >= _FEW_LETTERS:

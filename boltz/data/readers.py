@@ -40,7 +40,7 @@ _READERS: dict[str, Callable[[Path], Table]] = {
     **dict.fromkeys((".npy", ".npz"), _read_numpy),
     **dict.fromkeys((".csv", ".tsv", ".txt", ".data", ".amat"), read_text),
     **dict.fromkeys((".hapt", ".hapt.gz"), read_haplotypes),
-    **{x + gz: read_fasta for x in (".fasta", ".fa", ".faa", ".fas") for gz in ("", ".gz")},
+    **{x + z: read_fasta for x in (".fasta", ".fa", ".faa", ".fas", ".afa") for z in ("", ".gz")},
 }
 
 
