@@ -52,6 +52,24 @@ def test_the_gpu_kernels_wait_until_they_are_asked_for_or_have_passed(monkeypatc
     assert backends.gpu_serves(zoo.rbm(3, 2).structure())
 
 
+@pytest.mark.parametrize("name", ["auto", "gpu"])
+def test_no_chains_and_no_models(name, key):
+    model = zoo.machine(2, 1)
+    none = jax.tree.map(lambda x: x[None][:0], model)
+    with backends.using(name):
+        assert jax.vmap(lambda x: boltz.sweep(model, key, x))(jnp.zeros((2, 0, 3))).size == 0
+    assert jax.vmap(lambda m: boltz.sweep(m, key, jnp.zeros((2, 3))))(none).shape == (0, 2, 3)
+
+
+def test_the_jax_kernels_run_without_jit_and_can_be_exported(key):
+    model, states = zoo.rbm(2, 1), jnp.zeros((5, 3))
+    with backends.using("jax"):
+        exported = jax.export.export(jax.jit(lambda x: boltz.sweep(model, key, x)))(states)
+        with jax.disable_jit():
+            found = boltz.sweep(model, key, states)
+    np.testing.assert_array_equal(found, exported.call(states))
+
+
 def refuse(*_):
     raise OSError("wrong architecture")
 

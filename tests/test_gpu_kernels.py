@@ -152,6 +152,13 @@ def test_the_fused_sweep_works_under_vmap_and_shard_map():
     replicas(compiled).trace(*stacked).lower(lowering_platforms=("cuda",))
 
 
+def test_the_fused_sweep_works_with_64_bit_defaults():
+    with jax.enable_x64():
+        arguments = case("bm-one-tile", "own")
+        assert_same(jitted(under_test)(*arguments), jitted(reference)(*arguments))
+        assert ("mosaic_gpu" in for_cuda(compiled, *arguments)) == gpu.can_fuse()
+
+
 @pytest.mark.skipif(ON_GPU, reason="the other tests run this code on the GPU itself")
 def test_the_hopper_kernel_matches_and_has_no_race_in_a_simulated_gpu(monkeypatch):
     """Its own copies, barriers and products, over enough tiles to refill both stages."""

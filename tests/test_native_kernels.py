@@ -198,6 +198,18 @@ def test_they_work_under_vmap(name, names):
     assert_all_agree(*case(MODELS[name](), "shared", num_chains=5), mapped(*names))
 
 
+def test_models_and_chains_are_mapped_in_either_order():
+    models = jax.tree.map(lambda x: jnp.stack([x, -x]), zoo.rbm(5, 3))
+    keys, states = jax.random.split(jax.random.key(0), 3), jnp.zeros((4, 8))
+    by_model, by_key = (0, None, None), (None, 0, None)
+    with backends.using("jax"):
+        expected = jax.vmap(jax.vmap(boltz.sweep, by_key), by_model)(models, keys, states)
+    for inner, outer, axis in ((by_key, by_model, 0), (by_model, by_key, 1)):
+        with backends.using("native"):
+            found = jax.vmap(jax.vmap(boltz.sweep, inner), outer, axis)(models, keys, states)
+        np.testing.assert_array_equal(found, expected)
+
+
 def test_they_work_under_scan_nested_vmap_and_grad():
     model, keys = zoo.rbm(5, 3), jax.random.split(jax.random.key(0), (4, 2, 3))
 

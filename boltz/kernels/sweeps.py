@@ -96,6 +96,8 @@ def _on_device(structure: Structure, job: Job) -> tuple[jax.Array, jax.Array]:
         return functools.partial(_loop, functools.partial(make, **options))
 
     default = loop(_reference)
+    if not len(job.states):  # a hand-written kernel has no empty grid
+        return default(structure, job)
     special: dict[str, Callable] = {}
     if backends.vectors_for(structure):
         special["cpu"] = functools.partial(_native, vectors=backends.vectors_for(structure))
@@ -162,7 +164,7 @@ def _loop(
 
     def sweep(packed: chex.ArrayTree, rung: tuple) -> tuple[chex.ArrayTree, jax.Array]:
         index, beta = rung
-        key = random.for_sweep(job.key, job.first_sweep + index.astype(jnp.uint32))
+        key = random.for_sweep(job.key, job.first_sweep + jnp.uint32(index))
         return sharding.varying_alike(kernel.sweep(key, packed, beta), job)
 
     packed, gaps = kernel.pack(job.states), jnp.zeros((0, len(job.states)), jnp.float32)

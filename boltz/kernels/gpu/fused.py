@@ -54,7 +54,8 @@ def kernel(structure: Dense, setting: Setting, interpret: bool) -> Kernel:
         beta = None if beta is None else per_chain(jnp.asarray(beta, jnp.float32))
         # Draws have no derivative, and Pallas would fail in looking for one.
         operands = lax.stop_gradient(Operands(states, jnp.stack(key), beta, *fixed))
-        states = memory.launch(body, operands, interpret)
+        with jax.enable_x64(False):  # the kernel's indices have 32 bits
+            states = memory.launch(body, operands, interpret)
         # Outside the kernel, where the compiler can drop it. The padding has no field.
         gaps = own_gap(states, whole.of_rows(states) / 2 + bias, base, None)
         return states, gaps.sum(1)[:num_chains]

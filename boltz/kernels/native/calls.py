@@ -74,18 +74,13 @@ def _call(name: str, lanes: int, num_gaps: int, chains: _Chains, shared: tuple) 
 def _batching(call: Any) -> Any:
     """Under `vmap`, batches that share their weights become more chains of one call."""
     batchable = jax.custom_batching.custom_vmap(call)
+    in_turn = jax.custom_batching.sequential_vmap(batchable)
 
     @batchable.def_vmap
     def _(size: int, batched: list, chains: _Chains, shared: tuple) -> tuple:
         if any(batched[1]):
-
-            def one(index: jax.Array) -> tuple:
-                picked = jax.tree.map(
-                    lambda x, has: x[index] if has else x, [chains, shared], list(batched)
-                )
-                return batchable(*picked)
-
-            return lax.map(one, jnp.arange(size)), (True, True)
+            axes = jax.tree.map(lambda has: 0 if has else None, tuple(batched))
+            return jax.vmap(in_turn, axes)(chains, shared), (True, True)
 
         shape = chains.states.shape[-2:]
 
