@@ -10,8 +10,7 @@ from jax import lax
 
 from boltz.core.structures import Dense, Layered, Network, Sparse, Structure
 from boltz.kernels.kernel import Job
-from boltz.kernels.native import library
-from boltz.kernels.native.plan import plan
+from boltz.kernels.native import library, plan
 
 
 class _Chains(NamedTuple):
@@ -47,8 +46,11 @@ def run(structure: Structure, job: Job, vectors: str) -> tuple[jax.Array, jax.Ar
     weights = [jnp.asarray(x, jnp.float32) for x in jax.tree.leaves(structure.weights)]
     if isinstance(structure, Sparse):
         name, arrays = library.GRAPH, [*weights, *jax.tree.leaves(structure.wiring.tiles)]
+    elif plan.is_small(space, widths := _widths(structure)):
+        flat = jnp.concatenate([x.ravel() for x in weights])
+        name, arrays = library.GRAPH, [flat, *jax.tree.leaves(plan.as_graph(widths))]
     else:
-        name, arrays = library.MACHINE, [*plan(space, _widths(structure)), *weights]
+        name, arrays = library.MACHINE, [*plan.plan(space, widths), *weights]
     num_gaps = chains.betas.shape[1] if job.with_gaps else 0
     call = _batching(functools.partial(_call, name, library.LANES[vectors], num_gaps))
     return call(chains, (job.num_sweeps, np.asarray(space.off, np.float32), *arrays))

@@ -20,6 +20,7 @@ struct Chain {
   Moves now, before;
   int num_changed, num_lit;  // in this sweep
   double gap;
+  bool whole;  // whether every unit started on or off
 };
 
 // One chain's share of one strip. A mask has a bit for each unit.
@@ -34,6 +35,7 @@ struct Chains {
   int count;
   Chain* each;
   Piece* pieces;
+  uint64_t* on;  // the pieces' masks again, close together
   float (*earlier)[kStrip];  // the field from the strips that are drawn before this one
   float (*later)[kStrip];
   float (*bias)[kStrip];
@@ -42,6 +44,9 @@ struct Chains {
   float* scores;  // of the stage being drawn
 
   int64_t at(int strip, int chain) const { return int64_t{strip} * count + chain; }
+  float* field(Side side, int strip, int chain) const {
+    return (side == kEarlier ? earlier : later)[at(strip, chain)];
+  }
   float* bias_of(int strip, int chain) const { return shared(bias, num_biases, strip, chain); }
   float* base_of(int strip, int chain) const { return shared(base, num_bases, strip, chain); }
 
@@ -58,6 +63,7 @@ static Chains lay_out(const Job& job, const Machine& machine, int count, Arena& 
   chains.num_bases = job.base.stride ? count : 1;
   chains.each = arena.take<Chain>(count);
   chains.pieces = arena.take<Piece>(strips * count);
+  chains.on = arena.take<uint64_t>(strips * count);
   chains.earlier = arena.take<float[kStrip]>(strips * count);
   chains.later = arena.take<float[kStrip]>(strips * count);
   chains.bias = arena.take<float[kStrip]>(strips * chains.num_biases);
@@ -108,11 +114,14 @@ static void read_chains(const Job& job, const Machine& machine, int64_t first, C
   for (int c = 0; c < chains.count; ++c) {
     Chain& chain = chains.each[c];
     chain.number = job.chains[first + c];
+    chain.whole = true;
     chain.now.starts[0] = chain.before.starts[0] = chain.num_changed = chain.num_lit = 0;
     for (int s = 0; s < machine.num_strips; ++s) {
       const Strip& strip = machine.strips[s];
       Piece& piece = chains.pieces[chains.at(s, c)];
       read_piece(job, strip, first + c, piece);
+      chains.on[chains.at(s, c)] = piece.on;
+      chain.whole &= !piece.between;
       list_lit(strip, s, piece, chain.now);
       if (c < chains.num_biases) gather(strip, row(job.bias, first + c), 0, chains.bias_of(s, c));
       if (c < chains.num_bases) gather(strip, row(job.base, first + c), 0, chains.base_of(s, c));

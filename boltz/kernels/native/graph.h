@@ -64,6 +64,19 @@ static void node_noise(const Pair<Words>& key, Words chains, const int32_t* node
   logistics(out, count);
 }
 
+// They are summed among themselves first, so that they need not wait for the links before them.
+template <int N, bool kGaps>
+BOLTZ_INLINE void add_links(const Link* links, const Floats* x, Floats& field, Floats& earlier) {
+  Floats all = links->weight * x[links->node], some = links->earlier * x[links->node];
+#pragma GCC unroll 4
+  for (int i = 1; i < N; ++i) {
+    all += links[i].weight * x[links[i].node];
+    some += links[i].earlier * x[links[i].node];
+  }
+  field += all;
+  if (kGaps) earlier += some;
+}
+
 // Draws `count` nodes from place `first` on, and returns their share of G − G₀.
 template <bool kGaps>
 static Floats draw_nodes(const Job& job, const Graph& graph, const Lanes lanes, int64_t first,
@@ -74,10 +87,9 @@ static Floats draw_nodes(const Job& job, const Graph& graph, const Lanes lanes, 
   for (int k = 0; k < count; ++k) {
     const int32_t node = graph.nodes[first + k];
     Floats field{}, earlier{};
-    for (const Link* const end = graph.links + graph.starts[first + k + 1]; link < end; ++link) {
-      field += link->weight * lanes.x[link->node];
-      if (kGaps) earlier += link->earlier * lanes.x[link->node];
-    }
+    const Link* const end = graph.links + graph.starts[first + k + 1];
+    for (; end - link >= 4; link += 4) add_links<4, kGaps>(link, lanes.x, field, earlier);
+    for (; link < end; ++link) add_links<1, kGaps>(link, lanes.x, field, earlier);
     const Floats bias = lanes.bias ? lanes.bias[node] : splat(biases[node]);
     const Floats base = lanes.base ? lanes.base[node] : splat(bases[node]), off = splat(offs[node]);
     const Floats logit = (1 - off) * (base + beta * (field + bias - base));

@@ -34,8 +34,6 @@ using Floats = ffi::Buffer<ffi::F32>;
 using Ints = ffi::Buffer<ffi::S32>;
 using Words = ffi::Buffer<ffi::U32>;
 
-// More chains reuse a strip's weights more often, but push each other's fields out of cache.
-constexpr int64_t kMostChains = 128;
 // Rounding errors in a kept field grow with the weights that have passed through it.
 constexpr float kLongestPeriod = 32, kWeightTimesPeriod = 256;
 

@@ -30,6 +30,9 @@ struct Job {
 
 constexpr int kStrip = 64;  // a strip's states fit in one word, and its fields in registers
 
+// In a block. More reuse a strip's weights more often, but push each other's fields out of cache.
+constexpr int kMostChains = 128;
+
 // Up to kStrip units of one layer. The strips lie in the order in which they are drawn, and a
 // unit's *slot* is its place when they are laid end to end.
 struct Strip {

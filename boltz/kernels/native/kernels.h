@@ -6,6 +6,7 @@
 #include "panels.h"
 #include "chains.h"
 #include "draws.h"
+#include "tables.h"
 #include "machine.h"
 #include "graph.h"
 

@@ -2,19 +2,26 @@
 //
 // A chain keeps the field on each strip. Before a strip is drawn, its field gains the weights of
 // the units that have moved since it was last drawn. Where fewer units are on than would have
-// moved, and now and then against drift, the field is summed afresh from those that are on.
+// moved, and now and then against drift, the field is summed afresh from those that are on. Where
+// both are many, it comes from tables.
 
 constexpr int kSourcesAtOnce = 4;  // strips; their weights on a strip then stay in cache
+// Tables pay if more than this share of the units move, and enough chains use them.
+constexpr float kBusy = 0.4f;
+constexpr int kLeastChainsForTables = 64;
 
-// Brings up to date the fields on strip `index` from the strips [first, end) on one side of it.
-static void add_moves(const Strip& strip, int index, Side side, int first, int end,
-                      Chains& chains) {
+BOLTZ_INLINE const Moves& moves_of(const Chain& chain, Side side) {
+  return side == kEarlier ? chain.now : chain.before;
+}
+
+static void add_moves(const Strip& strip, int index, Side side, int first, int end, Chains& chains,
+                      const int* chosen, int count) {
   for (int from = first; from < end; from += kSourcesAtOnce) {
     const int to = from + kSourcesAtOnce < end ? from + kSourcesAtOnce : end;
     const int32_t first_slot = strip.first_source * kStrip;
-    for (int c = 0; c < chains.count; ++c) {
-      const Moves& moves = side == kEarlier ? chains.each[c].now : chains.each[c].before;
-      float* const field = (side == kEarlier ? chains.earlier : chains.later)[chains.at(index, c)];
+    for (int k = 0; k < count; ++k) {
+      const Moves& moves = moves_of(chains.each[chosen[k]], side);
+      float* const field = chains.field(side, index, chosen[k]);
       Own gain = {};
       const Move* const last = moves.list + moves.starts[to];
       for (const Move* move = moves.list + moves.starts[from]; move < last; ++move) {
@@ -26,6 +33,24 @@ static void add_moves(const Strip& strip, int index, Side side, int first, int e
         store(field + i, load(old + i) + gain.field[i / kLanes]);
     }
   }
+}
+
+// Brings up to date the fields on strip `index` from the strips [first, end) on one side of it.
+// A chain's way does not depend on the others of its block, so nor does its rounding on the threads.
+static void update(const Job& job, const Machine& machine, int index, Side side, int first, int end,
+                   Chains& chains) {
+  if (first >= end) return;
+  int num_units = 0, calm[kMostChains], busy[kMostChains], num_calm = 0, num_busy = 0;
+  for (int s = first; s < end; ++s) num_units += machine.strips[s].count;
+  const int most = job.num_chains < kLeastChainsForTables ? num_units : kBusy * num_units;
+  for (int c = 0; c < chains.count; ++c) {
+    const int32_t* const starts = moves_of(chains.each[c], side).starts;
+    const bool many = starts[end] - starts[first] > most && chains.each[c].whole;
+    calm[num_calm] = busy[num_busy] = c;
+    num_busy += many, num_calm += !many;
+  }
+  add_moves(machine.strips[index], index, side, first, end, chains, calm, num_calm);
+  if (num_busy) sum_by_tables(machine, index, side, first, end, chains, busy, num_busy);
 }
 
 BOLTZ_INLINE int end_of_earlier(const Stage& stage, const Strip& strip) {
@@ -71,8 +96,8 @@ static void sweep_stage(const Job& job, const Machine& machine, const Stage& sta
                         Chains& chains) {
   for (int s = stage.first_strip; s < stage.end_strip; ++s) {
     const Strip& strip = machine.strips[s];
-    add_moves(strip, s, kEarlier, strip.first_source, end_of_earlier(stage, strip), chains);
-    add_moves(strip, s, kLater, first_later(stage, strip), strip.end_source, chains);
+    update(job, machine, s, kEarlier, strip.first_source, end_of_earlier(stage, strip), chains);
+    update(job, machine, s, kLater, first_later(stage, strip), strip.end_source, chains);
   }
   for (int c = 0; c < chains.count; ++c) {
     const View at = view(machine, stage, stage.first_strip, chains, c);
@@ -83,6 +108,9 @@ static void sweep_stage(const Job& job, const Machine& machine, const Stage& sta
       (coupled ? draw_groups<true> : draw_groups<false>)(job, stage, at, chains.scores);
     } else {
       (at.within ? draw_in_turn : draw_at_once)(job, at, chains.scores);
+    }
+    for (int s = stage.first_strip; s < stage.end_strip; ++s) {
+      chains.on[chains.at(s, c)] = chains.pieces[chains.at(s, c)].on;
     }
   }
 }

@@ -8,12 +8,33 @@ BOLTZ_INLINE void gather(const Strip& strip, const float* array, int64_t first_u
     return;
   }
   for (int i = 0; i < kStrip; i += kLanes) store(out + i, Floats{});
+  if (strip.in_order) {
+    __builtin_memcpy(out, array + (strip.units[0] - first_unit), strip.count * sizeof(float));
+    return;
+  }
   for (int i = 0; i < strip.count; ++i) out[i] = array[strip.units[i] - first_unit];
 }
 
 // The kStrip × kStrip weights of strip `source` on `strip`.
 BOLTZ_INLINE float* square(const Strip& strip, int source) {
   return strip.panel + int64_t{source - strip.first_source} * kStrip * kStrip;
+}
+
+// A square's rows are filled out with zeros to a whole pair of tables.
+BOLTZ_INLINE int padded_rows(const Strip& from) { return (from.count + 7) / 8 * 8; }
+
+// 4 × 4 numbers, in rows that are kStrip apart.
+BOLTZ_INLINE void transpose(const float* from, float* to) {
+  typedef float Four __attribute__((vector_size(16)));
+  Four rows[4];
+  for (int i = 0; i < 4; ++i) rows[i] = load<Four>(from + i * kStrip);
+#pragma GCC unroll 2
+  for (int pass = 0; pass < 2; ++pass) {
+    const Four a = rows[0], b = rows[1], c = rows[2], d = rows[3];
+    rows[0] = Four{a[0], c[0], a[1], c[1]}, rows[1] = Four{a[2], c[2], a[3], c[3]};
+    rows[2] = Four{b[0], d[0], b[1], d[1]}, rows[3] = Four{b[2], d[2], b[3], d[3]};
+  }
+  for (int i = 0; i < 4; ++i) __builtin_memcpy(to + i * kStrip, rows + i, sizeof(Four));
 }
 
 static void copy_square(const Machine& machine, const Strip& from, const Strip& to, float* out) {
@@ -23,6 +44,9 @@ static void copy_square(const Machine& machine, const Strip& from, const Strip& 
       const float* weights = source.weights + (from.units[i] - source.first_unit) * target.size;
       gather(to, weights, target.first_unit, out + i * kStrip);
     }
+    for (int i = from.count * kStrip; i < padded_rows(from) * kStrip; i += kLanes) {
+      store(out + i, Floats{});
+    }
     return;
   }
   alignas(64) float across[kStrip][kStrip];
@@ -31,8 +55,8 @@ static void copy_square(const Machine& machine, const Strip& from, const Strip& 
     gather(from, weights, source.first_unit, across[j]);
   }
   __builtin_memset(across + to.count, 0, (kStrip - to.count) * sizeof across[0]);
-  for (int i = 0; i < from.count; ++i) {
-    for (int j = 0; j < kStrip; ++j) out[i * kStrip + j] = across[j][i];
+  for (int i = 0; i < padded_rows(from); i += 4) {
+    for (int j = 0; j < kStrip; j += 4) transpose(across[j] + i, out + i * kStrip + j);
   }
 }
 

@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boltz.core.graph import Tiles
 from boltz.core.space import Space
 
 STRIP = 64  # kStrip in job.h
+
+_MOST_COUPLED, _MOST_MEAN_DEGREE = 128, 48
 
 
 class Plan(NamedTuple):
@@ -27,7 +30,7 @@ def plan(space: Space, widths: tuple[int, ...]) -> Plan:
     depth, firsts = len(widths), [0, *itertools.accumulate(widths)]
     strips: list[np.ndarray] = []
     stages, sizes, spans = [], [], {}
-    for layer in [*range(1, depth, 2), *range(0, depth, 2)]:
+    for layer in _order(depth):
         start = len(strips)
         for units, groups in _stages(space[firsts[layer] : firsts[layer + 1]]):
             strips.extend(
@@ -43,6 +46,38 @@ def plan(space: Space, widths: tuple[int, ...]) -> Plan:
 
     table = [(*stage, *sources(stage[2])) for stage in stages]
     return Plan(*(np.array(x, np.int32) for x in (strips, table, sizes)))
+
+
+def is_small(space: Space, widths: tuple[int, ...]) -> bool:
+    """Whether it is swept faster as a graph, with a chain in each lane, than in strips."""
+    if len(widths) == 1:
+        return not space.has_groups and space.size <= _MOST_COUPLED
+    links = 2 * sum(a * b for a, b in itertools.pairwise(widths))
+    return not space.has_groups and links <= _MOST_MEAN_DEGREE * space.size
+
+
+@functools.lru_cache(maxsize=64)
+def as_graph(widths: tuple[int, ...]) -> tuple[Tiles, ...]:
+    """A tile for each layer. The edges are the entries of the matrices, laid end to end."""
+    units = np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])
+    shapes = list(itertools.pairwise(widths)) or [widths * 2]
+    counts = np.cumsum([a * b for a, b in shapes])
+    flat = np.split(np.arange(counts[-1]), counts[:-1])
+    edges = [x.reshape(shape) for x, shape in zip(flat, shapes, strict=True)]
+    order = _order(len(widths))
+    places = np.argsort(np.concatenate([units[layer] for layer in order]))
+    tiles = []
+    for layer in order:
+        sides = [(units[layer - 1], edges[layer - 1].T)] if layer else []
+        sides += [(units[(layer + 1) % len(units)], x) for x in edges[layer : layer + 1]]
+        others, links = map(np.hstack, zip(*sides, strict=True))
+        tables = (units[layer], np.broadcast_to(places[others], links.shape), links)
+        tiles.append(Tiles(*(np.array([x], np.int32) for x in tables)))
+    return tuple(tiles)
+
+
+def _order(depth: int) -> list[int]:
+    return [*range(1, depth, 2), *range(0, depth, 2)]
 
 
 def _stages(space: Space) -> Iterator[tuple[np.ndarray, list[int]]]:

@@ -1,6 +1,10 @@
 // Memory and threads for the kernels.
 #pragma once
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
@@ -20,7 +24,16 @@ struct Release {
 using Memory = std::unique_ptr<char, Release>;
 
 inline Memory allocate(int64_t num_bytes) {
-  return Memory(static_cast<char*>(::operator new(num_bytes, std::align_val_t{64})));
+  Memory memory(static_cast<char*>(::operator new(num_bytes, std::align_val_t{64})));
+#ifdef MADV_HUGEPAGE
+  // So much comes fresh from the system at each call, and faulting it in would cost most of a sweep.
+  constexpr int64_t kHugePage = 1 << 21;
+  if (num_bytes >= 8 * kHugePage) {
+    const int64_t skipped = -reinterpret_cast<uintptr_t>(memory.get()) % kHugePage;
+    madvise(memory.get() + skipped, (num_bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+#endif
+  return memory;
 }
 
 // The calling thread, and up to `count` − 1 more from XLA's pool.
