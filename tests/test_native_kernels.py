@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import reference as ref
 import zoo
 from jax import lax
 from scipy import special
@@ -16,7 +17,7 @@ from scipy import special
 import boltz
 from boltz.kernels import backends, random, sweeps
 from boltz.kernels.kernel import Job
-from boltz.kernels.native import calls, library
+from boltz.kernels.native import calls, library, plan
 
 BUILT = library.load().vectors
 VECTORS = [x for x, lanes in library.LANES.items() if BUILT and lanes <= library.LANES[BUILT]]
@@ -43,11 +44,14 @@ MODELS = {
     "bm": lambda: zoo.machine(130, 71, "spin", "binary", scale=0.15),
     "bm-large": lambda: zoo.machine(1100, 0, scale=0.05),
     "bm-one-unit": lambda: zoo.machine(1, 0),
+    "bm-small": lambda: zoo.machine(30, 7, "binary", "spin", scale=0.3),
     "bm-table": lambda: zoo.machine(15, 37, TABLE, scale=0.3),
     "bm-groups": lambda: zoo.machine(90, 3, scale=0.3, groups=[[0, 70, 5], [89, 2]]),
     "bm-wide": lambda: zoo.machine(5, 3, WIDE),
     "rbm": lambda: zoo.rbm(137, 67, "binary", "spin", scale=0.3),
     "rbm-square": lambda: zoo.rbm(64, 64, scale=0.3),
+    "rbm-small": lambda: zoo.rbm(70, 9, "spin", "binary", scale=0.3),
+    "dbm-small": lambda: zoo.dbm(9, (5, 1, 11, 3), "binary", "spin"),
     "rbm-wide": lambda: zoo.rbm(5, 3, WIDE),
     "dbm-table": lambda: zoo.dbm(15, (7, 69, 5), TABLE, "spin", scale=0.4),
     "graph": lambda: scattered(131, 300),
@@ -108,15 +112,36 @@ def test_sweeps_match_the_reference_draw_for_draw(name, variant):
     assert (assert_all_agree(structure, job)[0] != job.states).any()
 
 
-@pytest.mark.parametrize("name", ["bm-groups", "rbm", "graph-mixed"])
+@pytest.mark.parametrize("name", ["bm", "bm-groups", "rbm", "dbm-table", "graph-mixed"])
 def test_many_chains_match_over_many_sweeps(name):
-    """The threads share out the chains, and the fields are kept from sweep to sweep."""
+    """The threads share out the chains, and the fields are kept, or read from tables when hot."""
     assert_all_agree(*case(MODELS[name](), "own", num_chains=203, num_sweeps=40), ties=1)
+
+
+def test_a_chains_rounding_does_not_depend_on_its_neighbours():
+    """So it does not depend on how many threads there are."""
+    structure, job = case(MODELS["rbm"](), "shared", num_chains=300, num_sweeps=20)
+    setting = job.setting._replace(chains=job.setting.chains[::3], clamp=None)
+    some = dataclasses.replace(job, states=job.states[::3], setting=setting)
+    job = dataclasses.replace(job, setting=job.setting._replace(clamp=None))
+    gaps = [calls.run(structure, x, BUILT)[1] for x in (job, some)]
+    np.testing.assert_array_equal(gaps[0][:, ::3], gaps[1])
+
+
+@pytest.mark.parametrize("name", ["bm", "rbm-spin", "dbm"])
+def test_strips_reach_the_exact_distribution_of_a_machine_too_small_for_them(name, monkeypatch):
+    monkeypatch.setattr(plan, "is_small", lambda *_: False)
+    model = zoo.MATRIX[name]()
+    structure, job = case(model, "plain", num_chains=20_000, num_sweeps=40)
+    for vectors in VECTORS:
+        states = np.asarray(calls.run(structure, job, vectors)[0])
+        assert ref.Exact(model).p_value(states) > ref.THRESHOLD
+        assert ref.Exact(model, temperature=1.3).p_value(states) < ref.THRESHOLD
 
 
 @pytest.mark.parametrize("name", ["bm", "rbm", "graph"])
 def test_a_start_between_off_and_on_is_taken_as_it_is(name):
-    structure, job = case(MODELS[name](), "own")
+    structure, job = case(MODELS[name](), "own", num_chains=67)
     states = np.where(job.setting.clamp, job.states, 0.75 * job.states)
     assert_all_agree(structure, dataclasses.replace(job, states=states))
 
@@ -139,10 +164,11 @@ def test_weights_that_have_diverged_still_give_valid_states(name, groups, value)
         assert (states[:, ~structure.space.two_valued].sum(1) == groups).all()
 
 
-@pytest.mark.parametrize("grouped", [False, True])
-def test_thresholds_are_right_far_into_both_tails(grouped):
+@pytest.mark.parametrize(("grouped", "small"), [(False, False), (False, True), (True, False)])
+def test_thresholds_are_right_far_into_both_tails(grouped, small, monkeypatch):
     """The chains are those of 2²⁴ with the most extreme bits. Each gets a field a hair to one
     side of its threshold, which is worked out here in float64."""
+    monkeypatch.setattr(plan, "is_small", lambda *_: small)
     model = zoo.machine(1, 0, boltz.Categorical(2) if grouped else "binary", scale=0)
     structure, job = case(model, "plain", num_chains=1000, num_sweeps=1)
     bits = functools.partial(jax.jit(random.bits_of), random.for_sweep(job.key, job.first_sweep))
@@ -191,6 +217,7 @@ def mapped(*names):
         ("rbm", ["key"]),
         ("rbm", ["weights", "states"]),
         ("bm", ["betas", "bias"]),
+        ("dbm-small", ["weights", "key"]),
         ("graph", ["key", "states", "setting"]),
     ],
 )
@@ -224,7 +251,7 @@ def test_they_work_under_scan_nested_vmap_and_grad():
     found = {}
     for name in ("native", "jax"):
         with backends.using(name):
-            assert ("boltz_machine" in gradient.lower(model).as_text()) == (name == "native")
+            assert ("@boltz_" in gradient.lower(model).as_text()) == (name == "native")
             found[name] = jax.tree.leaves(gradient(model))
     jax.tree.map(np.testing.assert_allclose, found["native"], found["jax"])
 
@@ -233,7 +260,8 @@ def test_they_work_under_scan_nested_vmap_and_grad():
 @pytest.mark.parametrize("make", [zoo.machine, zoo.rbm])
 def test_kept_fields_have_not_drifted_after_a_hundred_thousand_sweeps(make, scale):
     """The gap is summed from the kept fields, and at this β the units never stop flipping."""
-    structure = make(70, 13, "spin", scale=scale).structure()
+    structure = make(70, 37, "spin", scale=scale).structure()
+    assert not plan.is_small(structure.space, calls._widths(structure))
     states, key = sweeps.noise(jax.random.key(1), 3, structure.space), jax.random.key(0)
     betas = np.full(100_031, 0.05 / scale, np.float32)
     with backends.using("native"):
@@ -248,7 +276,7 @@ def test_kept_fields_have_not_drifted_after_a_hundred_thousand_sweeps(make, scal
 
 def test_a_huge_weight_that_passes_through_a_field_does_not_erase_it():
     """Unit 0 feels 10⁹ from unit 1 only at the start. Its other field is 2."""
-    for n in (3, 70):
+    for n in (3, 70, 100, 130):
         weights, bias = np.zeros((n, n)), np.zeros(n)
         weights[-1, 0], weights[-1, 1], bias[:2] = -1e9, 2, (-50, 50)
         model = boltz.BoltzmannMachine.from_arrays(weights=weights + weights.T, bias=bias)

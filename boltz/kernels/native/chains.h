@@ -35,7 +35,7 @@ struct Chains {
   int count;
   Chain* each;
   Piece* pieces;
-  uint64_t* on;  // the pieces' masks again, close together
+  uint64_t* on;              // the pieces' masks again, close together
   float (*earlier)[kStrip];  // the field from the strips that are drawn before this one
   float (*later)[kStrip];
   float (*bias)[kStrip];

@@ -36,7 +36,8 @@ static void add_moves(const Strip& strip, int index, Side side, int first, int e
 }
 
 // Brings up to date the fields on strip `index` from the strips [first, end) on one side of it.
-// A chain's way does not depend on the others of its block, so nor does its rounding on the threads.
+// A chain's way does not depend on the others of its block, so nor does its rounding on the
+// threads.
 static void update(const Job& job, const Machine& machine, int index, Side side, int first, int end,
                    Chains& chains) {
   if (first >= end) return;

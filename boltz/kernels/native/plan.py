@@ -12,7 +12,8 @@ from boltz.core.space import Space
 
 STRIP = 64  # kStrip in job.h
 
-_MOST_COUPLED, _MOST_MEAN_DEGREE = 128, 48
+# Of a fully connected machine, and of a layered one. Beyond them, strips win on cold models.
+_MOST_COUPLED, _MOST_MEAN_DEGREE = 96, 32
 
 
 class Plan(NamedTuple):
@@ -60,7 +61,7 @@ def is_small(space: Space, widths: tuple[int, ...]) -> bool:
 def as_graph(widths: tuple[int, ...]) -> tuple[Tiles, ...]:
     """A tile for each layer. The edges are the entries of the matrices, laid end to end."""
     units = np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])
-    shapes = list(itertools.pairwise(widths)) or [widths * 2]
+    shapes = list(itertools.pairwise(widths)) or [(widths[0], widths[0])]
     counts = np.cumsum([a * b for a, b in shapes])
     flat = np.split(np.arange(counts[-1]), counts[:-1])
     edges = [x.reshape(shape) for x, shape in zip(flat, shapes, strict=True)]

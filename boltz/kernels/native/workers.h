@@ -26,7 +26,8 @@ using Memory = std::unique_ptr<char, Release>;
 inline Memory allocate(int64_t num_bytes) {
   Memory memory(static_cast<char*>(::operator new(num_bytes, std::align_val_t{64})));
 #ifdef MADV_HUGEPAGE
-  // So much comes fresh from the system at each call, and faulting it in would cost most of a sweep.
+  // So much comes fresh from the system at each call, and faulting it in would cost most of a
+  // sweep.
   constexpr int64_t kHugePage = 1 << 21;
   if (num_bytes >= 8 * kHugePage) {
     const int64_t skipped = -reinterpret_cast<uintptr_t>(memory.get()) % kHugePage;
