@@ -17,6 +17,7 @@ import boltz
 from boltz.cli import cache, config, main
 from boltz.kernels import backends
 from boltz.learning import settings
+from boltz.learning.start import prepare
 from boltz.runs import programs
 
 ROWS = ref.exact_rows(zoo.rbm(6, 3, scale=2), 60)
@@ -185,6 +186,40 @@ def test_a_fit_with_another_step_does_not_borrow(option):
     base = {"optimizer": optax.sgd(0.1)} if "optimizer" in option else {}
     first, second = (fit(**options).history[-1] for options in (base, option))
     assert first["day_goodness"] != second["day_goodness"]
+
+
+class Scaled(nnx.Module):
+    scale = 1.0
+
+    def __init__(self):
+        self.bias = nnx.Param(jax.numpy.zeros(6))
+
+    def __call__(self, states):
+        return self.scale * states @ self.bias[...]
+
+
+def test_a_fit_sees_what_has_changed_in_the_users_code(monkeypatch):
+    optimizer = optax.sgd(lambda _: Scaled.scale)
+    fits = (
+        lambda: fit(steps=3, optimizer=optimizer),
+        lambda: boltz.fit(boltz.Undirected(Scaled(), 6), ROWS, steps=3, validations=1),
+    )
+    for run in fits:
+        monkeypatch.setattr(Scaled, "scale", 1.0)
+        before = run().history[-1]
+        monkeypatch.setattr(Scaled, "scale", 0.0)
+        after = run().history
+        assert before["valid_log_likelihood"] != after[0]["valid_log_likelihood"]
+        assert after[-1]["valid_log_likelihood"] == after[0]["valid_log_likelihood"]
+
+
+@pytest.mark.parametrize("name", ["potts", "dbm-table", "graph", "mlp", "conv"])
+def test_each_of_our_own_families_borrows(name):
+    def rule(model):
+        start = prepare(model, ref.exact_rows(model, 20))
+        return programs.rule_for(start, settings.resolve({}, start), None, None, True)
+
+    assert rule(zoo.MATRIX[name]()).advance is rule(zoo.MATRIX[name]()).advance
 
 
 HOLED = np.where(np.arange(6) < 2, np.nan, ROWS)

@@ -15,12 +15,15 @@ from boltz.learning import hosts
 from boltz.learning.settings import Settings
 from boltz.learning.start import Start
 from boltz.learning.step import Rule
+from boltz.models.nets import NETS
+from boltz.runs.families import FAMILIES
 from boltz.samplers.gibbs import Gibbs
 from boltz.samplers.informed import GibbsWithGradients, Langevin
 from boltz.samplers.tempering import Tempering
 
 SAMPLERS = (Gibbs, GibbsWithGradients, Langevin, Tempering)  # each is wholly told by its fields
 
+_OURS = (*SAMPLERS, *FAMILIES.values(), *NETS.values(), nnx.Linear, nnx.List)
 _MOST_BYTES = 2**26  # of a model, since a rule that is kept keeps its model
 _UNCOMPILED = ("steps", "minutes", "validations", "gap_tolerance", "checkpoint_every")
 
@@ -30,9 +33,10 @@ _kept: collections.deque[tuple[tuple, Rule]] = collections.deque(maxlen=4)
 def rule_for(start: Start, settings: Settings, optimizer: Any, dream: Any, complete: bool) -> Rule:
     """A new Rule, with the programs of a recent one if those are the same."""
     rule = Rule(start, settings, optimizer=optimizer, dream=dream, complete=complete)
-    # A user's own object may have been changed since, and would still equal itself.
-    immutable = isinstance(optimizer, tuple | None) and (dream is None or type(dream) in SAMPLERS)
-    if not immutable or sum(x.nbytes for x in jax.tree.leaves(start.model)) > _MOST_BYTES:
+    # A user's code may read a global or a changed object, and would still equal itself.
+    parts = [dream, *(module for _, module in nnx.iter_modules(start.model))]
+    ours = optimizer is None and all(part is None or type(part) in _OURS for part in parts)
+    if not ours or sum(x.nbytes for x in jax.tree.leaves(start.model)) > _MOST_BYTES:
         return rule
     graph, _, *constants = nnx.split(start.model, nnx.Param, ...)
     arrays = hosts.packed((constants, start.least_log_scale))
@@ -41,7 +45,7 @@ def rule_for(start: Start, settings: Settings, optimizer: Any, dream: Any, compl
         graph,
         [(array.dtype, array.shape, array.tobytes()) for array in arrays],
         {name: x for name, x in dataclasses.asdict(settings).items() if name not in _UNCOMPILED},
-        (optimizer, dream, complete, rule.devices, backends.asked()),
+        (dream, complete, rule.devices, backends.asked()),
     )
     for theirs, earlier in list(_kept):
         if theirs == built_in:
