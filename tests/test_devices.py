@@ -7,10 +7,13 @@ import types
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 import zoo
+from flax import nnx
 
 import boltz
+from boltz.cli.main import run as cli
 from boltz.core import capacity, checks, devices
 from boltz.core.errors import InputError
 
@@ -31,6 +34,52 @@ def test_chains_that_cannot_fit_are_refused_with_what_they_need(name, key):
     for init in (sampler.init, jax.jit(sampler.init, static_argnums=2)):
         with pytest.raises(InputError, match=needed):
             init(key, model, 10**12)
+
+
+ROWS = np.random.default_rng(0).integers(0, 2, (20, 4))
+
+
+def wide():
+    return boltz.Undirected(boltz.MLP(4, (2000,), rngs=nnx.Rngs(0)), 4)
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (lambda: zoo.rbm(4, 2), {"weights": np.arange(20) + 0.5, "batch_size": 10**12}),
+        (lambda: zoo.rbm(4, 2), {"validations": 10**12}),
+        (lambda: zoo.rbm(4, 2), {"sampler": "tempering", "dream_sweeps": 10**9}),
+        (lambda: zoo.machine(4, 2), {"day_sweeps": 10**12}),
+        (lambda: zoo.machine(4, 600), {"num_chains": 1}),  # its copies in training
+        (wide, {"num_chains": 1000}),  # its layers
+    ],
+)
+def test_a_fit_that_cannot_fit_is_refused(make, options, monkeypatch):
+    monkeypatch.setattr(capacity, "host", lambda: capacity.Capacity(10**7, "this machine has"))
+    model = make()
+    with pytest.raises(InputError, match="would need"):
+        boltz.fit(model, ROWS, steps=1, **options)
+
+
+def test_a_day_that_cannot_fit_is_refused(key):
+    with pytest.raises(InputError, match=r"would need 80,000\.0 GB"):
+        boltz.day(zoo.machine(4, 2), key, ROWS, num_sweeps=10**12)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ["family=rbm", f"num_hidden={10**12}"],
+        ["family=mlp", "layers=1000000,1000000"],
+        ["family=conv", "layers=1000000,1000000"],
+    ],
+)
+def test_the_command_refuses_a_model_that_cannot_fit(keys, tmp_path, capsys):
+    np.save(tmp_path / "rows.npy", ROWS)
+    paths = [f"--workdir={tmp_path}/run", f"--data={tmp_path}/rows.npy"]
+    assert cli(["train", *paths, *(f"--config.model.{key}" for key in keys)]) == 2
+    assert "would need" in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ from boltz.core.units import OFF, Categorical, Gaussian, Unit
 
 Units = Unit | Sequence[Unit]
 
+_UNIT_BYTES = 64  # in the tables that describe it
+
 
 class Roles(TypedDict, total=False):
     """Options of every model. Columns are counted from 0.
@@ -64,6 +66,11 @@ class Columns:
                 f'hidden_units is {hidden!r}. Use "binary" (0 or 1) or "spin" (-1 or 1). Real '
                 "hidden units are not offered, since such a model often cannot be normalised."
             )
+        visible_units = (
+            sum(map(width_of, kinds)) if isinstance(kinds, tuple) else n * width_of(kinds)
+        )
+        count = visible_units + num_hidden
+        checks.memory(f"{count:,} units", _UNIT_BYTES * count, "Use fewer units.", on="host")
         groups, label, inputs = (roles.get(name) for name in ("groups", "label", "inputs"))
         columns = cls(
             n,

@@ -44,6 +44,7 @@ def day(
     checks.width("rows", rows.shape, columns.num_visible, "visible units")
     check_method("method", method, structure)
     checks.chains(key, len(rows), structure.space.size, "Give fewer rows at a time.")
+    checks.memory(f"{num_sweeps:,} sweeps", 4 * num_sweeps * len(rows), "Use fewer.", on="devices")
     options = {"num_sweeps": num_sweeps, "method": method}
     return sharding.automatic(_day, rows, rows, structure, coding, key, **options)
 

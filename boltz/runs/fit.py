@@ -104,7 +104,7 @@ def fit_dataset(
         )
         preflight.check_parts(given, settings, optimizer, dream, callback)
         preflight.check_learnable(start.model, data, optimizer, dream)
-        preflight.check_memory(structure, settings, len(data.train), dream)
+        preflight.check_memory(structure, settings, data, dream)
         if dream is not None or settings.sampler != "gibbs":
             preflight.check_sampler(start.model, settings, dream)
         terms = following.terms(model, data, seed, optimizer, dream) if team else {}

@@ -11,11 +11,16 @@ from boltz.core import checks, values
 from boltz.core.coding import Rows
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
+from boltz.core.ladder import rung_of
 from boltz.core.structures import Network, Structure
 from boltz.data.dataset import SPLITS, Dataset
 from boltz.inference.patterns import evenly_spaced
 from boltz.learning.dreams import replicas_of, sampler_for
 from boltz.learning.settings import Settings
+from boltz.samplers.tempering import Tempering
+
+_COPIES = 8  # of the parameters: the first, present, averaged and best, the optimiser's, a gradient
+_MANY = 2**16  # states, beside whose layers the arrays that they share are small
 
 _log = logging.getLogger("boltz")
 
@@ -101,9 +106,31 @@ def check_sampler(model: Any, settings: Settings, dream: Any) -> None:
     checks.width("The sampler's .states", shape, model.columns.size, "units, visible and hidden")
 
 
-def check_memory(structure: Structure, settings: Settings, num_rows: int, dream: Any) -> None:
+def check_memory(structure: Structure, settings: Settings, data: Dataset, dream: Any) -> None:
+    sampler, size = sampler_for(settings, dream), structure.space.size
+    chains, batch = settings.num_chains * replicas_of(sampler), settings.batch_size
+    # Only weighted rows are repeated to fill a batch.
+    batch = batch if "train" in data.weights else min(batch, len(data.train))
     # States, fields and thresholds, in the model's layout and the kernel's.
-    chains = settings.num_chains * replicas_of(sampler_for(settings, dream))
-    rows, size = chains + min(settings.batch_size, num_rows), structure.space.size
-    what = f"{chains:,} chains and a batch, of {size:,} units each,"
-    checks.memory(what, 24 * rows * size, "Lower num_chains or batch_size.")
+    row_bytes = 24 * size + 8 * _widest(structure)
+    count = sum(array.size for array in rung_of(structure))
+    what = f"{count:,} parameters, with {chains:,} chains and {batch:,} rows of {size:,} units,"
+    num_bytes = 4 * _COPIES * count + row_bytes * (chains + batch)
+    checks.memory(what, num_bytes, "Lower num_chains or batch_size, or use a smaller model.")
+    # These each keep a number for every chain, or a few for the schedule.
+    sweeps = sampler.num_sweeps if isinstance(sampler, Tempering) else 0
+    for name, length, width in (
+        ("day_sweeps", settings.day_sweeps, batch),
+        ("dream_sweeps", sweeps, chains),
+        ("validations", settings.validations, 8),
+    ):
+        checks.memory(f"{name}={length:,}", 4 * length * width, "Lower it.")
+
+
+def _widest(structure: Structure) -> int:
+    """The most numbers that any layer of a network holds for each state."""
+    if not isinstance(structure, Network):
+        return 0
+    states = jax.ShapeDtypeStruct((_MANY, structure.space.size), np.float32)
+    results = (x for step in jax.make_jaxpr(structure.goodness)(states).eqns for x in step.outvars)
+    return max((getattr(x.aval, "size", 0) for x in results), default=0) // _MANY

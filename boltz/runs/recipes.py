@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from flax import nnx
 
@@ -81,7 +82,7 @@ def _read_edges(path: Path, num_nodes: int) -> np.ndarray:
 
 def _mlp(n: int, keys: Keys, *, units: Any, rngs: nnx.Rngs, **roles: Any) -> Any:
     widths = _sizes(keys, "layers", [keys.get("num_hidden", min(max(2 * n, 32), 256))] * 2)
-    net = MLP(Columns.of(n, 0, units, None).space.size, widths, rngs=rngs)
+    net = _net(MLP, Columns.of(n, 0, units, None).space.size, widths, rngs=rngs)
     return Undirected(net, (n,), units, **roles)
 
 
@@ -90,8 +91,15 @@ def _conv(n: int, keys: Keys, *, units: Any, rngs: nnx.Rngs, **roles: Any) -> An
     if isinstance(kind, tuple) or len(shape) != 2:
         raise InputError("The family conv is for images: two axes, and one type of pixel. Use mlp.")
     states = (kind.num_states,) if isinstance(kind, Categorical) else ()
-    net = ConvNet((*shape, *states), _sizes(keys, "layers", (16, 32)), rngs=rngs)
+    net = _net(ConvNet, (*shape, *states), _sizes(keys, "layers", (16, 32)), rngs=rngs)
     return Undirected(net, shape, units, **roles)
+
+
+def _net(kind: Callable[..., Any], *sizes: Any, rngs: nnx.Rngs) -> Any:
+    outline = nnx.eval_shape(lambda: kind(*sizes, rngs=nnx.Rngs(0)))
+    count = sum(math.prod(array.shape) for array in jax.tree.leaves(outline))
+    checks.memory(f"{count:,} weights", 12 * count, "Use narrower layers.")
+    return kind(*sizes, rngs=rngs)
 
 
 # Each family's recipe, and the keys that it takes besides those that all do.
