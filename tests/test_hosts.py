@@ -1,15 +1,18 @@
 """Training in two real processes on loopback."""
 
+import contextlib
 import json
 import os
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import pytest
 import reference as ref
 import zoo
@@ -20,8 +23,17 @@ from boltz.cli.main import run as cli
 ROWS = ref.exact_rows(zoo.rbm(6, 3, scale=2), 60)
 # Two devices divide neither the chains nor a batch.
 SETTINGS = {"steps": 40, "num_chains": 13, "batch_size": 11, "dream_sweeps": 2, "validations": 1}
-TRAIN = ["train", "--config=rbm", "--data=rows.npy", "--config.train.checkpoint_every=10"]
+TRAIN = ["train", "--config=plain.py", "--data=rows.npy", "--config.train.checkpoint_every=10"]
 TRAIN += [f"--config.train.{name}={value}" for name, value in SETTINGS.items()]
+
+# Even on one device, the default optimiser turns a last bit of the start into 4e-5 by the end.
+CONFIG = """
+import boltz, optax
+def get_config():
+    config = boltz.default_config()
+    config.model.family, config.optimizer = "rbm", optax.sgd(0.3, 0.5)
+    return config
+"""
 
 # The command, in a process that signals itself when it is about to make a certain step.
 COMMAND = """
@@ -39,7 +51,7 @@ main()
 """
 
 SCRIPT = """
-import json, sys, jax, numpy as np, optax
+import contextlib, io, json, sys, jax, numpy as np, optax
 index, address, settings = int(sys.argv[1]), sys.argv[2], json.loads(sys.argv[3])
 jax.distributed.initialize(
     address, 2, index, cluster_detection_method="deactivate", coordinator_bind_address=address
@@ -48,9 +60,15 @@ import boltz
 from boltz.learning import hosts, validation
 hosts._PIECE_BYTES = 100
 start, rows, seen = boltz.load("start"), np.load("rows.npy"), {"called": 0}
+settings |= {"optimizer": optax.sgd(0.3, 0.5), "catch_up": True}
 
 def count(model, record):
     seen["called"] += 1
+    keep("plain", model, record)
+
+def keep(name, model, record):
+    if record["step"] == settings["steps"]:
+        boltz.save(model, f"{name}-last.safetensors")
 
 def attempt(name, rows=rows, **options):
     try:
@@ -68,7 +86,15 @@ attempt("finished", workdir=f"run-{index}")
 attempt("callback", callback=lambda model, record: 1 / (5 - record["step"]))
 attempt("diverged", optimizer=optax.sgd(float("inf")))
 validation.Validator._has_run_away = lambda self, found, standing, key: standing.state.step == 10
-attempt("setback")
+attempt("setback", callback=lambda *given: keep("setback", *given))
+with hosts.together():
+    program = jax.jit([lambda x: x + 1, lambda x: x + 1][index]).lower(1.0)
+    seen["program"] = program.as_text(debug_info=True)
+seen["frames"] = jax.config.jax_traceback_in_locations_limit
+from boltz.cli.main import run as cli
+with contextlib.redirect_stdout(io.StringIO()) as printed:
+    flags = ["--config=rbm", "--data=rows.npy", "--workdir=shared", "--config.train.steps=0"]
+    seen["command"] = [cli(["train", *flags]), printed.getvalue()]
 open(f"seen-{index}", "w").write(json.dumps(seen))
 """
 
@@ -82,21 +108,25 @@ def address():
 def together(*commands, cwd=None, devices=1):
     """Runs each in a Python of its own. Returns (status, all that it printed) for each."""
     environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": cwd}
-    started = [
-        subprocess.Popen([sys.executable, "-c", *command], env=environment, **options)
-        for command in commands
-    ]
-    try:
-        printed = [process.communicate(timeout=600)[0] for process in started]
-    finally:
-        for process in started:
-            process.kill()
-    return [(process.returncode, text) for process, text in zip(started, printed, strict=True)]
+    with contextlib.ExitStack() as stack:
+        started = []
+        for command in commands:
+            # With pipes, one that nobody is reading would fill, and stall every process.
+            log = stack.enter_context(tempfile.TemporaryFile("w+"))
+            options = {"stdout": log, "stderr": log, "cwd": cwd, "env": environment}
+            process = subprocess.Popen([sys.executable, "-c", *command], **options)
+            stack.callback(process.kill)
+            started.append((process, log))
+        ended = []
+        for process, log in started:
+            status = process.wait(timeout=600)
+            log.seek(0)
+            ended.append((status, log.read()))
+    return ended
 
 
-def assert_close(model, wanted):
-    for name in ("weights", "visible_bias", "hidden_bias"):
+def assert_close(model, wanted, names=("weights", "visible_bias", "hidden_bias")):
+    for name in names:
         np.testing.assert_allclose(model.to_arrays()[name], wanted.to_arrays()[name], atol=1e-5)
 
 
@@ -127,10 +157,15 @@ def test_two_processes_fit_what_one_does(name, pair, monkeypatch):
             "boltz.learning.validation.Validator._has_run_away",
             lambda self, found, standing, key: standing.state.step == 10,
         )
-    alone = boltz.fit(boltz.load(folder / "start"), ROWS, **SETTINGS)
+    models = []
+    options = {**SETTINGS, "optimizer": optax.sgd(0.3, 0.5), "catch_up": True}
+    start = boltz.load(folder / "start")
+    alone = boltz.fit(start, ROWS, callback=lambda model, _: models.append(model), **options)
     assert any("setback" in record for record in alone.history) == (name == "setback")
     assert alone.best_step > 0
-    assert_close(boltz.load(folder / f"{name}-0.safetensors"), alone.model)
+    assert_close(boltz.load(folder / f"{name}-last.safetensors"), models[-1])
+    # Rebalancing sets the kept biases from so many draws that a rounding tie is likely among them.
+    assert_close(boltz.load(folder / f"{name}-0.safetensors"), alone.model, ["weights"])
     assert_same_course(leader[f"{name} run"][-1], alone.history)
 
 
@@ -148,6 +183,19 @@ def test_only_the_first_process_writes_and_calls_back(pair):
     assert (folder / "run-0/samples.png").exists()
     assert not (folder / "run-1").exists()
     assert (leader["called"], follower["called"]) == (41, 0)
+
+
+def test_a_shared_program_does_not_say_where_it_was_called_from(pair):
+    _, leader, follower = pair
+    assert leader["program"] == follower["program"]
+    assert leader["frames"] == jax.config.jax_traceback_in_locations_limit != 0
+
+
+def test_the_command_works_in_processes_that_have_already_joined(pair):
+    _, leader, follower = pair
+    assert leader["command"][0] == 0
+    assert "Model: shared" in leader["command"][1]
+    assert follower["command"] == [0, ""]
 
 
 @pytest.mark.parametrize(
@@ -168,6 +216,7 @@ def test_a_failure_in_either_process_reaches_both(name, kinds, words, pair):
 def test_a_run_outlives_a_signal_a_kill_and_a_change_of_devices(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("rows.npy", ROWS)
+    Path("plain.py").write_text(CONFIG)
 
     def launch(step, number):
         flags = [*TRAIN, "--workdir=run", f"--coordinator={address()}", "--num_processes=2"]

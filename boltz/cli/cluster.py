@@ -34,13 +34,16 @@ def define(values: flags.FlagValues) -> None:
 @contextlib.contextmanager
 def joined(values: flags.FlagValues) -> Iterator[None]:
     """Connects the processes, if the flags ask for that. Within the block only process 0 prints."""
-    options = _options(values)
-    if options is None:
-        yield
-        return
+    import jax
+
     from boltz.learning import hosts
 
-    _connect(options)
+    options = _options(values)
+    if not jax.distributed.is_initialized():  # as a script that calls the command may have done
+        if options is None:
+            yield
+            return
+        _connect(options)
     try:
         with hosts.together() as team, _quiet() if team and team.index else contextlib.ExitStack():
             yield

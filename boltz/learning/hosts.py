@@ -23,6 +23,7 @@ END = "end"
 
 _POLL_MS = 500  # Python handles signals only between waits
 _PIECE_BYTES = 2**24
+_FRAMES = "jax_traceback_in_locations_limit"
 _RELAYED = (InputError, DivergenceError, KeyboardInterrupt, SystemExit, OSError)
 
 _numbers = itertools.count()  # all processes form their teams in the same order
@@ -136,6 +137,10 @@ def together() -> Iterator[Team | None]:
         yield _teams[0] if _teams else None
         return
     _teams.append(team := Team())
+    # The leader and the followers reach a program by different calls. If it recorded those, XLA
+    # would take it for two programs, whose collectives wait for each other for ever (JAX 0.12).
+    frames = getattr(jax.config, _FRAMES)
+    jax.config.update(_FRAMES, 0)
     try:
         yield team
     except BaseException as failure:
@@ -145,6 +150,7 @@ def together() -> Iterator[Team | None]:
         team.close(None)
     finally:
         _teams.clear()
+        jax.config.update(_FRAMES, frames)
 
 
 def link_devices() -> None:
