@@ -116,8 +116,15 @@ static void draw_at_once(const Job& job, const View& at, float* noise) {
 // compared at once, and the sweep goes straight to the next that flips.
 static void draw_in_turn(const Job& job, const View& at, float* needed) {
   strip_noise<false>(at, needed);
-  for (int i = 0; i < kStrip; i += kLanes)
+  // What a unit would move by, in turning off and on. Each flip waits for the one before it, so
+  // that is not worked out then.
+  alignas(64) float amounts[2][kStrip];
+  for (int i = 0; i < kStrip; i += kLanes) {
     store(needed + i, threshold(at, needed, i) - felt(at, i));
+    store(amounts[0] + i, load(at.strip.off + i) - load(at.piece.x + i));
+    store(amounts[1] + i, 1 - load(at.piece.x + i));
+  }
+  const uint64_t was_on = at.piece.on, between = at.piece.between;
   Own own;
   own.sum(at);
   const float beta = at.chain.beta;
@@ -128,13 +135,14 @@ static void draw_in_turn(const Job& job, const View& at, float* needed) {
     for (int i = 0; i < kStrip; i += kLanes) {
       wanted |= where_above(beta * own.field[i / kLanes], load(needed + i)) << i;
     }
-    const uint64_t changed = ((wanted ^ at.piece.on) | at.piece.between) & ahead;
+    const uint64_t changed = ((wanted ^ was_on) | between) & ahead;
     if (!changed) break;
     const int i = lowest(changed);
     const uint64_t bit = changed & -changed;
     at.piece.on = (at.piece.on & ~bit) | (wanted & bit);
     at.piece.between &= ~bit;
-    own.add(at.within + i * kStrip, set(at, i, wanted & bit, end));
+    own.add(at.within + i * kStrip, amounts[wanted >> i & 1][i]);
+    set(at, i, wanted & bit, end);
     if (at.careful) own.sum(at);
     ahead &= ~(changed ^ (changed - 1));
   }

@@ -6,6 +6,7 @@
 // both are many, it comes from tables.
 
 constexpr int kSourcesAtOnce = 4;  // strips; their weights on a strip then stay in cache
+constexpr int kLinesAhead = kSourcesAtOnce * kStrip * kStrip * sizeof(float) / 64 / kMostChains;
 // Tables pay if more than this share of the units move, and enough chains use them.
 constexpr float kBusy = 0.4f;
 constexpr int kLeastChainsForTables = 64;
@@ -20,6 +21,11 @@ static void add_moves(const Strip& strip, int index, Side side, int first, int e
     const int to = from + kSourcesAtOnce < end ? from + kSourcesAtOnce : end;
     const int32_t first_slot = strip.first_source * kStrip;
     for (int k = 0; k < count; ++k) {
+      // The processor cannot foresee these reads. A full block of chains fetches all of the next
+      // sources' weights, which follow in the panels, and each chain the moves of the next.
+      prefetch<kLinesAhead, 2>(square(strip, to), k * kLinesAhead);
+      const Moves& next = moves_of(chains.each[chosen[k + 1 < count ? k + 1 : k]], side);
+      prefetch<3, 1>(next.list + next.starts[from]);
       const Moves& moves = moves_of(chains.each[chosen[k]], side);
       float* const field = chains.field(side, index, chosen[k]);
       Own gain = {};

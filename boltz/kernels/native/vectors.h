@@ -37,6 +37,16 @@ BOLTZ_INLINE float total(Floats vector) {
 
 BOLTZ_INLINE int lowest(uint64_t bits) { return __builtin_ctzll(bits); }
 
+// Asks for lines to be brought into a level of the cache. No address is at fault.
+template <int kLines, int kLevel>
+BOLTZ_INLINE void prefetch(const void* from, int64_t lines_on = 0) {
+  const uintptr_t first = reinterpret_cast<uintptr_t>(from) + 64 * lines_on;
+#pragma GCC unroll 8
+  for (int i = 0; i < kLines; ++i) {
+    __builtin_prefetch(reinterpret_cast<const void*>(first + 64 * i), 0, 4 - kLevel);
+  }
+}
+
 // The bits below `count`, which is from 1 to 64.
 BOLTZ_INLINE uint64_t first_bits(int count) { return ~uint64_t{0} >> (64 - count); }
 
