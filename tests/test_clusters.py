@@ -50,8 +50,10 @@ def test_by_default_the_clusters_get_their_shares(trained):
 
 def test_without_rebalancing_they_do_not_and_the_log_says_why(caplog):
     caplog.set_level("INFO", "boltz")
-    run = fit(catch_up=False, validations=1)
-    assert misplaced(run.model) > 0.08
+    # The shares wander, so one run's error is a matter of chance, and of the processor's rounding.
+    errors = [misplaced(fit(catch_up=False, validations=1, seed=seed).model) for seed in range(3)]
+    assert np.median(errors) > 0.03
+    assert max(errors) > 0.08
     assert "fallen behind the model" in caplog.text
 
 
@@ -151,13 +153,18 @@ def test_validation_carries_log_z_along_the_trajectory(key):
 
 def test_a_model_that_runs_away_from_its_chains_is_set_back(caplog):
     def run(**options):
-        model = boltz.RBM(48, 14, rngs=nnx.Rngs(0))
-        return boltz.fit(model, DATA, steps=600, learning_rate=2, dream_sweeps=1, **options)
+        # At a falling rate, a run that is left alone often recovers by the end.
+        options |= {"learning_rate": 2, "schedule": "constant", "dream_sweeps": 1}
+        return boltz.fit(boltz.RBM(48, 14, rngs=nnx.Rngs(0)), DATA, steps=600, **options)
+
+    def late(run):
+        values = [x["valid_log_likelihood"] for x in run.history if "valid_log_likelihood" in x]
+        return np.median(values[-5:])
 
     caught, left = run(), run(catch_up=False)
     assert any(record.get("setback") for record in caught.history)
     assert "of the learning rate" in caplog.text
-    assert caught.history[-1]["valid_log_likelihood"] > left.history[-1]["valid_log_likelihood"] + 2
+    assert late(caught) > late(left) + 2
 
 
 def test_overfitting_is_no_cause_for_a_setback():

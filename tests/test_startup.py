@@ -40,7 +40,8 @@ def home(tmp_path, monkeypatch):
 
 
 def python(code, *arguments):
-    command = [sys.executable, "-c", code, *arguments]
+    # Without -P, the cache's folder `boltz` would hide an editable install.
+    command = [sys.executable, "-P", "-c", code, *arguments]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     return result
