@@ -81,12 +81,12 @@ def silent(*names):
     before = get_backend().live_executables()
     yield
     new = [x for x in get_backend().live_executables() if not any(x is old for old in before)]
-    modules = [x.hlo_modules()[0] for x in new if len(x.local_devices()) == 8]
-    assert {f"jit_{name}" for name in names} <= {module.name for module in modules}
-    for module in modules:
+    programs = [(x, x.hlo_modules()[0]) for x in new if len(x.local_devices()) == 8]
+    assert {f"jit_{name}" for name in names} <= {module.name for _, module in programs}
+    for program, module in programs:
         assert not collectives(module.to_string()), module.name
         if module.name.removeprefix("jit_") in names:  # it was not merely replicated
-            assert "devices=[" in module.to_string(), module.name
+            assert any(x.tile_assignment_dimensions for x in program.get_parameter_shardings())
 
 
 def test_a_kernel_that_is_left_to_the_partitioner_is_caught_talking(key, monkeypatch):
@@ -211,8 +211,9 @@ def test_training_equals_one_devices_and_reduces_only_statistics(name, backend, 
     assert all(len(x.devices()) == 1 for x in jax.tree.leaves(state))
 
     # Outside the loop the chains are gathered, once. The renewal after a setback is in a branch.
-    outside = collectives(text[text.index("\nENTRY") :])
-    found = [x for x in collectives(text) if x not in outside and "/cond/" not in x[2]]
+    branches = ", ".join(re.findall(r"branch_computations={(.*?)}", text)).split(", ")
+    parts = [x for x in text.split("\n\n") if x.partition(" ")[0] not in ("ENTRY", *branches)]
+    found = collectives("\n".join(parts))
     assert {kind for kind, _, _ in found} == {"all-reduce"}
     swaps = f"{chosen.dream_sweeps},{chosen.num_rungs - 1}"
     reduced = {x for _, shapes, _ in found for x in shapes}

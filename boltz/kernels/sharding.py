@@ -15,6 +15,7 @@ from typing import Any
 
 import jax
 from jax import lax
+from jax._src.core import get_axis_env  # JAX has no public name for it
 from jax.sharding import AbstractMesh, NamedSharding
 
 from boltz.core import devices
@@ -118,6 +119,9 @@ def _sharded(
     in_specs, out_specs = (jax.tree.map(spec, x, is_leaf=_is_none) for x in (in_axes, out_axes))
 
     def call(*arguments: Any) -> Any:
+        # A vmap over sharded batches takes their axes, and then shard_map refuses to have none.
+        if get_axis_env().explicit_mesh_axis_names >= set(mesh.axis_names):
+            return function(*arguments)
         if not mesh.auto_axes:  # Explicit types must already be as the specs say
             shardings = jax.tree.map(functools.partial(NamedSharding, mesh), in_specs)
             arguments = jax.sharding.reshard(arguments, shardings)
