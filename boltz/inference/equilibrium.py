@@ -81,9 +81,10 @@ def run_chains(
 
 
 def check_chains(structure: Structure, states: jax.Array, spread: Spread) -> None:
-    """A chain that has met a flaw in a network has stayed there."""
+    """A chain that has met a flaw in a network has stayed there. `states`: [..., chains, units]."""
     if isinstance(structure, Network):
-        checks.finite_goodness(np.asarray(spread.gather(compiled_goodness(structure, states))))
+        flat = spread.gather(states, states.ndim - 2).reshape(-1, structure.space.size)
+        checks.finite_goodness(np.asarray(compiled_goodness(structure, flat)))
 
 
 def _far_apart(

@@ -11,7 +11,7 @@ import numpy as np
 
 from boltz.core import checks, devices
 from boltz.core.path import Path
-from boltz.core.structures import Network, compiled_goodness
+from boltz.core.structures import compiled_goodness
 from boltz.estimators import diagnostics
 from boltz.estimators.diagnostics import Diagnosis
 from boltz.inference import equilibrium
@@ -62,15 +62,13 @@ class Stacks:
         return np.asarray(self._spread.gather(self.replicas.states[-1]))
 
     def blocks(self, num_sweeps: int) -> Iterator[exchange.Seen]:
-        spread, structure = self._spread, self.path.structure
+        spread = self._spread
         for _ in range(0, num_sweeps, BLOCK):
             arguments = (self._path, next(self._keys), self.replicas, self._clamp)
             self.replicas, seen = _block(*arguments, spread.count, spread.num_devices)
             self._meter.spend(BLOCK * self.cost)
             yield jax.device_get(spread.gather(seen, exchange.SEEN_AXES))
-        if isinstance(structure, Network):  # see `equilibrium.check_chains`
-            states = spread.gather(self.replicas.states, 1).reshape(-1, structure.space.size)
-            checks.finite_goodness(np.asarray(compiled_goodness(structure, states)))
+        equilibrium.check_chains(self.path.structure, self.replicas.states, spread)
 
     def draws(self, spacing: int) -> Iterator[np.ndarray]:
         """The top states, every `spacing` sweeps, without end."""
