@@ -11,7 +11,8 @@ from boltz.kernels import backends
 from boltz.learning import settings
 from boltz.learning.batches import Batch, Batches
 from boltz.learning.start import prepare
-from boltz.learning.step import Caution, Rule, fresh_copy
+from boltz.learning.state import Caution, fresh_copy
+from boltz.learning.step import Rule
 
 SWEEPS_PER_STEP = 10
 STEPS_PER_CALL = 5

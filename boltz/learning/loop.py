@@ -18,7 +18,8 @@ from boltz.learning import budget as budgets
 from boltz.learning import hosts
 from boltz.learning.batches import Batches
 from boltz.learning.standing import Ledger, Record, Standing
-from boltz.learning.step import Caution, Observed, Rule, State
+from boltz.learning.state import Caution, Observed, State
+from boltz.learning.step import Rule
 from boltz.learning.trajectory import Trajectory
 from boltz.learning.validation import Validator, on_host
 

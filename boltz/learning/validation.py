@@ -19,7 +19,8 @@ from boltz.learning.batches import Batches
 from boltz.learning.dreams import replicas_of
 from boltz.learning.phases import day
 from boltz.learning.standing import Ledger, Record, Standing
-from boltz.learning.step import Observed, Rule, fresh_copy
+from boltz.learning.state import Observed, fresh_copy
+from boltz.learning.step import Rule
 
 _RETRY = 4  # the factor by which the effort grows when a promising estimate has collapsed
 _TYPICAL_ROWS, _TYPICAL_ENTRIES = 8192, 2**23
