@@ -27,6 +27,7 @@ _HOMES = {
     "Langevin": "samplers.informed",
     "MADE": "models.made",
     "MLP": "models.nets",
+    "MaxEnt": "models.maxent",
     "MixingWarning": "core.errors",
     "NADE": "models.nade",
     "NeuralFVSBN": "models.fvsbn",
@@ -37,6 +38,7 @@ _HOMES = {
     "Schema": "data.schema",
     "Tempering": "samplers.tempering",
     "Undirected": "models.undirected",
+    "audit": "inference.audit",
     "complete": "inference.completion",
     "contrast": "learning.phases",
     "day": "learning.phases",
@@ -44,8 +46,12 @@ _HOMES = {
     "default_config": "cli.config",
     "detect_groups": "data.groups",
     "diagnose": "inference.diagnosis",
+    "entropy": "inference.entropy",
+    "expectation": "inference.averages",
     "features": "inference.completion",
     "fit": "runs.fit",
+    "heat_capacity": "inference.heat",
+    "interval": "inference.intervals",
     "load": "runs.model_file",
     "load_data": "data.load",
     "log_likelihood": "inference.likelihood",
@@ -56,6 +62,7 @@ _HOMES = {
     "score": "inference.likelihood",
     "show": "runs.report.show",
     "sweep": "samplers.gibbs",
+    "trace": "inference.traces",
 }
 
 if TYPE_CHECKING:
@@ -72,18 +79,24 @@ if TYPE_CHECKING:
     from boltz.data.load import load_data as load_data
     from boltz.data.schema import Schema as Schema
     from boltz.estimators.diagnostics import Diagnosis as Diagnosis
+    from boltz.inference.audit import audit as audit
+    from boltz.inference.averages import expectation as expectation
     from boltz.inference.completion import Completion as Completion
     from boltz.inference.completion import complete as complete
     from boltz.inference.completion import features as features
     from boltz.inference.diagnosis import diagnose as diagnose
+    from boltz.inference.entropy import entropy as entropy
     from boltz.inference.gap import Gap as Gap
     from boltz.inference.gap import day_dream_gap as day_dream_gap
+    from boltz.inference.heat import heat_capacity as heat_capacity
+    from boltz.inference.intervals import interval as interval
     from boltz.inference.likelihood import log_likelihood as log_likelihood
     from boltz.inference.likelihood import score as score
     from boltz.inference.partition import log_partition as log_partition
     from boltz.inference.quality import SampleQuality as SampleQuality
     from boltz.inference.quality import sample_quality as sample_quality
     from boltz.inference.sampling import sample as sample
+    from boltz.inference.traces import trace as trace
     from boltz.learning.phases import contrast as contrast
     from boltz.learning.phases import day as day
     from boltz.models.dbm import DBM as DBM
@@ -92,6 +105,7 @@ if TYPE_CHECKING:
     from boltz.models.graph import GraphMachine as GraphMachine
     from boltz.models.machine import BoltzmannMachine as BoltzmannMachine
     from boltz.models.made import MADE as MADE
+    from boltz.models.maxent import MaxEnt as MaxEnt
     from boltz.models.nade import NADE as NADE
     from boltz.models.nets import MLP as MLP
     from boltz.models.nets import ConvNet as ConvNet

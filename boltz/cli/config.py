@@ -42,6 +42,9 @@ TRAIN: dict[str, type] = {
     "catch_up": bool,
     "gap_tolerance": float,
     "checkpoint_every": int,
+    "bootstrap": int,
+    "resample": str,
+    "block_rows": int,
 }
 
 # A key of the type `object` is text as a flag, and may be a list or a number in a config file.
@@ -54,6 +57,9 @@ KEYS: dict[str, type] = {
     "model.num_hidden": int,
     "model.hidden_units": str,
     "model.periodic": bool,
+    "model.pairs": bool,
+    "model.synchrony": bool,
+    "model.triplets": object,
     **{
         f"model.{name}": object
         for name in ("units", "layers", "shape", "edges", "groups", "label", "inputs", "order")

@@ -26,6 +26,11 @@ COMMANDS = {
     "score": "Write each row's unnormalised log-probability.",
     "features": "Write each row's hidden units.",
     "complete": "Fill in unknown entries, or labels.",
+    "couplings": "Write a pairwise model's couplings and biases.",
+    "contacts": "Rank pairs of sites by their coupling.",
+    "mutations": "Score mutations of a sequence.",
+    "convert": "Read or write adabmDCA's parameter file.",
+    "audit": "Test whether samples come from a model.",
     "compare": "List runs side by side.",
     "study": "Test one of the project's claims.",
     "bench": "Time the Gibbs kernels beside their baselines.",
@@ -66,7 +71,7 @@ def run(argv: Sequence[str], *, cached: bool = False) -> int:
 
 def _dispatch(argv: Sequence[str], cached: bool) -> None:
     if not argv or argv[0] in _HELP:
-        lines = "".join(f"\n  {name:10}{summary}" for name, summary in COMMANDS.items())
+        lines = "".join(f"\n  {name:11}{summary}" for name, summary in COMMANDS.items())
         print(f"Usage: boltz COMMAND [--flag=value ...]\n{lines}\n\nTry boltz COMMAND --help.")
     elif argv[0] == "--version":
         print(boltz.__version__)

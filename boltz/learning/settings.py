@@ -44,6 +44,9 @@ class Settings:
     catch_up: bool
     gap_tolerance: float | None
     checkpoint_every: int | None
+    bootstrap: int | None = None
+    resample: str | None = None
+    block_rows: int | None = None
 
     def __post_init__(self) -> None:
         for name, kind in TYPES.items():
@@ -51,15 +54,14 @@ class Settings:
                 object.__setattr__(self, name, _checked(name, kind, getattr(self, name)))
 
 
-TYPES: dict[str, type] = {
-    name: (*typing.get_args(hint), hint)[0]
-    for name, hint in typing.get_type_hints(Settings).items()
-}
-_OPTIONAL = ("steps", "minutes", "gap_tolerance", "checkpoint_every")
+_HINTS = typing.get_type_hints(Settings)
+TYPES: dict[str, type] = {name: (*typing.get_args(hint), hint)[0] for name, hint in _HINTS.items()}
+_OPTIONAL = [name for name, hint in _HINTS.items() if type(None) in typing.get_args(hint)]
 _CHOICES = {
     "sampler": ("gibbs", "gradients", "langevin", "tempering"),
     "day": phases.DAY_METHODS,
     "schedule": ("cosine", "constant"),
+    "resample": ("row", "block", "cluster"),
 }
 # The settings that a directed model has no use for, with values that suit any other.
 FOR_CHAINS: dict[str, Any] = {
@@ -78,7 +80,7 @@ FOR_CHAINS: dict[str, Any] = {
 
 def _checked(name: str, kind: type, value: Any) -> Any:
     if kind is int:
-        return checks.whole(name, value, {"steps": 0, "num_rungs": 2}.get(name, 1))
+        return checks.whole(name, value, {"steps": 0, "num_rungs": 2, "bootstrap": 2}.get(name, 1))
     if kind is float:
         return checks.positive(name, value, or_zero=name in ("weight_decay", "averaging"))
     if kind is str:
