@@ -114,6 +114,8 @@ def resolve(
         "centring": not isinstance(structure, Network),
         "catch_up": free and not own_optimizer and not own_dream,
     }
+    if hasattr(start.model, "training_defaults"):  # a family may know better
+        defaults |= start.model.training_defaults(start.num_rows)
     settings = Settings(**{**defaults, **given})
     phases.check_method("day", settings.day, structure)
     if settings.centring and isinstance(structure, Network):
