@@ -1,6 +1,8 @@
 """What every model shares, and what every undirected one does."""
 
+import dataclasses
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,11 +15,13 @@ from boltz.core.coding import Coding
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
 from boltz.core.ladder import Ladder
+from boltz.core.replicas import Replicas, checked_replicas
 from boltz.core.structures import Structure
 from boltz.core.units import Unit
 
 # Kept apart from the modules, so that these are neither leaves nor a part of the tree's type.
 _LADDERS: "weakref.WeakKeyDictionary[Machine, Ladder | None]" = weakref.WeakKeyDictionary()
+_REPLICAS: "weakref.WeakKeyDictionary[Tabular, Any]" = weakref.WeakKeyDictionary()
 _SCHEMAS: "weakref.WeakKeyDictionary[Tabular, Any]" = weakref.WeakKeyDictionary()
 
 
@@ -32,7 +36,19 @@ class Tabular(nnx.Module):
         such as `jit` or `nnx.clone` makes, has none until it is assigned."""
         return _SCHEMAS.get(self)
 
+    @property
+    def replicas(self) -> Sequence[Any] | None:
+        """Its bootstrap replicas, which `fit` and `load` attach, or None. See `boltz.interval`. A
+        copy of the model, such as `jit` or `nnx.clone` makes, has none until they are assigned."""
+        replicas = _REPLICAS.get(self)
+        if isinstance(replicas, Replicas):
+            return dataclasses.replace(replicas, schema=self.schema)
+        return replicas
+
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "replicas":
+            _REPLICAS[self] = None if value is None else checked_replicas(value, self)
+            return None
         if name != "schema":
             return super().__setattr__(name, value)
         if value is not None and getattr(value, "width", None) != self.num_visible:

@@ -1,0 +1,95 @@
+"""Error bars on any function of a model, from its bootstrap replicas."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from boltz.core import checks
+from boltz.core.errors import InputError
+from boltz.core.estimate import Estimate
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Interval:
+    """A statistic with its error from the data. Each number is a float or a float64 array.
+
+    Attributes:
+        value: The statistic of the model that was fitted to all the training rows.
+        lower, upper: The bounds, for each entry by itself.
+        error: The standard error: the standard deviation among the replicas.
+        level: The share of such intervals that should hold the truth.
+        method: In words.
+    """
+
+    value: Any
+    lower: Any
+    upper: Any
+    error: Any
+    level: float
+    method: str
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __str__(self) -> str:
+        standing = f"{100 * self.level:g}%"
+        if np.ndim(self.value):
+            return f"{list(np.shape(self.value))} values ({standing} intervals; {self.method})"
+        return f"{self.value:.4g} ({standing}: {self.lower:.4g} to {self.upper:.4g}; {self.method})"
+
+
+def interval(model: Any, statistic: Callable[[Any], Any], *, level: float = 0.9) -> Interval:
+    """value ± t·s, where s is the standard deviation of `statistic` among the B replicas, and t is
+    Student's quantile for B − 1 degrees of freedom (the bootstrap is Efron's, 1979).
+
+    Percentiles would need hundreds of replicas. The interval tells how the fit would vary with
+    other data of the same kind. It does not cover bias, such as a penalty's pull towards zero.
+
+    Args:
+        model: One with `replicas`, such as `fit(..., bootstrap=20)` gives.
+        statistic: Takes a model, and returns a number, an Estimate or an array of any shape. It is
+            called for one replica at a time, and its results are never stacked.
+        level: Between 0 and 1.
+    """
+    replicas = getattr(model, "replicas", None)
+    if replicas is None:
+        raise InputError(
+            f"This {type(model).__name__} has no bootstrap replicas, so it gives no intervals. Use "
+            "the model of a run with --config.train.bootstrap=20, or of fit(..., bootstrap=20)."
+        )
+    if not callable(statistic):
+        raise InputError(f"statistic is {statistic!r}, but must be a function of a model.")
+    if (level := checks.positive("level", level)) >= 1:
+        raise InputError(f"level is {level:g}, but must lie between 0 and 1, such as 0.9.")
+    value = _evaluated(statistic, model)
+    mean, squares = np.zeros_like(value), np.zeros_like(value)
+    for index, replica in enumerate(replicas):  # Welford's sums
+        found = _evaluated(statistic, replica)
+        if found.shape != value.shape:
+            raise InputError(
+                f"statistic gave the shape {list(value.shape)} for the model, but "
+                f"{list(found.shape)} for replica {index}. It must give one shape for all."
+            )
+        with np.errstate(invalid="ignore"):  # an infinite entry has no spread
+            step = found - mean
+            mean += step / (index + 1)
+            squares += step * (found - mean)
+    error = np.sqrt(squares / (len(replicas) - 1))
+    reach = special.stdtrit(len(replicas) - 1, (1 + level) / 2) * error
+    resampled = getattr(replicas, "resampled", None)
+    method = f"bootstrap, {len(replicas)} replicas" + (f" by {resampled}" if resampled else "")
+    numbers = {"value": value, "lower": value - reach, "upper": value + reach, "error": error}
+    return Interval(
+        **{name: x if x.ndim else float(x) for name, x in numbers.items()},
+        level=level,
+        method=method,
+    )
+
+
+def _evaluated(statistic: Callable[[Any], Any], model: Any) -> np.ndarray:
+    found = statistic(model)
+    found = found.value if isinstance(found, Estimate) else found
+    return checks.numeric("The result of statistic", found).astype(np.float64)
