@@ -19,8 +19,8 @@ def family(rng, rows, sites, states):
 @pytest.mark.parametrize("states", [2, 5, 21, 300])
 @pytest.mark.parametrize("identity", [0.5, 0.8, 1])
 def test_clusters_are_the_components_of_all_close_pairs(states, identity, monkeypatch):
-    monkeypatch.setattr(module, "_TILE", 64)
-    monkeypatch.setattr(module, "_BATCH", 2000)
+    monkeypatch.setattr(module, "TILE", 64)
+    monkeypatch.setattr(module, "BATCH", 2000)
     rows = family(np.random.default_rng(states), 200, 30, states)
     close = (rows[:, None] == rows).mean(axis=2) >= identity
     assert clusters(rows, identity).tolist() == connected_components(close)[1].tolist()

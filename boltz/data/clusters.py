@@ -8,8 +8,8 @@ from boltz.core.errors import InputError
 from boltz.data import stored
 from boltz.data.arrays import compact
 
-_TILE = 2048  # rows on each side of a block of pairs
-_BATCH = 1 << 22  # entries compared at once
+TILE = 2048  # rows on each side of a block of pairs
+BATCH = 1 << 22  # entries compared at once
 _SAMPLE = 512  # rows on which the screen is tried
 _UNKNOWN = -128  # the symbol for NaN, which is no code and no spin
 # Comparing one site of a pair in full takes about as long as this many terms of a matrix product.
@@ -35,15 +35,27 @@ def clusters(rows: np.ndarray, identity: float = 0.8) -> np.ndarray:
         )
     if len(rows) == 0:
         return np.zeros(0, np.int64)
-    codes, inverse = _distinct(rows)
-    width = codes.shape[1]
-    needed = next(count for count in range(width + 1) if count / width >= identity)
+    codes, inverse = distinct(rows)
+    needed = sites_needed(width := codes.shape[1], identity)
     labels = np.arange(len(codes)) if needed == width else _linked(codes, needed)
     _, firsts, labels = np.unique(labels[inverse], return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[labels]
 
 
-def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def sites_needed(width: int, identity: float) -> int:
+    return next(count for count in range(width + 1) if count / width >= identity)
+
+
+def is_slow(codes: np.ndarray) -> bool:
+    """Whether to compare every two rows takes long enough to be announced."""
+    return len(codes) ** 2 // 2 * codes.shape[1] > _SLOW
+
+
+def best_screen(codes: np.ndarray, needed: int) -> "_Screen":
+    return min((_Screen(codes, needed, classes) for classes in (2, 4, 8)), key=_Screen.cost)
+
+
+def distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The different rows, with each column's symbols numbered from 0, and which each row is."""
     parts = [
         compact(np.where(np.isnan(x), _UNKNOWN, x) if x.dtype.kind == "f" else x)
@@ -58,21 +70,20 @@ def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _linked(codes: np.ndarray, needed: int) -> np.ndarray:
     """Labels that join every two rows with `needed` equal sites."""
-    if len(codes) ** 2 // 2 * codes.shape[1] > _SLOW:
+    if is_slow(codes):
         _log.warning(
             "Clustering compares every two of %s different rows, which can take long. To do "
             "without, give --split=cluster:1, which keeps only equal rows together.",
             f"{len(codes):,}",
         )
-    screen = min((_Screen(codes, needed, classes) for classes in (2, 4, 8)), key=_Screen.cost)
-    labels = np.arange(len(codes))
-    for top in range(0, len(codes), _TILE):
-        above = screen.embed(codes[top : top + _TILE])
-        for left in range(0, top + 1, _TILE):
-            own, other = labels[top : top + _TILE], labels[left : left + _TILE]
+    screen, labels = best_screen(codes, needed), np.arange(len(codes))
+    for top in range(0, len(codes), TILE):
+        above = screen.embed(codes[top : top + TILE])
+        for left in range(0, top + 1, TILE):
+            own, other = labels[top : top + TILE], labels[left : left + TILE]
             if own.min() == own.max() == other.min() == other.max():
                 continue
-            close = above @ screen.embed(codes[left : left + _TILE]).T >= screen.least
+            close = above @ screen.embed(codes[left : left + TILE]).T >= screen.least
             first, second = np.divmod(np.flatnonzero(close), len(other))
             below = first + top > second + left
             labels = _join(codes, needed, labels, first[below] + top, second[below] + left)
@@ -85,7 +96,7 @@ def _join(
     """`labels`, merged for each of the pairs that does have `needed` equal sites."""
     from scipy.sparse import coo_array, csgraph
 
-    step = max(1, _BATCH // codes.shape[1])
+    step = max(1, BATCH // codes.shape[1])
     for start in range(0, len(first), step):
         i, j = first[start : start + step], second[start : start + step]
         apart = labels[i] != labels[j]

@@ -42,6 +42,9 @@ class Dataset:
     # Of the splits whose rows are weighted. No row of weight zero is left in them.
     weights: Mapping[str, np.ndarray] = field(default_factory=dict)
     enumerated: bool = False  # each split lists a whole distribution, and is no sample of it
+    reweight: float | None = None  # the identity from which the weights were made, if they were
+    # [training rows]: each one's group or cluster, if the split keeps those whole.
+    clusters: np.ndarray | None = None
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name}={getattr(self, name).shape}" for name in SPLITS)
@@ -65,6 +68,11 @@ class Dataset:
     def label(self) -> int | None:
         """The column that holds the class, if the source or an option says so."""
         return self.schema.label
+
+    @property
+    def split_by(self) -> str | None:
+        """The kind of `split`: "random", "contiguous", "group", "cluster" or "none"."""
+        return self.split and self.split.partition(":")[0]
 
     def column(self, name: str | int, option: str) -> int:
         return column_of(self.schema.names, self.schema.width, name, option, self.name)
@@ -113,9 +121,11 @@ def assembled(name: str, tables: Mapping[str, Reader], options: Options) -> Data
     train, valid, test = (
         filled[key].values if key in filled else first.values[:0] for key in SPLITS
     )
-    method = held = None
+    method = held = clusters = None
     if "valid" not in tables:
+        first = filled["train"] = replace(first, clusters=splits.relatives(first, options))
         method, held = splits.method_for(first, options), splits.held_out(first, options)
+        clusters = None if first.clusters is None else first.clusters[~held]
         if held.any():
             train, valid = stored.take(train, ~held), stored.take(train, held)
     elif options.split not in (None, "none"):
@@ -130,6 +140,7 @@ def assembled(name: str, tables: Mapping[str, Reader], options: Options) -> Data
         single="valid" not in tables and not len(test),
         split=method,
         held=held,
+        clusters=clusters,
     )
 
 

@@ -33,6 +33,8 @@ def describe(data: Dataset) -> dict[str, Any]:
         "set_aside": [{"name": x.name, "role": x.role} for x in data.tables[0].carried],
         "splits": {name: len(getattr(data, name)) for name in SPLITS},
         "split": data.split,
+        "reweight": data.reweight,
+        "effective_rows": data.reweight and {x: float(w.sum()) for x, w in data.weights.items()},
     }
 
 
@@ -40,8 +42,10 @@ def in_words(data: Dataset) -> str:
     found, census, schema = describe(data), data.census, data.schema
     kinds = ", ".join(f"{n:,} {kind}" for kind, n in Counter(found["column_units"]).items())
     sizes = ", ".join(f"{count:,} {name}" for name, count in found["splits"].items() if count)
+    counted = ", ".join(f"{n:,.1f} {name}" for name, n in (found["effective_rows"] or {}).items())
     facts = [
         ("Rows", f"{found['rows']:,}: {sizes}" + f" (split: {data.split})" * bool(data.split)),
+        ("Effective rows", data.reweight and f"{counted} (reweighted at {data.reweight:g})"),
         ("Columns", f"{schema.width:,}: {kinds}"),
         ("Unknown", f"{found['missing']:,} entries"),
         ("Alphabet", schema.alphabet),

@@ -17,6 +17,7 @@ from boltz.data.named import load_named, names
 from boltz.data.objects import from_object, read_object
 from boltz.data.options import Options
 from boltz.data.readers import read_file, read_folder, read_unfinished, split_files
+from boltz.data.reweighting import reweighted
 from boltz.data.schema import Schema
 from boltz.data.table import Table
 
@@ -29,7 +30,7 @@ def load_data(source: Any, *, like: Any = None, **options: Any) -> Dataset:
         like: A model, a Dataset or a Schema. The result has its columns, matched by name, and
             codes its words as that does.
         **options: The flags of `boltz inspect`, such as `variable`, `transpose`, `columns`,
-            `label`, `binarize` and `split`.
+            `label`, `binarize`, `reweight` and `split`.
 
     Returns:
         A Dataset, which says what was understood when it is printed. Its `.train`, `.valid` and
@@ -47,6 +48,7 @@ def load_with(source: Any, options: Options) -> Dataset:
         data = _from_name(os.fspath(source), options)
     else:
         data = from_object(source, options)
+    data = reweighted(data, options)
     if options.weights is None:
         return data
     return weights.weighted(data, {x.split: weights.column_of(x) for x in data.tables})

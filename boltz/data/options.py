@@ -1,5 +1,6 @@
 """What a user can say about how a source is read. Each is a flag, and a keyword of `load_data`."""
 
+import contextlib
 import dataclasses
 import difflib
 import math
@@ -14,6 +15,7 @@ from boltz.data.schema import Schema
 from boltz.data.selection import listed
 
 DECIMALS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
+IDENTITY = 0.8  # at which sequences count as relatives, unless another is given
 _SPLIT = re.compile(r"random|contiguous|none|group:.+|cluster(:(0?\.[0-9]*[1-9][0-9]*|1(\.0*)?))?")
 _OF_SOME_FORMATS = (
     *("variable", "transpose", "num_columns", "alphabet"),
@@ -52,6 +54,7 @@ class Options:
     categorical: Any = _option(object, "Columns whose every value is a category.")
     label: Any = _option(object, "The column of the class, which is then modelled.")
     weights: Any = _option(object, "The column that holds the rows' weights.")
+    reweight: Any = _option(object, "Weigh down rows this identical: 0.8, auto or none.")
     binarize: float | None = _option(float, "Read values above this as 1, and the rest as 0.")
     split: str | None = _option(str, "random, contiguous, group:COLUMN, cluster[:0.8] or none.")
 
@@ -88,6 +91,7 @@ class Options:
             options,
             group=column if kind == "group" else None,
             binarize=None if threshold is None else float(threshold),
+            reweight=_reweight(options.reweight),
         )
 
     @property
@@ -100,6 +104,22 @@ class Options:
         for name in _OF_SOME_FORMATS:
             if getattr(self, name) is not None and name not in taken:
                 raise InputError(f"{source} is {kind}, so --{name} does not apply. Leave it out.")
+
+
+def _reweight(given: Any) -> float | str | None:
+    """An identity, "auto" or None."""
+    text = str(given).strip().lower()
+    if text in ("none", "off", "false", "no", "", "0", "0.0"):
+        return None
+    if text in ("auto", "true"):
+        return "auto" if text == "auto" else IDENTITY
+    with contextlib.suppress(ValueError):
+        if 0 < (identity := float(text.removesuffix("%")) / (100 if "%" in text else 1)) <= 1:
+            return identity
+    raise InputError(
+        f"--reweight is {given!r}. Give an identity above 0 and at most 1, such as 0.8; auto, "
+        "which is 0.8 for an alignment alone; or none."
+    )
 
 
 # The "kind" and "help" of each option that a user may give.

@@ -7,7 +7,7 @@ import numpy as np
 from boltz.core.errors import InputError
 from boltz.data.cells import Spelling
 from boltz.data.clusters import clusters
-from boltz.data.options import Options
+from boltz.data.options import IDENTITY, Options
 from boltz.data.table import Table
 
 SPLIT_SEED = 1985
@@ -34,21 +34,24 @@ def method_for(table: Table, options: Options) -> str:
     return options.split or ("cluster" if table.schema.alphabet else "random")
 
 
+def relatives(table: Table, options: Options) -> np.ndarray | None:
+    """A number for each row's group or cluster, if the split keeps those whole."""
+    kind, _, detail = method_for(table, options).partition(":")
+    if kind == "cluster":
+        return clusters(np.asarray(table.values), float(detail or IDENTITY))
+    return _groups(table, detail, Spelling(missing=options.spellings)) if kind == "group" else None
+
+
 def held_out(table: Table, options: Options) -> np.ndarray:
-    """A mask of the rows to validate on."""
-    method, count = method_for(table, options), len(table.values)
-    kind, _, detail = method.partition(":")
+    """A mask of the rows to validate on. The table has its `relatives` as its clusters."""
+    kind, count = method_for(table, options).partition(":")[0], len(table.values)
     if kind == "none" or not _wanted(count):
         return np.zeros(count, bool)
     if kind == "random":
         return at_random(count)
-    if kind == "contiguous":
+    if table.clusters is None:  # contiguous
         return np.arange(count) >= count - _wanted(count)
-    if kind == "cluster":
-        labels = clusters(np.asarray(table.values), float(detail or 0.8))
-    else:
-        labels = _groups(table, detail, Spelling(missing=options.spellings))
-    held = _whole_groups(labels, _wanted(count))
+    held = _whole_groups(table.clusters, _wanted(count))
     if held.all():
         if options.split is not None:
             raise InputError(

@@ -41,6 +41,7 @@ class Table:
     positions: tuple[int | None, ...] | None = None
     dialect: Dialect = field(default_factory=Dialect)
     verbatim: tuple[np.ndarray, ...] = ()  # blocks of the source's own cells, if they were kept
+    clusters: np.ndarray | None = None  # [rows]: the groups that its split keeps whole
 
     def __post_init__(self) -> None:
         if self.schema is None:

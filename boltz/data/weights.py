@@ -27,12 +27,13 @@ def weighted(data: Dataset, weights: Any) -> Dataset:
     for split in given.keys() - set(SPLITS):
         raise InputError(f"weights has the key {split!r}, but the splits are {', '.join(SPLITS)}.")
     rows, found = {split: getattr(data, split) for split in SPLITS}, {}
+    clusters = data.clusters
     for split, values in given.items():
         resplit = split == "train" and data.held is not None
         if resplit and len(data.valid) and np.shape(values) == (len(data.train),):
             resplit = False
         if resplit:
-            rows["train"] = data.tables[0].values
+            rows["train"], clusters = data.tables[0].values, data.tables[0].clusters
         name = f'weights["{split}"]' if isinstance(weights, Mapping) else "weights"
         values = checked(values, len(rows[split]), name)
         kept = values > 0
@@ -47,9 +48,11 @@ def weighted(data: Dataset, weights: Any) -> Dataset:
             if data.held is not None and data.split != "random":
                 held = found["train"] * data.held[kept]
             found["train"], found["valid"] = found["train"] - held, held
+        if split == "train" and clusters is not None:
+            clusters = clusters[kept][found["train"] > 0]
     rows |= {split: stored.take(rows[split], values > 0) for split, values in found.items()}
     found = {split: values[values > 0] for split, values in found.items() if values.any()}
-    return dataclasses.replace(data, **rows, weights=found)
+    return dataclasses.replace(data, **rows, weights=found, clusters=clusters, reweight=None)
 
 
 def column_of(table: Table) -> np.ndarray:
