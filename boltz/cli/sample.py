@@ -35,6 +35,9 @@ def define(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_string("label", None, "The class to dream, as the data spells it.", values)
     flags.DEFINE_float("temperature", 1.0, "Divides the goodness.", None, None, values)
+    flags.DEFINE_float(
+        "start_temperature", None, "Anneals from it over --num_sweeps.", None, None, values
+    )
     flags.DEFINE_integer(
         "num_sweeps", None, "Sweeps a chain. By default, until equilibrium.", 0, None, values
     )
@@ -65,7 +68,7 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         count,
         given=given,
         num_sweeps=values.num_sweeps,
-        temperature=values.temperature,
+        temperature=_temperature(values),
         effort=values.effort,
     )
     whole = np.int8 if columns.widths.max() <= 128 else np.int32
@@ -77,6 +80,19 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
     else:
         output.samples(path, count, rows, schema)
     print(f"Wrote {count} samples to {path}")
+
+
+def _temperature(values: flags.FlagValues) -> Any:
+    """A number, or a schedule that changes by the same factor at each sweep."""
+    from boltz.core import checks
+
+    if values.start_temperature is None:
+        return values.temperature
+    if values.num_sweeps is None:
+        raise InputError("--start_temperature begins a schedule, so give --num_sweeps too.")
+    start = checks.positive("--start_temperature", values.start_temperature)
+    end = checks.positive("--temperature", values.temperature)
+    return lambda progress: start * (end / start) ** progress
 
 
 def _given(values: flags.FlagValues, model: Any, schema: Schema) -> np.ndarray | None:

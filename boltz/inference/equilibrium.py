@@ -1,6 +1,6 @@
 """How many sweeps equilibrium takes, found by a trial with chains that start far apart."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -53,31 +53,51 @@ def run_chains(
     states: jax.Array,
     num_sweeps: int,
     clamp: jax.Array | None,
-    beta: float,
+    beta: float | np.ndarray,
     meter: Meter,
     first_chain: int = 0,
+    first_sweep: int = 0,
 ) -> jax.Array:
-    """`sweeps.gibbs` in calls that are short enough to interrupt."""
+    """Gibbs sweeps in calls that are short enough to interrupt. `beta` may be [sweeps]."""
     spread, size = Spread(len(states)), states.size
     structure, key, states, clamp = spread.place(
         (structure, key, states, clamp), (None, None, 0, 0)
     )
-    per_call = max(1, efforts.updates_in(_CALL_SECONDS, structure) // size)
+    per_call = sweeps_at_a_time(structure, size)
     for done in range(0, num_sweeps, per_call):
         count = min(per_call, num_sweeps - done)
-        states = sweeps.gibbs(
-            structure,
-            key,
-            states,
-            count,
-            clamp=clamp,
-            beta=None if beta == 1 else jnp.float32(beta),
-            first_chain=first_chain,
-            first_sweep=done,
-        ).block_until_ready()
+        options = {"clamp": clamp, "first_sweep": first_sweep + done}
+        if isinstance(beta, np.ndarray):
+            states = _scheduled(
+                structure, key, states, beta[done : done + count], first_chain, **options
+            )
+        else:
+            steady = None if beta == 1 else jnp.float32(beta)
+            states = sweeps.gibbs(
+                structure, key, states, count, beta=steady, first_chain=first_chain, **options
+            )
+        states.block_until_ready()
         meter.spend(count * size)
         check_chains(structure, states, spread)
     return spread.gather(states)
+
+
+def sweeps_at_a_time(structure: Structure, size: int) -> int:
+    """For chains with `size` units in all."""
+    return max(1, efforts.updates_in(_CALL_SECONDS, structure) // size)
+
+
+@jax.jit
+def _scheduled(
+    structure: Structure,
+    key: jax.Array,
+    states: jax.Array,
+    betas: jax.Array,
+    first_chain: int,
+    **options: Any,
+) -> jax.Array:
+    chains = jnp.uint32(first_chain) + jnp.arange(len(states), dtype=jnp.uint32)
+    return sweeps.along(structure, key, states, betas, chains=chains, **options)[0]
 
 
 def check_chains(structure: Structure, states: jax.Array, spread: Spread) -> None:

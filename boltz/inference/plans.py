@@ -64,6 +64,26 @@ def plain(order: Order, key: jax.Array, num_sweeps: int, *, cool: bool = False) 
         yield order.decoded(states, indices)
 
 
+def scheduled(order: Order, key: jax.Array, betas: np.ndarray) -> Chunks:
+    """A Gibbs chain for each sample, which sweeps once at each of `betas`."""
+    for indices in order.chunks():
+        first, (sweep_key, states, clamp) = int(indices[0]), begun(order, key, indices)
+        states = equilibrium.run_chains(
+            order.structure, sweep_key, states, len(betas), clamp, betas, order.meter, first
+        )
+        yield order.decoded(states, indices)
+
+
+def begun(
+    order: Order, key: jax.Array, indices: np.ndarray
+) -> tuple[jax.Array, jax.Array, jax.Array | None]:
+    """The key for the sweeps, the first states and the clamp, as `plain` has them."""
+    start_key, sweep_key = jax.random.split(key)
+    start_key = jax.random.fold_in(start_key, int(indices[0]))
+    states, clamp = order.starts.states(order.structure, start_key, indices, order.beta)
+    return jax.random.fold_in(sweep_key, 0), states, clamp
+
+
 def annealed(order: Order, key: jax.Array, attempt: race.Attempt, num_sweeps: int) -> Chunks:
     """Chains are annealed, resampled by their weights if those allow it, and then swept apart."""
     path, length = race.refined(attempt), race.in_blocks(num_sweeps / (2 * attempt.path.cost))

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from boltz.core import checks, values
+from boltz.core.coding import Coding
 from boltz.core.errors import MixingWarning
 from boltz.core.ladder import at_temperature
 from boltz.core.protocols import (
@@ -18,8 +19,8 @@ from boltz.core.protocols import (
     is_directed,
     ladder_of,
 )
-from boltz.core.structures import Network
-from boltz.inference import directed, escalation, plans
+from boltz.core.structures import Network, Structure
+from boltz.inference import directed, escalation, plans, schedules
 from boltz.inference import effort as efforts
 from boltz.inference.meter import Meter
 from boltz.inference.plans import Order
@@ -35,7 +36,7 @@ def sample(
     given: Any = None,
     num_sweeps: int | None = None,
     init: Any = None,
-    temperature: float = 1,
+    temperature: Any = 1,
     hidden: bool = False,
     backend: str = "auto",
     effort: int | None = None,
@@ -53,7 +54,9 @@ def sample(
             trials choose between those and tempering, and find how long equilibrium takes. A
             `MixingWarning` says if that could not be confirmed.
         init: Visible rows to start from: one, or one for each sample. By default, noise.
-        temperature: Divides the goodness.
+        temperature: Divides the goodness. For simulated annealing, give one for each sweep, or a
+            function of the progress, which runs from 0 at the first of `num_sweeps` to 1 at the
+            last. Such a schedule may reach 0, where each unit takes its best value.
         hidden: Whether to return the hidden units too, after the visible ones.
         backend: "auto" for the fastest kernels at hand, "jax" for the reference ones, or "native"
             or "gpu" to insist on those.
@@ -87,7 +90,7 @@ def chunks(
     given: Any = None,
     num_sweeps: int | None = None,
     init: Any = None,
-    temperature: float = 1,
+    temperature: Any = 1,
     effort: int | None = None,
     doubts: list[str] | None = None,
     findings: list[str] | None = None,
@@ -97,19 +100,23 @@ def chunks(
     What it would warn of is instead added to `doubts`, if that is given. `findings` gets what the
     trials saw on their way to equilibrium.
     """
-    temperature = checks.positive("temperature", temperature)
+    if not (is_schedule := schedules.is_schedule(temperature)):
+        temperature = checks.positive("temperature", temperature)
     given, init = (values.readable(model, rows, partial=True) for rows in (given, init))
     if is_directed(model):
-        heat = None if temperature == 1 else temperature
+        heat = temperature if is_schedule or temperature != 1 else None
         options = {"num_sweeps": num_sweeps, "init": init, "temperature": heat}
         yield from directed.samples(model, key, num_samples, given, **options)
         return
     structure, coding = checked_structure(model), model.coding()
-    if temperature != 1 and num_sweeps is None and not isinstance(structure, Network):
-        # As a machine in its own right, it can be reached by every path.
-        structure, coding = at_temperature(structure, temperature), coding.widened(temperature**0.5)
-        temperature = 1
-    starts, beta = Starts(coding, given, init, num_samples), 1 / temperature
+    if is_schedule:
+        betas = schedules.betas(schedules.temperatures(temperature, num_sweeps), structure.space)
+        num_sweeps, beta = len(betas), float(betas[0]) if len(betas) else 1.0
+    elif num_sweeps is None:
+        structure, coding, beta = heated(structure, coding, temperature)
+    else:
+        beta = 1 / temperature
+    starts = Starts(coding, given, init, num_samples)
     budget = efforts.resolve(effort, structure)
     if num_sweeps is not None:
         num_sweeps = checks.whole("num_sweeps", num_sweeps, 0)
@@ -118,9 +125,11 @@ def chunks(
         return
     with Meter(budget, "Sampling") as meter:
         if num_sweeps is not None:
-            yield from plans.plain(
-                Order(structure, starts, num_samples, beta, meter), key, num_sweeps
-            )
+            order = Order(structure, starts, num_samples, beta, meter)
+            if is_schedule:
+                yield from plans.scheduled(order, key, betas)
+            else:
+                yield from plans.plain(order, key, num_sweeps)
             return
         order = Order(efforts.quickened(structure, key), starts, num_samples, beta, meter)
         yield from escalation.choose(order, key, ladder_of(model), patient=effort is not None)
@@ -135,3 +144,13 @@ def chunks(
             MixingWarning,
             stacklevel=3,
         )
+
+
+def heated(
+    structure: Structure, coding: Coding, temperature: float
+) -> tuple[Structure, Coding, float]:
+    """What `escalation` is to sample for exp(G / temperature), and at which β."""
+    if temperature == 1 or isinstance(structure, Network):
+        return structure, coding, 1 / temperature
+    # As a machine in its own right, it can be reached by every path.
+    return at_temperature(structure, temperature), coding.widened(temperature**0.5), 1.0
