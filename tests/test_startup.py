@@ -60,7 +60,8 @@ def test_help_imports_nothing_slow(command):
 
 
 def test_the_flags_know_every_setting():
-    assert list(config.TRAIN.items()) == list(settings.TYPES.items())
+    loose = dict.fromkeys(("weight_range", "bias_range", "frozen", "absent"), object)
+    assert list(config.TRAIN.items()) == list((settings.TYPES | loose).items())
 
 
 def test_the_library_leaves_the_cache_off():

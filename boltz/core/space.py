@@ -67,6 +67,11 @@ class Space(Constant):
         return self[self.num_visible :]
 
     @functools.cached_property
+    def sites(self) -> np.ndarray:
+        """A number for each unit, which only the members of a group share."""
+        return np.where(self.grouped, self.size + self.group, np.arange(self.size))
+
+    @functools.cached_property
     def members(self) -> list[np.ndarray]:
         """The units of each group."""
         units = np.flatnonzero(self.grouped)

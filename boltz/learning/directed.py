@@ -51,7 +51,7 @@ class DirectedRule(BaseRule):
         gradient = jax.grad(loss)(state.parameters)
         updates, optimizer = self._optimizer.update(gradient, state.optimizer, state.parameters)
         parameters = self._moved(state.parameters, updates, progress, caution)
-        average = self._averaged(state, parameters)
+        average = self._averaged(state.step, state.average, parameters)
         return State(state.step + 1, parameters, average, optimizer, state.means, None), {}
 
     def _observe(self, state: State, key: jax.Array, batch: Batch) -> Observed:

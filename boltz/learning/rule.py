@@ -57,8 +57,9 @@ class BaseRule:
         """What the coming step will see. Kept out of `step`, which it would slow."""
         raise NotImplementedError
 
-    def _first_dream(self, key: jax.Array, model: Any) -> Any:
-        return None
+    def _first_state(self, key: jax.Array, state: State) -> State:
+        """With what this rule adds."""
+        return state
 
     def first_rung(self) -> Rung:
         """The arrays that a ladder keeps of the first model."""
@@ -69,14 +70,15 @@ class BaseRule:
 
     def init(self, key: jax.Array) -> State:
         def init(parameters: Parameters) -> State:
-            return State(
+            state = State(
                 step=jnp.int32(0),
                 parameters=parameters,
                 average=parameters,
                 optimizer=self._optimizer.init(parameters),
                 means=jnp.asarray(self._start.means, jnp.float32),
-                dream=self._first_dream(key, self.build(parameters)),
+                dream=None,
             )
+            return self._first_state(key, state)
 
         # Each leaf gets a buffer of its own, as all are donated, and a firm type, so that a step
         # returns the types that it was given.
@@ -90,10 +92,9 @@ class BaseRule:
         rate = caution.rate * (optimizers.cosine(progress) if cosine else 1)
         return optax.apply_updates(parameters, jax.tree.map(lambda x: rate * x, updates))
 
-    def _averaged(self, state: State, parameters: Parameters) -> Parameters:
+    def _averaged(self, step: jax.Array, average: Any, newest: Any) -> Any:
         """The average spans the latest `averaging` share of the steps, however long the run is."""
-        newest = 1 / (1 + self.settings.averaging * state.step)
-        return optax.incremental_update(parameters, state.average, newest)
+        return optax.incremental_update(newest, average, 1 / (1 + self.settings.averaging * step))
 
     def _advance(
         self,

@@ -3,19 +3,16 @@
 import dataclasses
 import difflib
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
-import jax
 import numpy as np
 
 from boltz.core import checks
 from boltz.core.errors import InputError
 from boltz.core.protocols import is_directed
-from boltz.core.structures import Layered, Network, Sparse
-from boltz.core.units import OFF
-from boltz.inference import effort
-from boltz.learning import phases
+from boltz.core.structures import Network
+from boltz.learning import defaults, phases
 from boltz.learning.start import Start
 
 
@@ -44,6 +41,15 @@ class Settings:
     catch_up: bool
     gap_tolerance: float | None
     checkpoint_every: int | None
+    objective: str = "likelihood"
+    pseudolikelihood_start: float = 0.0
+    pseudocount: float = 0.0
+    l1: float = 0.0
+    group_l1: float = 0.0
+    weight_range: list | None = None  # [low, high], with None for no limit
+    bias_range: list | None = None
+    frozen: str | None = None  # a checksum of the mask
+    absent: str | None = None
     bootstrap: int | None = None
     resample: str | None = None
     block_rows: int | None = None
@@ -61,6 +67,7 @@ _CHOICES = {
     "sampler": ("gibbs", "gradients", "langevin", "tempering"),
     "day": phases.DAY_METHODS,
     "schedule": ("cosine", "constant"),
+    "objective": ("likelihood", "pseudolikelihood"),
     "resample": ("row", "block", "cluster"),
 }
 # The settings that a directed model has no use for, with values that suit any other.
@@ -75,6 +82,16 @@ FOR_CHAINS: dict[str, Any] = {
     "centring": False,
     "catch_up": False,
     "gap_tolerance": None,
+    "objective": "likelihood",
+    **dict.fromkeys(("pseudolikelihood_start", "pseudocount", "l1", "group_l1"), 0.0),
+    **dict.fromkeys(("weight_range", "bias_range", "frozen", "absent")),
+}
+RESTRAINTS = ("l1", "group_l1", "weight_range", "bias_range", "frozen", "absent")
+_SHARES = ("pseudolikelihood_start", "pseudocount")
+_OR_ZERO = ("weight_decay", "averaging", "l1", "group_l1", *_SHARES)
+_FOR_DREAMS = {
+    *("dream", "num_chains", "sampler", "dream_sweeps", "num_rungs", "persistent", "catch_up"),
+    *("gap_tolerance", "pseudolikelihood_start"),
 }
 
 
@@ -82,12 +99,31 @@ def _checked(name: str, kind: type, value: Any) -> Any:
     if kind is int:
         return checks.whole(name, value, {"steps": 0, "num_rungs": 2, "bootstrap": 2}.get(name, 1))
     if kind is float:
-        return checks.positive(name, value, or_zero=name in ("weight_decay", "averaging"))
-    if kind is str:
+        value = checks.positive(name, value, or_zero=name in _OR_ZERO)
+        if name in _SHARES and value >= 1:
+            raise InputError(f"{name} is {value:g}, but it is a share, and must be below 1.")
+    elif kind is list:
+        return _limits(name, value)
+    elif name in _CHOICES:
         checks.one_of(name, value, _CHOICES[name])
-    elif value not in (True, False):
+    elif kind is bool and value not in (True, False):
         raise InputError(f"{name} is {value!r}, but must be True or False.")
     return kind(value)
+
+
+def _limits(name: str, value: Any) -> list[float | None]:
+    """From two numbers, their text, or one number that stands for ± itself."""
+    try:
+        ends = list(np.ravel(value.strip("()[] ").split(",") if isinstance(value, str) else value))
+        low, high = (-float(ends[0]), ends[0]) if len(ends) == 1 else ends
+        low, high = float("-inf" if low is None else low), float("inf" if high is None else high)
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not low < high:
+        raise InputError(
+            f"{name} is {value!r}, but must be a lower and a higher number, as in -1,1."
+        )
+    return [end if np.isfinite(end) else None for end in (low, high)]
 
 
 def resolve(
@@ -99,29 +135,23 @@ def resolve(
         hint = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(TYPES)}."
         raise InputError(f"There is no training setting {name!r}. {hint}")
     if is_directed(start.model):
-        return _for_directed(given, start, own_optimizer, own_dream)
-    structure, columns = start.model.structure(), start.model.columns
-    sampler = given.get("sampler", "langevin" if effort.wants_gradients(structure) else "gibbs")
-    # A coupling between spins acts like one four times as large between bits.
-    scale = (1 - int(columns.off[: columns.num_visible].min())) * (1 - OFF[columns.hidden_units])
-    free = bool(given.get("persistent", True)) and not columns.inputs
-    defaults = {
-        **_shared(given, start, own_optimizer),
-        "sampler": sampler,
-        "dream_sweeps": _dream_sweeps(start, sampler),
-        "learning_rate": _learning_rate(start, scale),
-        "weight_decay": scale**2 * _weight_decay(start),
-        "centring": not isinstance(structure, Network),
+        for name in sorted(given.keys() & FOR_CHAINS.keys()) + ["dream"] * own_dream:
+            raise InputError(
+                f"{name} is for the day/dream rule, but {type(start.model).__name__} is a directed "
+                "model, which learns from its exact likelihood. Leave it unset."
+            )
+        return Settings(**{**FOR_CHAINS, **defaults.directed(given, start, own_optimizer), **given})
+    free = bool(given.get("persistent", True)) and not start.model.columns.inputs
+    chosen = {
+        **FOR_CHAINS,
+        **defaults.undirected(given, start, own_optimizer),
         "catch_up": free and not own_optimizer and not own_dream,
     }
     if hasattr(start.model, "training_defaults"):  # a family may know better
-        defaults |= start.model.training_defaults(start.num_rows)
-    settings = Settings(**{**defaults, **given})
-    phases.check_method("day", settings.day, structure)
-    if settings.centring and isinstance(structure, Network):
-        raise InputError(
-            "centring is for pairwise models, and a network has no couplings to centre."
-        )
+        chosen |= start.model.training_defaults(start.num_rows)
+    settings = Settings(**{**chosen, **given})
+    _check_structure(settings, start.model)
+    _check_objective(settings, start.model, given.keys() | ({"dream"} if own_dream else set()))
     if settings.catch_up and not free:
         raise InputError("catch_up is for persistent chains, in a model with no inputs.")
     if settings.sampler == "tempering" and not free:
@@ -135,89 +165,31 @@ def resolve(
     return settings
 
 
-def _shared(given: Mapping[str, Any], start: Start, own_optimizer: bool) -> dict[str, Any]:
-    return {
-        **FOR_CHAINS,
-        "steps": None if "minutes" in given else int(np.clip(start.num_rows // 4, 4000, 10_000)),
-        "minutes": None,
-        "batch_size": 256,
-        # An optimiser of the user's own is applied as it stands.
-        "schedule": "constant" if own_optimizer else "cosine",
-        "averaging": 0.05,
-        "validations": 10,
-        "log_errors": False,
-        "tensorboard": False,
-        "checkpoint_every": None,
-    }
-
-
-def _for_directed(
-    given: Mapping[str, Any], start: Start, own_optimizer: bool, own_dream: bool
-) -> Settings:
-    """The constants were chosen on the validation splits of the density benchmarks."""
-    for name in sorted(given.keys() & FOR_CHAINS.keys()) + ["dream"] * own_dream:
+def _check_structure(settings: Settings, model: Any) -> None:
+    structure = model.structure()
+    phases.check_method("day", settings.day, structure)
+    for name in ("centring", *RESTRAINTS) if isinstance(structure, Network) else ():
+        if getattr(settings, name):
+            raise InputError(
+                f"{name} is for pairwise models, and a network has no couplings. Leave it unset."
+            )
+    if settings.centring and settings.bias_range:
         raise InputError(
-            f"{name} is for the day/dream rule, but {type(start.model).__name__} is a directed "
-            "model, which learns from its exact likelihood. Leave it unset."
+            "With centring, a bias that is held at its limit would mislead the couplings. Leave "
+            "centring unset beside bias_range."
         )
-    columns = start.model.columns
-    scale, rate = 1 - int(columns.off.min()), 0.2 if start.model.layers else 1
-    # The more the columns vary, the less each weight can matter. But a path through a hidden unit
-    # pays for two weights, and a strong enough prior shuts it altogether.
-    precision = min(3 * _variances(start).sum(), 120 if start.model.layers else np.inf)
-    defaults = {
-        **_shared(given, start, own_optimizer),
-        "batch_size": 64,
-        "learning_rate": min(0.1, rate / columns.size**0.5) / scale,
-        "weight_decay": float(f"{scale**2 * precision / start.num_rows:.3g}"),
-        "averaging": 0.2,
-        "validations": 25,
-    }
-    return Settings(**{**defaults, **given})
+    if settings.pseudocount and structure.space.has_reals:
+        raise InputError("pseudocount is for discrete columns, and some are Gaussian. Unset it.")
 
 
-def _dream_sweeps(start: Start, sampler: str) -> int:
-    structure, columns = start.model.structure(), start.model.columns
-    if columns.inputs or sampler == "gradients":
-        return 16
-    if sampler == "langevin":
-        return 8
-    if sampler == "tempering":
-        return 2
-    if isinstance(structure, Network):
-        return min(max(64 // columns.size, 2), 8)
-    # Small machines can afford more sweeps, and need them: their rate is the highest.
-    return min(max(512 // columns.space.size, 8 if isinstance(structure, Layered) else 4), 32)
-
-
-def _learning_rate(start: Start, scale: int) -> float:
-    """Each parameter moves by about the rate, so it falls with how many of them add up."""
-    structure = start.model.structure()
-    if isinstance(structure, Network):
-        count = sum(np.size(array) for array in jax.tree.leaves(structure.variables[0]))
-        return min(0.05, 0.4 / max(count, 1) ** 0.5 / scale)
-    count = start.model.columns.size
-    if isinstance(structure, Sparse):
-        count = max(64, 2 * structure.num_couplings / count)
-    return min(0.05, 0.3 / count**0.5) / scale
-
-
-def _weight_decay(start: Start) -> float:
-    """A Gaussian prior on couplings between bits, which fades as the rows grow.
-
-    The constants were chosen on the validation splits of the density benchmarks. The second term
-    counts only for wide tables with few rows, and less where their columns seldom vary.
-    """
-    structure, space = start.model.structure(), start.model.columns.space.visible
-    variance, width = float(_variances(start).mean()), space.size
-    if isinstance(structure, Sparse):  # a node is as crowded as it has neighbours
-        width = min(width, 1 + 2 * structure.num_couplings // structure.space.size)
-    crowding = min(width / start.num_rows, 1.25)
-    return float(f"{crowding / 100 + (crowding * variance) ** 2 * width / 300:.3g}")
-
-
-def _variances(start: Start) -> np.ndarray:
-    """Of the visible units, as bits."""
-    space = start.model.columns.space.visible
-    on = (start.means[: space.size] - space.off) / (1 - space.off)
-    return np.where(space.real, 0.25, on * (1 - on))
+def _check_objective(settings: Settings, model: Any, given: Set[str]) -> None:
+    alone = settings.objective == "pseudolikelihood"
+    if (alone or settings.pseudolikelihood_start) and model.columns.num_hidden:
+        raise InputError(
+            f"The pseudolikelihood needs every unit to be seen, but the model has "
+            f"{model.columns.num_hidden} hidden ones. Set num_hidden to 0, or use the likelihood."
+        )
+    for name in sorted(given & _FOR_DREAMS) if alone else ():
+        raise InputError(
+            f"{name} does not apply to the pseudolikelihood alone, which has no dreams."
+        )

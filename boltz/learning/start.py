@@ -20,6 +20,7 @@ class Start(NamedTuple):
     means: np.ndarray  # [units]: the first centring offsets
     num_rows: float  # counting repeats
     least_log_scale: np.ndarray | None  # [Gaussian columns]
+    held: Any = None  # a mask of the couplings that do not learn, shaped as a structure's weights
 
 
 def prepare(model: Any, rows: np.ndarray, counts: np.ndarray | None = None) -> Start:

@@ -1,8 +1,8 @@
 """One step of the day/dream rule."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +13,27 @@ from boltz.core.protocols import Diagnostics, Parameters, Sampler
 from boltz.core.structures import Structure, product
 from boltz.estimators.gap import gap
 from boltz.kernels import sharding
-from boltz.learning import centring, dreams, limits
+from boltz.learning import centring, dreams, limits, pseudolikelihood
 from boltz.learning import optimizer as optimizers
 from boltz.learning.batches import Batch
 from boltz.learning.phases import weighted_contrast, with_hidden_means
+from boltz.learning.restraint import Restrained, restraint_for
 from boltz.learning.rule import NO_CAUTION, BaseRule, normalised
 from boltz.learning.settings import Settings
 from boltz.learning.start import Start
 from boltz.learning.state import Caution, Observed, State
 from boltz.samplers import clamped
+from boltz.samplers.gibbs import Chains, first_states
 
 _MEANS_RATE = 0.05  # how fast the centring offsets follow the day's means
+_NOISE_ROWS = 16  # in each batch, which carry the pseudocount
+
+
+class _Found(NamedTuple):
+    gradient: Parameters
+    means: jax.Array
+    chains: Any
+    diagnostics: Diagnostics
 
 
 class Rule(BaseRule):
@@ -43,6 +53,7 @@ class Rule(BaseRule):
         optimizer = optimizer or optimizers.default(start.model, settings.learning_rate)
         super().__init__(start, settings, optimizer, devices)
         self.sampler, self._complete = dreams.sampler_for(settings, dream), complete
+        self._restraint = restraint_for(self.build, start, settings)
 
     def first_structure(self) -> Structure:
         return self._start.model.structure()
@@ -50,8 +61,12 @@ class Rule(BaseRule):
     def first_rung(self) -> Rung:
         return rung_of(self.first_structure())
 
-    def _first_dream(self, key: jax.Array, model: Any) -> Any:
-        return self.sampler.init(key, model, self.settings.num_chains)
+    def _first_state(self, key: jax.Array, state: State) -> State:
+        state = state if self._restraint is None else self._restraint.first(state)
+        if self.settings.objective == "pseudolikelihood":
+            return state
+        model = self.build(state.parameters)
+        return state._replace(dream=self.sampler.init(key, model, self.settings.num_chains))
 
     def step(
         self,
@@ -62,44 +77,111 @@ class Rule(BaseRule):
         caution: Caution = NO_CAUTION,
     ) -> tuple[State, Diagnostics]:
         settings, model = self.settings, self.build(state.parameters)
-        batch = sharding.spread(batch, sharding.mesh_under(state))
+        if settings.pseudocount:
+            noise_key = jax.random.fold_in(jax.random.fold_in(key, state.step), 2**31)
+            batch = _with_pseudocount(model, noise_key, batch, settings.pseudocount)
+        arguments = (state, key, sharding.spread(batch, sharding.mesh_under(state)), caution)
+        if settings.objective == "pseudolikelihood":
+            found = self._by_conditionals(*arguments)
+        elif settings.pseudolikelihood_start:
+            found = jax.lax.cond(
+                progress < settings.pseudolikelihood_start,
+                lambda: self._by_conditionals(*arguments),
+                lambda: self._by_dreams(*arguments)._replace(diagnostics={}),
+            )
+        else:
+            found = self._by_dreams(*arguments)
+        state = state._replace(means=found.means, dream=found.chains)
+        return self._updated(state, found.gradient, progress, caution), found.diagnostics
+
+    def _by_dreams(self, state: State, key: jax.Array, batch: Batch, caution: Caution) -> _Found:
+        model = self.build(state.parameters)
         day, dream, chains, diagnostics = self._phases(model, state, key, batch, caution)
-        weights, has_weight = normalised(batch.weights)
         day, dream = (with_hidden_means(model.structure(), states) for states in (day, dream))
 
-        def loss(parameters: Parameters) -> jax.Array:
+        def loss(parameters: Parameters, weights: jax.Array) -> jax.Array:
             goodness = functools.partial(self._goodness, parameters)
-            contrast = weighted_contrast(
-                goodness, day, dream, weights, self._dream_weights(weights)
-            )
-            penalty = (
-                settings.weight_decay / 2 * self.build(parameters).structure().squared_couplings()
-            )
-            return has_weight * (contrast + penalty)
+            return weighted_contrast(goodness, day, dream, weights, self._dream_weights(weights))
 
-        gradient = jax.grad(loss)(state.parameters)
+        return _Found(*self._descent(loss, state, batch, day), chains, diagnostics)
+
+    def _by_conditionals(self, state: State, key: jax.Array, batch: Batch, _: Caution) -> _Found:
+        """Any chains wait at the data, which is near where they will belong."""
+        model, key, chains = self.build(state.parameters), self._keys(state, key)[0], state.dream
+        day, known = self._day(model, key, batch), ~jnp.isnan(model.coding().encode(batch.rows()))
+
+        def loss(parameters: Parameters, weights: jax.Array) -> jax.Array:
+            return -(
+                weights * pseudolikelihood.of_states(self.build(parameters), day, known)
+            ).mean()
+
+        if isinstance(chains, Chains):
+            chains = dreams.renewed(model, jax.random.fold_in(key, 2**31), chains, day, 1.0)
+        return _Found(*self._descent(loss, state, batch, day), chains, {})
+
+    def _descent(
+        self, loss: Callable, state: State, batch: Batch, day: jax.Array
+    ) -> tuple[Parameters, jax.Array]:
+        """The gradient of `loss` with weight decay, and the next centring offsets."""
+        weights, has_weight = normalised(batch.weights)
+
+        def penalised(parameters: Parameters) -> jax.Array:
+            squares = self.build(parameters).structure().squared_couplings()
+            return has_weight * (
+                loss(parameters, weights) + self.settings.weight_decay / 2 * squares
+            )
+
         day_means = product(weights, day) / len(day)
         means = state.means + _MEANS_RATE * has_weight * (day_means - state.means)
-        if settings.centring:
-            gradient = centring.centre_gradient(self.build, gradient, means)
-        updates, optimizer = self._optimizer.update(gradient, state.optimizer, state.parameters)
-        if settings.centring:
-            updates = centring.uncentre(self.build, updates, means)
-        parameters = self._moved(state.parameters, updates, progress, caution)
-        if self._start.least_log_scale is not None:
-            parameters = limits.within_limits(self.build(parameters), self._start.least_log_scale)
-        average = self._averaged(state, parameters)
-        return State(state.step + 1, parameters, average, optimizer, means, chains), diagnostics
+        return jax.grad(penalised)(state.parameters), means
+
+    def _updated(
+        self, state: State, gradient: Parameters, progress: jax.Array, caution: Caution
+    ) -> State:
+        old, restraint, centred = state.parameters, self._restraint, self.settings.centring
+        if centred:
+            gradient = centring.centre_gradient(self.build, gradient, state.means)
+        if restraint is None:
+            updates, optimizer = self._optimizer.update(gradient, state.optimizer, old)
+            if centred:
+                updates = centring.uncentre(self.build, updates, state.means)
+            new = self._normalisable(self._moved(old, updates, progress, caution))
+            average = self._averaged(state.step, state.average, new)
+        else:
+            optimizer, slack, average_slack = state.optimizer
+            gradient = restraint.gradient(gradient, slack)
+            updates, optimizer = self._optimizer.update(gradient, optimizer, old)
+            new = self._moved(old, updates, progress, caution)
+            new, slack = restraint.moved(old, new, slack, state.means if centred else None)
+            new = self._normalisable(new)
+            # The average is of z, so that it has exact zeros too.
+            averages = self._averaged(state.step, (state.average, average_slack), (new, slack))
+            average, average_slack = restraint.moved(new, *averages)
+            optimizer = Restrained(optimizer, slack, average_slack)
+        return state._replace(
+            step=state.step + 1, parameters=new, average=average, optimizer=optimizer
+        )
+
+    def _normalisable(self, parameters: Parameters) -> Parameters:
+        least = self._start.least_log_scale
+        return parameters if least is None else limits.within_limits(self.build(parameters), least)
+
+    def _keys(self, state: State, key: jax.Array) -> jax.Array:
+        """The day's and the dream's."""
+        return jax.random.split(jax.random.fold_in(key, state.step))
+
+    def _day(self, model: Any, key: jax.Array, batch: Batch) -> jax.Array:
+        fill = clamped.fill_hidden if self._complete else clamped.fill_unknown
+        rows = model.coding().encode(batch.rows())
+        return fill(model.structure(), key, rows, self.settings.day_sweeps)
 
     def _phases(
         self, model: Any, state: State, key: jax.Array, batch: Batch, caution: Caution | None = None
     ) -> tuple[jax.Array, jax.Array, Any, Diagnostics]:
         """Returns the day and the dream as units, and the sampler's state and diagnostics."""
-        day_key, dream_key = jax.random.split(jax.random.fold_in(key, state.step))
+        day_key, dream_key = self._keys(state, key)
         settings, structure = self.settings, model.structure()
-        fill = clamped.fill_hidden if self._complete else clamped.fill_unknown
-        day = fill(structure, day_key, model.coding().encode(batch.rows()), settings.day_sweeps)
-        chains = dreams.spread(state.dream)
+        day, chains = self._day(model, day_key, batch), dreams.spread(state.dream)
         if settings.catch_up and caution is not None:
             renewal_key = jax.random.fold_in(day_key, 2**31)
             chains = dreams.renewed(model, renewal_key, chains, day, caution.renewal)
@@ -117,6 +199,13 @@ class Rule(BaseRule):
 
     def _observe(self, state: State, key: jax.Array, batch: Batch) -> Observed:
         model = self.build(state.parameters)
+        if self.settings.objective == "pseudolikelihood":
+            day = self._day(model, self._keys(state, key)[0], batch)
+            each = pseudolikelihood.of_states(
+                model, day, ~jnp.isnan(model.coding().encode(batch.rows()))
+            )
+            numbers = {"batch_pseudolikelihood": (normalised(batch.weights)[0] * each).mean()}
+            return Observed(numbers, day, day[:0], None)
         day, dream, _, diagnostics = self._phases(model, state, key, batch)
         goodness, weights = model.structure().goodness, normalised(batch.weights)[0]
         dream_weights = self._dream_weights(weights)
@@ -133,3 +222,11 @@ class Rule(BaseRule):
         """Of units, whose columns stand still as the parameters change."""
         model = self.build(parameters)
         return model.structure().goodness(model.coding().following_scales(states))
+
+
+def _with_pseudocount(model: Any, key: jax.Array, batch: Batch, share: float) -> Batch:
+    """Adds uniformly random rows, so that every frequency f becomes (1 − α) f + α / states."""
+    noise = first_states(key, model, _NOISE_ROWS)[:, : model.columns.num_visible]
+    each = batch.weights.sum() * share / (1 - share) / _NOISE_ROWS
+    weights = jnp.append(batch.weights, jnp.full(_NOISE_ROWS, each))
+    return batch._replace(values=jnp.concatenate([batch.rows(), noise]), weights=weights)

@@ -46,7 +46,11 @@ class Validator:
         self._rule, self._settings, self._batches = rule, rule.settings, batches
         self._valid, structure = (rows, weights), rule.first_structure()
         self._size = structure.space.size
-        self._rebalances = rule.settings.catch_up and not isinstance(structure, Network)
+        self._rebalances = (
+            rule.settings.catch_up
+            and not isinstance(structure, Network)
+            and rule.settings.bias_range is None
+        )
         self._work = measures.work(structure, rule.settings, replicas_of(rule.sampler))
         self._effort = measures.effort(structure, self._work, rule.settings.validations)
 

@@ -18,12 +18,14 @@ _FREE = (
     "model.handed_back",
 )
 # What a run did that began before there was such a setting.
-_UNSTATED = {"train.catch_up": False}
+_UNSTATED = {"train.catch_up": False, "train.pseudocount": 0.0}
 _DERIVED = {
     "model.graph": "the graph",
     "model.order": "the order of the columns",
     "model.net": "the network",
     "data.sha256": "the data",
+    "train.frozen": "the mask of frozen couplings",
+    "train.absent": "the mask of absent couplings",
     "model.start": "the model that training starts from",
 }
 

@@ -143,7 +143,8 @@ def check_memory(structure: Structure, settings: Settings, data: Dataset, dream:
     row_bytes = 24 * size + 8 * _widest(structure)
     count = sum(array.size for array in rung_of(structure))
     what = f"{count:,} parameters, with {chains:,} chains and {batch:,} rows of {size:,} units,"
-    num_bytes = 4 * _COPIES * count + row_bytes * (chains + batch)
+    copies = _COPIES + (2 if settings.l1 or settings.group_l1 else 0)
+    num_bytes = 4 * copies * count + row_bytes * (chains + batch)
     checks.memory(what, num_bytes, "Lower num_chains or batch_size, or use a smaller model.")
     # These each keep a number for every chain, or a few for the schedule.
     sweeps = sampler.num_sweeps if isinstance(sampler, Tempering) else 0

@@ -40,6 +40,12 @@ _OTHERS = (
         {"batch_log_likelihood": "batch"},
     ),
     (
+        "Pseudolikelihood",
+        "The sum of each site's log-probability given the rest. It is not a likelihood.",
+        "nats per row",
+        {"batch_pseudolikelihood": "batch", "valid_pseudolikelihood": "validation"},
+    ),
+    (
         "Error on a hidden entry",
         "The share of rows in which the model's best guess is wrong.",
         "error",

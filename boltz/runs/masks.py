@@ -1,0 +1,81 @@
+"""The settings `frozen` and `absent`: masks of the couplings that do not learn."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from boltz.core import checks
+from boltz.core.errors import InputError
+from boltz.core.protocols import is_directed
+from boltz.core.structures import Dense, Layered, Network, Sparse
+from boltz.data.load import load_table
+from boltz.learning.start import Start
+
+
+def applied(start: Start, given: Mapping[str, Any]) -> tuple[Start, dict[str, Any]]:
+    """Moves the masks from `given` to `start`, and leaves their checksums in their place."""
+    model, settings = start.model, dict(given)
+    for name in ("frozen", "absent"):
+        if given.get(name) is None:
+            continue
+        if is_directed(model) or isinstance(structure := model.structure(), Network):
+            raise InputError(f"{name} is for the couplings of a pairwise model. Leave it unset.")
+        mask = _mask(name, given[name], model)
+        bits = b"".join(np.packbits(part).tobytes() for part in jax.tree.leaves(mask))
+        settings[name] = hashlib.sha256(bits).hexdigest()[:8]
+        if name == "absent":
+            weights = jax.tree.map(lambda gone, w: jnp.where(gone, 0, w), mask, structure.weights)
+            nnx.update(model, model.parameters_of(dataclasses.replace(structure, weights=weights)))
+        held = mask if start.held is None else jax.tree.map(np.logical_or, start.held, mask)
+        start = start._replace(held=held)
+    return start, settings
+
+
+def _mask(name: str, value: Any, model: Any) -> Any:
+    """Shaped as the structure's weights."""
+    structure, owner = model.structure(), model.columns.owner
+    if isinstance(value, str | os.PathLike):
+        name, value = f"{name} ({value})", _read(Path(value).expanduser())
+    if isinstance(structure, Sparse):
+        return _by_unit(name, np.ravel(checks.numeric(name, value)), np.arange(len(model.edges)))
+    if isinstance(structure, Dense):
+        mask = _by_unit(name, value, owner, owner)
+        return mask | mask.T
+    assert isinstance(structure, Layered)
+    owners, count = [part - part[0] for part in structure.split(owner)], len(structure.weights)
+    if count == 1 and not hasattr(model, "layers"):
+        value = [value]
+    if not isinstance(value, list | tuple) or len(value) != count:
+        raise InputError(f"{name} must be a list of {count} masks, one for each array of weights.")
+    return tuple(_by_unit(name, value[k], *owners[k : k + 2]) for k in range(count))
+
+
+def _by_unit(name: str, value: Any, *owners: np.ndarray) -> np.ndarray:
+    """`owners` gives the column of each unit along each axis."""
+    mask = checks.numeric(name, value)
+    units, columns = tuple(map(len, owners)), tuple(int(x.max(initial=-1)) + 1 for x in owners)
+    # As `to_arrays` gives a Potts model's weights.
+    by_state = mask.ndim == 4 and mask.shape[::2] == columns and mask.size == np.prod(units)
+    if mask.shape not in (units, columns) and not by_state:
+        either = f"{list(columns)}" + (f" or {list(units)}" if units != columns else "")
+        raise InputError(
+            f"{name} has the shape {list(mask.shape)}, but must be a mask of the couplings: {either}."
+        )
+    for place in np.argwhere((mask != 0) & (mask != 1))[:1].tolist():
+        raise InputError(
+            f"{name} holds {mask[tuple(place)]:g} at {place}, but a mask holds only 0 and 1."
+        )
+    mask = mask.astype(bool)
+    return mask[np.ix_(*owners)] if mask.shape == columns else mask.reshape(units)
+
+
+def _read(path: Path) -> np.ndarray:
+    return load_table(path, {"id": ""}, numbered=False).values[:]
