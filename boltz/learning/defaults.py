@@ -23,6 +23,8 @@ def undirected(given: Mapping[str, Any], start: Start, own_optimizer: bool) -> d
         "learning_rate": _learning_rate(start, scale),
         "weight_decay": scale**2 * _weight_decay(start),
         "centring": not isinstance(structure, Network) and "bias_range" not in given,
+        # An earlier model may have a higher likelihood, but not the zeros that were asked for.
+        "keep": "last" if given.get("l1") or given.get("group_l1") else "best",
     }
 
 

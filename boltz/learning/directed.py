@@ -68,6 +68,7 @@ class DirectedValidator:
 
     def __init__(self, rule: BaseRule, rows: np.ndarray, weights: np.ndarray | None) -> None:
         self._build, self._rows, self._weights = rule.build, rows, weights
+        self._keep = rule.settings.keep
 
     def run(
         self, standing: Standing, key: jax.Array, observed: Observed, *, last: bool
@@ -78,7 +79,7 @@ class DirectedValidator:
         except Overflow as error:
             raise DivergenceError(f"Training diverged by step {state.step}. {error}") from error
         estimate = dataclasses.replace(estimate, per_row=None)
-        if displaces(estimate, ledger.best):
+        if self._keep == "last" or displaces(estimate, ledger.best):
             ledger = dataclasses.replace(ledger, best_step=int(state.step), best=estimate)
             standing = standing._replace(best=on_host(state.average), ledger=ledger)
         return standing, entries(estimate)

@@ -35,7 +35,8 @@ class PseudoValidator:
         state, ledger, keys = standing.state, standing.ledger, jax.random.split(key, 3)
         model, sweeps = self._rule.build(state.average), self._settings.day_sweeps
         record: Record = {_KEY: pseudolikelihood.mean(model, keys[0], *self._valid, sweeps)}
-        if all(record[_KEY] > earlier.get(_KEY, -np.inf) for earlier in ledger.history):
+        highest = max((earlier.get(_KEY, -np.inf) for earlier in ledger.history), default=-np.inf)
+        if self._settings.keep == "last" or record[_KEY] > highest:
             ledger = dataclasses.replace(ledger, best_step=int(state.step), best=None)
             standing = standing._replace(best=on_host(state.average), ledger=ledger)
         if not last:

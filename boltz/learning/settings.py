@@ -41,6 +41,7 @@ class Settings:
     catch_up: bool
     gap_tolerance: float | None
     checkpoint_every: int | None
+    keep: str = "best"
     objective: str = "likelihood"
     pseudolikelihood_start: float = 0.0
     pseudocount: float = 0.0
@@ -67,6 +68,7 @@ _CHOICES = {
     "sampler": ("gibbs", "gradients", "langevin", "tempering"),
     "day": phases.DAY_METHODS,
     "schedule": ("cosine", "constant"),
+    "keep": ("best", "last"),
     "objective": ("likelihood", "pseudolikelihood"),
     "resample": ("row", "block", "cluster"),
 }

@@ -69,13 +69,19 @@ class Validator:
         if last and found.estimate.collapsed and promising:
             found = self._measure(standing, keys[0], observed, _RETRY * self._effort)
         model, record = self._rule.build(found.parameters), found.record
-        if not last and self._has_run_away(found, standing, keys[1]):
+        latest = self._settings.keep == "last"
+        ran_away = (latest or not last) and self._has_run_away(found, standing, keys[1])
+        if ran_away and not last:
             return self._set_back(standing, keys[2]), {**record, "setback": True}
         trajectory = trajectory.extended(step, rung_of(model.structure()), found.dreams)
         if self._settings.gap_tolerance is not None and step:
             model.ladder = trajectory.ladder(step)
             record |= self._match(model, keys[1])
-        if record.get("matched") or displaces(found.estimate, ledger.best):
+        if (
+            record.get("matched")
+            or (latest and not ran_away)
+            or displaces(found.estimate, ledger.best)
+        ):
             best, trajectory = on_host(found.parameters), trajectory.with_chains(observed.dream)
             ledger = dataclasses.replace(ledger, best_step=step, best=found.estimate)
         standing = Standing(state, best, trajectory, ledger)
@@ -130,6 +136,8 @@ class Validator:
         best, history = standing.ledger.best, standing.ledger.history
         if not self._settings.catch_up or best is None or best.collapsed:
             return False
+        if self._settings.keep == "last" and not standing.ledger.best_step:
+            return False  # a penalty may rightly lower the likelihood of the first model
         margin = max(_LEAST_FALL, _FALL * (best.value - history[0]["valid_log_likelihood"]))
         if (fall := best.lower - found.estimate.upper) <= margin:
             return False
