@@ -18,6 +18,7 @@ from boltz.data.table import Dialect, Table
 
 TABLES = (".npy", ".csv", ".tsv", ".xlsx")
 ROWS = (*TABLES, ".fasta")
+_LINES = 2**14  # of a table, written at a time
 
 
 def path_of(flag: str, value: str, suffixes: Sequence[str] = TABLES, *, source: Any = None) -> Path:
@@ -67,6 +68,17 @@ def measures(path: Path, table: Table, values: np.ndarray, names: Sequence[str])
     ids, blocks = table.having("id"), (x.reshape(len(x), -1) for x in stored.chunks(values))
     cells = restoring.beside(ids, names, blocks, bool(ids or table.schema.names))
     return _write(path, len(values), cells)
+
+
+def columns(path: Path, named: Sequence[tuple[str, Any]], dialect: Dialect | None = None) -> None:
+    """A table, from the name and the cells of each column. NaN is an empty cell."""
+    header, cells = zip(*named, strict=True)
+    count = len(cells[0])
+    if path.suffix.lower() == ".npy":
+        return writers.write_npy(path, count, [np.stack(cells, axis=1)])
+    parts = ([x[start : start + _LINES] for x in cells] for start in range(0, count, _LINES))
+    blocks: Any = (np.stack([np.array(x, object) for x in part], axis=1) for part in parts)
+    return _write(path, count, (header, (np.where(x != x, None, x) for x in blocks)), dialect)
 
 
 def completed(path: Path, table: Table, filled: np.ndarray, gaps: np.ndarray) -> None:

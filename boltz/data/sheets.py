@@ -21,6 +21,18 @@ _MAX_ROWS = 2**20  # Excel's own limit
 
 
 def read_sheet(path: Path, options: Options) -> Table:
+    with records_of(path, options) as (source, records):
+        head = list(itertools.islice(records, None if options.transpose else HEAD_ROWS))
+        width = max((len(row) for _, row in head), default=0)
+        padded = (
+            (n, row + [None] * (width - len(row))) for n, row in itertools.chain(head, records)
+        )
+        return report_gaps(from_records(padded, source, options, Dialect(marked=True)))
+
+
+@contextlib.contextmanager
+def records_of(path: Path, options: Options) -> Iterator[tuple[str, Iterator[Record]]]:
+    """What messages call the chosen sheet, and its rows."""
     openpyxl = need("openpyxl", "Reading .xlsx")
     with contextlib.ExitStack() as stack:
         # It warns of styles and extensions, which hold no values.
@@ -37,13 +49,7 @@ def read_sheet(path: Path, options: Options) -> Table:
                 stack.callback(books[-1].close)
             name = _choose(books[0], path, options.variable)
         source = str(path) if len(books[0].worksheets) == 1 else f'{path}["{name}"]'
-        records = _records(books[0][name], books[1][name], source)
-        head = list(itertools.islice(records, None if options.transpose else HEAD_ROWS))
-        width = max((len(row) for _, row in head), default=0)
-        padded = (
-            (n, row + [None] * (width - len(row))) for n, row in itertools.chain(head, records)
-        )
-        return report_gaps(from_records(padded, source, options, Dialect(marked=True)))
+        yield source, _records(books[0][name], books[1][name], source)
 
 
 def _choose(book: Any, path: Path, wanted: str | None) -> str:

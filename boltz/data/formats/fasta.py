@@ -34,7 +34,7 @@ def read_fasta(path: Path, options: Options) -> Table:
     has_own_meaning = "." in letters or letters not in (letters.upper(), letters.lower())
     if options.format != "fasta" and not has_own_meaning and _has_inserts(path, options):
         return read_a2m(path, options)
-    return tabulate(str(path), _sequences(path, options), options)
+    return tabulate(str(path), with_inserts(path, options), options)
 
 
 def read_a2m(path: Path, options: Options) -> Table:
@@ -43,7 +43,7 @@ def read_a2m(path: Path, options: Options) -> Table:
 
     def sites() -> Iterator[Sequence]:
         nonlocal residues, affected
-        for sequence in _sequences(path, options):
+        for sequence in with_inserts(path, options):
             text = sequence.text.translate(_WITHOUT_INSERTS)
             inserted = len(sequence.text) - len(text) - sequence.text.count(".")
             residues, affected = residues + inserted, affected + (inserted > 0)
@@ -66,7 +66,7 @@ def _has_inserts(path: Path, options: Options) -> bool:
     in_columns = True
     # For each reading, how many sequences from the top are as long as the first.
     total = plain = stripped = 0
-    for total, sequence in enumerate(_sequences(path, options, quiet=True), 1):
+    for total, sequence in enumerate(with_inserts(path, options, quiet=True), 1):
         text = sequence.text
         sites, pattern = len(text.translate(_WITHOUT_INSERTS)), text.translate(_AS_DOTS)
         length, width, first_pattern = first = first or (len(text), sites, pattern)
@@ -96,7 +96,8 @@ def _has_inserts(path: Path, options: Options) -> bool:
     return inserts
 
 
-def _sequences(path: Path, options: Options, *, quiet: bool = False) -> Iterator[Sequence]:
+def with_inserts(path: Path, options: Options, *, quiet: bool = False) -> Iterator[Sequence]:
+    """The sequences as they are written."""
     found = False
     notes: list[int] = []
     for sequence in _records(path, options, notes):

@@ -39,9 +39,7 @@ def read_stockholm(path: Path, options: Options) -> Table:
     """A row of codes for each sequence, without the insert columns. `options.variable` picks one
     of several alignments, by its ID, its accession or its number from 1."""
     source = str(path)
-    sequences, reference = _parsed(source, _chosen(path, options))
-    marked = bool(reference.strip(_GAPS))
-    sites = _by_reference(reference) if marked else _by_case(sequences)
+    sequences, sites, marked = with_inserts(path, options)
     inserted = 0
 
     def kept() -> Iterator[Sequence]:
@@ -58,6 +56,13 @@ def read_stockholm(path: Path, options: Options) -> Table:
             *(path, (~sites).sum(), inserted, "#=GC RF" if marked else "case", sites.sum()),
         )
     return table
+
+
+def with_inserts(path: Path, options: Options) -> tuple[list[Sequence], np.ndarray, bool]:
+    """The whole sequences, with "_" for "."; a mask of the sites; and whether #=GC RF gave it."""
+    sequences, reference = _parsed(str(path), _chosen(path, options))
+    marked = bool(reference.strip(_GAPS))
+    return sequences, _by_reference(reference) if marked else _by_case(sequences), marked
 
 
 def _by_reference(reference: str) -> np.ndarray:

@@ -1,0 +1,88 @@
+"""What the commands for proteins and RNA share: the model, and the sequence that numbers it."""
+
+import contextlib
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from boltz.cli import common, reading
+from boltz.core.errors import InputError
+from boltz.data.focus import Focus
+from boltz.data.opening import start_of
+from boltz.data.options import OPTIONS
+
+_UNUSED = OPTIONS.keys() - {"format", "variable", "encoding"}
+
+_log = logging.getLogger("boltz")
+
+
+def define(values: flags.FlagValues) -> None:
+    common.define_model(values)
+    flags.DEFINE_string("output", None, "The table to write.", values, required=True)
+    flags.DEFINE_string("focus", None, "The ID of the sequence whose residues are counted.", values)
+    flags.DEFINE_string("data", None, "The alignment that has it. By default, the run's.", values)
+    flags.DEFINE_float("level", 0.9, "That of the bootstrap intervals.", flag_values=values)
+    define_alphabet(values)
+    reading.define(values, _UNUSED)
+
+
+def define_alphabet(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("alphabet", None, "For states that have no letters: protein, ...", values)
+
+
+def is_parameter_file(path: Path) -> bool:
+    """Whether it is text. A model file begins with the length of its header, and then a brace."""
+    if not path.is_file() or path.suffix == ".safetensors":
+        return False
+    return not re.match(rb"(?s).{4}\0{4}\{", start_of(path, 16))
+
+
+def model_of(values: flags.FlagValues) -> Any:
+    """From a work directory, a model file or adabmDCA's parameter file."""
+    from boltz.interop import adabmdca
+
+    if is_parameter_file(path := Path(values.model).expanduser()):
+        return adabmdca.read(path, alphabet=values.alphabet)
+    model = common.model_of(values)
+    if values["level"].present and model.replicas is None:
+        raise InputError(
+            f"--level is for intervals, but {values.model} has no bootstrap replicas. Train with "
+            "--config.train.bootstrap=20, or leave it out."
+        )
+    return model
+
+
+def focus_of(values: flags.FlagValues, model: Any, source: str | None) -> Focus:
+    """The sequence that --focus names, or else the first, of `source` or of the run's own data."""
+    from boltz.interop import proteins
+
+    path = source or _own_data(Path(values.model).expanduser())
+    return proteins.focus(model, path, values.focus, **reading.given(values, _UNUSED))
+
+
+def _own_data(model: Path) -> str:
+    from boltz.runs.workdir import Workdir
+
+    folder, name = Workdir(model if model.is_dir() else model.parent), None
+    with contextlib.suppress(InputError):
+        if model in (folder.path, folder.model) and (identity := folder.identity()):
+            name = identity.values.get("data.name")
+    if name and Path(name).exists():
+        _log.info("Reading %s, which the model was trained on. See --data.", name)
+        return str(name)
+    lack = f"was trained on {name}, which is not found from here" if name else "names no data"
+    raise InputError(f"{model} {lack}. Give the alignment with --data.")
+
+
+def intervals(found: Any) -> dict[str, Any]:
+    """The columns of a result's scores."""
+    names = ("score",) if found.lower is None else ("score", "lower", "upper")
+    return {name: getattr(found, name) for name in names}
+
+
+def intervals_in_words(values: flags.FlagValues, model: Any) -> str:
+    count = len(model.replicas or ())
+    return f", with {100 * values.level:g}% intervals from {count} replicas" * bool(count)

@@ -1,0 +1,76 @@
+"""Ranks the pairs of sites of a Potts model by their coupling, and draws the contact map."""
+
+import logging
+from pathlib import Path
+
+from absl import flags
+
+from boltz.cli import alignments, output
+from boltz.core.errors import InputError
+from boltz.core.files import replacing
+
+USAGE = "boltz contacts --model=DIR|FILE --output=F.csv [--focus=ID] [--distances=FILE]"
+
+_PICTURES = (".png", ".pdf", ".svg")
+
+_log = logging.getLogger("boltz")
+
+
+def define(values: flags.FlagValues) -> None:
+    alignments.define(values)
+    flags.DEFINE_integer("min_separation", 1, "The least j - i to write.", 1, None, values)
+    flags.DEFINE_string("map", None, "The picture, or none. By default, beside the output.", values)
+    flags.DEFINE_string("distances", None, "Known distances: i, j, ..., distance.", values)
+    flags.DEFINE_float("cutoff", 8.0, "The greatest distance of a contact.", flag_values=values)
+    flags.DEFINE_integer("top", None, "The pairs to mark. By default, one a site.", 1, None, values)
+
+
+def run(values: flags.FlagValues, _: list[str]) -> None:
+    from boltz.interop import proteins
+
+    for source in (values.data, values.distances, values.model):
+        path = output.path_of("output", values.output, source=source)
+    picture = _picture(values.map, path)
+    if values.data is not None and values.focus is None:
+        _log.warning("--data has no effect without --focus, so the sites are numbered from 1.")
+    model = alignments.model_of(values)
+    focus = None if values.focus is None else alignments.focus_of(values, model, values.data)
+    found = proteins.contacts(
+        model,
+        focus=focus,
+        min_separation=values.min_separation,
+        level=values.level,
+        alphabet=values.alphabet,
+    )
+    if not (values.alphabet or (model.schema and model.schema.alphabet)):
+        _log.info("The model has no alphabet, so no state is left out as a gap. See --alphabet.")
+    options = {"top": values.top, "cutoff": values.cutoff}
+    judged = values.distances and proteins.precision(found, values.distances, **options)
+    output.columns(path, [("i", found.i), ("j", found.j), *alignments.intervals(found).items()])
+    numbering = f"the residues of {focus.name}" if focus else "sites from 1"
+    bounds = alignments.intervals_in_words(values, model)
+    print(f"Wrote {len(found.i)} pairs to {path}, numbered by {numbering}{bounds}.")
+    if picture is not None:
+        figure = proteins.contact_map(found, values.distances or None, **options)
+        picture.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(picture) as file:
+            figure.savefig(file, format=picture.suffix[1:].lower())
+        print(f"Contact map: {picture}")
+    if judged:
+        unknown = judged.top - judged.known
+        print(
+            f"Of the best {judged.top} pairs with j - i > 4, {judged.within} lie within "
+            f"{values.cutoff:g} angstroms" + f"; {unknown} have no distance" * bool(unknown) + "."
+        )
+
+
+def _picture(given: str | None, table: Path) -> Path | None:
+    if given is None:
+        return table.with_suffix(".png")
+    if given.lower() in ("", "none"):
+        return None
+    if Path(given).suffix.lower() not in _PICTURES:
+        raise InputError(
+            f"--map={given}: give none, or a file that ends in {', '.join(_PICTURES)}."
+        )
+    return output.path_of("map", given, _PICTURES)

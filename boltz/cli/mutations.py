@@ -1,0 +1,81 @@
+"""Scores mutants by G(mutant) - G(wild type): those that are given, or else every single one."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from boltz.cli import alignments, output
+from boltz.core.errors import InputError
+from boltz.data import recognition
+from boltz.data.focus import Focus
+from boltz.data.mutants import Mutants
+
+USAGE = "boltz mutations --model=DIR|FILE --output=F.csv [--focus=ID] [--mutations=A12G,...|FILE]"
+TAKES_ARGUMENTS = True
+
+
+def define(values: flags.FlagValues) -> None:
+    alignments.define(values)
+    flags.DEFINE_string(
+        "wild_type", None, "In place of --focus: aligned letters, or a file.", values
+    )
+    flags.DEFINE_multi_string("mutations", None, "Such as A12G,A12G:C15T, or a file.", values)
+    flags.DEFINE_boolean("skip_unmodelled", False, "Leave such mutants' scores empty.", values)
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> None:
+    from boltz.interop import _mutations, proteins
+    from boltz.kernels.random import key_of
+
+    given = [*(values.mutations or ()), *arguments]
+    for source in (None, *filter(_exists, (values.data, values.wild_type, values.model, *given))):
+        path = output.path_of("output", values.output, source=source)
+    table = _mutations.mutants_of(",".join(given)) if given else None
+    model = alignments.model_of(values)
+    wild_type = _wild_type(values, model)
+    found = proteins.mutations(
+        model,
+        wild_type,
+        table,
+        level=values.level,
+        alphabet=values.alphabet,
+        skip_unmodelled=values.skip_unmodelled,
+        key=key_of(values.seed),
+        effort=values.effort,
+    )
+    table, scores = table or Mutants([[x] for x in found.mutant]), alignments.intervals(found)
+    names = [f"given_{x}" if x in scores else x for x in table.header]
+    kept = (
+        []
+        if path.suffix.lower() == ".npy"
+        else zip(names, zip(*table.rows, strict=True), strict=True)
+    )
+    output.columns(path, [*kept, *scores.items()], table.dialect)
+    name = wild_type.name if isinstance(wild_type, Focus) else "the wild type"
+    numbering = "sites from 1" if values.focus is None else "its residues"
+    bounds = alignments.intervals_in_words(values, model)
+    print(
+        f"Wrote {len(found.mutant)} mutants of {name} to {path}, numbered by {numbering}{bounds}."
+    )
+    print(f"Method: {found.method}.")
+
+
+def _exists(text: str | None) -> bool:
+    """Path's own test raises on a sequence that is too long to be a name."""
+    return text is not None and os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111
+
+
+def _wild_type(values: flags.FlagValues, model: Any) -> str | Focus:
+    if values.wild_type is None:
+        return alignments.focus_of(values, model, values.data)
+    if _exists(values.wild_type) and values.data is None:
+        return alignments.focus_of(values, model, values.wild_type)
+    if values.focus is not None or values.data is not None:
+        raise InputError(
+            "--wild_type takes the place of --focus and --data. Give one or the other."
+        )
+    if recognition.suffix_of(Path(values.wild_type)) in recognition.BY_SUFFIX:
+        raise InputError(f"--wild_type={values.wild_type}: found no such file. Check the path.")
+    return values.wild_type

@@ -1,0 +1,115 @@
+"""Ranked pairs as a picture, and beside the distances in a known structure."""
+
+import os
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from boltz.core import checks
+from boltz.core.errors import InputError
+from boltz.data.load import load_table
+from boltz.interop._contacts import Contacts
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SEPARATION = 5  # nearer residues touch in any chain
+CUTOFF = 8.0  # Å
+
+
+class Precision(NamedTuple):
+    """Of the `top` pairs with j − i > 4, `known` have a distance, and `within` are close."""
+
+    within: int
+    known: int
+    top: int
+
+
+def precision(
+    contacts: Contacts, distances: Any, *, top: int | None = None, cutoff: float = CUTOFF
+) -> Precision:
+    """How many of the best pairs with j − i > 4 are in contact.
+
+    Args:
+        contacts: What `contacts` returns.
+        distances: A file, a frame or an array with a row for each pair: first its two numbers, as
+            `contacts` has them, and last its distance.
+        top: How many pairs to judge. By default, as many as there are sites.
+        cutoff: The greatest distance of a contact.
+    """
+    best = _distances_of(contacts, distances)[_best(contacts, top)]
+    close = best <= checks.positive("cutoff", cutoff)
+    return Precision(int(close.sum()), int(np.isfinite(best).sum()), len(best))
+
+
+def contact_map(
+    contacts: Contacts, distances: Any = None, *, top: int | None = None, cutoff: float = CUTOFF
+) -> "Figure":
+    """A Matplotlib figure. Every score lies above the diagonal, and the best pairs with j − i > 4
+    below it, over the contacts that `distances` gives. The arguments are those of `precision`."""
+    from matplotlib.figure import Figure
+
+    i, j, best = contacts.i, contacts.j, _best(contacts, top)
+    low, high = int(i.min()), int(j.max())
+    extent = (low - 0.5, high + 0.5, high + 0.5, low - 0.5)
+    cells = np.full((high - low + 1,) * 2, np.nan, np.float32)
+    figure = Figure((7.2, 6.8), dpi=150, layout="constrained")
+    axes = figure.subplots()
+    kinds = [(f"best, with j − i > {SEPARATION - 1}", best, "#2166ac", "o")]
+    if distances is not None:
+        apart, cutoff = _distances_of(contacts, distances), checks.positive("cutoff", cutoff)
+        known = cells.copy()
+        known[j - low, i - low] = np.where(apart <= cutoff, 0.2, np.nan)
+        axes.imshow(known, "Greys", vmin=0, vmax=1, extent=extent, interpolation="nearest")
+        axes.scatter([], [], 36, "#e2e2e2", marker="s", label=f"known within {cutoff:g} Å")
+        kinds = [
+            ("right", best[apart[best] <= cutoff], "#2166ac", "o"),
+            ("wrong", best[apart[best] > cutoff], "#d95f02", "X"),
+            ("of unknown distance", best[np.isnan(apart[best])], "#555555", "D"),
+        ]
+    cells[i - low, j - low] = contacts.score
+    # The neighbours along the chain would take the whole scale.
+    strongest = max(contacts.score[best].max(initial=0), 0) or max(contacts.score.max(), 1e-9)
+    image = axes.imshow(
+        cells, "Purples", vmin=0, vmax=strongest, extent=extent, interpolation="nearest"
+    )
+    size = np.clip(380 / len(cells), 2.5, 8) ** 2
+    for name, pairs, colour, marker in (kind for kind in kinds if len(kind[1])):
+        label = f"{len(pairs)} {name}"
+        axes.scatter(i[pairs], j[pairs], size, colour, marker=marker, linewidths=0, label=label)
+    axes.axline((low, low), slope=1, color="#999999", linewidth=0.6)
+    axes.set(xlabel="Position", ylabel="Position", xlim=extent[:2], ylim=extent[2:])
+    axes.set_title("Scores above the diagonal, and the best pairs below it", size=11)
+    axes.locator_params(integer=True)
+    figure.colorbar(image, ax=axes, shrink=0.6, label="Score")
+    figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+    return figure
+
+
+def _best(contacts: Contacts, top: int | None) -> np.ndarray:
+    sites = len(np.union1d(contacts.i, contacts.j))
+    count = sites if top is None else checks.whole("top", top, 1)
+    return np.flatnonzero(contacts.j - contacts.i >= SEPARATION)[:count]
+
+
+def _distances_of(contacts: Contacts, distances: Any) -> np.ndarray:
+    """[pairs]: NaN for those that are not listed, and the least for one that is listed twice."""
+    table = load_table(distances, {"id": ""})
+    rows, words = np.asarray(table.values, np.float64), table.schema.levels
+    source = table.source if isinstance(distances, str | os.PathLike) else "distances"
+    numbers = rows.shape[1] >= 3 and not words.keys() & {0, 1, rows.shape[1] - 1}
+    if not numbers or (rows[:, :2] != np.round(rows[:, :2])).any() or (rows[:, -1] < 0).any():
+        raise InputError(
+            f"{source} is not a table of distances. Give a row for each pair, with its two whole "
+            "numbers first and its distance last."
+        )
+    listed = rows[np.argsort(-rows[:, -1])]
+    known = {(min(i, j), max(i, j)): x for i, j, x in listed[:, [0, 1, -1]].tolist() if x == x}
+    pairs = zip(contacts.i.tolist(), contacts.j.tolist(), strict=True)
+    found = np.array([known.get(pair, np.nan) for pair in pairs])
+    if np.isnan(found).all():
+        raise InputError(
+            f"{source} has none of the pairs, whose numbers run from {contacts.i.min()} to "
+            f"{contacts.j.max()}. Number both alike: by sites from 1, or by the focus's residues."
+        )
+    return found
