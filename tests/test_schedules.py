@@ -28,9 +28,9 @@ def after(model, start, temperatures):
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("name", ["bm-visible", "potts", "mlp"])
+@pytest.mark.parametrize("name", ["bm-visible", "potts", "blocks"])
 def test_a_schedule_gives_the_product_of_its_sweeps(name, key):
-    model = zoo.mlp(6, "spin", 1.0) if name == "mlp" else zoo.MATRIX[name]()
+    model = zoo.MATRIX[name]()
     start = np.ones(model.num_visible)
     samples = boltz.sample(model, key, COUNT, init=start, temperature=SCHEDULE)
     assert after(model, start, SCHEDULE).p_value(samples) > reference.THRESHOLD
@@ -106,3 +106,45 @@ def test_the_command_anneals_geometrically(tmp_path, capsys):
     exact = after(model, [], [8, 2, 0.5])
     exact.p /= exact.p.sum()
     assert exact.p_value(np.load(tmp_path / "s.npy")) > reference.THRESHOLD
+
+
+@pytest.mark.exactness
+def test_each_record_of_a_trace_has_the_distribution_of_its_sweep(key):
+    model, start = zoo.MATRIX["bm-visible"](), np.ones(6)
+    found = boltz.trace(model, key, init=start, num_chains=COUNT, temperature=SCHEDULE)
+    assert (found.sweeps.tolist(), found.temperatures.tolist()) == ([1, 2, 3], SCHEDULE)
+    for count, states, goodness in zip(found.sweeps, found.values, found.goodness, strict=True):
+        assert after(model, start, SCHEDULE[:count]).p_value(states) > reference.THRESHOLD
+        np.testing.assert_allclose(goodness, reference.goodness(model, states), atol=1e-5)
+    sampled = boltz.sample(model, key, COUNT, init=start, temperature=SCHEDULE)
+    np.testing.assert_array_equal(found.states, sampled)
+
+
+@pytest.mark.parametrize("sweeps_in_a_call", [2, 6, 100])
+def test_a_trace_records_the_same_chains_however_it_is_cut(sweeps_in_a_call, key, monkeypatch):
+    model, given = zoo.MATRIX["bm-table"](), np.full((3, 5), np.nan)
+    given[:, 2] = 3.5, 4.5, 5.5
+    options = {"given": given, "temperature": 2, "hidden": True}
+    whole = boltz.trace(model, key, 11, **options)
+    assert whole.values.shape == (11, 3, 6) and (whole.values[..., 2] == given[:, 2]).all()
+    monkeypatch.setattr(equilibrium, "sweeps_at_a_time", lambda *_: sweeps_in_a_call)
+    some = boltz.trace(model, key, 11, every=3, record=lambda x: x[:, 4:], **options)
+    assert some.sweeps.tolist() == [3, 6, 9]
+    np.testing.assert_allclose(some.values, whole.values[2::3, :, 4:], rtol=1e-5)
+    np.testing.assert_allclose(some.goodness, whole.goodness[2::3], atol=1e-4)
+    np.testing.assert_allclose(some.states, whole.values[-1], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "num_sweeps is None"),
+        ({"num_sweeps": 3, "every": 4}, "would record nothing"),
+        ({"num_sweeps": 3, "init": np.ones((2, 6)), "num_chains": 3}, "init has 2 rows"),
+        ({"num_sweeps": 3, "record": lambda x: x.mean(0)}, "record returned the shape"),
+        ({"num_sweeps": 10**12}, "Raise every"),
+    ],
+)
+def test_a_bad_trace_is_named(options, message, key):
+    with pytest.raises(boltz.InputError, match=message):
+        boltz.trace(zoo.MATRIX["bm-visible"](), key, **options)

@@ -1,30 +1,33 @@
 """A number, with its method and its error."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Self
 
 import numpy as np
 
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
-    """A value in nats.
+    """A number, or an array of them with a bound for each. Logarithms are in nats.
 
     Attributes:
         value: The estimate.
         lower, upper: A 99% interval for Monte Carlo error alone. Both equal an exact value.
-        method: "exact"; "anneal" if any part was annealed; or "conservative".
+        method: "exact"; "anneal" if any part was annealed; "conservative"; or "sample" for an
+            average over samples.
         reliable: Whether the interval can be trusted. An annealed one needs reverse chains from
             every start to agree with it: forward ones cannot see a mode that they all missed.
+            An average needs its chains to be shown to have reached equilibrium.
         collapsed: Whether a few chains carry all the importance weight. The value then says little.
         detail: How each part was computed, in words.
         per_row: For a log-likelihood, the value of each row, in float64.
         forward, reverse: The value by each direction of annealing, if both were run.
     """
 
-    value: float
-    lower: float
-    upper: float
+    value: Any  # a float or a float64 array, as are the bounds
+    lower: Any
+    upper: Any
     method: str
     reliable: bool
     collapsed: bool = False
@@ -33,12 +36,24 @@ class Estimate:
     forward: float | None = None
     reverse: float | None = None
 
+    @classmethod
+    def of(cls, bounds: Iterable[Any], method: str, reliable: bool, detail: str) -> Self:
+        """From the value, the lower bound and the upper one. What has no axes becomes a float."""
+        value, lower, upper = (np.array(x, np.float64) if np.ndim(x) else float(x) for x in bounds)
+        return cls(value, lower, upper, method, reliable, detail=detail)
+
+    @classmethod
+    def exactly(cls, value: Any, detail: str) -> Self:
+        return cls.of([value] * 3, "exact", True, detail)
+
     def __float__(self) -> float:
-        return self.value
+        return float(self.value)
 
     def __str__(self) -> str:
         if self.method == "exact":
-            return f"{self.value:.4f} (exact)"
+            return f"{_text(self.value, 4)} (exact)"
+        if self.method == "sample":
+            return self._as_average()
         standing = "one-sided" if self.reverse is None else "not reliable"
         if self.reliable or self.collapsed:
             standing = "both sides agree" if self.reliable else "weights collapsed"
@@ -47,4 +62,21 @@ class Estimate:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but `per_row`, ready for JSON."""
-        return {name: value for name, value in vars(self).items() if name != "per_row"}
+        fields = ((name, x) for name, x in vars(self).items() if name != "per_row")
+        return {name: x.tolist() if isinstance(x, np.ndarray) else x for name, x in fields}
+
+    def _as_average(self) -> str:
+        """With two digits of the error."""
+        reach = np.max([self.upper - self.value, self.value - self.lower], initial=0)
+        digits = int(np.clip(1 - np.floor(np.log10(reach)), 0, 12)) if reach else 4
+        interval = f"each within {reach:.{digits}f}"
+        if not np.ndim(self.value):
+            interval = f"{self.lower:.{digits}f} to {self.upper:.{digits}f}"
+        standing = "" if self.reliable else ", not reliable"
+        return f"{_text(self.value, digits)} (99%: {interval}; sample{standing})"
+
+
+def _text(value: Any, digits: int) -> str:
+    if not np.ndim(value):
+        return f"{value:.{digits}f}"
+    return np.array2string(value, precision=digits, suppress_small=True, floatmode="fixed")

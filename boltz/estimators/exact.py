@@ -48,7 +48,7 @@ def cost(structure: Structure, free: np.ndarray) -> float:
 def log_sum(structure: Structure, values: np.ndarray, free: np.ndarray) -> np.ndarray:
     """log Σ exp G(x) over the `free` units, with the others held at `values`: [rows]."""
     totals = np.full(len(values), -np.inf)
-    for piece in _pieces(structure, values, free):
+    for piece in pieces(structure, values, free):
         np.logaddexp.at(totals, piece.rows, log_sum_exp(piece.terms))
     return totals
 
@@ -56,7 +56,7 @@ def log_sum(structure: Structure, values: np.ndarray, free: np.ndarray) -> np.nd
 def means(structure: Structure, values: np.ndarray, free: np.ndarray) -> np.ndarray:
     """The mean of each unit under p(free units | `values`): [rows, units]."""
     totals, result = log_sum(structure, values, free), values.copy()
-    for piece in _pieces(structure, values, free):
+    for piece in pieces(structure, values, free):
         chances = np.exp(piece.terms - totals[piece.rows, None])
         parts = np.zeros((len(chances), len(free)))
         parts[:, piece.outer.units] = chances.sum(1, keepdims=True) * piece.states
@@ -66,6 +66,15 @@ def means(structure: Structure, values: np.ndarray, free: np.ndarray) -> np.ndar
             parts[:, piece.summed.units] = np.einsum("ct,ctu->cu", chances, summed_means)
         np.add.at(result, piece.rows, parts)
     return result
+
+
+def states(space: Space, values: np.ndarray, free: np.ndarray, step: int) -> Iterator[np.ndarray]:
+    """One row of `values` with each state of its `free` discrete units, `step` at a time."""
+    listed = _Listed(space, _sites(space, free))
+    for rows, x in _cases(1, listed, step):
+        chunk = values[rows]
+        chunk[:, listed.units] = x
+        yield chunk
 
 
 class _Listed:
@@ -119,6 +128,13 @@ class _Summed:
             return independent.mean(self._space, fields)
         return fields @ self._covariance
 
+    def whitened(self, fields: np.ndarray) -> tuple[np.ndarray, float]:
+        """The fields along axes on which the units are independent, and the log of the Jacobian."""
+        if self._covariance is None:
+            return fields, 0.0
+        root = np.linalg.cholesky(self._covariance)
+        return fields @ root, float(np.log(np.diag(root)).sum())
+
 
 class _Piece(NamedTuple):
     """Some cases. Each is a row with one state of the outer sites, and meets all of the inner."""
@@ -132,7 +148,7 @@ class _Piece(NamedTuple):
     fields: np.ndarray = np.empty(0)  # [cases, inner states, summed units]
 
 
-def _pieces(structure: Structure, values: np.ndarray, free: np.ndarray) -> Iterator[_Piece]:
+def pieces(structure: Structure, values: np.ndarray, free: np.ndarray) -> Iterator[_Piece]:
     if isinstance(structure, Network):
         return _network_pieces(structure, values, free)
     return _pairwise_pieces(structure, values, free)

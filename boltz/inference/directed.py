@@ -30,12 +30,7 @@ def samples(
     model: Directed, key: jax.Array, num_samples: int, given: Any, **options: Any
 ) -> Iterator[np.ndarray]:
     """`sampling.chunks`. `options` are those for chains, with None where they are not set."""
-    check_finite(model)
-    for name in (name for name, value in options.items() if value is not None):
-        raise InputError(
-            f"{name} is for Markov chains, but a directed model's samples are exact and take one "
-            "pass. Leave it out, or make the model a goodness with boltz.Undirected(model, shape)."
-        )
+    check_options(model, **options)
     coding = model.coding()
     given = Starts(coding, given, None, num_samples).given
     given = np.full((1, model.columns.size), np.nan) if given is None else given
@@ -43,6 +38,15 @@ def samples(
     for chains, count in _spans(model, num_samples):
         held = coding.encode(given[chains % len(given)].astype(np.float32))
         yield coding.decode(np.asarray(_draw(model, key, chains.astype(np.uint32), held))[:count])
+
+
+def check_options(model: Directed, **options: Any) -> None:
+    check_finite(model)
+    for name in (name for name, value in options.items() if value is not None):
+        raise InputError(
+            f"{name} is for Markov chains, but a directed model's samples are exact and take one "
+            "pass. Leave it out, or make the model a goodness with boltz.Undirected(model, shape)."
+        )
 
 
 def log_probs(model: Directed, rows: Any, shares: np.ndarray | None = None) -> Estimate:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,18 +18,27 @@ _SAFETY = 3  # chains run this many times as long as they were seen to need
 _LONGEST = 2**14  # sweeps of chains that do not mix, unless the effort is given
 _LEAST_SWEEPS = 16
 _NUM_PROBES = 256
+_TRIAL_TIMES = 6  # a trial of plain Gibbs passes after at least this many autocorrelation times
 _RACE, _TEMPERING, _CHEAP = 0.1, 0.45, 0.1  # shares of the effort that is left
 
 _log = logging.getLogger("boltz")
 
 
-def choose(order: Order, key: jax.Array, ladder: Ladder, *, patient: bool) -> Chunks:
+class Choice(NamedTuple):
+    chunks: Chunks  # the samples, which are drawn as they are read
+    time: float  # about how many sweeps of a chain are worth one independent sample
+    stacks: tempered.Stacks | None = None  # at equilibrium, if that took tempering
+
+
+def choose(order: Order, key: jax.Array, ladder: Ladder, *, patient: bool) -> Choice:
     """`patient` lifts the trials' limits. What falls short goes to `order.doubts`."""
     keys, size = jax.random.split(key, 4), order.structure.space.size
     gibbs = equilibrium.trial(order, keys[0], ladder.chains, patient=patient)
+    time = gibbs.num_sweeps / _TRIAL_TIMES
     if gibbs.mixed and order.sweeps_left >= gibbs.num_sweeps:
         order.findings.append(str(gibbs))
-        return plans.plain(order, keys[1], min(_SAFETY * gibbs.num_sweeps, order.sweeps_left))
+        num_sweeps = min(_SAFETY * gibbs.num_sweeps, order.sweeps_left)
+        return Choice(plans.plain(order, keys[1], num_sweeps), time)
     seen, attempt = str(gibbs), None
     if gibbs.mixed:
         seen += f", but the effort allows {max(_LEAST_SWEEPS, order.sweeps_left)}"
@@ -46,15 +56,16 @@ def choose(order: Order, key: jax.Array, ladder: Ladder, *, patient: bool) -> Ch
             order.meter.make_way()
             _log.info("%s. Tempering %s instead: %s.", seen, name, trial)
             order.findings.extend([seen, f"Tempering {name} reached equilibrium ({trial})"])
-            return chunks
+            time = trial.diagnosis.autocorrelation_time if trial.diagnosis else trial.num_sweeps
+            return Choice(chunks, time, stacks)
         failure = "mixed, but needs more effort" if trial.mixed else "had not mixed either"
         seen += f". Tempering {name} {failure} ({trial})"
 
     order.doubts.append(seen)
     num_sweeps = max(_LEAST_SWEEPS, min(order.sweeps_left, max(_LONGEST, gibbs.num_sweeps)))
     if attempt is not None and order.starts.init is None:
-        return plans.annealed(order, keys[1], attempt, num_sweeps)
-    return plans.plain(order, keys[1], num_sweeps, cool=order.starts.init is None)
+        return Choice(plans.annealed(order, keys[1], attempt, num_sweeps), time)
+    return Choice(plans.plain(order, keys[1], num_sweeps, cool=order.starts.init is None), time)
 
 
 def _best_path(order: Order, key: jax.Array, ladder: Ladder) -> race.Attempt:

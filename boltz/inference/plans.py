@@ -32,6 +32,7 @@ class Order:
     meter: Meter
     doubts: list[str] = dataclasses.field(default_factory=list)
     findings: list[str] = dataclasses.field(default_factory=list)  # how equilibrium was reached
+    ancestors: list[int] | None = None  # if a list, it gets those of samples that were resampled
 
     @property
     def sweeps_left(self) -> int:
@@ -94,7 +95,10 @@ def annealed(order: Order, key: jax.Array, attempt: race.Attempt, num_sweeps: in
         shares, chosen = importance.shares_of(run.log_weights), np.arange(len(indices))
         if 1 / (shares @ shares) >= _ENOUGH_TO_RESAMPLE * len(shares):
             chosen = importance.resampled(shares, len(shares), 0.5)
-        states = jax.random.permutation(keys[1], jnp.asarray(run.states[chosen]))
+        chosen = np.asarray(jax.random.permutation(keys[1], chosen))
+        if order.ancestors is not None:
+            order.ancestors.extend(indices[chosen].tolist())
+        states = jnp.asarray(run.states[chosen])
         states = equilibrium.run_chains(
             order.structure, keys[2], states, num_sweeps // 2, None, 1, order.meter
         )

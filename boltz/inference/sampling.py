@@ -132,7 +132,8 @@ def chunks(
                 yield from plans.plain(order, key, num_sweeps)
             return
         order = Order(efforts.quickened(structure, key), starts, num_samples, beta, meter)
-        yield from escalation.choose(order, key, ladder_of(model), patient=effort is not None)
+        patient = effort is not None
+        yield from escalation.choose(order, key, ladder_of(model), patient=patient).chunks
     if findings is not None:
         findings += order.findings
     if doubts is not None:

@@ -1,0 +1,107 @@
+"""The entropy of a model whose units are all visible."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from boltz.core.coding import Rows
+from boltz.core.errors import InputError
+from boltz.core.estimate import Estimate
+from boltz.core.protocols import Directed, Model, checked_structure, columns_of, is_directed
+from boltz.estimators.batches import Batches
+from boltz.inference import directed, ensemble, marginal, partition
+from boltz.inference import effort as efforts
+from boltz.inference.averages import expectation
+from boltz.inference.ensemble import Ensemble
+from boltz.inference.meter import Meter
+
+NUM_SAMPLES = 2**19
+
+
+def entropy(
+    model: Model | Directed,
+    key: jax.Array,
+    *,
+    given: Any = None,
+    init: Any = None,
+    method: str = "auto",
+    num_samples: int | None = None,
+    effort: int | None = None,
+) -> Estimate:
+    """S = −Σₓ p(x) log p(x) = log Z − E[G], in nats. Divide by log 2 for bits.
+
+    With Gaussian columns it is the differential entropy, in the columns' own units.
+
+    Args:
+        model: A model without hidden units.
+        key: A JAX random key.
+        given: One row, for the entropy of its NaN entries given the others. A model with inputs
+            needs them given, and a directed one can be given only a prefix of its order.
+        init: Rows that are typical of the model, for `log_partition`.
+        method: "exact", "sample", or "auto" for the first where it is cheap.
+        num_samples: How many draws go into E[G], if it samples.
+        effort: The most updates to spend. Annealing and sampling each get half.
+
+    Returns:
+        An Estimate. Unless it is exact, the errors of the two terms add in quadrature, and it is
+        `reliable` only if both are.
+    """
+    if count := columns_of(model).num_hidden:
+        raise InputError(
+            f"The model has {count} hidden units, so log Z − E[G] would be the entropy of the "
+            "visible and hidden units together. Use a model without hidden units, or for the "
+            "visible ones alone take −log_likelihood of the model's own samples."
+        )
+    given, _, free = ensemble.held(model, given)
+    if is_directed(model):
+        options = {"method": method, "num_samples": num_samples, "effort": effort}
+        return _directed(model, key, given, options)
+    draws = ensemble.drawing(num_samples, NUM_SAMPLES, effort)
+    if (found := ensemble.exact_moments(model, given, np.ones(1), method, effort)) is not None:
+        # A Gaussian column is integrated as its standardised value z, and dv = scale · dz.
+        coding, real = model.coding().on_host(), model.columns.space.real
+        scales = coding.log_scale[free[real]].sum() if real.any() else 0
+        return Estimate.exactly(found.log_sum[0] - found.mean[0] + scales, "by an exact sum")
+
+    (sum_key, key), structure = jax.random.split(key), checked_structure(model)
+    half, batches = max(1, efforts.resolve(effort, structure) // 2), Batches(())
+    if given is None:
+        log_z = partition.log_partition(model, sum_key, init=init, effort=effort and half)
+    else:
+        with Meter(half, "log Z") as meter:
+            quick, rows = efforts.quickened(structure, sum_key), Rows(model.coding(), given)
+            log_z = marginal.log_marginal(quick, sum_key, rows, meter)
+    with Meter(half, "Mean goodness") as meter:
+        chains = Ensemble(model, key, given, 1, meter, patient=effort is not None)
+        for states, lines in chains.draws(*draws):
+            batches.add(chains.goodness(states), lines)
+    mean, lower, upper = batches.interval(chains.effective, batches.least, batches.most)
+    value = float(log_z.value - mean)
+    return Estimate(
+        value=value,
+        lower=value - math.hypot(log_z.value - log_z.lower, upper - mean),
+        upper=value + math.hypot(log_z.upper - log_z.value, mean - lower),
+        method="sample" if log_z.method == "exact" else "anneal",
+        reliable=log_z.reliable and not chains.doubts,
+        collapsed=log_z.collapsed,
+        detail=f"{log_z.detail}; E[G] from {chains}",
+        forward=None if log_z.forward is None else float(log_z.forward - mean),
+        reverse=None if log_z.reverse is None else float(log_z.reverse - mean),
+    )
+
+
+def _directed(
+    model: Directed, key: jax.Array, given: np.ndarray | None, options: dict[str, Any]
+) -> Estimate:
+    """−E log p(x), less the terms of the prefix that is given."""
+    known = 0.0
+    if given is not None:
+        model.turns.check_prefixes("given", given)
+        known = directed.log_probs(model, given).value
+
+    def surprise(rows: np.ndarray) -> np.ndarray:
+        return known - np.asarray(directed.log_probs(model, rows).per_row)
+
+    return expectation(model, surprise, key, given=given, **options)
