@@ -14,7 +14,7 @@ from boltz.core.coding import Rows
 from boltz.core.errors import InputError
 from boltz.core.protocols import checked_structure, columns_of, ladder_of
 from boltz.core.structures import Structure, compiled_goodness, in_float64
-from boltz.estimators import exact, moments
+from boltz.estimators import exact, thermal
 from boltz.inference import effort as efforts
 from boltz.inference import equilibrium, escalation, patterns, sampling, tempered
 from boltz.inference.meter import Meter
@@ -68,15 +68,15 @@ def seconds_of(effort: int | None, structure: Structure | None) -> float:
 
 def exact_moments(
     model: Any, given: Any, temperatures: np.ndarray, method: str, effort: int | None
-) -> moments.Moments | None:
+) -> thermal.Moments | None:
     """Those of G at each temperature, or None if they are to be sampled."""
     structure, (_, units, free) = checked_structure(model), held(model, given)
-    terms = 1 if moments.is_uncoupled(structure) else exact.cost(structure, free)
+    terms = 1 if thermal.is_uncoupled(structure) else exact.cost(structure, free)
     seconds = terms / max(1, efforts.terms_in(1, structure))
     seconds += terms * len(temperatures) * _MOMENT_SECONDS
     if not is_exact(method, seconds, 2 * patterns.CHEAP_SECONDS, seconds_of(effort, structure)):
         return None
-    return moments.of_goodness(in_float64(structure), units, free, 1 / temperatures)
+    return thermal.of_goodness(in_float64(structure), units, free, 1 / temperatures)
 
 
 class Ensemble:
