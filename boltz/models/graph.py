@@ -1,7 +1,7 @@
 """A Boltzmann machine on any graph: an Ising model, perhaps with hidden nodes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Self, Unpack
 
 import jax.numpy as jnp
@@ -12,8 +12,11 @@ from boltz.core import checks
 from boltz.core.columns import Columns, Roles, Units
 from boltz.core.errors import InputError
 from boltz.core.graph import Graph
+from boltz.core.labels import Labels
 from boltz.core.protocols import Parameters
 from boltz.core.structures import Sparse
+from boltz.models import networkx_graphs
+from boltz.models.networkx_graphs import for_each
 from boltz.models.pairwise import Pairwise, small_weights
 
 
@@ -23,6 +26,7 @@ class GraphMachine(Pairwise):
     Attributes:
         weights: [edges].
         bias: [nodes].
+        offset: The constant of the energy offset − G, which only `to_bqm` reads.
     """
 
     def __init__(
@@ -33,6 +37,7 @@ class GraphMachine(Pairwise):
         edges: Any,
         units: Units = "spin",
         hidden_units: str | None = None,
+        labels: Iterable[Hashable] | None = None,
         rngs: nnx.Rngs,
         **roles: Unpack[Roles],
     ) -> None:
@@ -46,12 +51,20 @@ class GraphMachine(Pairwise):
         # The graph is no leaf of the module, so that jax.grad sees only parameters.
         self.graph = Graph(checked_edges(edges, self.columns.size), self.columns.size)
         self.hidden_coupled = bool((self.edges >= self.num_visible).all(1).any())
+        named = None if labels is None else Labels(labels, self.columns.size)
+        self._labels = None if named is None or named.are_numbers() else named
+        self.offset = 0.0
         self.weights = nnx.Param(small_weights(rngs, len(self.edges)))
         self.bias = nnx.Param(jnp.zeros(self.columns.size, jnp.float32))
 
     @property
     def edges(self) -> np.ndarray:
         return self.graph.wiring.ends
+
+    @property
+    def labels(self) -> tuple[Hashable, ...]:
+        """What each node is called, in the order of a state. By default, its number."""
+        return tuple(range(self.columns.size)) if self._labels is None else self._labels.values
 
     def structure(self) -> Sparse:
         arrays = (self.weights[...], self.bias[...], self.graph.wiring)
@@ -70,6 +83,8 @@ class GraphMachine(Pairwise):
         num_visible: int | None = None,
         units: Units = "spin",
         hidden_units: str | None = None,
+        labels: Iterable[Hashable] | None = None,
+        offset: float = 0.0,
         **roles: Unpack[Roles],
     ) -> Self:
         """The machine with these parameters.
@@ -81,6 +96,8 @@ class GraphMachine(Pairwise):
             num_visible: How many of the first nodes are visible. By default all are.
             units: "spin" or "binary", or a list with the type of each visible node.
             hidden_units: By default spin beside spins, and else binary.
+            labels: What each node is called: any distinct hashable values.
+            offset: A constant in the energy, which changes no probability.
         """
         bias = checks.parameter("bias", bias, (None,))
         visible = checks.whole("num_visible", len(bias) if num_visible is None else num_visible, 1)
@@ -92,9 +109,12 @@ class GraphMachine(Pairwise):
             edges=edges,
             units=units,
             hidden_units=hidden_units,
+            labels=labels,
             **roles,
         )
-        model.weights = nnx.Param(jnp.asarray(_for_each("weights", weights, len(model.edges))))
+        checks.parameter("offset", offset, ())
+        model.offset = float(offset)
+        model.weights = nnx.Param(jnp.asarray(for_each("weights", weights, len(model.edges))))
         model.bias = nnx.Param(jnp.asarray(bias))
         return model
 
@@ -125,10 +145,46 @@ class GraphMachine(Pairwise):
         return cls.from_edges(
             edges=np.concatenate(edges),
             weights=weights,
-            bias=_for_each("bias", bias, nodes.size),
+            bias=for_each("bias", bias, nodes.size),
             units=units,
             **roles,
         )
+
+    @classmethod
+    def from_networkx(
+        cls,
+        graph: Any,
+        *,
+        visible: Iterable[Hashable] | None = None,
+        weights: Any = networkx_graphs.WEIGHT,
+        bias: Any = networkx_graphs.BIAS,
+        units: Units | None = None,
+        hidden_units: str | None = None,
+        rngs: nnx.Rngs | None = None,
+        **roles: Unpack[Roles],
+    ) -> Self:
+        """The machine on a networkx graph. A positive weight makes two nodes agree.
+
+        Args:
+            graph: Undirected, with no self-loops. Its nodes become `labels`.
+            visible: The nodes that are the data's columns, in that order. The hidden ones follow
+                in the graph's order. By default, all whose attribute "visible" is not False.
+            weights: The name of an edge attribute, a mapping from pairs, one number for each of
+                `graph.edges`, or one for all. With None, or if no edge has a "weight", they are
+                small and random, ready to train.
+            bias: Likewise, for `graph.nodes`. A node that has none gets 0.
+            units: As in `from_edges`. By default the nodes' attribute "units", or else "spin".
+            rngs: For random weights. By default `nnx.Rngs(0)`.
+        """
+        found = networkx_graphs.read(graph, visible, weights, bias, units, hidden_units)
+        if found["weights"] is None:
+            rngs = nnx.Rngs(0) if rngs is None else rngs
+            found["weights"] = small_weights(rngs, len(found["edges"]))
+        return cls.from_edges(**found, **roles)
+
+    def to_networkx(self) -> Any:
+        """A graph whose edges have a "weight", and its nodes "bias", "visible" and "units"."""
+        return networkx_graphs.write(self)
 
     def to_arrays(self) -> dict[str, Any]:
         """The arguments of `from_edges`."""
@@ -138,12 +194,9 @@ class GraphMachine(Pairwise):
             "bias": np.array(self.bias[...]),
             "num_visible": self.num_visible,
             **self._options(),
+            **({} if self._labels is None else {"labels": self._labels.to_json()}),
+            **({"offset": self.offset} if self.offset else {}),
         }
-
-
-def _for_each(name: str, value: Any, count: int) -> np.ndarray:
-    array = checks.numeric(name, value)
-    return checks.parameter(name, np.full(count, array) if array.ndim == 0 else array, (count,))
 
 
 def checked_edges(

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import safetensors
@@ -43,7 +43,15 @@ def read(path: Path) -> tuple[Header, Tensors, str]:
 
 def checksum(header: Header, tensors: Tensors) -> str:
     layout = {name: [array.dtype.str, array.shape] for name, array in tensors.items()}
-    digest = hashlib.sha256(json.dumps([header, layout], sort_keys=True).encode())
+    digest = hashlib.sha256(json.dumps([header, layout], sort_keys=True, default=_refuse).encode())
     for name in sorted(tensors):
         digest.update(tensors[name].tobytes())
     return digest.hexdigest()
+
+
+def _refuse(value: Any) -> NoReturn:
+    raise InputError(
+        f"The model cannot be saved: it holds {value!r}, of type {type(value).__name__}, and a "
+        "file holds no code. A node's label can be a number, a string, bytes, or a tuple or "
+        "frozenset of those. Rename the others, as networkx.relabel_nodes does."
+    )

@@ -1,0 +1,105 @@
+"""The names of a graph's nodes: any hashable values."""
+
+import json
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from boltz.core.errors import InputError
+
+
+class Labels:
+    """One for each node. Compiled code treats them as fixed."""
+
+    def __init__(self, values: Iterable[Any], num_nodes: int) -> None:
+        self.values = distinct("labels", values)
+        if len(self.values) != num_nodes:
+            raise InputError(
+                f"labels names {len(self.values)} nodes, but there are {num_nodes}, visible and "
+                "hidden. Give one for each, the visible ones first."
+            )
+
+    def __hash__(self) -> int:
+        return len(self.values)
+
+    def __eq__(self, other: object) -> bool:
+        # 1, 1.0 and True are equal, but a compiled call must not hand back one for another.
+        return self is other or (
+            isinstance(other, Labels)
+            and self.values == other.values
+            and repr(self.values) == repr(other.values)
+        )
+
+    def are_numbers(self) -> bool:
+        """Whether each node is called by its place, as in a graph without labels."""
+        return all(type(label) is int and label == i for i, label in enumerate(self.values))
+
+    def to_json(self) -> tuple[Any, ...]:
+        """What JSON cannot say at all is left as it is, for the writer to refuse."""
+        return tuple(map(_spelled, self.values))
+
+
+def labels_of(model: Any) -> tuple[Hashable, ...]:
+    """Of a model's columns, visible and hidden. Only a graph has any but their numbers."""
+    return getattr(model, "labels", None) or tuple(range(model.columns.size))
+
+
+def distinct(name: str, values: Any) -> tuple[Hashable, ...]:
+    if isinstance(values, str | bytes) or not np.iterable(values):
+        raise InputError(f"{name} is {values!r}, but must be a list of the nodes' labels.")
+    found: dict[Hashable, None] = {}
+    for label in map(_plain, values):
+        try:
+            repeated = label in found
+        except TypeError:
+            raise InputError(
+                f"{name} holds {label!r}, but a label must be hashable, as numbers, strings and "
+                "tuples are."
+            ) from None
+        if repeated:
+            raise InputError(f"{name} holds {label!r} more than once. Give each node once.")
+        found[label] = None
+    return tuple(found)
+
+
+def visible_first(nodes: Iterable[Any], visible: Any, of: str) -> tuple[tuple[Hashable, ...], int]:
+    """Returns the `nodes` of `of` in a model's order, and how many of them are visible."""
+    known = {node: node for node in distinct(of, nodes)}
+    if not known:
+        raise InputError(f"{of.capitalize()} is empty, but a model needs at least one unit.")
+    chosen = tuple(known) if visible is None else distinct("visible", visible)
+    for label in chosen:
+        if label not in known:
+            some = ", ".join(map(repr, list(known)[:5])) + ", …" * (len(known) > 5)
+            raise InputError(f"visible holds {label!r}, which is not in {of}. Choose among {some}.")
+    if not chosen:
+        raise InputError(f"visible is empty. Name at least one label of {of}.")
+    if isinstance(visible, set | frozenset):  # whose order differs from one process to the next
+        members = set(chosen)
+        chosen = tuple(node for node in known if node in members)
+    first = tuple(known.pop(label) for label in chosen)
+    return (*first, *known), len(first)
+
+
+def _plain(label: Any) -> Any:
+    """NumPy's scalars as Python's, and the inverse of `_spelled`. No label is a list or a dict."""
+    match label:
+        case np.number() | np.bool_() | np.str_():
+            return label.item()
+        case {"frozenset": members}:
+            return frozenset(map(_plain, members))
+        case {"bytes": digits}:
+            return bytes.fromhex(digits)
+    return tuple(map(_plain, label)) if type(label) in (tuple, list, np.ndarray) else label
+
+
+def _spelled(label: Any) -> Any:
+    if isinstance(label, frozenset):
+        members = map(_spelled, label)
+        return {"frozenset": sorted(members, key=lambda x: json.dumps(x, default=repr))}
+    if isinstance(label, bytes):
+        return {"bytes": label.hex()}
+    if isinstance(label, tuple):
+        return tuple(map(_spelled, label))
+    return _plain(label)
