@@ -1,0 +1,102 @@
+"""Between a pairwise goodness and dimod's energies and sample sets. There p ∝ exp(−βE)."""
+
+import itertools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from boltz.core import structures
+from boltz.core.errors import InputError
+from boltz.core.extras import need
+from boltz.core.structures import Dense, Layered, Network, Pairwise, Sparse, Structure
+
+
+def checked(structure: Structure) -> Pairwise:
+    """Refuses what no binary quadratic model can say."""
+    if not isinstance(structure, Dense | Layered | Sparse):
+        what = "a network" if isinstance(structure, Network) else "more than pairwise"
+        raise InputError(
+            f"The model's goodness is {what}, but a binary quadratic model couples only pairs. "
+            "Use a GraphMachine, a BoltzmannMachine, an RBM or a DBM."
+        )
+    if not structure.space.two_valued.all():
+        what = "Gaussian units" if structure.space.has_reals else "categories or one-hot groups"
+        raise InputError(
+            f"The model has {what}, but every variable of a binary quadratic model is a free bit "
+            "or spin. Use binary or spin units, with no groups."
+        )
+    return structure
+
+
+def bqm_of(
+    structure: Pairwise,
+    labels: Sequence[Hashable],
+    *,
+    beta: float,
+    offset: float = 0.0,
+    spin: bool | None = None,
+) -> Any:
+    """E = (offset − G) / β, in spins or in bits. By default in bits only if every unit is one."""
+    structure = checked(structures.in_float64(structure))
+    (i, j, weights), bias, off = (
+        _couplings(structure),
+        np.asarray(structure.bias),
+        structure.space.off,
+    )
+    spin = bool(off.any()) if spin is None else spin
+    # A unit is x = scale · y + shift, where y is its variable.
+    scale = (1 - off.astype(float)) / (2 if spin else 1)
+    shift = 1 - scale
+    fields = bias + np.bincount(
+        np.r_[i, j], np.r_[weights * shift[j], weights * shift[i]], len(off)
+    )
+    constant = bias @ shift + weights @ (shift[i] * shift[j])
+    return need("dimod", "A binary quadratic model").BinaryQuadraticModel.from_numpy_vectors(
+        -scale * fields / beta,
+        (i, j, -scale[i] * scale[j] * weights / beta),
+        (offset - constant) / beta,
+        "SPIN" if spin else "BINARY",
+        variable_order=labels,
+    )
+
+
+def _couplings(structure: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(i, j, weight): every edge of a graph, and of the others each coupling that is not zero."""
+    if isinstance(structure, Sparse):
+        i, j = np.asarray(structure.wiring.ends).T
+        return i, j, np.asarray(structure.weights)
+    if isinstance(structure, Dense):
+        blocks = [(0, 0, np.triu(structure.weights, 1))]
+    else:
+        starts = itertools.pairwise(layer.start for layer in structure.layers)
+        blocks = [(*pair, w) for pair, w in zip(starts, structure.weights, strict=True)]
+    parts = []
+    for row, column, weights in blocks:
+        i, j = np.nonzero(weights)
+        parts.append((row + i, column + j, weights[i, j]))
+    i, j, weights = map(np.concatenate, zip(*parts, strict=True))
+    return i, j, weights
+
+
+def rows_of(samples: Any, labels: Sequence[Hashable], off: np.ndarray) -> np.ndarray:
+    """One row for each record of a SampleSet: float32 [records, labels], with `off` for off."""
+    dimod = need("dimod", "Reading a sample set")
+    if not isinstance(samples, dimod.SampleSet):
+        raise InputError(f"The samples are a {type(samples).__name__}, but must be a SampleSet.")
+    if samples.vartype not in (dimod.SPIN, dimod.BINARY):
+        raise InputError(f"The sample set's vartype is {samples.vartype}. Use SPIN or BINARY.")
+    place = {variable: i for i, variable in enumerate(samples.variables)}
+    for label in labels:
+        if label not in place:
+            raise InputError(
+                f"The sample set has no variable {label!r}, which is a unit of the model. Sample "
+                "to_bqm(model), or rename them with its relabel_variables."
+            )
+    values = samples.record.sample[:, [place[label] for label in labels]]
+    for row, column in np.argwhere(~np.isin(values, list(samples.vartype.value)))[:1]:
+        raise InputError(
+            f"Sample {row} has {values[row, column]} for the variable {labels[column]!r}, but the "
+            f"set's vartype is {samples.vartype.name}. Correct the one or the other."
+        )
+    return np.where(values > 0, np.float32(1), off)
