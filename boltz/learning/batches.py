@@ -1,6 +1,7 @@
 """Batches, as a pure function of (seed, step)."""
 
-from typing import NamedTuple
+import copy
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -43,15 +44,25 @@ class Batches:
         seed: int,
         weights: np.ndarray | None = None,
     ) -> None:
-        self._rows, self._seed = rows, seed
-        self._reach = None if weights is None else np.cumsum(shares_of(weights))
-        self._length = len(rows) if weights is None else max(len(rows), batch_size)
-        self.per_epoch = -(-self._length // batch_size)
-        self.size = -(-self._length // self.per_epoch)
+        self._rows, self._batch_size = rows, batch_size
         self.complete = not lazy.has_gaps(rows)
         small = not columns.real.any() and columns.widths.max() <= 128
         self._dtype = np.dtype(np.int8 if small else np.float32)
-        self.num_bytes = self.size * rows.shape[1] * self._dtype.itemsize
+        self._deal(weights, seed)
+
+    def reweighted(self, weights: np.ndarray, seed: int) -> Self:
+        """Batches of the same rows, with other weights."""
+        other = copy.copy(self)
+        other._deal(weights, seed)
+        return other
+
+    def _deal(self, weights: np.ndarray | None, seed: int) -> None:
+        (count, width), self._seed = self._rows.shape, seed
+        self._reach = None if weights is None else np.cumsum(shares_of(weights))
+        self._length = count if weights is None else max(count, self._batch_size)
+        self.per_epoch = -(-self._length // self._batch_size)
+        self.size = -(-self._length // self.per_epoch)
+        self.num_bytes = self.size * width * self._dtype.itemsize
         self._epoch, self._order = -1, np.empty(0, int)
 
     def indices(self, step: int) -> np.ndarray:

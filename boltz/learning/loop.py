@@ -15,10 +15,11 @@ from boltz.core.ladder import Ladder
 from boltz.core.protocols import Parameters, is_directed
 from boltz.kernels.random import key_of
 from boltz.learning import budget as budgets
-from boltz.learning import hosts
+from boltz.learning import hosts, replicas
 from boltz.learning.batches import Batches
 from boltz.learning.directed import DirectedValidator
 from boltz.learning.mistakes import MOST_ROWS, Quiz
+from boltz.learning.resampling import Resampled
 from boltz.learning.rule import BaseRule
 from boltz.learning.standing import Ledger, Record, Standing
 from boltz.learning.state import Caution, Observed, State
@@ -42,8 +43,10 @@ class Training:
         seed: int,
         ladder: Ladder,
         team: hosts.Team | None = None,
+        resampled: Resampled | None = None,
     ) -> None:
-        """`valid` holds the validation rows and their weights. `ladder` is the first model's."""
+        """`valid` holds the validation rows and their weights. `ladder` is the first model's.
+        `resampled` holds the batches of its bootstrap replicas, if it has any."""
         self._clock = time.monotonic()
         self.rule, self.settings, self._batches = rule, rule.settings, batches
         self._validator = (
@@ -53,6 +56,10 @@ class Training:
         )
         init_key, self._key, self._valid_key = jax.random.split(key_of(seed), 3)
         self.state = rule.init(init_key)
+        self._resampled, num_bytes = resampled, batches.num_bytes
+        if resampled is not None:
+            self.state = self.state._replace(replicas=replicas.join(rule, init_key, len(resampled)))
+            num_bytes += resampled.num_bytes
         self.best: Parameters = on_host(self.state.average)
         self._quizzes: dict[str, Quiz] = {}
         if self.settings.log_errors:
@@ -60,7 +67,7 @@ class Training:
             splits = {"train": (batches.typical(MOST_ROWS), None), "valid": valid}
             self._quizzes = {name: Quiz(name, columns, *x) for name, x in splits.items()}
         self.trajectory, self.ledger = Trajectory.continuing(ladder), Ledger()
-        self._capacity = int(np.clip(_CHUNK_BYTES // batches.num_bytes, 1, 256))
+        self._capacity = int(np.clip(_CHUNK_BYTES // num_bytes, 1, 256))
         self._seconds_per_step: float | None = None
         self._calls = 0
         self.team = team
@@ -79,8 +86,10 @@ class Training:
             progress = float(self._budget().progress(last["step"], last["seconds"]))
             self.ledger = dataclasses.replace(ledger, recorded=min(ledger.recorded, progress))
 
-    def best_model(self) -> Any:
+    def best_model(self, *, with_replicas: bool = False) -> Any:
         model = self.rule.build(jax.tree.map(jnp.array, self.best))
+        if with_replicas and self.state.replicas is not None:
+            model.replicas = replicas.as_models(self.rule, self.state.replicas)
         if not is_directed(model):
             model.ladder = self.trajectory.ladder(self.ledger.best_step)
         return model
@@ -147,7 +156,10 @@ class Training:
         with contextlib.nullcontext() if self.team is None else self.team.in_step():
             if self.team is not None and self._shared is None:
                 hosts.link_devices()
-            batches = self._batches.chunk(self.step, num_steps, self._capacity)
+            span = (self.step, num_steps, self._capacity)
+            batches: Any = self._batches.chunk(*span)
+            if self._resampled is not None:
+                batches = (batches, self._resampled.chunk(*span))
             self.state, finite = self.rule.advance(
                 self.state, self._key, batches, progress, num_steps, caution
             )
@@ -157,15 +169,18 @@ class Training:
     def record(self) -> Standing:
         """Measures the present step, and changes nothing: hand the result to `take`."""
         step, progress = self.step, self.progress
-        standing = Standing(self.state, self.best, self.trajectory, self.ledger)
+        state, ensemble = self.state._replace(replicas=None), self.state.replicas
+        standing = Standing(state, self.best, self.trajectory, self.ledger)
         batch = jax.tree.map(lambda x: x[0], self._batches.chunk(step, 1, 1))
-        observed = self.rule.observe(self.state, self._key, batch)
+        observed = self.rule.observe(state, self._key, batch)
         record: Record = {"step": step, **{name: float(x) for name, x in observed.numbers.items()}}
         if math.isnan(record.get("gap", 0)):  # one row or one chain has no standard error
             del record["gap"]
         if self._validation_due(progress):
             standing, found = self._validate(standing, observed, last=progress >= 1)
             record |= found
+            if ensemble is not None:
+                ensemble, record["replica_spread"] = replicas.follow(ensemble, standing, found)
         record["seconds"] = round(self.seconds, 3)
         ended = progress >= 1 or record.get("matched")
         ledger = dataclasses.replace(
@@ -174,7 +189,9 @@ class Training:
             recorded=self.progress,  # marks that the clock passed meanwhile are skipped
             ended=(self.settings.steps, self.settings.minutes) if ended else None,
         )
-        return standing._replace(ledger=ledger)
+        same = standing.state is state and ensemble is self.state.replicas  # as the followers hold
+        state = self.state if same else standing.state._replace(replicas=ensemble)
+        return standing._replace(state=state, ledger=ledger)
 
     def _validation_due(self, progress: float) -> bool:
         minutes, ledger = self.settings.minutes, self.ledger

@@ -33,5 +33,6 @@ class Parallel:
 
     def _placed(self, state: Any, key: jax.Array, batches: Batch, *rest: Any) -> tuple:
         state, key, rest = devices.put((state, key, rest), self._mesh)
-        even = batches.weights.shape[1] % self._mesh.size == 0
-        return state, key, devices.put(batches, self._mesh, 1 if even else None), *rest
+        axis = batches.weights.ndim - 1  # that of the rows
+        even = batches.weights.shape[axis] % self._mesh.size == 0
+        return state, key, devices.put(batches, self._mesh, axis if even else None), *rest

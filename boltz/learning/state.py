@@ -17,6 +17,7 @@ class State(NamedTuple):
     optimizer: Any
     means: jax.Array  # [units]: the centring offsets
     dream: Any  # the sampler's state
+    replicas: Any = None  # an `Ensemble`, which no step sees
 
 
 class Caution(NamedTuple):

@@ -21,7 +21,7 @@ from boltz.learning.batches import Batches
 from boltz.learning.loop import Training
 from boltz.learning.settings import Settings
 from boltz.learning.start import prepare
-from boltz.runs import board, families, following, model_file, preflight, programs
+from boltz.runs import board, bootstrap, families, following, model_file, preflight, programs
 from boltz.runs.identity import Identity, section
 from boltz.runs.job import Callback, Job, Run, finished_run
 from boltz.runs.lock import Lock
@@ -58,7 +58,8 @@ def fit(
         callback: Called as `callback(model, record)` with the present model and each new record.
         workdir: A folder for the run's files. The same call resumes the run that is there.
         progress: Whether to show a progress bar. By default, on a terminal.
-        **settings: `steps` or `minutes`, and any other setting of `config.train`.
+        **settings: `steps` or `minutes`, and any other setting of `config.train`. With
+            `bootstrap=20`, the model has twenty `replicas`, for `boltz.interval`.
 
     Returns:
         A Run, whose `model` has the best validation log-likelihood. After Ctrl-C or divergence,
@@ -104,9 +105,11 @@ def fit_dataset(
         settings = defaults.resolve(
             given, start, own_optimizer=optimizer is not None, own_dream=dream is not None
         )
+        settings = bootstrap.settled(settings, data)
         preflight.check_parts(given, settings, optimizer, dream, callback)
         board.check(settings, workdir)
         preflight.check_learning(start.model, settings, data, optimizer, dream)
+        bootstrap.check_memory(start.model, settings, data, dream)
         terms = following.terms(model, data, seed, optimizer, dream) if team else {}
 
         def training(settings: Settings) -> Training:
@@ -121,7 +124,8 @@ def fit_dataset(
             batches = Batches(data.train, model.columns, settings.batch_size, seed, weights)
             rule = programs.rule_for(start, settings, optimizer, dream, batches.complete)
             valid = (getattr(data, held), data.weights.get(held))
-            return Training(rule, batches, valid, seed, ladder_of(model), team)
+            resampled = bootstrap.resampled(settings, data, batches, seed)
+            return Training(rule, batches, valid, seed, ladder_of(model), team, resampled)
 
         def job() -> Run:
             if workdir is None:

@@ -15,6 +15,7 @@ from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.ladder import Ladder
 from boltz.core.protocols import is_directed, ladder_of
+from boltz.core.replicas import Replicas
 from boltz.data.dataset import Dataset
 from boltz.learning import hosts
 from boltz.learning.hosts import Order, Team
@@ -103,20 +104,28 @@ def _check(leaders: Mapping[str, Any], own: Mapping[str, Any], *, begun: bool) -
 def _send(team: Team, run: Run) -> None:
     ladder = ladder_of(run.model)
     chains = [] if ladder.chains is None else [ladder.chains]
+    replicas = run.model.replicas or ()
     team.order(
         RESULT,
-        hosts.packed([run.model, ladder.earlier, chains]),
+        hosts.packed([run.model, *replicas, ladder.earlier, chains]),
         history=run.history,
         validation=run.validation and run.validation.to_dict(),
         steps=[run.best_step, run.step],
         betas=ladder.betas,
         num_earlier=len(ladder.earlier),
+        replicas=[len(replicas), getattr(replicas, "resampled", None)],
     )
 
 
 def _received(order: Order, like: Any) -> Run:
     fields, count = order.fields, len(jax.tree.leaves(like))
-    model, rest = hosts.unpacked(order.arrays[:count], like), order.arrays[count:]
+
+    def nth(index: int) -> Any:
+        return hosts.unpacked(order.arrays[index * count : (index + 1) * count], like)
+
+    size, resampled = fields["replicas"]
+    model, rest = nth(0), order.arrays[(size + 1) * count :]
+    model.replicas = Replicas(size, lambda i: nth(i + 1), resampled) if size else None
     earlier, chains = rest[: fields["num_earlier"]], rest[fields["num_earlier"] :]
     if not is_directed(model):
         last = next(iter(chains), None)

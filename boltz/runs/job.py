@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 from boltz.core.errors import DivergenceError, InputError
 from boltz.core.estimate import Estimate
 from boltz.data.dataset import Dataset
-from boltz.learning import advice
+from boltz.learning import advice, replicas
 from boltz.learning.loop import Training
 from boltz.learning.settings import Settings
 from boltz.learning.standing import Record
@@ -63,8 +63,9 @@ def finished_run(folder: Workdir, settings: Settings, like: Any) -> Run | None:
         model, history = model_file.load_like(like, folder.model), folder.read_metrics()
         validation = Estimate(**summary["valid_log_likelihood"])
         run = Run(model, history, validation, summary["best_step"], summary["step"])
+        lacking = settings.bootstrap and run.step and model.replicas is None
         whole = history[-1]["step"] == run.step and (
-            _has_outputs(folder, settings) or not folder.checkpoints.exists()
+            (_has_outputs(folder, settings) and not lacking) or not folder.checkpoints.exists()
         )
     except (InputError, FileNotFoundError, LookupError, TypeError, ValueError):
         return None  # the last checkpoint gives them back
@@ -98,6 +99,7 @@ class Job:
             (training.step, len(training.ledger.history)),
             time.monotonic(),
         )
+        self._published: tuple[Any, int] | None = None  # the best, and its replicas' step
 
     def run(self) -> Run:
         training = self._training
@@ -121,6 +123,8 @@ class Job:
                 if self._board is not None:
                     self._board.close()
         advice.at_the_end(training.ledger)
+        if training.state.replicas is not None:
+            replicas.advise(training.state.replicas, training.ledger)
         return self._result()
 
     def _train(self) -> None:
@@ -179,9 +183,19 @@ class Job:
             if position != self._saved and status != "diverged":
                 self._write(lambda folder: folder.checkpoint(training))
             self._saved, self._saved_at = position, time.monotonic()
-            self._write(lambda folder: model_file.save(self._best_model(), folder.model))
+            self._write(self._publish)
             self._write(self._log_records)
             self._write(lambda folder: folder.write_summary(training, status))
+
+    def _publish(self, folder: Workdir) -> None:
+        """The replicas are large, and so are written only when they or their model change."""
+        best, ensemble = self._training.best, self._training.state.replicas
+        step = 0 if ensemble is None else int(ensemble.kept_step)
+        if self._published and self._published[0] is best and self._published[1] == step:
+            model_file.save_without_replicas(self._best_model(), folder.model)
+        else:
+            model_file.save(self._best_model(with_replicas=True), folder.model)
+        self._published = (best, step)
 
     def _write(self, write: Callable[[Workdir], None]) -> None:
         if self._home is not None:
@@ -205,14 +219,14 @@ class Job:
         if self._board is not None:
             self._board.update(self._training.ledger.history)
 
-    def _best_model(self) -> Any:
-        model = self._training.best_model()
+    def _best_model(self, *, with_replicas: bool = False) -> Any:
+        model = self._training.best_model(with_replicas=with_replicas)
         model.schema = self._data.schema
         return model
 
     def _result(self) -> Run:
         training, ledger = self._training, self._training.ledger
-        model, history = self._best_model(), list(ledger.history)
+        model, history = self._best_model(with_replicas=True), list(ledger.history)
         return Run(model, history, ledger.best, ledger.best_step, training.step)
 
 

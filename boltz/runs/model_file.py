@@ -14,7 +14,7 @@ from typing import Any
 from boltz.core.errors import InputError
 from boltz.core.protocols import check_model, is_directed
 from boltz.data.schema import Schema
-from boltz.runs import families, ladder_file, tensor_file
+from boltz.runs import families, ladder_file, replica_file, tensor_file
 
 NAME = "model.safetensors"  # in a work directory
 
@@ -27,20 +27,28 @@ def checksum(model: Any) -> str:
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Writes `model` to the file `path`, or to model.safetensors in the folder `path`.
 
-    If it has a ladder, that goes beside it, as NAME.ladder.safetensors.
+    If it has a ladder, that goes beside it, as NAME.ladder.safetensors, and so do its bootstrap
+    replicas, as NAME.replicas.safetensors.
     """
+    digest = save_without_replicas(model, path := _file(path))
+    replica_file.save(model.replicas, path, digest)
+
+
+def save_without_replicas(model: Any, path: Path) -> str:
+    """Leaves their file as it is. Returns the checksum."""
     check_model(model)
-    (header, tensors), path = families.contents(model), _file(path)
+    header, tensors = families.contents(model)
     if model.schema not in (None, Schema(model.num_visible)):
         header |= {"version": families.VERSION, "schema": model.schema.to_json()}
     path.parent.mkdir(parents=True, exist_ok=True)
     digest = tensor_file.write(path, header, tensors)
     if model.ladder is not None:
         ladder_file.save(model.ladder, path, digest)
+    return digest
 
 
 def load(path: str | os.PathLike[str], net: Any = None) -> Any:
-    """Reads a model from a file, or from a work directory, with its ladder if that lies beside it.
+    """Reads a model from a file, or from a work directory, with any ladder and replicas beside it.
 
     A file holds no code. So for an `Undirected` model with a module of your own, pass `net`: one
     built as that was. It is left as it is, and the model gets a copy with the stored arrays.
@@ -62,6 +70,9 @@ def load_with(path: str | os.PathLike[str], net_for: Callable[[int], Any] | None
     ladder = ladder_file.load(path, digest)
     if ladder is not None and not is_directed(model) and ladder.suits(model.structure()):
         model.ladder = ladder
+    model.replicas = replica_file.load(
+        path, digest, lambda own: families.rebuild(path, header, own, net_for)
+    )
     return model
 
 
