@@ -85,6 +85,7 @@ attempt("plain", callback=count, workdir=f"run-{index}")
 attempt("finished", workdir=f"run-{index}")
 attempt("callback", callback=lambda model, record: 1 / (5 - record["step"]))
 attempt("diverged", optimizer=optax.sgd(float("inf")))
+attempt("bootstrap", bootstrap=2)
 validation.Validator._has_run_away = lambda self, found, standing, key: standing.state.step == 10
 attempt("setback", callback=lambda *given: keep("setback", *given))
 with hosts.together():
@@ -167,6 +168,15 @@ def test_two_processes_fit_what_one_does(name, pair, monkeypatch):
     # Rebalancing sets the kept biases from so many draws that a rounding tie is likely among them.
     assert_close(boltz.load(folder / f"{name}-0.safetensors"), alone.model, ["weights"])
     assert_same_course(leader[f"{name} run"][-1], alone.history)
+
+
+def test_two_processes_fit_the_replicas_that_one_does(pair):
+    options = {**SETTINGS, "optimizer": optax.sgd(0.3, 0.5), "catch_up": True, "bootstrap": 2}
+    alone = boltz.fit(boltz.load(pair[0] / "start"), ROWS, **options).model
+    for index in (0, 1):
+        model = boltz.load(pair[0] / f"bootstrap-{index}.safetensors")
+        for replica, wanted in zip(model.replicas, alone.replicas, strict=True):
+            assert_close(replica, wanted)
 
 
 @pytest.mark.parametrize("name", ["plain", "finished", "diverged"])
