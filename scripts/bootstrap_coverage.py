@@ -36,8 +36,8 @@ def exact_rows(model: Any, values: Any, count: int, random: np.random.Generator)
 
 def spins(random: np.random.Generator, count: int = 5000, size: int = 16) -> Planted:
     weights = np.triu(random.normal(0, 0.8 / size**0.5, (size, size)), 1)
-    arrays = {"weights": weights + weights.T, "bias": random.normal(0, 0.2, size)}
-    truth = boltz.BoltzmannMachine.from_arrays(**arrays, units="spin")
+    weights, bias = weights + weights.T, random.normal(0, 0.2, size)
+    truth = boltz.BoltzmannMachine.from_arrays(weights=weights, bias=bias, units="spin")
     start = boltz.BoltzmannMachine(size, 0, units="spin", rngs=nnx.Rngs(0))
     return truth, start, exact_rows(truth, (-1, 1), count, random)
 

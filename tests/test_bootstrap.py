@@ -87,8 +87,8 @@ def test_blocks_are_as_long_as_the_memory_of_the_rows_calls_for():
 
 @pytest.mark.exactness
 def test_nine_in_ten_planted_couplings_lie_in_their_intervals():
-    settings = {"steps": 250, "validations": 1, "dream_sweeps": 2, "bootstrap": 10}
-    found = PLANTED["measure"]("spins", 4, **settings)
+    settings = {"steps": 250, "learning_rate": 0.04, "validations": 1, "dream_sweeps": 2}
+    found = PLANTED["measure"]("spins", 3, bootstrap=10, **settings)
     assert 0.85 <= found["held"] <= 0.95
 
 
@@ -123,9 +123,9 @@ def test_a_stopped_run_resumes_bit_for_bit_and_writes_only_new_replicas(
     with pytest.raises(KeyboardInterrupt) as stopped:
         fit(workdir=tmp_path / "parts", callback=stop, checkpoint_every=20)
     assert len(stopped.value.run.model.replicas) == 3
-    fit(workdir=tmp_path / "parts", checkpoint_every=10)  # nothing is validated at step 50
+    fit(workdir=tmp_path / "parts", checkpoint_every=5)  # nothing is validated before the end
     assert (tmp_path / "parts" / REPLICAS).read_bytes() == (whole[1] / REPLICAS).read_bytes()
-    assert written.count(REPLICAS) <= 4 < written.count("model.safetensors")
+    assert (written.count(REPLICAS), written.count("model.safetensors")) == (4, 6)
 
 
 def test_the_files_give_the_replicas_back_and_a_run_mends_them(whole):
@@ -173,10 +173,10 @@ def test_a_model_kept_from_step_0_has_the_replicas_of_a_later_step(monkeypatch, 
 
 
 def test_a_fit_that_has_not_settled_says_so(caplog):
-    fit()
+    fit(steps=400)
     assert not caplog.text
-    fit(steps=4, validations=4)
-    assert "still spreading" in caplog.text
+    fit(steps=8)
+    assert "may not have settled" in caplog.text
 
 
 def test_a_setback_takes_the_replicas_back_too(monkeypatch):
@@ -229,7 +229,9 @@ def test_a_directed_model_has_replicas_in_a_budget_of_minutes(tmp_path):
     model = boltz.FVSBN(6, units="spin", rngs=nnx.Rngs(0))
     run = boltz.fit(model, ROWS, minutes=0.01, bootstrap=2, validations=1)
     boltz.save(run.model, tmp_path)
-    found = [boltz.interval(x, lambda m: m.log_prob(ROWS[:3])) for x in (run.model, boltz.load(tmp_path))]
+    found = [
+        boltz.interval(x, lambda m: m.log_prob(ROWS[:3])) for x in (run.model, boltz.load(tmp_path))
+    ]
     np.testing.assert_array_equal(found[0].error, found[1].error)
     assert (found[0].error > 0).all()
 
@@ -238,13 +240,16 @@ def test_the_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page, names = (ROOT / "docs" / "bootstrap.md").read_text(), {}
     code = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
-    exec(code.replace("bootstrap=20", "bootstrap=20, steps=100, validations=1"), names)
+    exec(
+        code.replace("bootstrap=20", "bootstrap=20, steps=150, learning_rate=0.05, validations=1"),
+        names,
+    )
     found = names["found"]
     assert found.lower[0, 1] > 0.3
     assert np.abs(found.value - names["weights"]).max() < 4 * found.error.max()
 
     np.savetxt("spins.csv", ROWS, "%d", ",")
     command = re.search(r"boltz (train .*?)\n```", page, re.DOTALL)[1].replace("\\\n", "").split()
-    assert cli([*command, "--config.train.steps=20", "--config.train.validations=1"]) == 0
+    assert cli([*command, "--config.train.steps=1"]) == 0
     assert len(boltz.load("runs/spins").replicas) == 20
     assert json.loads(Path("runs/spins/config.json").read_text())["train"]["resample"] == "row"

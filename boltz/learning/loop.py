@@ -181,6 +181,8 @@ class Training:
             record |= found
             if ensemble is not None:
                 ensemble, record["replica_spread"] = replicas.follow(ensemble, standing, found)
+        if ensemble is not None:
+            ensemble = replicas.passing(ensemble, step, progress)
         record["seconds"] = round(self.seconds, 3)
         ended = progress >= 1 or record.get("matched")
         ledger = dataclasses.replace(

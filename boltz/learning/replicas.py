@@ -3,7 +3,6 @@
 Only the model is validated. The replicas follow what is decided for it.
 """
 
-import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,13 +16,11 @@ from boltz.core.replicas import Replicas
 from boltz.learning.batches import Batch
 from boltz.learning.parallel import Parallel
 from boltz.learning.rule import BaseRule
+from boltz.learning.settling import sketch, spread
 from boltz.learning.standing import Ledger, Record, Standing
 from boltz.learning.state import State, fresh_copy
 
 _WIDER = 1.25  # the growth in spread from which later replicas displace those of the best step
-_GROWING, _SETTLED = 1.15, 0.3  # the growth that is a sign, after this share of the steps
-
-_log = logging.getLogger("boltz")
 
 
 class Ensemble(NamedTuple):
@@ -32,6 +29,8 @@ class Ensemble(NamedTuple):
     states: State
     kept: Parameters  # their averages, as the model that is kept will carry them
     kept_step: jax.Array
+    halfway: jax.Array  # a sketch of them, to tell at the end whether the fit has settled
+    halfway_step: jax.Array
 
 
 class Together:
@@ -80,7 +79,15 @@ def join(rule: BaseRule, key: jax.Array, size: int) -> Ensemble:
     if not isinstance(rule.advance, Together):  # as one is that an earlier fit has lent
         rule.advance = Together(rule)
     states = lax.map(rule.init, _keys(key, size))
-    return Ensemble(states, jax.tree.map(fresh_copy, states.average), jnp.int32(0))
+    kept = jax.tree.map(fresh_copy, states.average)
+    return Ensemble(states, kept, jnp.int32(0), sketch(kept), jnp.int32(0))
+
+
+def passing(ensemble: Ensemble, step: int, progress: float) -> Ensemble:
+    """At a record. Notes where they are halfway, and does so again if the run is much extended."""
+    if not 0.5 <= progress < 1 or 3 * progress * int(ensemble.halfway_step) > step:
+        return ensemble
+    return ensemble._replace(halfway=sketch(ensemble.states.average), halfway_step=jnp.int32(step))
 
 
 def follow(ensemble: Ensemble, standing: Standing, record: Record) -> tuple[Ensemble, float]:
@@ -91,11 +98,12 @@ def follow(ensemble: Ensemble, standing: Standing, record: Record) -> tuple[Ense
     clearly spread more take their place.
     """
     states, step, ledger = ensemble.states, int(standing.state.step), standing.ledger
-    found = spread(states.average)
+    found = spread(sketch(states.average))
     if record.get("setback"):
         ensemble = ensemble._replace(states=_set_back(ensemble, standing))
-    elif ledger.best_step == step or found > _WIDER * _spreads(ledger)[ledger.best_step]:
-        ensemble = Ensemble(states, jax.tree.map(fresh_copy, states.average), jnp.int32(step))
+    elif ledger.best_step == step or found > _WIDER * _spread_of_best(ledger):
+        kept = jax.tree.map(fresh_copy, states.average)
+        ensemble = ensemble._replace(kept=kept, kept_step=jnp.int32(step))
     return ensemble, found
 
 
@@ -112,20 +120,9 @@ def _set_back(ensemble: Ensemble, standing: Standing) -> State:
     return states._replace(parameters=parameters, average=average, dream=dream)
 
 
-def spread(stacked: Parameters) -> float:
-    """The root mean square, over the parameters, of their standard deviation among replicas."""
-    leaves = jax.tree.leaves(stacked)
-    return float(np.sqrt(_variance(leaves) / sum(x.size // len(x) for x in leaves)))
-
-
-@jax.jit
-def _variance(leaves: list[jax.Array]) -> Any:
-    # About the first replica, so that equal ones give exactly zero.
-    return sum((x - x[0]).var(0, ddof=1).sum() for x in leaves)
-
-
-def _spreads(ledger: Ledger) -> dict[int, float]:
-    return {x["step"]: x["replica_spread"] for x in ledger.history if "replica_spread" in x}
+def _spread_of_best(ledger: Ledger) -> float:
+    spreads = {x["step"]: x["replica_spread"] for x in ledger.history if "replica_spread" in x}
+    return spreads[ledger.best_step]
 
 
 def as_models(rule: BaseRule, ensemble: Ensemble) -> Replicas | None:
@@ -139,27 +136,3 @@ def as_models(rule: BaseRule, ensemble: Ensemble) -> Replicas | None:
         lambda i: build(jax.tree.map(lambda x: jnp.array(x[i]), kept)),
         resampled,
     )
-
-
-def advise(ensemble: Ensemble, ledger: Ledger) -> None:
-    """What the end of a run says of its intervals."""
-    step, last = int(ensemble.kept_step), ledger.history[-1]["step"]
-    spreads = _spreads(ledger)
-    settled = next(x for at, x in spreads.items() if at >= _SETTLED * last)
-    if step != ledger.best_step:
-        _log.warning(
-            "The model that is kept is that of step %d, before the fit had settled, so its "
-            "couplings lean towards their first values. Its replicas are those of step %d, which "
-            "spread more. More rows, or a stronger penalty, would let it learn to the end.",
-            *(ledger.best_step, step),
-        )
-    elif spreads[step] > _GROWING * settled:
-        _log.warning(
-            "The replicas were still spreading at the end, so the fit has not settled, and its "
-            "intervals are too narrow to hold the settled values. Raise steps or minutes."
-        )
-    if any(record.get("rebalanced") or "last_lag" in record for record in ledger.history):
-        _log.warning(
-            "The replicas' biases are not rebalanced as the model's are, so intervals that rest "
-            'on the biases include the drift of the chains. sampler="tempering" lessens that.'
-        )

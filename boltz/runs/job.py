@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 from boltz.core.errors import DivergenceError, InputError
 from boltz.core.estimate import Estimate
 from boltz.data.dataset import Dataset
-from boltz.learning import advice, replicas
+from boltz.learning import advice, settling
 from boltz.learning.loop import Training
 from boltz.learning.settings import Settings
 from boltz.learning.standing import Record
@@ -124,7 +124,7 @@ class Job:
                     self._board.close()
         advice.at_the_end(training.ledger)
         if training.state.replicas is not None:
-            replicas.advise(training.state.replicas, training.ledger)
+            settling.advise(training.state.replicas, training.ledger)
         return self._result()
 
     def _train(self) -> None:
