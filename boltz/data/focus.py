@@ -115,7 +115,8 @@ def _spellings(name: str) -> tuple[list[str], ...]:
     """What may stand for an ID, from the most exact to the least."""
     span = _RANGE.fullmatch(name)
     bare = span[1] if span else name
-    parts = [name, bare, *bare.split("|"), re.sub(r"\.[0-9]+$", "", bare)]
+    parts = [bare, *bare.split("|"), re.sub(r"\.[0-9]+$", "", bare)]
+    parts += [x + name.removeprefix(bare) for x in parts]
     return [name], [bare], parts, [x.lower() for x in parts]
 
 
@@ -125,17 +126,19 @@ def _named(path: Path, sequences: Iterator[_Found], given: str) -> _Found:
     names: dict[str, str] = {}
     for found in sequences:
         spellings = _spellings(name := found[1].name)
-        names.setdefault(name if _RANGE.fullmatch(wanted) else spellings[1][0], name)
+        for text in spellings[2]:
+            if text == name or "/" in wanted or "/" not in text:
+                names.setdefault(text, name)
         for rank, texts in enumerate(spellings):
             if (wanted.lower() if rank == 3 else wanted) in texts:
                 matches.setdefault(rank, []).append(found)
                 break
     if not matches:
-        close = [names[x] for x in difflib.get_close_matches(wanted, names, 3)]
+        close = dict.fromkeys(names[x] for x in difflib.get_close_matches(wanted, names, 3))
         hint = f"Did you mean {' or '.join(close)}?" if close else ""
         raise InputError(
             f"{path} has no sequence with the focus ID {given!r}. "
-            + (hint or f"Give one of its IDs: {some([*names.values()], 3)}.")
+            + (hint or f"Give one of its IDs: {some([*dict.fromkeys(names.values())], 3)}.")
         )
     best = matches[min(matches)]
     if len({(x.name, x.text) for _, x, _ in best}) > 1:

@@ -42,6 +42,8 @@ def read(path: str | os.PathLike[str], *, alphabet: str | None = None) -> Potts:
     records = read_records(path := Path(path).expanduser())
     letters, codes = _states(path, records, _potts.letters_of(alphabet))
     shape = (records.num_sites, len(letters) if letters else int(codes.max()) + 1)
+    if shape[1] < 2:
+        raise InputError(f"{path} has only one state. Check that it is whole, or give --alphabet.")
     size = shape[0] * shape[1]
     what = f"{path}: {shape[0]:,} sites of {shape[1]:,} states"
     checks.memory(what, 4 * _COPIES * size**2, "Check the file's largest numbers.")

@@ -1,0 +1,347 @@
+"""Contacts, mutations and their numbering, against sums that are written out in full."""
+
+import csv
+import itertools
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from flax import nnx
+from scipy import special, stats
+
+import boltz
+from boltz.cli.main import run
+from boltz.interop import _effects, adabmdca, proteins
+
+RNA, SITES = "-ACGU", 6
+A2M = """>first/3-8 a description
+ACG..UAC
+>sp|P1|KIN_HUMAN/11-17 kinase
+A-GcaUAC
+>sp|P2|KIN_MOUSE/1-5
+AC-..UAC
+>sp|P2|KIN_MOUSE/21-26
+ACG..UAA
+>minus/90-85
+ACG..UAC
+>plain
+.-CG.UAC
+"""
+
+
+def planted(seed=0, alphabet=RNA, scale=1.0):
+    random, later = np.random.default_rng(seed), np.tri(SITES, k=-1).T[:, None, :, None]
+    upper = scale * random.normal(size=(SITES, 5, SITES, 5)) * later
+    weights, bias = upper + upper.transpose(2, 3, 0, 1), random.normal(size=(SITES, 5))
+    model = boltz.Potts.from_arrays(weights=weights, bias=bias)
+    model.schema = boltz.Schema(SITES, alphabet=alphabet) if alphabet else None
+    return model
+
+
+def goodness(model, letters):
+    """With each N summed out."""
+    arrays = model.to_arrays()
+    weights, bias = (arrays[name].astype(float) for name in ("weights", "bias"))
+    choices = [range(5) if x == "N" else [RNA.index(x)] for x in letters]
+    x = np.array([*itertools.product(*choices)])
+    pairs = sum(weights[i, x[:, i], j, x[:, j]] for i in range(SITES) for j in range(i))
+    return special.logsumexp(pairs + bias[range(SITES), x].sum(1))
+
+
+def mutated(letters, mutant):
+    for site, new in re.findall(r"([0-9]+)(\D)", mutant):
+        letters = letters[: int(site) - 1] + new + letters[int(site) :]
+    return letters
+
+
+def effects(model, letters, mutants):
+    return [goodness(model, mutated(letters, x)) - goodness(model, letters) for x in mutants]
+
+
+def corrected(model, kept):
+    weights = model.to_arrays(gauge="zero_sum")["weights"].astype(float)
+    norms = np.linalg.norm(weights[:, kept][..., kept], axis=(1, 3))
+    return (norms - np.outer(norms.mean(0), norms.mean(0)) / norms.mean()) * (1 - np.eye(SITES))
+
+
+def table(path="out.csv", delimiter=","):
+    return [*csv.reader(Path(path).read_text("utf-8-sig").splitlines(), delimiter=delimiter)]
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("family.a2m").write_text(A2M)
+    boltz.save(model := planted(), "model.safetensors")
+    return model
+
+
+def command(name, *flags):
+    return run([name, "--model=model.safetensors", "--output=out.csv", *flags])
+
+
+@pytest.mark.parametrize(
+    ("alphabet", "kept"), [(RNA, [1, 2, 3, 4]), ("AC-GU", [0, 1, 3, 4]), (None, [0, 1, 2, 3, 4])]
+)
+def test_contact_scores_are_corrected_norms_without_the_gap(alphabet, kept):
+    model = planted(alphabet=alphabet)
+    np.testing.assert_allclose(proteins.contact_scores(model), corrected(model, kept), atol=1e-5)
+
+
+def test_couplings_that_are_only_biases_make_no_contact():
+    shift = np.arange(5.0)[:, None, None] * (1 - np.eye(SITES))[:, None, :, None] * np.ones(5)
+    weights = shift + shift.transpose(2, 3, 0, 1)
+    model = boltz.Potts.from_arrays(weights=weights, bias=np.zeros((SITES, 5)))
+    assert not proteins.contact_scores(model).any()
+
+
+def test_contacts_writes_every_pair_best_first_and_a_map(model):
+    assert command("contacts") == 0
+    header, *rows = table()
+    assert header == ["i", "j", "score"]
+    scores = corrected(model, [1, 2, 3, 4])
+    pairs = sorted(itertools.combinations(range(SITES), 2), key=lambda pair: -scores[pair])
+    assert [(int(i) - 1, int(j) - 1) for i, j, _ in rows] == pairs
+    np.testing.assert_allclose([float(x[2]) for x in rows], [scores[x] for x in pairs], atol=1e-5)
+    assert Path("out.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_focus_renumbers_contacts_and_leaves_their_scores(model, capsys):
+    Path("known.txt").write_text("i j distance\n16 11 3.5\n11 17 9.5\n11 12 1.5\n")
+    flags = ["--focus=KIN_HUMAN", "--data=family.a2m", "--min_separation=3", "--map=map.svg"]
+    assert command("contacts", *flags, "--distances=known.txt") == 0
+    sites, scores = {11: 0, 12: 2, 15: 3, 16: 4, 17: 5}, proteins.contact_scores(model)
+    pairs = [(i, j) for i in sites for j in sites if j - i >= 3]
+    found = {(int(i), int(j)): float(x) for i, j, x in table()[1:]}
+    assert found == {(i, j): scores[sites[i], sites[j]] for i, j in pairs}
+    assert (
+        "best 3 pairs with j - i > 4, 1 lie within 8 angstroms; 1 have no"
+        in capsys.readouterr().out
+    )
+    assert all(x in Path("map.svg").read_text() for x in ("1 right", "1 wrong", "1 of unknown"))
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers"),
+    [
+        *((x, (3, 4, 5, 6, 7, 8)) for x in ("first", "first/3-8", ">first/3-8 a description")),
+        *((x, (11, None, 12, 15, 16, 17)) for x in ("sp|P1|KIN_HUMAN", "P1", "kin_human")),
+        ("sp|P2|KIN_MOUSE/1-5", (1, 2, None, 3, 4, 5)),
+        ("KIN_MOUSE/21-26", (21, 22, 23, 24, 25, 26)),
+        ("minus", (90, 89, 88, 87, 86, 85)),
+        ("plain", (None, 1, 2, 3, 4, 5)),
+        (None, (1, 2, 3, 4, 5, 6)),
+    ],
+)
+def test_a_focus_counts_its_own_residues(model, name, numbers, caplog):
+    assert proteins.focus(model, "family.a2m", name).numbers == numbers
+    assert "range spans" not in caplog.text
+
+
+def test_a3m_stockholm_and_chosen_columns_are_numbered_alike(model, caplog):
+    pytest.importorskip("Bio")
+    Path("x.a3m").write_text(A2M.replace(".", ""))
+    Path("x.sto").write_text(
+        "# STOCKHOLM 1.0\nP1/11-17 A.GCAUAC\nother ACG..UAC\n#=GC RF xxx..xxx\n//\n"
+    )
+    for path in ("x.a3m", "x.sto"):
+        found = proteins.focus(model, path, "P1")
+        assert (found.letters, found.numbers) == ("A-GUAC", (11, None, 12, 15, 16, 17))
+        assert found.unmodelled == {13, 14}
+    part = boltz.load_data("family.a2m", columns="1-3")
+    assert proteins.focus(part, "family.a2m", "P1").numbers == (None, 12, 15)
+    Path("x.fasta").write_text(">P1/11-17\nA-GUAC\n")
+    proteins.focus(model, "x.fasta", "P1")
+    assert "has 5 residues here, but its range spans 7" in caplog.text
+
+
+@pytest.mark.exactness
+@pytest.mark.parametrize(("wild", "singles"), [("ACGUAC", 18), ("A-GUAC", 15), ("ANGNNC", 9)])
+def test_scores_are_differences_of_goodness(wild, singles):
+    model = planted()
+    scan = proteins.mutations(model, wild)
+    assert len(set(scan.mutant)) == singles
+    assert not any("-" in x or "N" in x or x[0] == x[-1] for x in scan.mutant)
+    np.testing.assert_allclose(scan.score, effects(model, wild, scan.mutant), atol=1e-10)
+    mutants = ["A1G:G3U", "G3-", "A1A", "C6U:A1C:G3A", "A1A:C6G", "WT"]
+    found = proteins.mutations(model, wild, mutants)
+    np.testing.assert_allclose(found.score, effects(model, wild, mutants), atol=1e-10)
+    assert found.method.startswith("exact")
+
+
+@pytest.mark.exactness
+def test_many_unknown_sites_are_drawn_within_the_stated_error(monkeypatch):
+    monkeypatch.setattr(_effects, "_ENUMERATED", 10)
+    found = proteins.mutations(model := planted(scale=0.5), "ANGNNC")
+    error = float(found.method.rpartition(" ")[2])
+    assert 0 < np.abs(found.score - effects(model, "ANGNNC", found.mutant)).max() < 4 * error < 0.2
+
+
+@pytest.mark.exactness
+def test_an_rbm_has_its_hidden_units_summed_out():
+    random = np.random.default_rng(0)
+    weights, bias = random.normal(size=(SITES, 5, 3)), random.normal(size=(SITES, 5))
+    model = boltz.RBM.from_arrays(
+        weights=weights, visible_bias=bias, hidden_bias=np.zeros(3), units=boltz.Categorical(5)
+    )
+
+    def summed(letters):
+        on = range(SITES), [*map(RNA.index, letters)]
+        return bias[on].sum() + np.logaddexp(0, weights[on].sum(0)).sum()
+
+    mutants = ["A1G", "A1G:C2U", "A1A"]
+    expected = [summed(mutated("ACGUAC", x)) - summed("ACGUAC") for x in mutants]
+    found = proteins.mutations(model, "ACGUAC", mutants)
+    np.testing.assert_allclose(found.score, expected, atol=1e-5)
+    with pytest.raises(boltz.InputError, match="needs a Potts model"):
+        proteins.contacts(model)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "A11G,G12C:U15A",
+        "a11g; G12C + T15A",
+        b"A11G\nG12C,U15A\n",
+        b"# by hand\nMutant\r\nA11G\r\n\r\nG12C/U15A  # a double\r\n",
+        b'\xef\xbb\xbfScan of May\nid,mutant\n7,A11G\n8,"G12C;U15A"\n',
+        b"fitness mutation\n0.5 A11G\n1.5 G12C,U15A\n",
+    ],
+    ids=["inline", "typed", "lines", "notes", "titled", "spaced"],
+)
+def test_mutants_are_read_as_people_write_them(model, given):
+    if isinstance(given, bytes):
+        Path("list.txt").write_bytes(given)
+    flag = f"--mutations={'list.txt' if isinstance(given, bytes) else given}"
+    assert command("mutations", "--focus=P1", "--data=family.a2m", flag) == 0
+    expected = effects(model, "A-GUAC", ["A1G", "G3C:U4A"])
+    np.testing.assert_allclose([float(row[-1]) for row in table()[1:]], expected)
+
+
+def test_a_table_keeps_its_columns_and_its_dialect(model):
+    Path("scan.csv").write_text("id;mutant;score;note\n007;A1G;0,50;=SUM(1)\n008;A9G;1,5\n")
+    flags = ["--wild_type=ACGUAC", "--mutations=scan.csv", "--skip_unmodelled"]
+    assert command("mutations", *flags) == 0
+    header, first, second = table(delimiter=";")
+    assert header == ["id", "mutant", "given_score", "note", "score"]
+    assert (first[:4], second) == (
+        ["007", "A1G", "0,50", "'=SUM(1)"],
+        ["008", "A9G", "1,5", "", ""],
+    )
+    assert [float(first[4].replace(",", "."))] == pytest.approx(effects(model, "ACGUAC", ["A1G"]))
+
+
+def test_a_workbook_goes_in_and_out(model):
+    openpyxl = pytest.importorskip("openpyxl")
+    book = openpyxl.Workbook()
+    for row in (["Scan"], ["fitness", "mutant"], [0.5, "A1G"]):
+        book.active.append(row)
+    book.save("scan.xlsx")
+    assert command("mutations", "--data=family.a2m", "scan.xlsx", "--output=out.xlsx") == 0
+    header, row = openpyxl.load_workbook("out.xlsx").active.values
+    assert header == ("fitness", "mutant", "score")
+    assert row == (0.5, "A1G", pytest.approx(effects(model, "ACGUAC", ["A1G"])[0]))
+
+
+def test_replicas_give_both_commands_intervals(model, monkeypatch):
+    model.replicas = replicas = [planted(seed) for seed in (1, 2, 3)]
+    monkeypatch.setattr("boltz.cli.common.model_of", lambda _: model)
+    reach = stats.t.ppf(0.9, 2)
+    assert command("contacts", "--level=0.8", "--map=none") == 0
+    header, (i, j, score, *bounds), *_ = table()
+    assert header == ["i", "j", "score", "lower", "upper"]
+    spread = np.std([corrected(x, [1, 2, 3, 4])[int(i) - 1, int(j) - 1] for x in replicas], ddof=1)
+    expected = float(score) + reach * spread * np.array([-1, 1])
+    np.testing.assert_allclose(np.array(bounds, float), expected, atol=1e-4)
+    assert command("mutations", "--level=0.8", "--wild_type=ACGUAC", "A1G:C2U") == 0
+    header, (_, score, *bounds) = table()
+    assert header == ["mutant", "score", "lower", "upper"]
+    spread = np.std([effects(x, "ACGUAC", ["A1G:C2U"]) for x in replicas], ddof=1)
+    expected = float(score) + reach * spread * np.array([-1, 1])
+    np.testing.assert_allclose(np.array(bounds, float), expected)
+
+
+FOCUS = "mutations --data=family.a2m --focus=P1"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("contacts --data=family.a2m --focus=frist", "ID 'frist'. Did you mean first/3-8?"),
+        ("contacts --data=family.a2m --focus=KIN_HUMAM", "Did you mean sp|P1|KIN_HUMAN/11-17"),
+        ("contacts --data=family.a2m --focus=zzzzzz", "Give one of its IDs: first/3-8"),
+        ("contacts --data=family.a2m --focus=KIN_MOUSE", "fits 2 sequences"),
+        ("contacts --focus=first", "Give the alignment with --data"),
+        ("contacts --data=bad.csv --focus=first", "is not an alignment"),
+        ("contacts --distances=bad.csv", "is not a table of distances"),
+        ("contacts --min_separation=6", "Lower --min_separation"),
+        ("contacts --level=0.5", "no bootstrap replicas"),
+        ("contacts --map=x.gif", "ends in .png"),
+        (f"{FOCUS} C11G", "C11G: the wild-type letter C does not match"),
+        (f"{FOCUS} C11G", "sp|P1|KIN_HUMAN/11-17 has A at position 11"),
+        (f"{FOCUS} C13G", "position 13 is not modelled, since that residue"),
+        (f"{FOCUS} A1G", "from 11 to 17"),
+        (f"{FOCUS} A11E", "A11E has the letter 'E', which is not in the RNA alphabet"),
+        (f"{FOCUS} A11N", "N stands for an unknown letter"),
+        (f"{FOCUS} A11G:A11C", "changes position 11 twice"),
+        (f"{FOCUS} 11G", "'11G' is not a mutant"),
+        (f"{FOCUS} bad.csv", "bad.csv, row 3: G11A: the wild-type letter G"),
+        (f"{FOCUS} absent.csv", "absent.csv: found no such file"),
+        (f"{FOCUS} bad.csv --output=bad.csv", "would overwrite"),
+        ("mutations --wild_type=ACGU", "has 4 sites, but the model's alignment has 6"),
+        ("mutations --wild_type=ACGUAE", "at site 6, has the letter 'E'"),
+        ("mutations --wild_type=NCGUAC A1G", "which is an unknown letter"),
+        ("mutations --wild_type=ACGUAC --focus=first", "Give one or the other"),
+    ],
+    ids=map(str, itertools.count()),
+)
+def test_bad_input_is_named(model, capsys, line, message):
+    Path("bad.csv").write_text("mutant,x\nA11G,1\nG11A,2\n")
+    assert command(*line.split()) == 2
+    assert message in capsys.readouterr().err
+    assert not Path("out.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("sequences", "alphabet", "unknown"),
+    [(["MKXL", "MBEZ"], "-ACDEFGHIKLMNPQRSTVWY", 3), (["AAUN" * 6, "AAUU" * 6], RNA, 6)],
+)
+def test_an_alphabet_is_whole_whichever_letters_a_file_has(tmp_path, sequences, alphabet, unknown):
+    (path := tmp_path / "x.fasta").write_text("".join(f">{x}\n{x}\n" for x in sequences))
+    data = boltz.load_data(path)
+    model = boltz.RBM(data.train.shape[1], 1, units=data.units, rngs=nnx.Rngs(0))
+    assert (data.schema.alphabet, model.units) == (alphabet, boltz.Categorical(len(alphabet)))
+    assert np.isnan(data.train).sum() == unknown
+
+
+def test_the_page_runs_on_a_family_with_one_contact(tmp_path, monkeypatch):
+    """Nine letters of the 21 occur, beside X, B and Z. Sites 2 and 7 are charged oppositely."""
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+    rows = random.choice(list("FCLEKPYT-"), (400, 8))
+    rows[:, [1, 6]] = np.array([["E", "K"], ["K", "E"]])[random.integers(0, 2, 400)]
+    rows[range(1, 13), 3] = list("XBZ") * 4
+    rows[0] = list("FELXP-KT")
+    names = ["BPT1_BOVIN/39-45", *(f"s{i}" for i in range(1, 400))]
+    lines = (f">{name}\n{''.join(row)}\n" for name, row in zip(names, rows, strict=True))
+    Path("family.fasta").write_text("".join(lines))
+    page = (Path(__file__).parent.parent / "docs/proteins.md").read_text().split("## Results")[0]
+    for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
+        _, name, *flags = shlex.split(line, comments=True)
+        short = ["--config.train.steps=150", "--config.train.validations=1"] * (name == "train")
+        assert run([name, *flags, *short]) == 0, line
+    assert table("contacts.csv")[1][:2] == ["40", "44"]
+    assert len(table("scan.csv")) == 1 + 6 * 19
+    dreams = boltz.load_data("dreams.fasta", split="none")
+    assert dreams.train.shape == (1000, 8)
+    assert not np.isnan(dreams.train).any()
+    names = {}
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert names["model"].num_states == 21
+    first, second, both = proteins.mutations(
+        names["model"], names["focus"], "E40K,K44E,E40K:K44E"
+    ).score
+    assert max(first, second) < -1 < both
+    np.testing.assert_equal(adabmdca.read("params.dat").to_arrays(), names["model"].to_arrays())
