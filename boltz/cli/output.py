@@ -77,8 +77,9 @@ def columns(path: Path, named: Sequence[tuple[str, Any]], dialect: Dialect | Non
     if path.suffix.lower() == ".npy":
         return writers.write_npy(path, count, [np.stack(cells, axis=1)])
     parts = ([x[start : start + _LINES] for x in cells] for start in range(0, count, _LINES))
-    blocks: Any = (np.stack([np.array(x, object) for x in part], axis=1) for part in parts)
-    return _write(path, count, (header, (np.where(x != x, None, x) for x in blocks)), dialect)
+    blocks = (np.stack([np.array(x, object) for x in part], axis=1) for part in parts)
+    empty = np.array(None)
+    return _write(path, count, (header, (np.where(x == x, x, empty) for x in blocks)), dialect)
 
 
 def completed(path: Path, table: Table, filled: np.ndarray, gaps: np.ndarray) -> None:
