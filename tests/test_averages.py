@@ -1,6 +1,8 @@
 """Averages of a user's function, exact and sampled, against enumeration and known answers."""
 
 import json
+import re
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -204,3 +206,16 @@ def test_a_costly_enumeration_and_absent_inputs_are_refused(key):
         boltz.expectation(zoo.ferromagnet(50, 0.01), lambda s: s, key, method="exact")
     with pytest.raises(boltz.InputError, match="Give their values with given"):
         boltz.expectation(zoo.machine(4, 0, inputs=[0]), lambda s: s, key)
+
+
+def test_the_page_gives_the_rings_known_answers():
+    page = (Path(__file__).parent.parent / "docs/averages.md").read_text()
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names := {})
+    t, log_z = np.tanh(0.5), np.log((2 * np.cosh(0.5)) ** 12 + (2 * np.sinh(0.5)) ** 12)
+    product = (t + t**11) / (1 + t**12)
+    assert names["neighbours"].value == pytest.approx(product) == names["matrix"].value[4, 5]
+    assert names["entropy"].value == pytest.approx(log_z - 6 * product)
+    assert f"# {names['neighbours']}" in page and f"# {names['entropy']}" in page
+    run = names["run"]
+    assert names["heat"].value.shape == (10,) and run.values.shape == run.goodness.shape == (20, 64)
+    assert np.abs(run.values[0]).mean() < 0.5 < np.abs(run.values[-1]).mean()

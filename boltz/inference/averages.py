@@ -88,8 +88,10 @@ def expectation(
     batches = Batches(observable.shape)
     if is_directed(model):
         if effort is not None:
-            count = max(NUM_BATCHES, min(count, int(effort) // len(free)))
-        for rows in directed.samples(model, key, max(count, NUM_BATCHES), given):
+            count = min(count, int(effort) // len(free))
+        elif seconds is not None:
+            count = min(count, int(seconds / (_VALUE_SECONDS * len(free) * model.width)))
+        for rows in directed.samples(model, key, max(count, ensemble.NUM_CHAINS), given):
             _add(batches, observable, rows, batches.count + np.arange(len(rows)))
         bounds = _interval(batches, observable, batches.count)
         return Estimate.of(bounds, "sample", True, f"{batches.count:,} independent exact samples")

@@ -101,6 +101,7 @@ def trace(
             span = slice(done, done + len(states))
             rows = starts.decode(jnp.asarray(np.concatenate(states)), np.tile(chains, len(states)))
             for part, some in observable.pieces(rows):
+                kept = kept.astype(np.result_type(kept, some), copy=False)
                 kept[span].reshape(len(rows), *observable.shape)[part] = some
             goodness[span], last, done = found, jnp.asarray(states[-1]), span.stop
         rest = betas[done * every :]
