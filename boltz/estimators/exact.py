@@ -97,6 +97,11 @@ class _Listed:
         return self.states(np.arange(self.count))
 
 
+def every_state(space: Space) -> _Listed:
+    """Of discrete units: `.count` states, of which `.states(numbers)` gives the `.units`."""
+    return _Listed(space, _sites(space, np.ones(space.size, bool)))
+
+
 def _sites(space: Space, listed: np.ndarray) -> list[np.ndarray]:
     grouped = np.flatnonzero(listed & space.grouped)
     groups = [grouped[space.group[grouped] == g] for g in np.unique(space.group[grouped])]

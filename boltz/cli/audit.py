@@ -1,0 +1,102 @@
+"""Tests whether samples come from a model: their temperature, their moments and their modes.
+
+An audit that is completed exits 0, whatever its verdict, unless --strict is given."""
+
+import dataclasses
+import json
+import logging
+import sys
+from typing import Any
+
+from absl import flags
+
+from boltz.cli import common, reading
+from boltz.core.errors import InputError
+from boltz.data import weights
+from boltz.data.load import load_with, schema_of
+from boltz.data.options import Options
+from boltz.data.schema import Schema
+from boltz.data.selection import listed
+from boltz.data.table import Table
+
+USAGE = "boltz audit --model=DIR|FILE --samples=FILE [--weights=COLUMN] [--json] [--strict]"
+
+_NOT_FOR_SAMPLES = ("label", "split", "reweight")
+_STATUS = {"failed": 1, "undecided": 3}
+
+_log = logging.getLogger("boltz")
+
+
+def define(values: flags.FlagValues) -> None:
+    common.define_model(values)
+    flags.DEFINE_string("samples", None, "Visible rows or whole states.", values, required=True)
+    flags.DEFINE_boolean("independent", False, "Ignore what the rows' order shows.", values)
+    flags.DEFINE_integer("num_reference", None, "Reference states to draw.", 100, None, values)
+    flags.DEFINE_boolean("strict", False, "Exit 1 if they fail, and 3 if undecided.", values)
+    flags.DEFINE_boolean("json", False, "Print JSON alone.", values)
+    reading.define(values, _NOT_FOR_SAMPLES)
+
+
+def run(values: flags.FlagValues, _: list[str]) -> None:
+    from boltz.inference.audit import audit_table
+    from boltz.inference.auditing.intake import auditable
+    from boltz.kernels.random import key_of
+
+    model = auditable(common.model_of(values))
+    table = _samples(model, values.samples, reading.given(values, _NOT_FOR_SAMPLES))
+    result = audit_table(
+        model,
+        table.source,
+        table.values,
+        table.place,
+        key_of(values.seed),
+        weights.column_of(table) if table.having("weights") else None,
+        independent=values.independent,
+        num_reference=values.num_reference,
+        effort=values.effort,
+    )
+    print(json.dumps(result.to_dict()) if values.json else result, flush=True)
+    if values.strict and not result.passed:
+        sys.exit(_STATUS[result.verdict])
+
+
+def _samples(model: Any, source: str, given: dict[str, Any]) -> Table:
+    """A bare reading shows the source's layout, and a second codes it as the model's data was."""
+    from boltz.inference.auditing import intake
+
+    bare = _bare(source, given)
+    if bare is not None and intake.COUNTS in (header := bare.header or ()):
+        _log.info('%s: the column "%s" is taken as the counts.', bare.source, intake.COUNTS)
+        dropped = [*listed(given.get("drop", [])), *(x for x in intake.REMARKS if x in header)]
+        given = {"weights": intake.COUNTS, **given, "drop": dropped}
+        bare = _bare(source, given)
+    # A threshold from training would turn samples of the wrong unit type into bits.
+    schema = schema_of(model) or Schema(model.num_visible)
+    schema = dataclasses.replace(schema, threshold=None, picked=None, label=None)
+    if bare is not None:
+        titles, width = bare.schema.names or (), bare.schema.width
+        if found := intake.placed(bare.source, model, titles):
+            names = tuple(titles[position] for position in found)
+            schema = dataclasses.replace(schema, width=len(names), names=names)
+        elif not (titles and schema.names):
+            intake.check_width(bare.source, width, model.columns)
+            schema = dataclasses.replace(schema, width=width, names=None)
+    return _read(source, given, schema)
+
+
+def _bare(source: str, given: dict[str, Any]) -> Table | None:
+    """None if it cannot be read without the model. Its messages are left to the second reading."""
+    level = _log.level
+    _log.setLevel(logging.ERROR)
+    try:
+        return _read(source, given, None)
+    except InputError:
+        return None
+    finally:
+        _log.setLevel(level)
+
+
+def _read(source: str, given: dict[str, Any], like: Schema | None) -> Table:
+    data = load_with(source, Options.of({**given, "split": "none"}, like=like))
+    split = "train" if data.single else data.scored_name
+    return next(table for table in data.tables if table.split == split)

@@ -1,0 +1,63 @@
+"""A division of states into modes, and a test of each mode's share.
+
+Each state has a *summit*, where greedy sweeps take it. The summits are divided into cells by
+k-means. A cell that chains leave within a few sweeps is no mode, and joins the one that they
+go to. None of this knows which set a state is from, so the test of the shares is exact for
+independent states, however well the cells suit the model.
+"""
+
+import numpy as np
+from scipy import stats
+
+from boltz.estimators import bases
+
+NUM_CELLS = 64
+MOST_LEAVING = 0.25  # of a mode's chains
+
+_ROUNDS = 6
+
+
+def centres(summits: np.ndarray) -> np.ndarray:
+    """Of the cells, which grow from the commonest summits and from those far from them."""
+    keys = summits @ np.random.default_rng(0).random(summits.shape[1])
+    _, first, counts = np.unique(keys.round(9), return_index=True, return_counts=True)
+    if len(first) <= NUM_CELLS:
+        return summits[first]
+    ranked = np.argsort(-counts, kind="stable")[: np.clip((counts > 2).sum(), 1, NUM_CELLS // 2)]
+    found = summits[bases.far_apart(summits, NUM_CELLS, first[ranked])]
+    for _ in range(_ROUNDS):
+        members = cells_of(summits, found)[:, None] == np.arange(len(found))
+        members = members[:, members.any(0)]
+        found = (members / members.sum(0)).T.astype(np.float32) @ summits
+    return found
+
+
+def cells_of(summits: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """The nearest of `centres` to each."""
+    return (np.square(centres).sum(1) - 2 * summits @ centres.T).argmin(1)
+
+
+def joined(before: np.ndarray, after: np.ndarray, num_cells: int) -> np.ndarray:
+    """The mode of each cell, from the cells of some chains `before` and `after` a few sweeps."""
+    mode = np.arange(num_cells)
+    while True:
+        moves = np.zeros((num_cells, num_cells))
+        np.add.at(moves, (mode[before], mode[after]), 1)
+        sizes = moves.sum(1)
+        np.fill_diagonal(moves, 0)
+        # One chain that leaves is added, so that a cell of two or three does not pass by chance.
+        leaving = np.where(moves.any(1), (moves.sum(1) + 1) / (sizes + 1), 0)
+        if leaving.max() <= MOST_LEAVING:
+            return np.unique(mode, return_inverse=True)[1]
+        mode[mode == leaving.argmax()] = moves[leaving.argmax()].argmax()
+
+
+def p_values(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Fisher's exact test of each mode's share, two-sided, on counts of independent states."""
+    own, both = np.round(ours), np.round(ours) + np.round(theirs)
+    total, drawn = max(both.sum(), 1), own.sum()
+    low, high = (
+        stats.hypergeom.cdf(own, total, both, drawn),
+        stats.hypergeom.sf(own - 1, total, both, drawn),
+    )
+    return np.minimum(1, 2 * np.minimum(low, high))

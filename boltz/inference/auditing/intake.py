@@ -1,0 +1,189 @@
+"""From someone else's samples to checked states of the model's units."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from boltz.core import checks, lazy, values
+from boltz.core.columns import Columns
+from boltz.core.errors import InputError
+from boltz.core.protocols import Model, as_model, is_directed
+from boltz.core.units import OFF, Categorical
+from boltz.core.values import Place
+from boltz.core.weights import checked
+from boltz.inference.auditing.names import labels_of
+
+LEAST_SAMPLES = 20
+COUNTS, REMARKS = "num_occurrences", ("energy", "chain_break_fraction")  # dimod's other columns
+
+_MOST_COUNTED = 10**9 - 1  # NumPy's limit for drawing without replacement
+
+
+def auditable(model: Any) -> Model:
+    if is_directed(model):
+        raise InputError(
+            f"{type(model).__name__} is a directed model, which has no temperature and no modes to "
+            "audit. Compare the samples with its own by boltz.sample_quality, or make it a "
+            "goodness with boltz.Undirected(model, shape)."
+        )
+    if as_model(model).columns.inputs:
+        raise InputError(
+            "The model has inputs, so each sample has a distribution of its own, and no one "
+            "reference serves them all. Audit a model without inputs."
+        )
+    return model
+
+
+def unpacked(model: Any, samples: Any, weights: Any) -> tuple[Any, Any]:
+    """The rows and counts of an array, a frame or a dimod `SampleSet`. Labels place the columns."""
+    if hasattr(samples, "record") and hasattr(samples, "variables"):
+        found = placed("samples", model, list(samples.variables))
+        if found is None:
+            check_width("samples", len(samples.variables), model.columns)
+            raise _lacking(
+                "samples", next(x for x in labels_of(model) if x not in samples.variables)
+            )
+        record = samples.record
+        return record.sample[:, found], record[COUNTS] if weights is None else weights
+    if not lazy.is_frame(samples):
+        return values.readable(model, samples), weights
+    if weights is None and COUNTS in samples.columns:
+        weights = samples[COUNTS]
+    if COUNTS in samples.columns:
+        samples = samples.drop(columns=[COUNTS, *REMARKS], errors="ignore")
+    schema, found = getattr(model, "schema", None), placed("samples", model, list(samples.columns))
+    samples = samples if found is None else samples.iloc[:, found]
+    if schema is None:
+        return values.readable(None, samples), weights
+    if found is not None or not schema.names:
+        check_width("samples", samples.shape[1], model.columns)
+        schema = dataclasses.replace(schema, width=samples.shape[1], names=None)
+    # A threshold from training would turn samples of the wrong unit type into bits.
+    return dataclasses.replace(schema, threshold=None, picked=None).encode(samples), weights
+
+
+def placed(name: str, model: Any, titles: Sequence[Any]) -> list[int] | None:
+    """Where the visible units are among `titles`, and the hidden ones if all are there.
+
+    None if the titles are not the model's labels, names or numbers.
+    """
+    where, size = (
+        {str(title): position for position, title in enumerate(titles)},
+        model.columns.size,
+    )
+    own = list(getattr(model, "labels", range(size)))
+    for labels in (labels_of(model), own):
+        found = [where.get(str(label), -1) for label in labels]
+        if min(found[: model.num_visible]) >= 0 and len(titles) <= size:
+            whole = min(found) >= 0
+            if whole or len(titles) == model.num_visible or own != list(range(size)):
+                return found if whole else found[: model.num_visible]
+    if own != list(range(size)) and max(found) >= 0 > min(found[: model.num_visible]):
+        raise _lacking(name, own[found.index(-1)])
+    return None
+
+
+def _lacking(name: str, label: Any) -> InputError:
+    return InputError(
+        f"{name} has no column {label!r}. Give the columns the model's labels, or give a bare "
+        "array whose columns are in the model's order."
+    )
+
+
+def table(name: str, rows: Any, columns: Columns, place: Place | None = None) -> np.ndarray:
+    """`rows`, if they are visible rows or whole states, and every entry suits its unit."""
+    rows = checks.table(name, rows)
+    if rows.ndim != 2:
+        checks.width(name, rows.shape, columns.num_visible, "visible units")
+    check_width(name, rows.shape[1], columns)
+    off, widths, real = (x[: rows.shape[1]] for x in (columns.off, columns.widths, columns.real))
+    two_valued = real.copy()
+    for span in lazy.spans(rows):
+        chunk = rows[span].astype(np.float64)
+        fits = np.where(real, np.abs(chunk) < 1e30, (chunk == 1) | (chunk == off))
+        fits |= (widths > 1) & (chunk == np.floor(chunk)) & (chunk >= 0) & (chunk < widths)
+        for row, column in np.argwhere(~fits)[:1].tolist():
+            at = values.where(name, place, span.start + row, column)
+            raise InputError(f"{at}: {_misfit(chunk[row, column], column, columns)}")
+        two_valued &= np.isin(chunk, (-1, 0, 1)).all(0) if real.any() else False
+    values.one_hot(name, rows, columns, place)
+    if real.any() and two_valued[real].all() and len(rows) >= LEAST_SAMPLES:
+        raise InputError(
+            f"{values.where(name, place, 0, int(real.argmax()))}: the unit is Gaussian, but its "
+            "column holds only bits or spins. Give samples of real values."
+        )
+    return rows
+
+
+def check_width(name: str, width: int, columns: Columns) -> None:
+    if width in (columns.num_visible, columns.size):
+        return
+    hidden = f", or {columns.size} with its hidden ones" if columns.num_hidden else ""
+    remedy = "Give a row for each sample, with a column for each unit and no others."
+    if width in (columns.space.num_visible, columns.space.size):
+        remedy = "They look one-hot: give each category as its code, in one column."
+    raise InputError(
+        f"{name} has {width} columns, but the model has {columns.num_visible} visible "
+        f"units{hidden}. The samples are of the wrong width. {remedy}"
+    )
+
+
+def _misfit(value: float, column: int, columns: Columns) -> str:
+    kind = columns.type_of(column)
+    if np.isnan(value):
+        return "the entry is unknown (NaN), but a sample must be complete. Leave out its row."
+    found = f"found {value:.10g}, but"
+    if isinstance(kind, Categorical):
+        last = kind.num_states - 1
+        return f"{found} the unit is categorical, with the codes 0 to {last}. Count them from 0."
+    if not isinstance(kind, str):
+        return f"{found} a Gaussian unit is finite. Leave out its row."
+    role = "hidden unit" if column >= columns.num_visible else "unit"
+    found += f" the {role} is of the type {kind}, and takes {OFF[kind]} or 1."
+    which = "the samples" if len(set(columns.off)) == 1 else "the columns of this type"
+    if value == 0:
+        return f"{found} If {which} are binary (0/1), make them spins with 2 * x - 1."
+    if value == -1:
+        return f"{found} If {which} are spins (-1/+1), make them binary with (x + 1) / 2."
+    return f"{found} Give samples of the model's own unit type."
+
+
+def counts_of(name: str, weights: Any, num_rows: int) -> np.ndarray | None:
+    """How often each row was drawn, or None if each was drawn once."""
+    counts = None if weights is None or not num_rows else checked(weights, num_rows, "weights")
+    if counts is not None:
+        for row in np.flatnonzero(counts != np.round(counts))[:1]:
+            raise InputError(
+                f"{name}: row {row} (counted from 0) has the weight {counts[row]:g}, but standard "
+                "errors need to know how often each row was drawn. Give whole counts."
+            )
+    total = num_rows if counts is None else int(counts.sum())
+    if total < LEAST_SAMPLES:
+        raise InputError(
+            f"{name} holds {total} samples, which is too few. An audit needs {LEAST_SAMPLES} or "
+            "more, and usually a thousand to see a temperature that is 10% off."
+        )
+    return None if counts is None or (counts == 1).all() else counts
+
+
+def chosen(
+    num_rows: int, counts: np.ndarray | None, most: int, random: np.random.Generator
+) -> np.ndarray:
+    """The row of each sample, in order; of `most` at random, if there are more."""
+    if counts is None:
+        every = num_rows <= most
+        return np.arange(num_rows) if every else np.sort(random.choice(num_rows, most, False))
+    if counts.sum() > _MOST_COUNTED:
+        counts = random.multinomial(most, counts / counts.sum())
+    elif counts.sum() > most:
+        counts = random.multivariate_hypergeometric(counts.astype(np.int64), most)
+    return np.repeat(np.arange(num_rows), counts.astype(np.int64))
+
+
+def encoded(model: Model, rows: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """Those rows as units: float32 [samples, units]."""
+    coding, step = model.coding().on_host(), max(1, 2**20 // model.columns.space.size)
+    parts = (rows[which[x : x + step]].astype(np.float64) for x in range(0, len(which), step))
+    return np.concatenate([coding.encode(part).astype(np.float32) for part in parts])
