@@ -54,7 +54,18 @@ def dense(model):
     return w + w.T, b.astype(float)
 
 
+def maxent_goodness(arrays, x):
+    total = x @ arrays["bias"]
+    if "weights" in arrays:
+        total = total + (x @ arrays["weights"] * x).sum(1) / 2
+    if "triplets" in arrays:
+        total = total + x[:, np.array(arrays["triplets"])].prod(-1) @ arrays["triplet_weights"]
+    return total + (arrays["potential"][(x > 0).sum(1)] if "potential" in arrays else 0)
+
+
 def goodness(model, states):
+    if isinstance(model, boltz.MaxEnt):
+        return maxent_goodness(model.to_arrays(), np.asarray(states, float))
     if isinstance(model, boltz.Undirected):
         x = expanded(model, states).astype(np.float32)
         if not isinstance(model.units, tuple):

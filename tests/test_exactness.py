@@ -93,7 +93,7 @@ def test_conditionals_equal_enumeration(name, clamped):
     state = ref.Exact(model, given).draw(1)
     x, held = coding.encode(jnp.asarray(state, jnp.float32)), coding.encode_mask(~np.isnan(given))
     if name in zoo.NETWORKS:
-        field, columns = proposals.at(structure, x).gradient, sum(model.blocks, ())
+        field, columns = proposals.at(structure, x).gradient, sum(structure.blocks, ())
     else:
         field, columns = structure.couple(x) + structure.bias, range(len(given))
     derived = independent.mean(structure.space, independent.holding(field, x, held))[0]

@@ -91,6 +91,18 @@ def graph(edges, num_nodes, num_visible=None, scale=0.5, seed=0, **options):
     )
 
 
+def maxent(n, units="binary", *, pairs=True, synchrony=False, triplets=None, scale=0.6, seed=0):
+    rng, arrays = np.random.default_rng(seed), machine(n, 0, scale=scale, seed=seed).to_arrays()
+    return boltz.MaxEnt.from_arrays(
+        bias=arrays["bias"],
+        weights=arrays["weights"] if pairs else None,
+        potential=np.append(0, rng.normal(0, 0.7, n)) if synchrony else None,
+        triplets=triplets,
+        triplet_weights=None if triplets is None else rng.normal(0, scale, len(triplets)),
+        units=units,
+    )
+
+
 def ferromagnet(n, coupling, bias=0.0):
     return boltz.BoltzmannMachine.from_arrays(
         weights=coupling * (1 - np.eye(n)), bias=np.full(n, bias), units="spin"
@@ -137,6 +149,7 @@ class Cubic(nnx.Module):
 
 
 WHEEL = [(0, 1), (2, 1), (2, 3), (3, 0), (0, 4), (1, 4), (4, 2), (3, 4), (4, 5), (5, 0)]
+TRIPLETS = [(0, 1, 2), (4, 0, 3), (5, 2, 0), (1, 3, 5)]
 BLOCKS = [[0, 1], [2, 3]]
 
 # A new family is one line here.
@@ -158,6 +171,7 @@ MATRIX = {
     "potts": lambda: potts(4, 3),
     "graph": lambda: graph(WHEEL, 7, 4),
     "graph-restricted": lambda: graph(WHEEL[:8], 6, 4, 1.0, units="binary"),
+    "maxent": lambda: maxent(6, "spin", synchrony=True, triplets=TRIPLETS, scale=0.3),
     "mlp": lambda: mlp(6, "spin"),
     "mlp-table": lambda: mlp(6, ["binary", THREE, "spin", *["binary"] * 3], groups=[[0, 3, 5]]),
     "conv": lambda: boltz.Undirected(
@@ -166,7 +180,7 @@ MATRIX = {
     "blocks": lambda: boltz.Undirected(Cubic(), (5,), "spin", BLOCKS),
     "blocks-categorical": lambda: boltz.Undirected(Cubic((3,)), (5,), THREE, BLOCKS),
 }
-NETWORKS = [name for name in MATRIX if name.startswith(("mlp", "conv", "blocks"))]
+NETWORKS = [name for name in MATRIX if name.startswith(("maxent", "mlp", "conv", "blocks"))]
 GAUSSIAN = ["bm-table", "rbm-gaussian", "dbm-table"]
 
 SAMPLERS = {

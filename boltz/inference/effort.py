@@ -6,6 +6,7 @@ import jax
 
 from boltz.core import checks
 from boltz.core.structures import Dense, Network, Sparse, Structure
+from boltz.core.terms import HigherOrder
 from boltz.kernels.network import LANGEVIN_MOVES
 from boltz.samplers import informed
 
@@ -43,6 +44,8 @@ def chains_for_each(num_rows: int, total: int, least: int, num_units: int) -> in
 
 def wants_gradients(structure: Structure) -> bool:
     """Whether a sweep would evaluate a network so often that gradient-informed moves are better."""
+    if isinstance(structure, HigherOrder):
+        return False
     return isinstance(structure, Network) and _unblocked(structure) > _FEW_UNITS
 
 
@@ -64,6 +67,8 @@ def _evaluation(structure: Network) -> float:
 
 def _nanoseconds(structure: Structure) -> float:
     size = structure.space.size
+    if isinstance(structure, HigherOrder):
+        return 30 + 0.04 * size + 3 * len(structure.triplets) / size
     if isinstance(structure, Network):
         move = 2.5 * _evaluation(structure) / size + 25
         if wants_gradients(structure):

@@ -14,7 +14,8 @@ from boltz.core import checks
 from boltz.core.devices import Axes
 from boltz.core.space import Space
 from boltz.core.structures import Dense, Layered, Network, Sparse, Structure
-from boltz.kernels import backends, dense, gpu, layered, network, random, sharding, sparse
+from boltz.core.terms import HigherOrder
+from boltz.kernels import backends, dense, gpu, higher, layered, network, random, sharding, sparse
 from boltz.kernels.kernel import Job, Kernel, Setting
 from boltz.kernels.native import calls
 
@@ -184,4 +185,6 @@ def _reference(structure: Structure, setting: Setting) -> Kernel:
         return layered.kernel(structure, setting)
     if isinstance(structure, Sparse):
         return sparse.kernel(structure, setting)
+    if isinstance(structure, HigherOrder):
+        return higher.kernel(structure, setting)
     return network.kernel(structure, setting)

@@ -18,6 +18,7 @@ from boltz.models.fvsbn import FVSBN, NeuralFVSBN
 from boltz.models.graph import GraphMachine
 from boltz.models.machine import BoltzmannMachine
 from boltz.models.made import MADE
+from boltz.models.maxent import MaxEnt
 from boltz.models.nade import NADE
 from boltz.models.nets import NETS
 from boltz.models.potts import Potts
@@ -31,6 +32,7 @@ FAMILIES: dict[str, Any] = {
     "rbm": RBM,
     "dbm": DBM,
     "graph": GraphMachine,
+    "maxent": MaxEnt,
     "undirected": Undirected,
     "fvsbn": FVSBN,
     "neural_fvsbn": NeuralFVSBN,
@@ -64,6 +66,12 @@ def describe(model: Any) -> dict[str, Any]:
         description["num_hidden"] = sum(model.layers)
     elif isinstance(model, GraphMachine):
         description["graph"] = model.graph.digest
+    elif isinstance(model, MaxEnt):
+        digest = hashlib.sha256(json.dumps(model.triplets.tolist()).encode()).hexdigest()[:8]
+        triplets = (
+            f"{len(model.triplets)} with the digest {digest}" if len(model.triplets) else None
+        )
+        description |= {"pairs": model.pairs, "synchrony": model.synchrony, "triplets": triplets}
     elif isinstance(model, Undirected):
         shapes = {name: x.shape for name, x in undirected.named_arrays(model.net).items()}
         layout = json.dumps([model.shape, model.blocks, shapes], sort_keys=True)

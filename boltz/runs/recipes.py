@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,12 @@ from boltz.models.fvsbn import FVSBN, NeuralFVSBN
 from boltz.models.graph import GraphMachine, checked_edges
 from boltz.models.machine import BoltzmannMachine
 from boltz.models.made import MADE
+from boltz.models.maxent import MaxEnt
 from boltz.models.nade import NADE
 from boltz.models.nets import MLP, ConvNet
 from boltz.models.potts import Potts
 from boltz.models.rbm import RBM
+from boltz.models.triplets import checked_triplets
 from boltz.models.undirected import Undirected
 from boltz.runs import table_options
 
@@ -84,6 +87,31 @@ def _read_edges(path: Path, num_nodes: int) -> np.ndarray:
     return edges
 
 
+def _maxent(n: int, keys: Keys, **options: Any) -> Any:
+    return MaxEnt(
+        n, **{name: keys[name] for name in keys.keys() & {"pairs", "synchrony"}}, **options
+    )
+
+
+def _triplets(value: Any, data: Dataset) -> Any:
+    """A number to choose from the training rows, a file, or a list such as 0+1+2,3+4+5."""
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]+", value):
+        value = int(value)
+    if isinstance(value, int | float | np.number):
+        count = checks.whole("model.triplets", value, 0)
+        return MaxEnt.choose_triplets(data.train, count, weights=data.weights.get("train"))
+    if isinstance(value, str | Path) and ("+" not in str(value) or Path(value).suffix):
+        table = load_table(Path(value).expanduser(), {"id": ""}, numbered=False)
+        if (width := table.values.shape[1]) != 3:
+            raise InputError(f"{value} has {width} columns. Give three units in each row.")
+        return checked_triplets(table.values, data.schema.width, lambda row: table.place(row, 0))
+    found = [table_options.columns_of(data, x, "model.triplets", "+") for x in listed(value)]
+    for units in found:
+        if len(units) != 3:
+            raise InputError(f"model.triplets holds {units}. Give three columns each, as in 0+1+2.")
+    return found
+
+
 def _mlp(n: int, keys: Keys, *, units: Any, rngs: nnx.Rngs, **roles: Any) -> Any:
     widths = _sizes(keys, "layers", [keys.get("num_hidden", min(max(2 * n, 32), 256))] * 2)
     net = _net(MLP, Columns.of(n, 0, units, None).space.size, widths, rngs=rngs)
@@ -129,6 +157,7 @@ FAMILIES: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
     "dbm": (_dbm, ("num_hidden", "hidden_units", "layers")),
     "potts": (_potts, ()),
     "graph": (_graph, ("num_hidden", "hidden_units", "edges", "shape", "periodic")),
+    "maxent": (_maxent, ("pairs", "synchrony", "triplets")),
     "mlp": (_mlp, ("num_hidden", "layers")),
     "conv": (_conv, ("layers", "shape")),
     "fvsbn": (_fvsbn, ("order",)),
@@ -156,6 +185,8 @@ def build(keys: Keys, data: Dataset, rngs: nnx.Rngs) -> Any:
         keys = {"shape": image, **keys} if math.prod(image) == data.schema.width else keys
     if "order" in keys:
         options["order"] = table_options.columns_of(data, keys["order"], "model.order")
+    if "triplets" in keys:
+        options["triplets"] = _triplets(keys["triplets"], data)
     return FAMILIES[family][0](data.train.shape[1], keys, rngs=rngs, **options)
 
 

@@ -1,0 +1,14 @@
+"""Independent neurons: the model of most entropy with a raster's rates."""
+
+from ml_collections import ConfigDict
+
+import boltz
+
+
+def get_config() -> ConfigDict:
+    config = boltz.default_config()
+    config.data = ""  # give a raster with --data
+    config.read.split = "contiguous"  # neighbouring bins are alike
+    config.model.family = "maxent"
+    config.model.pairs = False
+    return config

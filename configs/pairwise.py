@@ -1,0 +1,13 @@
+"""The pairwise maximum-entropy model of a raster, which has its rates and coincidences."""
+
+from ml_collections import ConfigDict
+
+import boltz
+
+
+def get_config() -> ConfigDict:
+    config = boltz.default_config()
+    config.data = ""  # give a raster with --data
+    config.read.split = "contiguous"  # neighbouring bins are alike
+    config.model.family = "maxent"
+    return config

@@ -1,0 +1,14 @@
+"""The pairwise model of a raster, with the triplets that are most often active together."""
+
+from ml_collections import ConfigDict
+
+import boltz
+
+
+def get_config() -> ConfigDict:
+    config = boltz.default_config()
+    config.data = ""  # give a raster with --data
+    config.read.split = "contiguous"  # neighbouring bins are alike
+    config.model.family = "maxent"
+    config.model.triplets = 100
+    return config
