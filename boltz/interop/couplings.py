@@ -1,0 +1,207 @@
+"""Biases and couplings in the 0/1 and the ±1 convention, and as a table to publish."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boltz.core import checks
+from boltz.core.errors import InputError
+from boltz.core.protocols import checked_structure, is_directed
+from boltz.core.structures import Layered, Network, Sparse, in_float64
+from boltz.core.units import OFF
+from boltz.interop import _potts
+from boltz.models.maxent import MaxEnt
+
+_ENTRIES = 2**22  # of a Potts model's couplings at a time; each time builds every replica
+_LINES = 2**14
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Couplings:
+    """G(x) = Σ bias xᵢ + Σ weights xᵢxⱼ + Σ triplet_weights xᵢxⱼxₖ + potential[K], in float64.
+
+    Attributes:
+        convention: "binary" if x is 0 or 1, and "spin" if it is −1 or 1. K counts the ones.
+        bias: [units], with the visible units first.
+        pairs, weights: Each coupled pair once, with i < j: [pairs, 2] and [pairs].
+        triplets, triplet_weights: [triplets, 3] and [triplets].
+        potential: [units + 1], or empty. It is zero for K = 0 and 1, and beside pairs for K = 2.
+    """
+
+    convention: str
+    bias: np.ndarray
+    pairs: np.ndarray
+    weights: np.ndarray
+    triplets: np.ndarray
+    triplet_weights: np.ndarray
+    potential: np.ndarray
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """The weights as a symmetric W, for xᵀWx/2: [units, units]."""
+        n = len(self.bias)
+        checks.memory(f"{n:,} × {n:,} weights", 16 * n * n, "Use .pairs and .weights.", on="host")
+        upper = np.zeros((n, n))
+        upper[tuple(self.pairs.T)] = self.weights
+        return upper + upper.T
+
+
+def couplings(model: Any, *, convention: str) -> Couplings:
+    """The terms that give every state the model's probability, with units of that `convention`.
+
+    Args:
+        model: A `MaxEnt`, or any pairwise model of binary or spin units.
+        convention: "binary" or "spin".
+    """
+    checks.one_of("convention", convention, tuple(OFF))
+    structure = None if is_directed(model) else checked_structure(model)
+    if isinstance(model, MaxEnt):
+        return _of_maxent(model, convention)
+    if structure is None or isinstance(structure, Network):
+        raise InputError(
+            f"A model of type {type(model).__name__} has no couplings to export. Give a pairwise "
+            "model, or a MaxEnt."
+        )
+    if not structure.space.two_valued.all():
+        raise InputError(
+            "The 0/1 and ±1 conventions are for binary and spin units in no group, and this model "
+            "has others. Read its arrays from boltz.load(...).to_arrays()."
+        )
+    host: Any = in_float64(structure)
+    # The model's own value is shift + scale · x.
+    scale = (1 - host.space.off.astype(np.float64)) / (1 - OFF[convention])
+    bias, (pairs, weights) = scale * (host.bias + host.couple(1 - scale)), _listed(host)
+    none = np.empty((0, 3), int), np.empty(0), np.empty(0)
+    return Couplings(convention, bias, pairs, weights * scale[pairs].prod(1), *none)
+
+
+def _of_maxent(model: MaxEnt, convention: str) -> Couplings:
+    arrays = model.to_arrays(convention=convention)
+    i, j = np.triu_indices(model.num_visible if model.pairs else 0, 1)
+    pairs = np.column_stack([i, j]), arrays["weights"][i, j] if model.pairs else np.empty(0)
+    rest = (arrays.get(name, np.empty(0)) for name in ("triplet_weights", "potential"))
+    return Couplings(convention, arrays["bias"], *pairs, np.sort(model.triplets), *rest)
+
+
+def _listed(structure: Any) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(structure, Sparse):
+        return np.sort(structure.wiring.ends), np.asarray(structure.weights)
+    if isinstance(structure, Layered):
+        layers = itertools.pairwise(structure.split(np.arange(structure.space.size)))
+        pairs = [np.stack(np.meshgrid(*ends, indexing="ij"), -1).reshape(-1, 2) for ends in layers]
+        return np.vstack(pairs), np.concatenate([w.ravel() for w in structure.weights])
+    i, j = np.triu_indices(structure.space.size, 1)
+    return np.column_stack([i, j]), structure.weights[i, j]
+
+
+class Table(NamedTuple):
+    header: list[str]
+    num_rows: int
+    blocks: Iterator[np.ndarray]  # of objects, with None for an empty cell: [rows, columns]
+
+
+def table(model: Any, *, level: float = 0.9) -> Table:
+    """What `boltz couplings` writes: a line for each term, with bounds from any replicas."""
+    return (_by_letter if _potts.is_potts(model) else _by_convention)(model, level)
+
+
+def _by_convention(model: Any, level: float) -> Table:
+    def both(model: Any) -> np.ndarray:
+        found = (couplings(model, convention=name) for name in OFF)
+        return np.array([np.r_[x.bias, x.weights, x.triplet_weights, x.potential] for x in found])
+
+    own, numbers = couplings(model, convention="binary"), _bounded(model, both, level)
+    places = "ijk" if len(own.triplets) else "ij"
+    names = model.schema and model.schema.names
+    if names or model.num_hidden:
+        hidden = [f"hidden_{i}" for i in range(model.num_hidden)]
+        names = np.array([*(names or range(model.num_visible)), *hidden], object)
+    header = ["term", *places, *(f"name_{x}" for x in places if names is not None and len(names))]
+    header += ["active"] * bool(len(own.potential))
+    header += [f"{convention}{suffix}" for convention in OFF for suffix in numbers]
+    kinds = {
+        "bias": np.arange(len(own.bias))[:, None],
+        "pair": own.pairs,
+        "triplet": own.triplets,
+        "potential": np.empty((len(own.potential), 0), int),
+    }
+
+    def blocks() -> Iterator[np.ndarray]:
+        first = 0
+        for term, units in kinds.items():
+            cells = {"term": np.full(len(units), term), **dict(zip("ijk", units.T, strict=False))}
+            if "name_i" in header:
+                cells |= {f"name_{x}": names[y] for x, y in zip("ijk", units.T, strict=False)}
+            if term == "potential":
+                cells["active"] = np.arange(len(units))
+            for (row, convention), suffix in itertools.product(enumerate(OFF), numbers):
+                cells[convention + suffix] = numbers[suffix][row, first : first + len(units)]
+            first += len(units)
+            yield from _lines(header, cells)
+
+    return Table(header, numbers[""].shape[1], blocks())
+
+
+def _by_letter(model: Any, level: float) -> Table:
+    """Sites are counted from 1, as `boltz contacts` counts them."""
+    n, q, schema = model.num_visible, model.units.num_states, model.schema
+    words = [(schema and schema.words(site)) or () for site in range(n)]
+    letters = np.array([[*x, *range(len(x), q)][:q] for x in words], object)
+    names = np.array(schema.names, object) if schema and schema.names else None
+    biases = _bounded(model, _zero_sum_bias, level)
+    header = ["term", "i", "j", *["name_i", "name_j"] * (names is not None), "letter_i", "letter_j"]
+    header += [f"zero_sum{suffix}" for suffix in biases]
+
+    def lines(term: str, numbers: dict, sites: tuple, states: tuple) -> Iterator[np.ndarray]:
+        cells = {f"zero_sum{suffix}": x.ravel() for suffix, x in numbers.items()}
+        for place, site, state in zip("ij", sites, states, strict=False):
+            cells |= {place: site + 1, f"letter_{place}": letters[site, state]}
+            cells |= {} if names is None else {f"name_{place}": names[site]}
+        return _lines(header, {"term": np.full(len(sites[0]), term), **cells})
+
+    def blocks() -> Iterator[np.ndarray]:
+        site, state = np.indices((n, q)).reshape(2, -1)
+        yield from lines("bias", biases, (site,), (state,))
+        pairs, step = np.array(np.triu_indices(n, 1)), max(1, _ENTRIES // q**2)
+        for i, j in (pairs[:, start : start + step] for start in range(0, pairs.shape[1], step)):
+            numbers = _bounded(model, functools.partial(_zero_sum_weights, i=i, j=j), level)
+            for span in (slice(start, start + 64) for start in range(0, len(i), 64)):
+                pair, a, b = np.indices((len(i[span]), q, q)).reshape(3, -1)
+                some = {suffix: x[span] for suffix, x in numbers.items()}
+                yield from lines("pair", some, (i[span][pair], j[span][pair]), (a, b))
+
+    return Table(header, n * q + n * (n - 1) // 2 * q * q, blocks())
+
+
+def _zero_sum_bias(model: Any) -> np.ndarray:
+    weights, bias = _potts.arrays_of(model, "The zero-sum gauge")
+    bias = bias + weights.sum((2, 3), dtype=np.float64) / bias.shape[1]
+    return bias - bias.mean(1, keepdims=True)
+
+
+def _zero_sum_weights(model: Any, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """Of some pairs of sites: [pairs, states, states]."""
+    weights = _potts.arrays_of(model, "The zero-sum gauge")[0][i, :, j].astype(np.float64)
+    weights -= weights.mean(1, keepdims=True)
+    return weights - weights.mean(2, keepdims=True)
+
+
+def _bounded(model: Any, statistic: Any, level: float) -> dict[str, np.ndarray]:
+    """The statistic and any bounds, by the suffix of their columns."""
+    found = zip(("", "_lower", "_upper"), _potts.bounded(model, statistic, level), strict=True)
+    return {suffix: x for suffix, x in found if x is not None}
+
+
+def _lines(header: list[str], cells: dict[str, np.ndarray]) -> Iterator[np.ndarray]:
+    for start in range(0, len(cells["term"]), _LINES):
+        block = np.full((len(cells["term"][start : start + _LINES]), len(header)), None, object)
+        for name, column in cells.items():
+            some = column[start : start + _LINES]
+            if some.dtype == float:  # written with the digits of a float32, and never as -0
+                some = np.fromiter((some + 0.0).astype(np.float32), object)
+            block[:, header.index(name)] = some
+        yield block
