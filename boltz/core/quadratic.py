@@ -9,16 +9,15 @@ import numpy as np
 from boltz.core import structures
 from boltz.core.errors import InputError
 from boltz.core.extras import need
-from boltz.core.structures import Dense, Layered, Network, Pairwise, Sparse, Structure
+from boltz.core.structures import Dense, Layered, Pairwise, Sparse, Structure
 
 
 def checked(structure: Structure) -> Pairwise:
     """Refuses what no binary quadratic model can say."""
     if not isinstance(structure, Dense | Layered | Sparse):
-        what = "a network" if isinstance(structure, Network) else "more than pairwise"
         raise InputError(
-            f"The model's goodness is {what}, but a binary quadratic model couples only pairs. "
-            "Use a GraphMachine, a BoltzmannMachine, an RBM or a DBM."
+            "The model's goodness is a network or has terms beyond pairs, but a binary quadratic "
+            "model has only pairs. Use a GraphMachine, a BoltzmannMachine, an RBM or a DBM."
         )
     if not structure.space.two_valued.all():
         what = "Gaussian units" if structure.space.has_reals else "categories or one-hot groups"
