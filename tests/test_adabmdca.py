@@ -87,7 +87,10 @@ def test_gzip_comments_and_windows_text_are_read(tmp_path):
 @pytest.mark.parametrize(
     ("text", "given", "message"),
     [
-        *((f"h 0 A 1\n{x}\nJ 0 1 A A 1\n", None, "row 2: found") for x in ("J 0 1 A 1", "x")),
+        *(
+            (f"h 0 A 1\n{x}\nJ 0 1 A A 1\n", None, "row 2: found")
+            for x in ("J 0 1 A 1", "x", "Jx 0 1 A C 1", "h 0 C 1 1")
+        ),
         *((f"h 0 A 1\nh 0 C {x}\n", None, "row 2: found") for x in ("nan", "1e40", "0,5")),
         *((f"h 0 A 1\nh {x} C 1\n", None, "row 2: found") for x in ("-1", "1.5", "9" * 30)),
         ("h 0 A 1\nh 999999 C 1\n", None, "would need"),
@@ -112,6 +115,9 @@ def test_convert_goes_both_ways(tmp_path, monkeypatch, capsys):
     assert_known(boltz.load("m.safetensors"))
     assert run(["convert", "m.safetensors", "back.dat"]) == 0
     assert_known(adabmdca.read("back.dat"))
+    assert run(["mutations", "--model=back.dat", "--wild_type=ACGU", "--output=m.npy", "A1G"]) == 0
+    wild, mutant = energies(boltz.load("m.safetensors"), ["ACGU", "GCGU"])
+    assert np.load("m.npy").item() == pytest.approx(wild - mutant)
     boltz.save(boltz.RBM(4, 2, rngs=nnx.Rngs(0)), "rbm.safetensors")
     for arguments, message in (
         (["rbm.safetensors", "x.dat"], "needs a Potts model"),

@@ -45,8 +45,9 @@ def model_of(values: flags.FlagValues) -> Any:
     from boltz.interop import adabmdca
 
     if is_parameter_file(path := Path(values.model).expanduser()):
-        return adabmdca.read(path, alphabet=values.alphabet)
-    model = common.model_of(values)
+        model = adabmdca.read(path, alphabet=values.alphabet)
+    else:
+        model = common.model_of(values)
     if values["level"].present and model.replicas is None:
         raise InputError(
             f"--level is for intervals, but {values.model} has no bootstrap replicas. Train with "

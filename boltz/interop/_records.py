@@ -61,33 +61,36 @@ class Records:
             flat[places] = block.values
         return array
 
-    def add(self, kind: str, numbered: list[tuple[int, list[str]]]) -> None:
-        count, (lines, rows) = _SITES[kind], zip(*numbered, strict=True)
+    def add(self, kind: str, lines: list[int], texts: list[str]) -> None:
+        """`texts` are split all at once, which is several times as fast as one by one."""
+        count, words = _SITES[kind], " ".join(texts).split()
+        columns = [words[start :: 2 * count + 2] for start in range(2 * count + 2)]
         try:
-            columns = list(zip(*rows, strict=True))
             sites = np.array([[*map(int, x)] for x in columns[1 : 1 + count]], np.int64)
             values = np.array([*map(float, columns[-1])])
-            sound = len(columns) == 2 * count + 2 and (np.abs(values) <= _LARGEST).all()
+            sound = len(values) == len(texts) and columns[0] == [kind] * len(texts)
+            sound = sound and (np.abs(values) <= _LARGEST).all()
             sound = sound and sites.min() >= 0 and sites.max() < limits.MAX_COLUMNS
         except (ValueError, OverflowError):
             sound = False
         if not sound:
-            if len(numbered) == 1:
-                self.refuse(*numbered[0])
-            for part in (numbered[: len(numbered) // 2], numbered[len(numbered) // 2 :]):
-                self.add(kind, part)  # one of the halves is at fault
+            if len(texts) == 1:
+                self.refuse(lines[0], texts[0])
+            for half in (slice(len(texts) // 2), slice(len(texts) // 2, None)):
+                self.add(kind, lines[half], texts[half])  # one of them is at fault
             return
         spelled = columns[1 + count : -1]
         for column in spelled:
             for state in [x for x in dict.fromkeys(column) if x not in self.states]:
                 self.states[state] = lines[column.index(state)]
                 if len(self.states) > limits.MAX_CATEGORIES:
-                    self.refuse(*numbered[column.index(state)])
+                    self.refuse(self.states[state], texts[column.index(state)])
         index = {state: i for i, state in enumerate(self.states)}
         states = np.array([[*map(index.__getitem__, x)] for x in spelled])
         self.blocks[kind].append(_Block(compact(sites), compact(states), values.astype(np.float32)))
 
-    def refuse(self, line: int, words: list[str]) -> NoReturn:
+    def refuse(self, line: int, text: str) -> NoReturn:
+        words = text.split()
         forms = [_FORMS[words[0]]] if words[0] in _FORMS else _FORMS.values()
         wanted = " or ".join(f'"{form}"' for form in forms)
         raise InputError(
@@ -102,16 +105,15 @@ def read_records(path: Path) -> Records:
         raise InputError(f"{path}: found no such file. Give adabmDCA's, such as params.dat.")
     records = Records(path)
     with open_lines(path) as lines:
-        numbered = enumerate(map(str.split, lines), 1)
-        while block := list(itertools.islice(numbered, _LINES)):
-            kinds: dict[str, list] = {kind: [] for kind in _FORMS}
-            for record in block:
-                if (words := record[1]) and words[0] in kinds:
-                    kinds[words[0]].append(record)
-                elif words and not words[0].startswith("#"):
-                    records.refuse(*record)
-            for kind in filter(kinds.get, kinds):
-                records.add(kind, kinds[kind])
+        first = 1
+        while block := list(itertools.islice(lines, _LINES)):
+            starts = np.array([text.lstrip()[:1] for text in block])
+            for index in np.flatnonzero(~np.isin(starts, [*_FORMS, "#", ""]))[:1]:
+                records.refuse(first + index, block[index])
+            for kind in _FORMS:
+                if own := np.flatnonzero(starts == kind).tolist():
+                    records.add(kind, [first + x for x in own], [block[x] for x in own])
+            first += len(block)
     if not records.blocks["h"]:
         raise InputError(
             f'{path} has no line "{_FORMS["h"]}". They come last, so check that the file is whole.'
