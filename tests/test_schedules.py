@@ -148,3 +148,10 @@ def test_a_trace_records_the_same_chains_however_it_is_cut(sweeps_in_a_call, key
 def test_a_bad_trace_is_named(options, message, key):
     with pytest.raises(boltz.InputError, match=message):
         boltz.trace(zoo.MATRIX["bm-visible"](), key, **options)
+
+
+def test_a_record_that_turns_from_whole_numbers_to_fractions_loses_nothing(key):
+    model = zoo.MATRIX["bm-table"]()
+    options = {"given": [np.nan, np.nan, 4.5, np.nan, np.nan], "num_chains": 3, "temperature": 2}
+    found = boltz.trace(model, key, 11, record=lambda x: 0.5 if x[2] == 4.5 else 0, **options)
+    assert (found.values == 0.5).all()
