@@ -1,4 +1,4 @@
-"""A Potts model for any table of category codes. The data sets its sites and states."""
+"""A Potts model for an alignment, or any table of category codes. The data sets its size."""
 
 from ml_collections import ConfigDict
 
@@ -8,5 +8,7 @@ import boltz
 def get_config() -> ConfigDict:
     config = boltz.default_config()
     config.data = "digits"
+    config.read.reweight = "auto"
     config.model.family = "potts"
+    config.train.pseudocount = 1e-4  # about one sequence of a large family
     return config

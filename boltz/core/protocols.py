@@ -99,6 +99,11 @@ def as_model(model: Any) -> Model:
     return model
 
 
+def once(model: Any) -> Any:
+    """The model's structure, in the form that holds each coupling once."""
+    return getattr(model, "triangle", model.structure)()
+
+
 def ladder_of(model: Any) -> Ladder:
     """The model's ladder, or an empty one."""
     ladder = getattr(model, "ladder", None)

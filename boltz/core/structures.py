@@ -28,7 +28,7 @@ def product(a: Any, b: Any) -> Any:
     return jnp.matmul(a, b, precision="highest")
 
 
-def _own_terms(structure: "Pairwise", states: Any) -> Any:
+def _own_terms(structure: "Pairwise | Triangle", states: Any) -> Any:
     """bᵀx − Σ z²/2."""
     space, bias = structure.space, structure.bias
     return (states * (bias - space.real * states / 2 if space.has_reals else bias)).sum(-1)
@@ -71,6 +71,26 @@ class Dense:
         n = self.space.num_visible
         bias = self.bias[n:] + product(visible, self.weights[:n, n:])
         return Dense(self.weights[n:, n:], bias, self.space.hidden)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Triangle:
+    """A `Dense` that holds each coupling once, above the diagonal. No kernel takes it, but learning
+    does: on a large machine, transposing W would be most of a step."""
+
+    weights: jax.Array
+    bias: jax.Array
+    space: Space = dataclasses.field(metadata=_STATIC)
+
+    def goodness(self, states: jax.Array) -> jax.Array:
+        return (states * product(states, self.weights)).sum(-1) + _own_terms(self, states)
+
+    def couple(self, states: jax.Array) -> jax.Array:
+        return product(states, self.weights) + product(self.weights, states.T).T
+
+    def squared_couplings(self) -> jax.Array:
+        return jnp.square(self.weights).sum()
 
 
 @jax.tree_util.register_dataclass

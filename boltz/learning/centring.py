@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from boltz.core.protocols import Parameters
+from boltz.core.protocols import Parameters, once
 
 Build = Callable[[Parameters], Any]  # to a pairwise model
 
@@ -19,7 +19,7 @@ Build = Callable[[Parameters], Any]  # to a pairwise model
 def uncentre(build: Build, centred: Parameters, means: jax.Array) -> Parameters:
     """(W, c) -> (W, c − Wμ). It is linear, so it also maps a step in (W, c) to one in (W, b)."""
     model = build(centred)
-    structure = model.structure()
+    structure = once(model)
     bias = structure.bias - structure.couple(means)
     return model.parameters_of(dataclasses.replace(structure, bias=bias))
 

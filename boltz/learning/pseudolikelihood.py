@@ -11,7 +11,7 @@ from jax import lax
 
 from boltz.core import independent
 from boltz.core.coding import Rows
-from boltz.core.protocols import Model
+from boltz.core.protocols import Model, once
 from boltz.core.structures import Network, Structure
 from boltz.core.weights import shares_of
 from boltz.samplers import clamped
@@ -21,7 +21,7 @@ def of_states(model: Model, states: jax.Array, known: jax.Array) -> jax.Array:
     """[rows, units] -> [rows]. Only the `known` units count, and inputs never do."""
     columns, coding, space = model.columns, model.coding(), model.columns.space
     states = coding.following_scales(lax.stop_gradient(states))
-    fields = _fields(model.structure(), states)
+    fields = _fields(once(model), states)
     terms = independent.log_chances(space, fields, states)
     if space.has_reals:
         log_scale = jnp.zeros(space.size).at[np.flatnonzero(space.real)].set(coding.log_scale)

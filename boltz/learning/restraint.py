@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core.protocols import Parameters
-from boltz.core.structures import Dense, Layered, Pairwise
+from boltz.core.protocols import Parameters, once
+from boltz.core.structures import Layered, Pairwise, Triangle
 from boltz.learning.centring import Build
 from boltz.learning.defaults import coupling_scale
 from boltz.learning.settings import RESTRAINTS, Settings
@@ -39,12 +39,12 @@ class Restraint:
     def __init__(self, build: Build, start: Start, settings: Settings) -> None:
         self._build, self._settings, self._held = build, settings, start.held
         self._stiffness = _STIFFNESS * coupling_scale(start.model.columns) ** 2
-        self._sites = _sites_at_ends(start.model.structure())
+        self._sites = _sites_at_ends(jax.eval_shape(once, start.model))
 
     def first(self, state: State) -> State:
         """Within the ranges, and with the slack that leaves the couplings as they are."""
         parameters, _ = self.moved(state.parameters, state.parameters, None)
-        weights = self._build(parameters).structure().weights
+        weights = once(self._build(parameters)).weights
         l1, group_l1, slack = self._settings.l1, self._settings.group_l1, None
         if l1 or group_l1:
             slack = jax.tree.map(
@@ -57,7 +57,7 @@ class Restraint:
     def gradient(self, gradient: Parameters, slack: Weights | None) -> Parameters:
         """With that of the penalties, and with none for what is held."""
         model = self._build(gradient)
-        weights = (structure := model.structure()).weights
+        weights = (structure := once(model)).weights
         if slack is not None:
             weights = jax.tree.map(lambda g, s: g + self._stiffness * s, weights, slack)
         if self._held is not None:
@@ -76,7 +76,7 @@ class Restraint:
         With `means` the move is a centred one, and the biases answer what the couplings really do.
         """
         model = self._build(new)
-        before, after = self._build(old).structure(), model.structure()
+        before, after = once(self._build(old)), once(model)
         weights = after.weights
         if slack is not None:
             z = jax.tree.map(jnp.add, weights, slack)
@@ -85,7 +85,9 @@ class Restraint:
         weights = jax.tree.map(lambda w: _clipped(w, self._settings.weight_range), weights)
         if self._held is not None:
             weights = jax.tree.map(jnp.where, self._held, before.weights, weights)
-        after = dataclasses.replace(after, weights=weights)
+        # By way of the model, which drops what a range gave to entries that are not couplings.
+        model = self._build(model.parameters_of(dataclasses.replace(after, weights=weights)))
+        after = once(model)
         shift = 0 if means is None else after.couple(means) - before.couple(means)
         bias = _clipped(after.bias - shift, self._settings.bias_range)
         return model.parameters_of(dataclasses.replace(after, bias=bias)), slack
@@ -114,10 +116,10 @@ def _clipped(array: jax.Array, limits: list[float | None] | None) -> jax.Array:
     return array if limits is None else jnp.clip(array, *limits)
 
 
-def _sites_at_ends(structure: Pairwise) -> list[tuple[np.ndarray, ...]]:
+def _sites_at_ends(structure: Pairwise | Triangle) -> list[tuple[np.ndarray, ...]]:
     """For each array of weights, the site of each unit along each axis. An edge is its own."""
     sites = structure.space.sites
-    if isinstance(structure, Dense):
+    if isinstance(structure, Triangle):
         return [(sites, sites)]
     if isinstance(structure, Layered):
         layers = structure.split(sites)
@@ -132,4 +134,6 @@ def _squares_by_block(weights: jax.Array, *ends: np.ndarray) -> jax.Array:
     rows, columns = (np.unique(sites, return_inverse=True)[1] for sites in ends)
     for blocks in (rows, columns):
         squares = jax.ops.segment_sum(squares, blocks, int(blocks.max()) + 1).T
+    if ends[0] is ends[1]:  # of a triangle, in which a block may lie on both sides of the diagonal
+        squares = squares + squares.T
     return squares[rows][:, columns]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from boltz.core.ladder import Rung, rung_of
-from boltz.core.protocols import Diagnostics, Parameters, Sampler
+from boltz.core.protocols import Diagnostics, Parameters, Sampler, once
 from boltz.core.structures import Structure, product
 from boltz.estimators.gap import gap
 from boltz.kernels import sharding
@@ -26,6 +26,7 @@ from boltz.samplers import clamped
 from boltz.samplers.gibbs import Chains, first_states
 
 _MEANS_RATE = 0.05  # how fast the centring offsets follow the day's means
+_MOST_FOR_GAP = 2**23  # parameters, of which the gap needs seven more copies
 _NOISE_ROWS = 16  # in each batch, which carry the pseudocount
 
 
@@ -126,7 +127,7 @@ class Rule(BaseRule):
         weights, has_weight = normalised(batch.weights)
 
         def penalised(parameters: Parameters) -> jax.Array:
-            squares = self.build(parameters).structure().squared_couplings()
+            squares = once(self.build(parameters)).squared_couplings()
             return has_weight * (
                 loss(parameters, weights) + self.settings.weight_decay / 2 * squares
             )
@@ -213,15 +214,17 @@ class Rule(BaseRule):
             **{f"dream_{name}": value for name, value in diagnostics.items()},
             "day_goodness": (weights * goodness(day)).mean(),
             "dream_goodness": jnp.average(goodness(dream), weights=dream_weights),
-            "gap": gap(self._goodness, state.parameters, (day, weights), (dream, dream_weights)),
         }
+        if sum(x.size for x in jax.tree.leaves(state.parameters)) <= _MOST_FOR_GAP:
+            sides = (day, weights), (dream, dream_weights)
+            numbers["gap"] = gap(self._goodness, state.parameters, *sides)
         before = model.coding().encode(jnp.asarray(state.dream.states, jnp.float32))
         return Observed(numbers, day, dream, before if dream_weights is None else None)
 
     def _goodness(self, parameters: Parameters, states: jax.Array) -> jax.Array:
         """Of units, whose columns stand still as the parameters change."""
         model = self.build(parameters)
-        return model.structure().goodness(model.coding().following_scales(states))
+        return once(model).goodness(model.coding().following_scales(states))
 
 
 def _with_pseudocount(model: Any, key: jax.Array, batch: Batch, share: float) -> Batch:

@@ -11,7 +11,7 @@ from boltz.core import checks
 from boltz.core.columns import Columns, Roles, Units, columns_in, parse_units, width_of
 from boltz.core.errors import InputError
 from boltz.core.protocols import Parameters
-from boltz.core.structures import Dense
+from boltz.core.structures import Dense, Triangle
 from boltz.models.pairwise import Options, Pairwise, small_weights
 
 
@@ -54,7 +54,10 @@ class BoltzmannMachine(Pairwise):
         upper = self._used(self.couplings[...])
         return Dense(upper + upper.T, self.bias[...], self.columns.space)
 
-    def _parameters_of(self, structure: Dense) -> Parameters:
+    def triangle(self) -> Triangle:
+        return Triangle(self._used(self.couplings[...]), self.bias[...], self.columns.space)
+
+    def _parameters_of(self, structure: Dense | Triangle) -> Parameters:
         return {"couplings": self._used(structure.weights), "bias": structure.bias}
 
     def check(self) -> None:
