@@ -20,6 +20,7 @@ from boltz.learning.batches import Batches
 from boltz.learning.directed import DirectedValidator
 from boltz.learning.mistakes import MOST_ROWS, Quiz
 from boltz.learning.resampling import Resampled
+from boltz.learning.pseudo_validation import PseudoValidator
 from boltz.learning.rule import BaseRule
 from boltz.learning.standing import Ledger, Record, Standing
 from boltz.learning.state import Caution, Observed, State
@@ -49,11 +50,7 @@ class Training:
         `resampled` holds the batches of its bootstrap replicas, if it has any."""
         self._clock = time.monotonic()
         self.rule, self.settings, self._batches = rule, rule.settings, batches
-        self._validator = (
-            Validator(rule, batches, *valid)
-            if isinstance(rule, Rule)
-            else DirectedValidator(rule, *valid)
-        )
+        self._validator = _validator_for(rule, batches, valid)
         init_key, self._key, self._valid_key = jax.random.split(key_of(seed), 3)
         self.state = rule.init(init_key)
         self._resampled, num_bytes = resampled, batches.num_bytes
@@ -228,3 +225,12 @@ class Training:
         if not self.ledger.history or progress >= 1:
             return True
         return budgets.passed(marks, progress) > budgets.passed(marks, self.ledger.recorded)
+
+
+def _validator_for(
+    rule: BaseRule, batches: Batches, valid: tuple[np.ndarray, np.ndarray | None]
+) -> Validator | PseudoValidator | DirectedValidator:
+    if not isinstance(rule, Rule):
+        return DirectedValidator(rule, *valid)
+    pseudo = rule.settings.objective == "pseudolikelihood"
+    return (PseudoValidator if pseudo else Validator)(rule, batches, *valid)

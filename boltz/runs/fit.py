@@ -21,7 +21,7 @@ from boltz.learning.batches import Batches
 from boltz.learning.loop import Training
 from boltz.learning.settings import Settings
 from boltz.learning.start import prepare
-from boltz.runs import board, bootstrap, families, following, model_file, preflight, programs
+from boltz.runs import board, bootstrap, families, following, masks, model_file, preflight, programs
 from boltz.runs.identity import Identity, section
 from boltz.runs.job import Callback, Job, Run, finished_run
 from boltz.runs.lock import Lock
@@ -102,6 +102,7 @@ def fit_dataset(
         preflight.check_data(data, model, training=True)
         start = prepare(model, data.train, data.weights.get("train"))
         given = {key: x for key, x in given.items() if x is not None or key not in defaults.TYPES}
+        start, given = masks.applied(start, given)
         settings = defaults.resolve(
             given, start, own_optimizer=optimizer is not None, own_dream=dream is not None
         )
