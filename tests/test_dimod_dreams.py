@@ -138,6 +138,41 @@ def test_a_failure_or_an_unsuitable_part_is_named(key):
         Dreams(SimulatedAnnealingSampler)
 
 
+def test_a_failed_call_loses_no_step_and_the_run_resumes_bit_for_bit(tmp_path):
+    class Failing(SimulatedAnnealingSampler):
+        left = 0
+
+        def sample(self, bqm, **parameters):
+            if not self.left:
+                raise TimeoutError("out of credit")
+            self.left -= 1
+            return super().sample(bqm, **parameters)
+
+    def fit(calls, **options):
+        sampler.left = calls
+        return boltz.fit(fresh(), rows, dream=sampler, steps=250, validations=1, **options)
+
+    sampler, rows = Failing(), ref.exact_rows(planted(), 1000)
+    for calls in (0, 6):  # the first fails in a record, and the second between two
+        with pytest.raises(boltz.InputError, match="TimeoutError: out of credit") as failure:
+            fit(calls, workdir=tmp_path)
+        assert failure.value.run.step == calls
+    resumed = fit(245, workdir=tmp_path)
+    assert sampler.left == 0
+    assert ref.same_parameters(resumed.model, fit(251).model)
+
+
+def test_a_sampler_that_uses_jax_trains_replicas_after_a_start_that_needs_no_reads():
+    dreams, rows = Dreams(BoltzSampler(), num_sweeps=20), ref.exact_rows(planted(), 1000)
+    options = {"steps": 40, "validations": 1, "bootstrap": 2, "pseudolikelihood_start": 0.5}
+    run = boltz.fit(fresh(), rows, dream=dreams, **options)
+    assert dreams.num_calls == 41 + 2 * 20  # here each of the model's steps has a record
+    assert run.history[-1]["dream_reads"] == 256
+    for model in (run.model, *run.model.replicas):
+        errors = np.abs(model.weights[...] - planted().weights[...])
+        assert errors.mean() < 0.75 * np.abs(planted().weights[...]).mean()
+
+
 def test_the_worked_page_fits_within_the_hardwares_ranges_and_passes_its_audit():
     code = example("docs/ising.md").replace("steps=1000", "steps=200, validations=1")
     exec(code.replace("(-1, 1)", "(-0.5, 0.5)"), names := {})  # narrow enough to bind

@@ -9,6 +9,7 @@ import numpy as np
 
 from boltz.core.protocols import Diagnostics, Model, Sampler
 from boltz.kernels import sharding
+from boltz.learning import supply
 from boltz.learning.settings import Settings
 from boltz.samplers import clamped
 from boltz.samplers.gibbs import Gibbs, first_states
@@ -21,7 +22,7 @@ def sampler_for(settings: Settings, own: Sampler | None) -> Any:
         # A step size or a ladder that suits the first, flat model would suit no later one.
         return dataclasses.replace(own, warm_up=None)
     if own is not None:
-        return own
+        return supply.supplied(own) if supply.is_external(own) else own
     if settings.sampler == "langevin":
         return Langevin(num_moves=settings.dream_sweeps, warm_up=None)
     if settings.sampler == "tempering":

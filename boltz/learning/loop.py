@@ -15,7 +15,7 @@ from boltz.core.ladder import Ladder
 from boltz.core.protocols import Parameters, is_directed
 from boltz.kernels.random import key_of
 from boltz.learning import budget as budgets
-from boltz.learning import hosts, replicas
+from boltz.learning import hosts, replicas, supply
 from boltz.learning.batches import Batches
 from boltz.learning.directed import DirectedValidator
 from boltz.learning.mistakes import MOST_ROWS, Quiz
@@ -65,6 +65,8 @@ class Training:
             self._quizzes = {name: Quiz(name, columns, *x) for name, x in splits.items()}
         self.trajectory, self.ledger = Trajectory.continuing(ladder), Ledger()
         self._capacity = int(np.clip(_CHUNK_BYTES // num_bytes, 1, 256))
+        if isinstance(self.state.dream, supply.Reads):  # which are good for one step
+            self._capacity = 1
         self._seconds_per_step: float | None = None
         self._calls = 0
         self.team = team
@@ -126,6 +128,8 @@ class Training:
         ahead, started = np.arange(self._capacity) + 0.5, self.seconds
         progress = budget.progress(step + ahead, started + ahead * (pace or 0)).astype(np.float32)
         caution = self.ledger.caution
+        if progress[0] >= np.float32(self.settings.pseudolikelihood_start or 0):
+            self.state = supply.fetched(self.rule, self.state, self._key)
         if self.team is not None:
             # The state travels only when the host has changed it, as a restore or a setback does.
             arrays = [progress, *([] if self.state is self._shared else hosts.packed(self.state))]
@@ -169,7 +173,7 @@ class Training:
         state, ensemble = self.state._replace(replicas=None), self.state.replicas
         standing = Standing(state, self.best, self.trajectory, self.ledger)
         batch = jax.tree.map(lambda x: x[0], self._batches.chunk(step, 1, 1))
-        observed = self.rule.observe(state, self._key, batch)
+        observed = self.rule.observe(supply.fetched(self.rule, state, self._key), self._key, batch)
         record: Record = {"step": step, **{name: float(x) for name, x in observed.numbers.items()}}
         if math.isnan(record.get("gap", 0)):  # one row or one chain has no standard error
             del record["gap"]

@@ -54,7 +54,7 @@ def fit(
             each split. Whole numbers, of which the least is 1, count a row's repeats.
         seed: Fixes the batches and every draw.
         optimizer: Any optax optimiser, in place of RMSProp with a cosine schedule.
-        dream: Any sampler with `init` and `step`, in place of persistent Gibbs chains.
+        dream: Any sampler with `init` and `step`, or a dimod sampler, in place of Gibbs chains.
         callback: Called as `callback(model, record)` with the present model and each new record.
         workdir: A folder for the run's files. The same call resumes the run that is there.
         progress: Whether to show a progress bar. By default, on a terminal.

@@ -25,6 +25,7 @@ from boltz.runs.lock import Lock
 from boltz.runs.report import dreams, page
 from boltz.runs.signals import Signals, Terminated
 from boltz.runs.workdir import Workdir
+from boltz.samplers.external import SamplerError
 
 Callback = Callable[[Any, Record], object]
 
@@ -112,7 +113,7 @@ class Job:
                 self._save("running")
                 self._write(self._draw)
                 self._write(lambda folder: folder.write_summary(training, "finished"))
-            except (KeyboardInterrupt, Terminated, DivergenceError) as stop:
+            except (KeyboardInterrupt, Terminated, DivergenceError, SamplerError) as stop:
                 self._signals.ignore()
                 stop.run = self._result()  # type: ignore[union-attr]
                 status = "diverged" if isinstance(stop, DivergenceError) else "interrupted"

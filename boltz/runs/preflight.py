@@ -18,6 +18,7 @@ from boltz.data.dataset import SPLITS, Dataset
 from boltz.inference.patterns import evenly_spaced
 from boltz.learning.dreams import replicas_of, sampler_for
 from boltz.learning.settings import Settings
+from boltz.learning.supply import is_external
 from boltz.samplers.tempering import Tempering
 
 _COPIES = 8  # of the parameters: the first, present, averaged and best, the optimiser's, a gradient
@@ -93,7 +94,7 @@ def check_parts(
 ) -> None:
     if optimizer is not None:
         checks.has_methods("optimizer", optimizer, "init", "update")
-    if dream is not None:
+    if dream is not None and not is_external(dream):
         checks.has_methods("dream", dream, "init", "step")
     if callback is not None and not callable(callback):
         raise InputError(f"callback is {callback!r}, but must be a function of (model, record).")
