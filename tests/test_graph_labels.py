@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import reference as ref
 from flax import nnx
@@ -167,6 +168,14 @@ PAIR = nx.Graph(["ab"])
 def test_a_bad_graph_is_named(graph, options, message):
     with pytest.raises(boltz.InputError, match=message):
         GraphMachine.from_networkx(graph, **options)
+
+
+def test_columns_named_as_the_nodes_must_be_in_their_order():
+    frame = pd.DataFrame(np.random.default_rng(0).choice([-1, 1], (20, 2)), columns=["b", "a"])
+    with pytest.raises(boltz.InputError, match="'b' stands where the model has 'a'"):
+        boltz.fit(GraphMachine.from_networkx(PAIR), frame)
+    model = GraphMachine.from_networkx(PAIR, visible=frame.columns)
+    assert boltz.fit(model, frame, steps=0).model.schema.names == model.labels == ("b", "a")
 
 
 def test_there_is_one_label_for_each_node():

@@ -1,7 +1,7 @@
 """The names of a graph's nodes: any hashable values."""
 
 import json
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,20 @@ class Labels:
 def labels_of(model: Any) -> tuple[Hashable, ...]:
     """Of a model's columns, visible and hidden. Only a graph has any but their numbers."""
     return getattr(model, "labels", None) or tuple(range(model.columns.size))
+
+
+def check_order(names: Sequence[str] | None, model: Any) -> None:
+    """Columns are taken by their place, which must not contradict their names."""
+    if names is None or not hasattr(model, "labels") or model.schema is not None:
+        return
+    wanted = [str(label) for label in model.labels[: model.num_visible]]
+    if sorted(names) == sorted(wanted) and list(names) != wanted:
+        name, label = next(pair for pair in zip(names, wanted, strict=True) if pair[0] != pair[1])
+        raise InputError(
+            f"The data's columns are the graph's visible nodes in another order: {name!r} stands "
+            f"where the model has {label!r}. Put them in the order of model.labels, or build the "
+            "model with visible= in the data's order."
+        )
 
 
 def distinct(name: str, values: Any) -> tuple[Hashable, ...]:

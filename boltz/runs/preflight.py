@@ -11,6 +11,7 @@ from boltz.core import checks, values
 from boltz.core.coding import Rows
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
+from boltz.core.labels import check_order
 from boltz.core.ladder import rung_of
 from boltz.core.protocols import is_directed
 from boltz.core.structures import Network, Structure
@@ -43,6 +44,7 @@ def check_data(data: Dataset, model: Any, *, training: bool = False) -> None:
             raise
 
     check(values.observed, SPLITS)
+    check_order(data.schema.names, model)
     if training:
         check(values.one_hot, ("train",))
     if is_directed(model):
