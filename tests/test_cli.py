@@ -198,7 +198,10 @@ def test_a_mistake_exits_2_with_a_message_and_writes_nothing(command, message, c
 def test_every_flag_is_in_the_help_and_the_docs(command, capsys):
     assert run([command, "--help"]) == 0
     lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("  --")]
-    docs = "".join((ROOT / f"docs/{x}.md").read_text() for x in ("commands", "training", "data"))
+    own = {"audit": "audit", "couplings": "neurons"}
+    own |= dict.fromkeys(("contacts", "mutations", "convert"), "proteins")
+    pages = ("commands", "training", "data", own.get(command, "commands"))
+    docs = "".join((ROOT / f"docs/{x}.md").read_text() for x in pages)
     assert lines
     for line in lines:
         name = line.split()[0].removeprefix("--config.").removeprefix("train.")

@@ -59,7 +59,7 @@ def test_every_import_at_the_top_of_a_module_is_a_core_dependency():
         body = ast.parse(path.read_text("utf-8")).body
         names = [node.module for node in body if isinstance(node, ast.ImportFrom)]
         names += [a.name for node in body if isinstance(node, ast.Import) for a in node.names]
-        own = {"boltz", path.stem} if path.parent.name == "interop" else {"boltz"}
+        own = {"boltz", *path.stem.split("_")} if path.parent.name == "interop" else {"boltz"}
         for top in {name.partition(".")[0] for name in names} - sys.stdlib_module_names - own:
             assert core & set(map(canonical, owners[top])), f"{path} imports {top}"
 

@@ -12,6 +12,7 @@ from boltz.data import weights
 from boltz.data.dataset import Dataset
 from boltz.data.load import load_with, schema_of
 from boltz.data.options import Options
+from boltz.data.reweighting import neighbours
 from boltz.data.table import Table
 
 
@@ -84,6 +85,8 @@ def scored(values: flags.FlagValues, model: Any, *, verbatim: bool = False) -> S
     data = load_with(values.data, Options.of(given, like=schema_of(model), verbatim=verbatim))
     split = "train" if data.single else data.scored_name
     table = next(table for table in data.tables if table.split == split)
+    if data.reweight:
+        return Scored(data, table, 1 / neighbours(table.values, data.reweight))
     return Scored(data, table, weights.column_of(table) if "weights" in given else None)
 
 

@@ -4,15 +4,19 @@ import secrets
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal
 
-import dimod
 import numpy as np
 
 from boltz.core import checks, quadratic
 from boltz.core.errors import InputError
+from boltz.core.extras import need
 from boltz.inference.sampling import sample
 from boltz.kernels.random import key_of
 from boltz.models.graph import GraphMachine
 from boltz.models.machine import BoltzmannMachine
+
+need("dimod", "boltz.interop.dimod")
+
+import dimod  # noqa: E402
 
 _ANNEALING_SWEEPS = 1000
 _DENSE = 8  # a graph with one in so many of all the pairs is swept as a matrix

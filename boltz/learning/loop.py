@@ -19,8 +19,8 @@ from boltz.learning import hosts, replicas, supply
 from boltz.learning.batches import Batches
 from boltz.learning.directed import DirectedValidator
 from boltz.learning.mistakes import MOST_ROWS, Quiz
-from boltz.learning.resampling import Resampled
 from boltz.learning.pseudo_validation import PseudoValidator
+from boltz.learning.resampling import Resampled
 from boltz.learning.rule import BaseRule
 from boltz.learning.standing import Ledger, Record, Standing
 from boltz.learning.state import Caution, Observed, State

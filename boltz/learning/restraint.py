@@ -104,7 +104,7 @@ class Restraint:
         """For each coupling, the Frobenius norm of all those between its two sites."""
         leaves, tree = jax.tree.flatten(weights)
         norms = [_squares_by_block(w, *ends) for w, ends in zip(leaves, self._sites, strict=True)]
-        return tree.unflatten(jnp.sqrt(jnp.maximum(norm, 1e-30)) for norm in norms)
+        return jax.tree.unflatten(tree, [jnp.sqrt(jnp.maximum(norm, 1e-30)) for norm in norms])
 
 
 def restraint_for(build: Build, start: Start, settings: Settings) -> Restraint | None:

@@ -1,4 +1,4 @@
-"""One step of the day/dream rule."""
+"""One step of the day/dream rule, or of the pseudolikelihood that can stand in for it."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,15 +13,15 @@ from boltz.core.protocols import Diagnostics, Parameters, Sampler, once
 from boltz.core.structures import Structure, product
 from boltz.estimators.gap import gap
 from boltz.kernels import sharding
-from boltz.learning import centring, dreams, limits, pseudolikelihood
+from boltz.learning import dreams, pseudolikelihood
 from boltz.learning import optimizer as optimizers
 from boltz.learning.batches import Batch
 from boltz.learning.phases import weighted_contrast, with_hidden_means
-from boltz.learning.restraint import Restrained, restraint_for
-from boltz.learning.rule import NO_CAUTION, BaseRule, normalised
+from boltz.learning.rule import NO_CAUTION, normalised
 from boltz.learning.settings import Settings
 from boltz.learning.start import Start
 from boltz.learning.state import Caution, Observed, State
+from boltz.learning.update import UpdatingRule
 from boltz.samplers import clamped
 from boltz.samplers.gibbs import Chains, first_states
 
@@ -37,7 +37,7 @@ class _Found(NamedTuple):
     diagnostics: Diagnostics
 
 
-class Rule(BaseRule):
+class Rule(UpdatingRule):
     """Day statistics minus dream statistics."""
 
     def __init__(
@@ -54,7 +54,6 @@ class Rule(BaseRule):
         optimizer = optimizer or optimizers.default(start.model, settings.learning_rate)
         super().__init__(start, settings, optimizer, devices)
         self.sampler, self._complete = dreams.sampler_for(settings, dream), complete
-        self._restraint = restraint_for(self.build, start, settings)
 
     def first_structure(self) -> Structure:
         return self._start.model.structure()
@@ -63,7 +62,7 @@ class Rule(BaseRule):
         return rung_of(self.first_structure())
 
     def _first_state(self, key: jax.Array, state: State) -> State:
-        state = state if self._restraint is None else self._restraint.first(state)
+        state = super()._first_state(key, state)
         if self.settings.objective == "pseudolikelihood":
             return state
         model = self.build(state.parameters)
@@ -136,37 +135,6 @@ class Rule(BaseRule):
         means = state.means + _MEANS_RATE * has_weight * (day_means - state.means)
         return jax.grad(penalised)(state.parameters), means
 
-    def _updated(
-        self, state: State, gradient: Parameters, progress: jax.Array, caution: Caution
-    ) -> State:
-        old, restraint, centred = state.parameters, self._restraint, self.settings.centring
-        if centred:
-            gradient = centring.centre_gradient(self.build, gradient, state.means)
-        if restraint is None:
-            updates, optimizer = self._optimizer.update(gradient, state.optimizer, old)
-            if centred:
-                updates = centring.uncentre(self.build, updates, state.means)
-            new = self._normalisable(self._moved(old, updates, progress, caution))
-            average = self._averaged(state.step, state.average, new)
-        else:
-            optimizer, slack, average_slack = state.optimizer
-            gradient = restraint.gradient(gradient, slack)
-            updates, optimizer = self._optimizer.update(gradient, optimizer, old)
-            new = self._moved(old, updates, progress, caution)
-            new, slack = restraint.moved(old, new, slack, state.means if centred else None)
-            new = self._normalisable(new)
-            # The average is of z, so that it has exact zeros too.
-            averages = self._averaged(state.step, (state.average, average_slack), (new, slack))
-            average, average_slack = restraint.moved(new, *averages)
-            optimizer = Restrained(optimizer, slack, average_slack)
-        return state._replace(
-            step=state.step + 1, parameters=new, average=average, optimizer=optimizer
-        )
-
-    def _normalisable(self, parameters: Parameters) -> Parameters:
-        least = self._start.least_log_scale
-        return parameters if least is None else limits.within_limits(self.build(parameters), least)
-
     def _keys(self, state: State, key: jax.Array) -> jax.Array:
         """The day's and the dream's."""
         return jax.random.split(jax.random.fold_in(key, state.step))
@@ -231,5 +199,5 @@ def _with_pseudocount(model: Any, key: jax.Array, batch: Batch, share: float) ->
     """Adds uniformly random rows, so that every frequency f becomes (1 − α) f + α / states."""
     noise = first_states(key, model, _NOISE_ROWS)[:, : model.columns.num_visible]
     each = batch.weights.sum() * share / (1 - share) / _NOISE_ROWS
-    weights = jnp.append(batch.weights, jnp.full(_NOISE_ROWS, each))
-    return batch._replace(values=jnp.concatenate([batch.rows(), noise]), weights=weights)
+    parts: Any = (batch.rows(), noise), (batch.weights, jnp.full(_NOISE_ROWS, each))
+    return Batch._make(map(jnp.concatenate, parts))

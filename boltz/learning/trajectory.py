@@ -22,9 +22,14 @@ class Trajectory(NamedTuple):
         return cls(tuple(range(-ladder.num_earlier, 0)), tuple(zip(*ladder.earlier, strict=True)))
 
     def extended(self, step: int, rung: Rung, population: Population | None) -> "Trajectory":
-        """Adds a rung. Beyond the bounds, it drops those that lie closest to their neighbours."""
+        """Adds a rung. Beyond the bounds, it drops those that lie closest to their neighbours.
+
+        A model too large for any ladder leaves none. Its chains could still be carried, but to
+        blend its weights at every sweep would cost more than to start again.
+        """
+        if (size := max(1, sum(array.nbytes for array in rung))) > MOST_BYTES:
+            return Trajectory(chains=self.chains)
         steps, rungs = [*self.steps, step], [*self.rungs, tuple(map(np.array, rung))]
-        size = max(1, sum(array.nbytes for array in rungs[-1]))
         while len(rungs) > np.clip(_room(self.chains) // size, 1, MOST_RUNGS):
             legs = np.array(list(map(_distance, rungs, rungs[1:])))
             least = 1 + int((legs[:-1] + legs[1:]).argmin()) if len(legs) > 1 else 0

@@ -67,7 +67,8 @@ def _by_unit(name: str, value: Any, *owners: np.ndarray) -> np.ndarray:
     if mask.shape not in (units, columns) and not by_state:
         either = f"{list(columns)}" + (f" or {list(units)}" if units != columns else "")
         raise InputError(
-            f"{name} has the shape {list(mask.shape)}, but must be a mask of the couplings: {either}."
+            f"{name} has the shape {list(mask.shape)}, but must be a mask of the couplings: "
+            f"{either}."
         )
     for place in np.argwhere((mask != 0) & (mask != 1))[:1].tolist():
         raise InputError(
