@@ -184,7 +184,8 @@ def _pairwise_pieces(structure: Pairwise, values: np.ndarray, free: np.ndarray) 
     table_fields = table @ from_inner[:, summed.units]
 
     # G is linear in each discrete unit, so the held units act on the free ones as a bias.
-    held, biases = structure.goodness(values), structure.couple(values) + structure.bias
+    held = structure.goodness(values)
+    biases = structure.couple(values) + structure.bias if free.any() else values  # else unread
     for rows, x in _cases(len(values), outer, max(1, _CHUNK // (len(table) * width))):
         field = biases[rows] + x @ from_outer
         own = held[rows] + (x * (biases[rows] + field)[:, outer.units]).sum(-1) / 2
