@@ -2,8 +2,8 @@
 
 python scripts/audit_power.py [SEEDS [MODEL ...]]
 
-Prints a table. The samples are drawn in NumPy, by enumeration, with none of boltz's samplers. A
-model whose reference needs chains gets a twentieth of the seeds, and a trial with a fault a fifth.
+Prints a table. The samples are drawn in NumPy, by enumeration, with none of boltz's samplers. Exact
+samples get all the seeds, and the other trials a fifth. A reference that needs chains gets fewer.
 """
 
 import itertools
@@ -136,7 +136,7 @@ def share(outcomes: list[Any]) -> str:
 
 
 def row(case: Case, num_seeds: int) -> list[str]:
-    many = max(1, num_seeds // 20) if case.chains else num_seeds
+    many = max(1, num_seeds // 32) if case.chains else num_seeds
     few = max(1, many // (2 if case.chains else 5))
     cells = [share(trials(case, many, lambda r: case.draw(r, NUM_SAMPLES, 1)))]
     cells.append(share(trials(case, few, lambda r: sticky(case.draw(r, NUM_SAMPLES, 1), r))))

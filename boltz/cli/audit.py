@@ -62,9 +62,14 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
 
 def _samples(model: Any, source: str, given: dict[str, Any]) -> Table:
     """A bare reading shows the source's layout, and a second codes it as the model's data was."""
-    from boltz.inference.auditing import intake
+    from boltz.inference.auditing import intake, names
 
     bare = _bare(source, given)
+    if "header" not in given and _may_be_numbered(model, bare):
+        headed = _bare(source, {**given, "header": True})
+        header = (headed and headed.header) or ()
+        if {*map(str, names.labels_of(model)[: model.num_visible])} <= {*header}:
+            bare, given = headed, {**given, "header": True}
     if bare is not None and intake.COUNTS in (header := bare.header or ()):
         _log.info('%s: the column "%s" is taken as the counts.', bare.source, intake.COUNTS)
         dropped = [*listed(given.get("drop", [])), *(x for x in intake.REMARKS if x in header)]
@@ -76,12 +81,20 @@ def _samples(model: Any, source: str, given: dict[str, Any]) -> Table:
     if bare is not None:
         titles, width = bare.schema.names or (), bare.schema.width
         if found := intake.placed(bare.source, model, titles):
-            names = tuple(titles[position] for position in found)
-            schema = dataclasses.replace(schema, width=len(names), names=names)
+            titles = tuple(titles[position] for position in found)
+            schema = dataclasses.replace(schema, width=len(titles), names=titles)
         elif not (titles and schema.names):
             intake.check_width(bare.source, width, model.columns)
             schema = dataclasses.replace(schema, width=width, names=None)
     return _read(source, given, schema)
+
+
+def _may_be_numbered(model: Any, bare: Table | None) -> bool:
+    """Whether a header of the units' numbers, in some order, may have been taken for a sample."""
+    if bare is None:
+        return True
+    two_valued = model.columns.space.two_valued.all()
+    return bool(two_valued and not bare.header and (bare.values[0] > 1).any())
 
 
 def _bare(source: str, given: dict[str, Any]) -> Table | None:

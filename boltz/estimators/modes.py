@@ -12,9 +12,10 @@ from scipy import stats
 from boltz.estimators import bases
 
 NUM_CELLS = 64
-MOST_LEAVING = 0.25  # of a mode's chains
+MOST_LEAVING = 1 / 3  # of a mode's chains
 
 _ROUNDS = 6
+_LEAST_CHAINS = 32  # from a cell
 
 
 def centres(summits: np.ndarray) -> np.ndarray:
@@ -37,16 +38,23 @@ def cells_of(summits: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return (np.square(centres).sum(1) - 2 * summits @ centres.T).argmin(1)
 
 
-def joined(before: np.ndarray, after: np.ndarray, num_cells: int) -> np.ndarray:
-    """The mode of each cell, from the cells of some chains `before` and `after` a few sweeps."""
-    mode = np.arange(num_cells)
+def repeats(cells: np.ndarray) -> np.ndarray:
+    """How many chains to run from each state, so that a small cell keeps none by chance."""
+    return -(-_LEAST_CHAINS // np.bincount(cells)[cells])
+
+
+def joined(before: np.ndarray, after: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """The mode of each of `count` cells, from chains' cells `before` and `after` a few sweeps."""
+    mode = np.arange(count)
+    # A cell that nothing started in goes where the first chain that reached it came from.
+    for cell in np.setdiff1d(mode, before):
+        mode[cell] = before[(after == cell).argmax()]
     while True:
-        moves = np.zeros((num_cells, num_cells))
-        np.add.at(moves, (mode[before], mode[after]), 1)
+        moves = np.zeros((count, count))
+        np.add.at(moves, (mode[before], mode[after]), weights)
         sizes = moves.sum(1)
         np.fill_diagonal(moves, 0)
-        # One chain that leaves is added, so that a cell of two or three does not pass by chance.
-        leaving = np.where(moves.any(1), (moves.sum(1) + 1) / (sizes + 1), 0)
+        leaving = moves.sum(1) / np.maximum(sizes, 1e-9)
         if leaving.max() <= MOST_LEAVING:
             return np.unique(mode, return_inverse=True)[1]
         mode[mode == leaving.argmax()] = moves[leaving.argmax()].argmax()

@@ -9,7 +9,7 @@ from boltz.estimators import modes
 from boltz.inference.auditing.reference import Reference
 from boltz.kernels import sweeps
 
-CLIMB, STAY = 8, 4  # sweeps to a summit, and those that a mode must keep its chains for
+CLIMB, STAY = 8, 2  # sweeps to a summit, and those that a mode must keep its chains for
 
 _GREEDY = 1e3  # β
 _MOST_FITTED = 8192  # states from which the modes are learned
@@ -45,7 +45,10 @@ def basins(reference: Reference, samples: np.ndarray, states: np.ndarray) -> Bas
     summits = reference.each(summits_of, fitted)
     centres = modes.centres(summits)
     cells = modes.cells_of(summits, centres)
-    mode = modes.joined(cells, reference.each(later, fitted), len(centres))
+    repeats = modes.repeats(cells)
+    starts = np.repeat(np.arange(count), repeats)
+    ends = reference.each(later, fitted[starts])
+    mode = modes.joined(cells[starts], ends, 1 / repeats[starts], len(centres))
 
     goodness = reference.goodness(summits)
     best = [np.where(mode[cells] == x, goodness, -np.inf).argmax() for x in range(mode.max() + 1)]
