@@ -11,6 +11,7 @@ import reference as ref
 import zoo
 from flax import nnx
 from scipy import special
+from test_docs import example
 
 import boltz
 from boltz import MaxEnt
@@ -197,3 +198,12 @@ def test_triplets_are_a_file_or_a_list(value, train):
 def test_bad_triplets_are_named(value, message, train, capsys):
     assert cli([*train, "--config=triplets", f"--config.model.triplets={value}"]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_the_pages_example_matches_the_number_of_active_neurons(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savetxt("raster.csv", raster(4000, 8), "%d", ",")
+    exec(example("docs/neurons.md"), names := {})
+    seen = np.bincount(np.asarray(names["raster"].train).sum(1).astype(int), minlength=9) / 3600
+    np.testing.assert_allclose(names["active"].value, seen, atol=0.01)
+    assert names["spins"].matrix.shape == (8, 8)

@@ -68,7 +68,7 @@ def _samples(model: Any, source: str, given: dict[str, Any]) -> Table:
     if "header" not in given and _may_be_numbered(model, bare):
         headed = _bare(source, {**given, "header": True})
         header = (headed and headed.header) or ()
-        if {*map(str, names.labels_of(model)[: model.num_visible])} <= {*header}:
+        if {*map(str, names.titles_of(model)[: model.num_visible])} <= {*header}:
             bare, given = headed, {**given, "header": True}
     if bare is not None and intake.COUNTS in (header := bare.header or ()):
         _log.info('%s: the column "%s" is taken as the counts.', bare.source, intake.COUNTS)

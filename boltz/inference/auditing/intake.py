@@ -9,11 +9,12 @@ import numpy as np
 from boltz.core import checks, lazy, values
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
+from boltz.core.labels import labels_of
 from boltz.core.protocols import Model, as_model, is_directed
 from boltz.core.units import OFF, Categorical
 from boltz.core.values import Place
 from boltz.core.weights import checked
-from boltz.inference.auditing.names import labels_of
+from boltz.inference.auditing.names import titles_of
 
 LEAST_SAMPLES = 20
 COUNTS, REMARKS = "num_occurrences", ("energy", "chain_break_fraction")  # dimod's other columns
@@ -43,7 +44,7 @@ def unpacked(model: Any, samples: Any, weights: Any) -> tuple[Any, Any]:
         if found is None:
             check_width("samples", len(samples.variables), model.columns)
             raise _lacking(
-                "samples", next(x for x in labels_of(model) if x not in samples.variables)
+                "samples", next(x for x in titles_of(model) if x not in samples.variables)
             )
         record = samples.record
         return record.sample[:, found], record[COUNTS] if weights is None else weights
@@ -73,8 +74,8 @@ def placed(name: str, model: Any, titles: Sequence[Any]) -> list[int] | None:
         {str(title): position for position, title in enumerate(titles)},
         model.columns.size,
     )
-    own = list(getattr(model, "labels", range(size)))
-    for labels in (labels_of(model), own):
+    own = list(labels_of(model))
+    for labels in (titles_of(model), own):
         found = [where.get(str(label), -1) for label in labels]
         if min(found[: model.num_visible]) >= 0 and len(titles) <= size:
             whole = min(found) >= 0

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from boltz.core.labels import labels_of
+
 _MOST_SHOWN = 40  # characters of a state
 
 
-def labels_of(model: Any) -> list[Any]:
+def titles_of(model: Any) -> list[Any]:
     """Of every column: a graph's own, or else the data's names, or else numbers from 0."""
-    numbers = list(range(model.columns.size))
-    labels = list(getattr(model, "labels", numbers))
+    numbers, labels = list(range(model.columns.size)), list(labels_of(model))
     names = getattr(getattr(model, "schema", None), "names", None)
     return [*names, *numbers[len(names) :]] if names and labels == numbers else labels
 
@@ -19,7 +20,7 @@ def of_unit(model: Any, unit: int) -> str:
     """The column's name or number, and the category if it has some."""
     columns, schema = model.columns, getattr(model, "schema", None)
     column = int(columns.owner[unit])
-    if isinstance(name := labels_of(model)[column], int):
+    if isinstance(name := titles_of(model)[column], int):
         aligned = schema is not None and schema.alphabet and column < columns.num_visible
         name = f"site {column + 1}" if aligned else f"x[{name}]"
     if columns.widths[column] == 1:
