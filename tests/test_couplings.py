@@ -89,6 +89,14 @@ def test_names_stay_text_and_hidden_units_are_named():
     assert rows[1][5] == pytest.approx(model.to_arrays()["visible_bias"][0])
 
 
+@pytest.mark.parametrize("labels", [[(0, 1), (1, 1), (0, 0)], [2, 0, 1], ["b", 7, (1, "a")]])
+def test_a_graphs_nodes_keep_their_labels(labels):
+    arrays = {"edges": [(2, 0)], "weights": 0.5, "bias": [0, 0, 0], "num_visible": 2}
+    lines = exported(boltz.GraphMachine.from_edges(**arrays, labels=labels))
+    a, b, c = map(str, labels)
+    assert [(x["name_i"], x["name_j"]) for x in lines] == [(a, ""), (b, ""), (c, ""), (a, c)]
+
+
 def test_a_potts_model_is_written_by_letter_in_the_zero_sum_gauge(monkeypatch):
     monkeypatch.setattr(module, "_ENTRIES", 40)  # so that the pairs come in two parts
     model = zoo.potts(4, 3)

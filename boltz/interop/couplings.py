@@ -10,6 +10,7 @@ import numpy as np
 
 from boltz.core import checks
 from boltz.core.errors import InputError
+from boltz.core.labels import labels_of
 from boltz.core.protocols import checked_structure, is_directed
 from boltz.core.structures import Layered, Network, Sparse, in_float64
 from boltz.core.units import OFF
@@ -116,11 +117,8 @@ def _by_convention(model: Any, level: float) -> Table:
 
     own, numbers = couplings(model, convention="binary"), _bounded(model, both, level)
     places = "ijk" if len(own.triplets) else "ij"
-    names = model.schema and model.schema.names
-    if names or model.num_hidden:
-        hidden = [f"hidden_{i}" for i in range(model.num_hidden)]
-        names = np.array([*(names or range(model.num_visible)), *hidden], object)
-    header = ["term", *places, *(f"name_{x}" for x in places if names is not None and len(names))]
+    names = np.array(_names(model), object)
+    header = ["term", *places, *(f"name_{x}" for x in places if len(names))]
     header += ["active"] * bool(len(own.potential))
     header += [f"{convention}{suffix}" for convention in OFF for suffix in numbers]
     kinds = {
@@ -144,6 +142,15 @@ def _by_convention(model: Any, level: float) -> Table:
             yield from _lines(header, cells)
 
     return Table(header, numbers[""].shape[1], blocks())
+
+
+def _names(model: Any) -> list[Any]:
+    """A graph's labels, or else the data's names and the hidden units'. Or none at all."""
+    if (labels := labels_of(model)) != tuple(range(len(labels))):
+        return [label if type(label) is int else str(label) for label in labels]
+    names = (model.schema and model.schema.names) or ()
+    hidden = [f"hidden_{i}" for i in range(model.num_hidden)]
+    return [*(names or range(model.num_visible)), *hidden] if names or hidden else []
 
 
 def _by_letter(model: Any, level: float) -> Table:

@@ -57,7 +57,8 @@ def most_active(rows: Any, count: int, weights: Any = None) -> np.ndarray:
     n = rows.shape[1]
     if count > math.comb(n, 3):
         raise InputError(
-            f"{count:,} triplets were asked for, but {n} units have only {math.comb(n, 3):,}."
+            f"{count:,} triplets were asked for, but {n} units have only {math.comb(n, 3):,}. "
+            "Ask for fewer: in a config, that is model.triplets."
         )
     weights = np.ones(len(rows)) if weights is None else weights
     weights = checks.parameter("weights", weights, (len(rows),)).astype(np.float64)
