@@ -195,6 +195,27 @@ def test_a_sample_set_is_matched_by_its_labels(key):
         boltz.audit(model, sample_set([*"gfxdcba"]), key)
 
 
+def test_a_sample_set_is_not_misplaced_by_names_that_look_like_its_variables(key):
+    dimod = pytest.importorskip("dimod")
+    named = glass()
+    named.schema = boltz.Schema(10, names=tuple("9876543210"))
+    labels = [1, "1", 2, "2", "x", 0, (0, 1)]
+    graph = boltz.GraphMachine.from_edges(**zoo.graph(zoo.WHEEL, 7, 4).to_arrays(), labels=labels)
+    for model, variables in ((named, range(10)), (graph, labels)):
+        reads = dimod.SampleSet.from_samples((Exact(model).draw(900), variables), "SPIN", 0)
+        assert boltz.audit(model, reads, key).passed
+    with pytest.raises(boltz.InputError, match='2 of the model\'s units are called "1"'):
+        boltz.audit(graph, reads.to_pandas_dataframe().rename(columns=str), key)
+
+
+def test_a_hot_sampler_that_is_stuck_in_the_best_mode_is_not_simply_called_cold(key):
+    model = zoo.ferromagnet(10, 0.4, 0.05)
+    samples = Exact(model, temperature=1.1).draw(4000)
+    found = boltz.audit(model, samples[samples.sum(1) > 0], key)
+    assert found.effective_temperature.upper < 1
+    assert "shares of the modes can move it" in found.reasons[1]
+
+
 def test_a_large_model_has_its_strongest_pairs_among_a_bounded_number():
     model = boltz.GraphMachine.lattice((100, 100), weights=np.arange(20000) / 1e4)
     pairs = moments.pairs_of(model.structure(), 10**4, np.random.default_rng(0))

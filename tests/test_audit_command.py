@@ -80,6 +80,19 @@ def test_counts_stand_for_repeated_rows(capsys, column):
     assert (found["passed"], found["samples"]["count"]) == (True, COUNT)
 
 
+@pytest.mark.parametrize(
+    ("column", "energy"), [("Num Occurrences", 0), ("num_occurrences", "#DIV/0!")]
+)
+def test_counts_are_not_lost_to_their_spelling_or_to_a_bad_energy(capsys, key, column, energy):
+    model = spins(names=tuple("abcde"))
+    rows, counts = np.unique(Exact(model).draw(COUNT)[:, :5], axis=0, return_counts=True)
+    energies = [energy] + [-1.5] * (len(rows) - 1)
+    frame = pd.DataFrame(rows, columns=[*"abcde"]).assign(Energy=energies, **{column: counts})
+    frame.to_csv("x.csv", index=False)
+    assert audited(capsys, model, "x.csv")["samples"]["count"] == COUNT
+    assert boltz.audit(model, frame, key).samples.count == COUNT
+
+
 def goodness(states):
     return np.asarray(spins().goodness(states))
 

@@ -70,14 +70,16 @@ def _samples(model: Any, source: str, given: dict[str, Any]) -> Table:
         header = (headed and headed.header) or ()
         if {*map(str, names.titles_of(model)[: model.num_visible])} <= {*header}:
             bare, given = headed, {**given, "header": True}
-    if bare is not None and intake.COUNTS in (header := bare.header or ()):
-        _log.info('%s: the column "%s" is taken as the counts.', bare.source, intake.COUNTS)
-        dropped = [*listed(given.get("drop", [])), *(x for x in intake.REMARKS if x in header)]
-        given = {"weights": intake.COUNTS, **given, "drop": dropped}
-        bare = _bare(source, given)
     # A threshold from training would turn samples of the wrong unit type into bits.
     schema = schema_of(model) or Schema(model.num_visible)
     schema = dataclasses.replace(schema, threshold=None, picked=None, label=None)
+    # A bad cell in a column that the model lacks stops only the bare reading. Counts still count.
+    seen = bare or _bare(source, given, schema)
+    if seen is not None and (extra := intake.bookkeeping(seen.header or ())):
+        if "weights" not in given:
+            _log.info('%s: the column "%s" is taken as the counts.', seen.source, extra[0])
+        given = {"weights": extra[0], **given, "drop": [*listed(given.get("drop", [])), *extra[1:]]}
+        bare = _bare(source, given)
     if bare is not None:
         titles, width = bare.schema.names or (), bare.schema.width
         if found := intake.placed(bare.source, model, titles):
@@ -97,12 +99,12 @@ def _may_be_numbered(model: Any, bare: Table | None) -> bool:
     return bool(two_valued and not bare.header and (bare.values[0] > 1).any())
 
 
-def _bare(source: str, given: dict[str, Any]) -> Table | None:
-    """None if it cannot be read without the model. Its messages are left to the second reading."""
+def _bare(source: str, given: dict[str, Any], like: Schema | None = None) -> Table | None:
+    """None if it cannot be read so. Its messages are left to the last reading."""
     level = _log.level
     _log.setLevel(logging.ERROR)
     try:
-        return _read(source, given, None)
+        return _read(source, given, like)
     except InputError:
         return None
     finally:

@@ -88,7 +88,8 @@ def judged(
     samples: Source,
     reference: Source,
 ) -> Audit:
-    reasons = [*_of_modes(shares), *_of_temperature(heat), *_of_moments(errors, warmed)]
+    reasons = _of_modes(shares)
+    reasons += [*_of_temperature(heat, lopsided=bool(reasons)), *_of_moments(errors, warmed)]
     verdict = "failed" if reasons else "passed"
     if not reference.reliable:
         verdict = "undecided"
@@ -111,11 +112,13 @@ def _of_modes(shares: tuple[Mode, ...]) -> list[str]:
     ]
 
 
-def _of_temperature(heat: Temperature) -> list[str]:
+def _of_temperature(heat: Temperature, *, lopsided: bool) -> list[str]:
+    """Modes differ in goodness, so a hot sampler that is stuck in the best one reads as cold."""
     if abs(heat.error) <= moments.limit(CHANCE):
         return []
     side = "cold" if heat.error > 0 else "hot"
-    return [f"The samples are too {side}. Their effective temperature is {heat}."]
+    reason = f"The samples are too {side}. Their effective temperature is {heat}."
+    return [reason + " Wrong shares of the modes can move it either way." * lopsided]
 
 
 def _of_moments(errors: Moments, warmed: Moments | None) -> list[str]:

@@ -1,7 +1,9 @@
 """From someone else's samples to checked states of the model's units."""
 
 import dataclasses
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,7 +42,7 @@ def auditable(model: Any) -> Model:
 def unpacked(model: Any, samples: Any, weights: Any) -> tuple[Any, Any]:
     """The rows and counts of an array, a frame or a dimod `SampleSet`. Labels place the columns."""
     if hasattr(samples, "record") and hasattr(samples, "variables"):
-        found = placed("samples", model, list(samples.variables))
+        found = placed("samples", model, list(samples.variables), labels_first=True)
         if found is None:
             check_width("samples", len(samples.variables), model.columns)
             raise _lacking(
@@ -50,10 +52,9 @@ def unpacked(model: Any, samples: Any, weights: Any) -> tuple[Any, Any]:
         return record.sample[:, found], record[COUNTS] if weights is None else weights
     if not lazy.is_frame(samples):
         return values.readable(model, samples), weights
-    if weights is None and COUNTS in samples.columns:
-        weights = samples[COUNTS]
-    if COUNTS in samples.columns:
-        samples = samples.drop(columns=[COUNTS, *REMARKS], errors="ignore")
+    if extra := bookkeeping(samples.columns):
+        weights = samples[extra[0]] if weights is None else weights
+        samples = samples.drop(columns=extra)
     schema, found = getattr(model, "schema", None), placed("samples", model, list(samples.columns))
     samples = samples if found is None else samples.iloc[:, found]
     if schema is None:
@@ -65,25 +66,45 @@ def unpacked(model: Any, samples: Any, weights: Any) -> tuple[Any, Any]:
     return dataclasses.replace(schema, threshold=None, picked=None).encode(samples), weights
 
 
-def placed(name: str, model: Any, titles: Sequence[Any]) -> list[int] | None:
+def bookkeeping(titles: Iterable[Any]) -> list[Any]:
+    """dimod's column of counts and then its remarks, however they are spelled. Without counts,
+    nothing."""
+    spelled = {re.sub(r"[\W_]+", "_", str(title).strip().casefold()): title for title in titles}
+    return [spelled[x] for x in (COUNTS, *REMARKS) if x in spelled and COUNTS in spelled]
+
+
+def placed(
+    name: str, model: Any, titles: Sequence[Any], *, labels_first: bool = False
+) -> list[int] | None:
     """Where the visible units are among `titles`, and the hidden ones if all are there.
 
-    None if the titles are not the model's labels, names or numbers.
+    None if the titles are not the model's labels, names or numbers. The data's names may be the
+    units' numbers in another order. They prevail, unless `labels_first`, as in `to_bqm`.
     """
-    where, size = (
-        {str(title): position for position, title in enumerate(titles)},
-        model.columns.size,
-    )
-    own = list(labels_of(model))
-    for labels in (titles_of(model), own):
-        found = [where.get(str(label), -1) for label in labels]
+    # A file spells every label as text, but a graph may have both 1 and "1".
+    where: dict[Any, int] = {str(title): position for position, title in enumerate(titles)}
+    where |= {title: position for position, title in enumerate(titles)}
+    own, size = list(labels_of(model)), model.columns.size
+    for labels in (own, titles_of(model)) if labels_first else (titles_of(model), own):
+        found = [where.get(label, where.get(str(label), -1)) for label in labels]
         if min(found[: model.num_visible]) >= 0 and len(titles) <= size:
             whole = min(found) >= 0
             if whole or len(titles) == model.num_visible or own != list(range(size)):
-                return found if whole else found[: model.num_visible]
+                return _apart(name, labels, found if whole else found[: model.num_visible])
     if own != list(range(size)) and max(found) >= 0 > min(found[: model.num_visible]):
         raise _lacking(name, own[found.index(-1)])
     return None
+
+
+def _apart(name: str, labels: Sequence[Any], found: list[int]) -> list[int]:
+    """Two units whose names are spelled alike must not both take one column."""
+    for label, count in Counter(str(x) for x in labels[: len(found)]).items():
+        if count > 1 and len(set(found)) < len(found):
+            raise InputError(
+                f'{count} of the model\'s units are called "{label}", so the columns of {name} '
+                "cannot be matched by name. Give a bare array in the model's order."
+            )
+    return found
 
 
 def _lacking(name: str, label: Any) -> InputError:
