@@ -16,6 +16,8 @@ from test_docs import example
 import boltz
 from boltz.cli.main import run as cli
 from boltz.learning import pseudolikelihood
+from boltz.learning.start import Start
+from boltz.runs import masks
 
 N = 6
 PAIRS = np.triu_indices(N, 1)
@@ -227,6 +229,28 @@ def test_every_pairwise_family_is_restrained(model, mask):
         assert 0 < np.abs(weights).max() <= np.float32(0.02)
 
 
+def test_a_mask_file_keeps_its_axes_and_may_have_names(tmp_path):
+    def zeros(model, name):
+        start, _ = masks.applied(
+            Start(nnx.clone(model), None, 1, None), {"absent": tmp_path / name}
+        )
+        return start.model.to_arrays()["weights"] == 0
+
+    potts = boltz.Potts(2, 3, rngs=nnx.Rngs(0))
+    mask = potts.to_arrays()["weights"] <= 0
+    np.save(tmp_path / "states.npy", mask)
+    np.testing.assert_array_equal(zeros(potts, "states.npy"), mask)
+    np.save(tmp_path / "edges.npy", [True, False, False])
+    ring = boltz.GraphMachine.lattice((3,), weights=1.0)
+    assert zeros(ring, "edges.npy").tolist() == [True, False, False]
+    rbm = boltz.RBM(2, 2, rngs=nnx.Rngs(0))
+    (tmp_path / "named.csv").write_text(",g,h\n0,False,True\n1,False,False\n")
+    assert zeros(rbm, "named.csv").tolist() == [[False, True], [False, False]]
+    (tmp_path / "words.csv").write_text("g,h\nkept,gone\nkept,gone\n")
+    with pytest.raises(boltz.InputError, match="holds words"):
+        zeros(rbm, "words.csv")
+
+
 @pytest.mark.exactness
 def test_a_pseudocount_mixes_the_frequencies_with_uniform_ones(key):
     model = boltz.Potts(2, 3, rngs=nnx.Rngs(0))
@@ -269,6 +293,7 @@ def test_a_restrained_run_takes_flags_and_resumes_bit_for_bit(tmp_path, monkeypa
         (fresh, {"weight_range": "wide"}, "a lower and a higher"),
         (fresh, {"bias_range": 1, "centring": True}, "centring"),
         (fresh, {"absent": np.ones((5, 5))}, r"shape \[5, 5\].*\[6, 6\]"),
+        (lambda: boltz.MaxEnt(N, pairs=False, units="spin"), {"absent": np.eye(N)}, "has none"),
         (fresh, {"frozen": 2 * np.eye(N)}, r"holds 2 at \[0, 0\]"),
         (
             lambda: boltz.RBM(N, 2, units="spin", rngs=nnx.Rngs(0)),

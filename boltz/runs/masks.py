@@ -16,6 +16,7 @@ from boltz.core import checks
 from boltz.core.errors import InputError
 from boltz.core.protocols import is_directed
 from boltz.core.structures import Dense, Layered, Network, Sparse
+from boltz.data import cells, npy, recognition, stored
 from boltz.data.load import load_table
 from boltz.learning.start import Start
 
@@ -45,7 +46,10 @@ def _mask(name: str, value: Any, model: Any) -> Any:
     if isinstance(value, str | os.PathLike):
         name, value = f"{name} ({value})", _read(Path(value).expanduser())
     if isinstance(structure, Sparse):
-        return _by_unit(name, np.ravel(checks.numeric(name, value)), np.arange(len(model.edges)))
+        if not structure.num_couplings:
+            raise InputError(f"{name} is for couplings, but the model has none. Leave it unset.")
+        edges = np.arange(len(structure.weights))
+        return _by_unit(name, np.ravel(checks.numeric(name, value)), edges)
     if isinstance(structure, Dense):
         mask = _by_unit(name, value, owner, owner)
         return mask | mask.T
@@ -79,4 +83,15 @@ def _by_unit(name: str, value: Any, *owners: np.ndarray) -> np.ndarray:
 
 
 def _read(path: Path) -> np.ndarray:
-    return load_table(path, {"id": ""}, numbered=False).values[:]
+    """An array keeps its axes. A table may have names along both sides."""
+    if path.is_file() and recognition.format_of(path, None) == "npy":
+        array = npy.open_npy(path)
+        return np.reshape(array[:] if array.shape else array, stored.original_shape(array))
+    table = load_table(path, {}, numbered=False)
+    for column, words in table.schema.levels.items():
+        if not cells.are_truths(words):  # their codes would differ from column to column
+            raise InputError(
+                f"{table.place(0, column)}: the column holds words, such as {words[0]!r}, but a "
+                "mask holds 0 and 1, or true and false."
+            )
+    return table.values[:]
