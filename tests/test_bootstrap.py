@@ -21,7 +21,9 @@ from boltz.core.columns import Columns
 from boltz.learning import resampling, validation
 from boltz.learning.batches import Batches
 from boltz.learning.resampling import Resampled, Resampling
-from boltz.runs import replica_file, tensor_file
+from boltz.learning.settings import resolve
+from boltz.learning.start import prepare
+from boltz.runs import bootstrap, replica_file, tensor_file
 
 ROOT = Path(__file__).parent.parent
 PLANTED = runpy.run_path(str(ROOT / "scripts" / "bootstrap_coverage.py"))
@@ -205,6 +207,16 @@ def test_the_resampling_follows_the_split(caplog):
         caplog.clear()
         fit(data, steps=0, **options)
         assert re.search(words, caplog.text, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("split", "sequences", "wanted"),
+    [("none", "AC", "cluster"), ("random", "AC", "cluster"), ("none", "A", "row")],
+)
+def test_an_alignment_is_drawn_by_cluster_however_it_is_split(tmp_path, split, sequences, wanted):
+    (path := tmp_path / "x.fasta").write_text("".join(f">s\n{x * 6}\n" for x in sequences * 30))
+    settings = resolve({"bootstrap": 2}, prepare(START, ROWS))
+    assert bootstrap.settled(settings, boltz.load_data(path, split=split)).resample == wanted
 
 
 def test_what_cannot_be_resampled_is_refused_beforehand(monkeypatch):

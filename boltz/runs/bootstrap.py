@@ -42,9 +42,11 @@ def settled(settings: Settings, data: Dataset) -> Settings:
     if length and resample not in (None, "block"):
         raise InputError(f'block_rows is for resample="block", but resample is "{resample}".')
     if resample is None:
-        resample = "block" if length else _BY_SPLIT.get(data.split_by or "", "row")
+        # Sequences have relatives however they were split, and if they were not.
+        usual = "cluster" if data.schema.alphabet else "row"
+        resample = "block" if length else _BY_SPLIT.get(data.split_by or "", usual)
         # What is one cluster was not split by cluster either.
-        if resample == "cluster" and (data.clusters is None or not np.ptp(data.clusters)):
+        if resample == "cluster" and not np.ptp(_relatives(data)):
             resample = "row"
     if resample == "block" and length is None:
         length = resampling.block_length(count, resampling.memory_of(data.train))
@@ -122,9 +124,12 @@ def resampled(settings: Settings, data: Dataset, batches: Batches, seed: int) ->
     return Resampled(batches, found, settings.bootstrap, seed)
 
 
+def _relatives(data: Dataset) -> np.ndarray:
+    return clusters.clusters(np.asarray(data.train)) if data.clusters is None else data.clusters
+
+
 def _clusters(data: Dataset) -> np.ndarray:
-    found = clusters.clusters(np.asarray(data.train)) if data.clusters is None else data.clusters
-    if not np.ptp(found):
+    if not np.ptp(found := _relatives(data)):
         raise InputError(
             f'resample is "cluster", but the training rows of {data.name} are all of one cluster. '
             "Name their groups with --split=group:COLUMN, ask for closer relatives with "
