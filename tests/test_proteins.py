@@ -108,6 +108,11 @@ def test_contacts_writes_every_pair_best_first_and_a_map(model):
     assert Path("out.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_map_may_have_no_pair_to_mark():
+    assert not proteins.contact_map(proteins.Contacts(*np.array([[1], [2], [3]]))).legends
+
+
 def test_a_focus_renumbers_contacts_and_leaves_their_scores(model, capsys):
     Path("known.txt").write_text("i j distance\n16 11 3.5\n11 17 9.5\n11 12 1.5\n")
     flags = ["--focus=KIN_HUMAN", "--data=family.a2m", "--min_separation=3", "--map=map.svg"]
@@ -121,6 +126,25 @@ def test_a_focus_renumbers_contacts_and_leaves_their_scores(model, capsys):
         in capsys.readouterr().out
     )
     assert all(x in Path("map.svg").read_text() for x in ("1 right", "1 wrong", "1 of unknown"))
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        (",i,j,distance\n0,1,6,3.5\n1,2,6,9.5\n", (1, 1, 1)),
+        ("id,I,J,dist,seen\n1,1,6,9.5,1\n2,2,6,3.5,1\n", (0, 1, 1)),
+        ("0 5 9.5\n1 5 3.5\n", "counts its positions from 0"),
+        ("1 6 0\n2 6 1\n", "only 0 and 1"),
+    ],
+    ids=["indexed", "named", "from-zero", "bits"],
+)
+def test_distances_are_found_by_name_and_never_misread(model, text, found):
+    Path("known.txt").write_text(text)
+    if isinstance(found, str):
+        with pytest.raises(boltz.InputError, match=found):
+            proteins.precision(proteins.contacts(model), "known.txt")
+    else:
+        assert proteins.precision(proteins.contacts(model), "known.txt") == found
 
 
 @pytest.mark.parametrize(
@@ -208,8 +232,10 @@ def test_an_rbm_has_its_hidden_units_summed_out():
         b"# by hand\nMutant\r\nA11G\r\n\r\nG12C/U15A  # a double\r\n",
         b'\xef\xbb\xbfScan of May\nid,mutant\n7,A11G\n8,"G12C;U15A"\n',
         b"fitness mutation\n0.5 A11G\n1.5 G12C,U15A\n",
+        b"A11G\n# mutants, doubled\nG12C,U15A\n",
+        b"# mutants, of May\nA11G\nG12C,U15A\n",
     ],
-    ids=["inline", "typed", "lines", "notes", "titled", "spaced"],
+    ids=["inline", "typed", "lines", "notes", "titled", "spaced", "note-within", "note-above"],
 )
 def test_mutants_are_read_as_people_write_them(model, given):
     if isinstance(given, bytes):
@@ -231,6 +257,13 @@ def test_a_table_keeps_its_columns_and_its_dialect(model):
         ["008", "A9G", "1,5", "", ""],
     )
     assert [float(first[4].replace(",", "."))] == pytest.approx(effects(model, "ACGUAC", ["A1G"]))
+
+
+def test_an_earlier_result_does_not_pass_for_the_new_one(model):
+    Path("old.csv").write_text("mutant,given_score,score,lower,upper\nA1G,1,2,3,4\n")
+    assert command("mutations", "--wild_type=ACGUAC", "old.csv") == 0
+    given = ["given_score", "given_given_score", "given_lower", "given_upper"]
+    assert table()[0] == ["mutant", *given, "score"]
 
 
 def test_a_workbook_goes_in_and_out(model):

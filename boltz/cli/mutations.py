@@ -46,7 +46,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         effort=values.effort,
     )
     table, scores = table or Mutants([[x] for x in found.mutant]), alignments.intervals(found)
-    names = [f"given_{x}" if x in scores else x for x in table.header]
+    names = [_apart(name, table.header) for name in table.header]
     kept = (
         []
         if path.suffix.lower() == ".npy"
@@ -60,6 +60,14 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         f"Wrote {len(found.mutant)} mutants of {name} to {path}, numbered by {numbering}{bounds}."
     )
     print(f"Method: {found.method}.")
+
+
+def _apart(name: str, header: tuple[str, ...]) -> str:
+    """A given column must not pass for a new one, as an earlier model's bounds would."""
+    if name in ("score", "lower", "upper"):
+        while name in header:
+            name = f"given_{name}"
+    return name
 
 
 def _exists(text: str | None) -> bool:

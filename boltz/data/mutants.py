@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import itertools
+import re
 from pathlib import Path
 
 from boltz.core.errors import InputError
@@ -14,6 +15,7 @@ from boltz.data.table import Dialect
 
 _NAMES = ("mutant", "mutants", "mutation", "mutations", "variant", "variants")  # by preference
 _TITLES = 100  # rows, within which a header is looked for
+_MUTANT = re.compile(r"([A-Za-z-][0-9]+[A-Za-z-][:,;/+\s]*)+")  # no title, so no header follows it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,12 +63,17 @@ def _column(row: list) -> int | None:
 def _header_line(lines: list[str], delimiter: str) -> int | None:
     """The index of the line that names several columns, one of them that of the mutants."""
     for index, line in enumerate(lines[:_TITLES]):
+        if _MUTANT.fullmatch(line.partition("#")[0].strip()):
+            break
         if len(line) < csv.field_size_limit():
             row = next(separators.reader(iter([line]), delimiter, strict=False), [])
             if len(row) > 1 and _column(row) is not None:
-                below = filter(str.strip, lines[index + 1 : index + _TITLES])
+                below = next(filter(str.strip, lines[index + 1 : index + _TITLES]), "")
                 # The words of a title or a comment do not line up with the row below.
-                if delimiter != " " or (row[0] != "#" and len(next(below, "").split()) == len(row)):
+                if delimiter == " ":
+                    if row[0] != "#" and len(below.split()) == len(row):
+                        return index
+                elif not line.startswith("#") or below.count(delimiter) >= len(row) - 1:
                     return index
     return None
 
@@ -88,7 +95,9 @@ def _records(source: str, lines: list[str], top: int, delimiter: str) -> list[Re
 
 
 def _table(source: str, records: list[Record], dialect: Dialect) -> Mutants:
-    columns = (_column(row) for _, row in records[:_TITLES])
+    head = (row for _, row in records[:_TITLES])
+    above = itertools.takewhile(lambda x: not _MUTANT.fullmatch(cells.text_of(x[0])), head)
+    columns = map(_column, above)
     top, column = next(((i, x) for i, x in enumerate(columns) if x is not None), (-1, 0))
     header = ["mutant"] if top < 0 else [*map(cells.text_of, records[top][1])]
     if not (body := records[top + 1 :]):

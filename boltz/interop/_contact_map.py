@@ -33,7 +33,8 @@ def precision(
     Args:
         contacts: What `contacts` returns.
         distances: A file, a frame or an array with a row for each pair: first its two numbers, as
-            `contacts` has them, and last its distance.
+            `contacts` has them, and last its distance. Columns headed i, j and distance may be
+            anywhere.
         top: How many pairs to judge. By default, as many as there are sites.
         cutoff: The greatest distance of a contact.
     """
@@ -82,7 +83,8 @@ def contact_map(
     axes.set_title("Scores above the diagonal, and the best pairs below it", size=11)
     axes.locator_params(integer=True)
     figure.colorbar(image, ax=axes, shrink=0.6, label="Score")
-    figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+    if len(best) or distances is not None:
+        figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize=9)
     return figure
 
 
@@ -94,17 +96,14 @@ def _best(contacts: Contacts, top: int | None) -> np.ndarray:
 
 def _distances_of(contacts: Contacts, distances: Any) -> np.ndarray:
     """[pairs]: NaN for those that are not listed, and the least for one that is listed twice."""
-    table = load_table(distances, {"id": ""})
-    rows, words = np.asarray(table.values, np.float64), table.schema.levels
-    source = table.source if isinstance(distances, str | os.PathLike) else "distances"
-    numbers = rows.shape[1] >= 3 and not words.keys() & {0, 1, rows.shape[1] - 1}
-    if not numbers or (rows[:, :2] != np.round(rows[:, :2])).any() or (rows[:, -1] < 0).any():
+    source, rows = _listed(distances)
+    if (rows[:, :2].min(), contacts.i.min()) == (0, 1) and rows[:, :2].max() < contacts.j.max():
         raise InputError(
-            f"{source} is not a table of distances. Give a row for each pair, with its two whole "
-            "numbers first and its distance last."
+            f"{source} counts its positions from 0, but the pairs run from 1 to "
+            f"{contacts.j.max()}. Add 1 to both of its numbers."
         )
-    listed = rows[np.argsort(-rows[:, -1])]
-    known = {(min(i, j), max(i, j)): x for i, j, x in listed[:, [0, 1, -1]].tolist() if x == x}
+    rows = rows[np.argsort(-rows[:, 2])]
+    known = {(min(i, j), max(i, j)): x for i, j, x in rows.tolist() if x == x}
     pairs = zip(contacts.i.tolist(), contacts.j.tolist(), strict=True)
     found = np.array([known.get(pair, np.nan) for pair in pairs])
     if np.isnan(found).all():
@@ -113,3 +112,29 @@ def _distances_of(contacts: Contacts, distances: Any) -> np.ndarray:
             f"{contacts.j.max()}. Number both alike: by sites from 1, or by the focus's residues."
         )
     return found
+
+
+def _listed(distances: Any) -> tuple[str, np.ndarray]:
+    """What to call the table, and its [rows, 3]: i, j and the distance."""
+    try:
+        table = load_table(distances, {"id": ""})  # since i may count the rows
+    except InputError:
+        table = load_table(distances, {})  # which sets aside an index that has no name
+    source = table.source if isinstance(distances, str | os.PathLike) else "distances"
+    rows, names = np.asarray(table.values, np.float64), table.schema.names or ()
+    named = {name.lower(): column for column, name in enumerate(names)}
+    ends = [named["i"], named["j"]] if named.keys() >= {"i", "j"} else [0, 1]
+    chosen = [*ends, named.get("distance", named.get("dist", rows.shape[1] - 1))]
+    if rows.shape[1] >= 3 and len({*chosen} - table.schema.levels.keys()) == 3:
+        rows = rows[:, chosen]
+        if {*rows[:, 2].tolist()} <= {0, 1}:
+            raise InputError(
+                f"{source} has only 0 and 1 for its distances, as a list of contacts does. Give "
+                "the distances themselves."
+            )
+        if (rows[:, :2] == np.round(rows[:, :2])).all() and not (rows[:, 2] < 0).any():
+            return source, rows
+    raise InputError(
+        f"{source} is not a table of distances. Give a row for each pair, with its two whole "
+        "numbers first and its distance last, or head those columns i, j and distance."
+    )
