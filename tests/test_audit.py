@@ -161,6 +161,14 @@ def test_a_slow_chain_passes_unless_it_is_called_independent(key):
     assert not boltz.audit(glass(), chain, key, independent=True).passed
 
 
+@pytest.mark.parametrize("temperature", [1, 1.1])
+def test_calls_that_are_each_sorted_by_energy_lose_no_power(temperature, key):
+    calls = Exact(glass(), temperature=temperature).draw(4000).reshape(20, 200, 10)
+    reads = np.vstack([x[np.argsort(-np.asarray(glass().goodness(x)))] for x in calls])
+    found = boltz.audit(glass(), reads, key)
+    assert (found.passed, found.samples.effective_size) == (temperature == 1, 4000)
+
+
 @pytest.mark.parametrize(("time", "num_chains"), [(1, 1), (10, 1), (10, 32), (1.5, 32)])
 def test_autocorrelation_times_err_on_the_long_side(time, num_chains):
     noise = np.random.default_rng(0).normal(size=(2**14 // num_chains + 100, num_chains, 3))

@@ -21,6 +21,7 @@ _MOST_ROWS, _LEAST_ROWS, _MOST_ENTRIES = 2**18, 1024, 2**25
 _MULTIPLE, _LEAST_REFERENCE, _MOST_CHAINS = 4, 8192, 2**15  # of the reference
 _SWEEPS_EACH = 1024  # that the effort should allow a draw
 _TRACED_MODES = 8
+_LEAST_MOVES, _ONE_WAY = 50, 0.85  # of the goodness from row to row, if the rows are ranked
 
 
 def audit(
@@ -96,7 +97,8 @@ def audit_table(
     total = len(rows) if counts is None else int(counts.sum())
     method = "counts" if counts is not None else "independent" if independent else "blocks"
     times = _times(states, own, found.samples) if method == "blocks" else np.ones(1)
-    if times.max() > max(2, len(states) / LEAST_EFFECTIVE):
+    stuck = times.max() > max(2, len(states) / LEAST_EFFECTIVE)
+    if stuck or (method == "blocks" and _is_ranked(own)):
         method, times = "sorted", np.ones(1)
     seen = findings.about_samples(method, times.max(), len(states), total, reference.whole)
     time = 1.0 if reference.exact else _times(draws.states, draws.statistic, found.reference).max()
@@ -114,6 +116,17 @@ def audit_table(
         warmed = findings.moment_errors(model, pairs, ours, theirs)
     shares = findings.mode_shares(model, found, reference.width, seen, made)
     return findings.judged(reading.temperature, errors, warmed, shares, seen, made)
+
+
+def _is_ranked(goodness: np.ndarray) -> bool:
+    """Whether the rows come in runs that are sorted by energy, as the reads of several calls do.
+
+    That looks like correlation, and would widen the errors until any sampler passed. A chain at
+    equilibrium goes up about as often as down.
+    """
+    moves = np.diff(goodness)
+    up = moves[np.abs(moves) > 1e-6 * max(1, np.abs(goodness).max())] > 0
+    return len(up) >= _LEAST_MOVES and bool(max(up.mean(), 1 - up.mean()) > _ONE_WAY)
 
 
 def _times(states: np.ndarray, goodness: np.ndarray, labels: np.ndarray) -> np.ndarray:
