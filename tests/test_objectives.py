@@ -231,9 +231,8 @@ def test_every_pairwise_family_is_restrained(model, mask):
 
 def test_a_mask_file_keeps_its_axes_and_may_have_names(tmp_path):
     def zeros(model, name):
-        start, _ = masks.applied(
-            Start(nnx.clone(model), None, 1, None), {"absent": tmp_path / name}
-        )
+        start = Start(nnx.clone(model), None, 1, None)
+        masks.applied(start, {"absent": tmp_path / name}, None)
         return start.model.to_arrays()["weights"] == 0
 
     potts = boltz.Potts(2, 3, rngs=nnx.Rngs(0))
@@ -249,6 +248,9 @@ def test_a_mask_file_keeps_its_axes_and_may_have_names(tmp_path):
     (tmp_path / "words.csv").write_text("g,h\nkept,gone\nkept,gone\n")
     with pytest.raises(boltz.InputError, match="holds words"):
         zeros(rbm, "words.csv")
+    (rows := tmp_path / "rows.csv").write_text("h,g\n0,1\n1,1\n")
+    with pytest.raises(boltz.InputError, match="in another order"):
+        boltz.fit(boltz.BoltzmannMachine(2, rngs=nnx.Rngs(0)), rows, absent=tmp_path / "named.csv")
 
 
 @pytest.mark.exactness

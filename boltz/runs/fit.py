@@ -102,7 +102,7 @@ def fit_dataset(
         preflight.check_data(data, model, training=True)
         start = prepare(model, data.train, data.weights.get("train"))
         given = {key: x for key, x in given.items() if x is not None or key not in defaults.TYPES}
-        start, given = masks.applied(start, given)
+        start, given = masks.applied(start, given, data.schema.names)
         settings = defaults.resolve(
             given, start, own_optimizer=optimizer is not None, own_dream=dream is not None
         )

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +14,27 @@ from flax import nnx
 
 from boltz.core import checks
 from boltz.core.errors import InputError
+from boltz.core.lazy import is_frame
 from boltz.core.protocols import is_directed
 from boltz.core.structures import Dense, Layered, Network, Sparse
 from boltz.data import cells, npy, recognition, stored
 from boltz.data.load import load_table
+from boltz.data.selection import some
 from boltz.learning.start import Start
 
 
-def applied(start: Start, given: Mapping[str, Any]) -> tuple[Start, dict[str, Any]]:
-    """Moves the masks from `given` to `start`, and leaves their checksums in their place."""
+def applied(
+    start: Start, given: Mapping[str, Any], names: Sequence[str] | None
+) -> tuple[Start, dict[str, Any]]:
+    """Moves the masks from `given` to `start`, and leaves their checksums in their place. `names`
+    are those of the data's columns."""
     model, settings = start.model, dict(given)
     for name in ("frozen", "absent"):
         if given.get(name) is None:
             continue
         if is_directed(model) or isinstance(structure := model.structure(), Network):
             raise InputError(f"{name} is for the couplings of a pairwise model. Leave it unset.")
-        mask = _mask(name, given[name], model)
+        mask = _mask(name, given[name], model, names)
         bits = b"".join(np.packbits(part).tobytes() for part in jax.tree.leaves(mask))
         settings[name] = hashlib.sha256(bits).hexdigest()[:8]
         if name == "absent":
@@ -40,11 +45,13 @@ def applied(start: Start, given: Mapping[str, Any]) -> tuple[Start, dict[str, An
     return start, settings
 
 
-def _mask(name: str, value: Any, model: Any) -> Any:
+def _mask(name: str, value: Any, model: Any, names: Sequence[str] | None) -> Any:
     """Shaped as the structure's weights."""
     structure, owner = model.structure(), model.columns.owner
     if isinstance(value, str | os.PathLike):
-        name, value = f"{name} ({value})", _read(Path(value).expanduser())
+        name, value = f"{name} ({value})", _read(Path(value).expanduser(), names)
+    elif is_frame(value):
+        _check_order(name, [*map(str, value.columns)], names)
     if isinstance(structure, Sparse):
         if not structure.num_couplings:
             raise InputError(f"{name} is for couplings, but the model has none. Leave it unset.")
@@ -82,7 +89,7 @@ def _by_unit(name: str, value: Any, *owners: np.ndarray) -> np.ndarray:
     return mask[np.ix_(*owners)] if mask.shape == columns else mask.reshape(units)
 
 
-def _read(path: Path) -> np.ndarray:
+def _read(path: Path, names: Sequence[str] | None) -> np.ndarray:
     """An array keeps its axes. A table may have names along both sides."""
     if path.is_file() and recognition.format_of(path, None) == "npy":
         array = npy.open_npy(path)
@@ -94,4 +101,14 @@ def _read(path: Path) -> np.ndarray:
                 f"{table.place(0, column)}: the column holds words, such as {words[0]!r}, but a "
                 "mask holds 0 and 1, or true and false."
             )
+    _check_order(str(path), table.schema.names or (), names)
     return table.values[:]
+
+
+def _check_order(source: str, own: Sequence[str], names: Sequence[str] | None) -> None:
+    """They cannot be matched by name, since the rows may have none."""
+    if names and sorted(own) == sorted(names) and [*own] != [*names]:
+        raise InputError(
+            f"{source} has the data's columns in another order. Put its rows and its columns in "
+            f"the data's: {some([*names])}."
+        )
