@@ -24,7 +24,7 @@ TEMPERATURES = [0.6, 0.8, 0.9, 1.0, 1.1, 1.2, 1.3, 1.4, 1.5, 1.6, 1.8, 2.0, 2.5]
 HEAT_DRAWS = 2**13
 
 
-def models_for(rows: np.ndarray, units: str) -> dict[str, Any]:
+def models_for(rows: np.ndarray, units: Any) -> dict[str, Any]:
     n = rows.shape[1]
     triplets = boltz.MaxEnt.choose_triplets(rows, min(NUM_TRIPLETS, special.comb(n, 3, exact=True)))
     return {
@@ -86,7 +86,7 @@ def enumerated_entropy(arrays: dict[str, Any]) -> float:
     return float(special.entr(special.softmax(goodness)).sum())
 
 
-def checked_entropies(rows: np.ndarray, units: str, key: jax.Array) -> dict[str, Any]:
+def checked_entropies(rows: np.ndarray, units: Any, key: jax.Array) -> dict[str, Any]:
     found, data = {}, boltz.load_data(rows, split="none")
     for name, start in models_for(rows, units).items():
         model = boltz.fit(start, data, steps=2000).model

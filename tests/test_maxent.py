@@ -21,6 +21,9 @@ from boltz.core.structures import Dense
 from boltz.kernels import network, sweeps
 from boltz.runs import families, recipes
 from boltz.runs.identity import section
+from boltz.runs.pictures import Look
+from boltz.runs.report import markup
+from boltz.runs.report.weights import panels
 
 SAVED = Path(__file__).parent / "saved"
 KINDS = {
@@ -175,6 +178,21 @@ def test_a_config_builds_its_model_and_holds_out_the_last_bins(kind):
     np.testing.assert_array_equal(model.triplets, chosen)
 
 
+@pytest.mark.parametrize(
+    ("kind", "titles"),
+    [
+        ("independent", ["Biases"]),
+        ("k_pairwise", ["Couplings of pairs", "Biases", "The potential V(K)"]),
+        ("triplets", ["Couplings of pairs", "Biases", "Couplings of triplets"]),
+    ],
+)
+def test_the_report_draws_the_terms_that_a_model_has(kind, titles):
+    model = zoo.maxent(6, **KINDS[kind])
+    page = markup.figures(found := panels(model, Look.of_model(model)))
+    assert [x.title for x in found] == titles
+    assert all(title in page for title in titles)
+
+
 def test_a_run_resumes_with_its_own_model_and_refuses_other_triplets(tmp_path):
     rows, options = raster(200, 6), {"workdir": tmp_path, "num_chains": 16}
     first = boltz.fit(MaxEnt(6, synchrony=True, triplets=[(0, 1, 2)]), rows, steps=20, **options)
@@ -193,7 +211,13 @@ def test_triplets_are_a_file_or_a_list(value, train):
 
 @pytest.mark.parametrize(
     ("value", "message"),
-    [("far.csv", "far.csv, row 2"), ("r.csv", "6 columns"), ("a+b", "three"), ("21", "only 20")],
+    [
+        ("far.csv", "far.csv, row 2"),
+        ("r.csv", "6 columns"),
+        ("a+b", "three"),
+        ("0,1,2", "as in 0+1+2"),
+        ("21", "only 20"),
+    ],
 )
 def test_bad_triplets_are_named(value, message, train, capsys):
     assert cli([*train, "--config=triplets", f"--config.model.triplets={value}"]) == 2

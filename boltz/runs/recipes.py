@@ -100,11 +100,16 @@ def _triplets(value: Any, data: Dataset) -> Any:
     if isinstance(value, int | float | np.number):
         count = checks.whole("model.triplets", value, 0)
         return MaxEnt.choose_triplets(data.train, count, weights=data.weights.get("train"))
+    if isinstance(value, str) and re.fullmatch(r"[0-9]+([,-][0-9]+)+", value):
+        raise InputError(f"model.triplets is {value}. Join three columns with +, as in 0+1+2.")
     if isinstance(value, str | Path) and ("+" not in str(value) or Path(value).suffix):
         table = load_table(Path(value).expanduser(), {"id": ""}, numbered=False)
         if (width := table.values.shape[1]) != 3:
             raise InputError(f"{value} has {width} columns. Give three units in each row.")
-        return checked_triplets(table.values, data.schema.width, lambda row: table.place(row, 0))
+        read = checked_triplets(table.values, data.schema.width, lambda row: table.place(row, 0))
+        if table.lines is not None and not table.header and read[0].tolist() == [0, 1, 2]:
+            _log.warning("%s: 0, 1 and 2 is a triplet. If that row is a header, remove it.", value)
+        return read
     found = [table_options.columns_of(data, x, "model.triplets", "+") for x in listed(value)]
     for units in found:
         if len(units) != 3:

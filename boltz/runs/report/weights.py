@@ -41,9 +41,24 @@ def panels(model: Any, look: Look) -> list[Panel]:
         return _layers(arrays["weights"], look)
     if family == "graph":
         return [_graph(arrays["edges"], arrays["weights"], model.columns.size, look)]
+    if family == "maxent":
+        return _maxent(model.to_arrays(convention=model.units), look)
     if family == "undirected":
         return _network(arrays["net"], model.columns.space.size, look)
     return _directed(family, arrays, look)
+
+
+def _maxent(arrays: dict[str, Any], look: Look) -> list[Panel]:
+    found = [_among("Couplings of pairs", arrays["weights"], look)] if "weights" in arrays else []
+    for name, title, across in (
+        ("bias", "Biases", "unit"),
+        ("triplet_weights", "Couplings of triplets", "triplet"),
+        ("potential", "The potential V(K)", "active units"),
+    ):
+        if name in arrays:
+            dots = Series(name, "dots", np.arange(len(arrays[name])), arrays[name])
+            found.append(Chart(title, "In the gauge of boltz couplings.", across, "value", [dots]))
+    return found
 
 
 def _directed(family: str, arrays: dict[str, Any], look: Look) -> list[Panel]:
