@@ -173,7 +173,8 @@ def _check_structure(settings: Settings, model: Any) -> None:
     for name in ("centring", *RESTRAINTS) if isinstance(structure, Network) else ():
         if getattr(settings, name):
             raise InputError(
-                f"{name} is for pairwise models, and a network has no couplings. Leave it unset."
+                f"{name} is for pairwise models, which one with a network, triplets or a "
+                "potential is not. Leave it unset."
             )
     if settings.centring and settings.bias_range:
         raise InputError(

@@ -89,7 +89,8 @@ def _read(path: Path) -> tuple[tensor_file.Header, tensor_file.Tensors, str]:
     except (InputError, KeyError, TypeError) as error:
         raise InputError(
             f"{path} is damaged, or is not a boltz model. Restore it from a copy; if it is part of "
-            "a run, the command that trained it writes it again."
+            "a run, the command that trained it writes it again. If it is adabmDCA's parameter "
+            "file, boltz convert makes a model of it."
         ) from error
     if newer:
         raise InputError(
