@@ -36,6 +36,7 @@ _HOMES = {
     "Run": "runs.job",
     "SampleQuality": "inference.quality",
     "Schema": "data.schema",
+    "SemiRBM": "models.semi_rbm",
     "Tempering": "samplers.tempering",
     "Undirected": "models.undirected",
     "audit": "inference.audit",
@@ -111,6 +112,7 @@ if TYPE_CHECKING:
     from boltz.models.nets import ConvNet as ConvNet
     from boltz.models.potts import Potts as Potts
     from boltz.models.rbm import RBM as RBM
+    from boltz.models.semi_rbm import SemiRBM as SemiRBM
     from boltz.models.undirected import Undirected as Undirected
     from boltz.runs.fit import fit as fit
     from boltz.runs.job import Run as Run

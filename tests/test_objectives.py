@@ -335,3 +335,16 @@ def test_keeping_the_last_model_keeps_one_that_has_overfitted():
     best, last = (boltz.fit(fresh(), data, **QUICK, keep=keep) for keep in ("best", "last"))
     assert best.best_step < last.best_step == last.step
     assert best.validation.value > last.validation.value
+
+
+@pytest.mark.parametrize("knee", [None, 0.1])
+def test_weight_decay_rests_where_its_slope_meets_the_likelihoods(knee):
+    """Two spins with ⟨s₁s₂⟩ = 0.8, so that 0.8 − tanh w = λw / (1 + w²/knee²)."""
+    rows, strength = np.repeat([[1, 1], [-1, -1], [1, -1], [-1, 1]], [90, 90, 10, 10], 0), 0.5
+    model = boltz.BoltzmannMachine(2, units="spin", rngs=nnx.Rngs(0))
+    options = {"weight_decay": strength, "decay_knee": knee, "keep": "last", "validations": 1}
+    run = boltz.fit(model, boltz.load_data(rows, split="none"), steps=1500, **options)
+    w = np.linspace(0, 2, 2001)
+    slope = strength * w / (1 + (w / knee) ** 2 if knee else 1)
+    wanted = w[np.abs(0.8 - np.tanh(w) - slope).argmin()]
+    assert run.model.to_arrays()["weights"][0, 1] == pytest.approx(wanted, abs=0.02)

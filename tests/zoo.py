@@ -58,6 +58,12 @@ def rbm(num_visible, num_hidden, units="binary", hidden_units=None, scale=0.8, s
     )
 
 
+def semi_rbm(num_visible, num_hidden, *args, **options):
+    arrays = machine(num_visible, num_hidden, *args, **options).to_arrays()
+    arrays["weights"][-num_hidden:, -num_hidden:] = 0
+    return boltz.SemiRBM.from_arrays(**arrays)
+
+
 def dbm(num_visible, layers, units="binary", hidden_units=None, scale=1.0, seed=0):
     rng, (sites, kinds) = np.random.default_rng(seed), _sites(num_visible, 0, units, None)
     sizes = (len(sites), *layers)
@@ -168,6 +174,7 @@ MATRIX = {
     "rbm-gaussian": lambda: rbm(4, 2, REAL, scale=0.6),
     "dbm": lambda: dbm(4, (2, 2, 1)),
     "dbm-table": lambda: dbm(5, (2, 1), TABLE, "spin", scale=0.5),
+    "semi-rbm": lambda: semi_rbm(6, 2, groups=[[0, 3, 5]]),
     "potts": lambda: potts(4, 3),
     "graph": lambda: graph(WHEEL, 7, 4),
     "graph-restricted": lambda: graph(WHEEL[:8], 6, 4, 1.0, units="binary"),

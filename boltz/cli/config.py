@@ -42,6 +42,7 @@ TRAIN: dict[str, type] = {
     "catch_up": bool,
     "gap_tolerance": float,
     "checkpoint_every": int,
+    "decay_knee": float,
     "keep": str,
     "objective": str,
     "pseudolikelihood_start": float,

@@ -20,6 +20,8 @@ from boltz.core.space import Space, backend
 
 _STATIC = {"static": True}
 
+Square = Callable[[jax.Array], jax.Array]  # of each entry: w², or a penalty that starts as w² does
+
 
 def product(a: Any, b: Any) -> Any:
     """a @ b at full accuracy. By default GPUs round the factors to TF32, and TPUs to bfloat16."""
@@ -42,6 +44,8 @@ class Dense:
     weights: jax.Array
     bias: jax.Array
     space: Space = dataclasses.field(metadata=_STATIC)
+    # If not, `weights` is also zero between hidden units.
+    hidden_coupled: bool = dataclasses.field(default=True, metadata=_STATIC)
 
     @property
     def num_couplings(self) -> int:
@@ -55,15 +59,17 @@ class Dense:
         """Wx, the field on each unit from all the others: [..., units] -> [..., units]."""
         return product(states, self.weights)
 
-    def squared_couplings(self) -> jax.Array:
+    def squared_couplings(self, square: Square = jnp.square) -> jax.Array:
         """Σ Wᵢⱼ², each pair once."""
-        return jnp.square(self.weights).sum() / 2
+        return square(self.weights).sum() / 2
 
     def summable(self, free: np.ndarray) -> np.ndarray:
         """A mask of the `free` units that can be summed out together, in closed form."""
         if (free & self.space.real).any():
             return free & self.space.real
-        group = self.space.group[free]
+        group, hidden = self.space.group[free], np.arange(len(free)) >= self.space.num_visible
+        if not self.hidden_coupled and (free & hidden).any():
+            return free & hidden
         return free & (len(group) <= 1 or group.min() == group.max() >= 0)
 
     def given_visible(self, visible: jax.Array) -> "Dense":
@@ -89,8 +95,8 @@ class Triangle:
     def couple(self, states: jax.Array) -> jax.Array:
         return product(states, self.weights) + product(self.weights, states.T).T
 
-    def squared_couplings(self) -> jax.Array:
-        return jnp.square(self.weights).sum()
+    def squared_couplings(self, square: Square = jnp.square) -> jax.Array:
+        return square(self.weights).sum()
 
 
 @jax.tree_util.register_dataclass
@@ -135,8 +141,8 @@ class Layered:
         fields = [self.couple_layer(layers, k) for k in range(len(layers))]
         return backend(*fields).concatenate(fields, -1)
 
-    def squared_couplings(self) -> jax.Array:
-        return jnp.stack([jnp.square(w).sum() for w in self.weights]).sum()
+    def squared_couplings(self, square: Square = jnp.square) -> jax.Array:
+        return jnp.stack([square(w).sum() for w in self.weights]).sum()
 
     def summable(self, free: np.ndarray) -> np.ndarray:
         odd = np.concatenate([np.full(len(x), k % 2 == 1) for k, x in enumerate(self.split(free))])
@@ -174,8 +180,8 @@ class Sparse:
     def couple(self, states: Any) -> Any:
         return edges.fields(self.wiring.ends, self.weights, states)
 
-    def squared_couplings(self) -> jax.Array:
-        return jnp.square(self.weights).sum()
+    def squared_couplings(self, square: Square = jnp.square) -> jax.Array:
+        return square(self.weights).sum()
 
     def summable(self, free: np.ndarray) -> np.ndarray:
         """The nodes with no free neighbour, and the commonest colour of the rest."""
@@ -203,10 +209,10 @@ class Network:
         with jax.default_matmul_precision("highest"):
             return self.function(*self.variables, jnp.asarray(states, jnp.float32))
 
-    def squared_couplings(self) -> jax.Array:
+    def squared_couplings(self, square: Square = jnp.square) -> jax.Array:
         """Of the parameters with two axes or more."""
         matrices = (x for x in jax.tree.leaves(self.variables[0]) if x.ndim >= 2)
-        return sum((jnp.square(x).sum() for x in matrices), jnp.float32(0))
+        return sum((square(x).sum() for x in matrices), jnp.float32(0))
 
     def summable(self, free: np.ndarray) -> np.ndarray:
         return np.zeros_like(free)

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from boltz.core.space import Constant, Space, backend
-from boltz.core.structures import Network, product
+from boltz.core.structures import Network, Square, product
 
 _TRIPLETS_PER_UNIT = 4  # in a chunk
 
@@ -106,12 +106,12 @@ class HigherOrder(Network):
         assert isinstance(self.function, Triplets)
         return self.function.members
 
-    def squared_couplings(self) -> jax.Array:
+    def squared_couplings(self, square: Square = jnp.square) -> jax.Array:
         """Σ Wᵢⱼ² + Σ Tₜ², where each T is measured as W is: 1 − off times larger for spins."""
-        total = jnp.square(self.terms.weights).sum() / 2
+        total = square(self.terms.weights).sum() / 2
         if self.terms.triplet_weights is None:
             return total
-        return total + jnp.square((1 - self.space.off[0]) * self.terms.triplet_weights).sum()
+        return total + square((1 - self.space.off[0]) * self.terms.triplet_weights).sum()
 
 
 def converted(terms: Terms, triplets: Triplets, off: np.ndarray, new_off: float) -> Terms:

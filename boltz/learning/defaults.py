@@ -54,7 +54,7 @@ def directed(given: Mapping[str, Any], start: Start, own_optimizer: bool) -> dic
     scale, rate = 1 - int(columns.off.min()), 0.2 if start.model.layers else 1
     # The more the columns vary, the less each weight can matter. But a path through a hidden unit
     # pays for two weights, and a strong enough prior shuts it altogether.
-    precision = min(3 * _variances(start).sum(), 120 if start.model.layers else np.inf)
+    precision = min(3 * variances(start).sum(), 120 if start.model.layers else np.inf)
     return {
         **_shared(given, start, own_optimizer),
         "batch_size": 64,
@@ -98,14 +98,14 @@ def _weight_decay(start: Start) -> float:
     counts only for wide tables with few rows, and less where their columns seldom vary.
     """
     structure, space = start.model.structure(), start.model.columns.space.visible
-    variance, width = float(_variances(start).mean()), space.size
+    variance, width = float(variances(start).mean()), space.size
     if isinstance(structure, Sparse):  # a node is as crowded as it has neighbours
         width = min(width, 1 + 2 * structure.num_couplings // structure.space.size)
     crowding = min(width / start.num_rows, 1.25)
     return float(f"{crowding / 100 + (crowding * variance) ** 2 * width / 300:.3g}")
 
 
-def _variances(start: Start) -> np.ndarray:
+def variances(start: Start) -> np.ndarray:
     """Of the visible units, as bits."""
     space = start.model.columns.space.visible
     on = (start.means[: space.size] - space.off) / (1 - space.off)

@@ -41,6 +41,7 @@ class Settings:
     catch_up: bool
     gap_tolerance: float | None
     checkpoint_every: int | None
+    decay_knee: float | None = None
     keep: str = "best"
     objective: str = "likelihood"
     pseudolikelihood_start: float = 0.0
@@ -86,7 +87,7 @@ FOR_CHAINS: dict[str, Any] = {
     "gap_tolerance": None,
     "objective": "likelihood",
     **dict.fromkeys(("pseudolikelihood_start", "pseudocount", "l1", "group_l1"), 0.0),
-    **dict.fromkeys(("weight_range", "bias_range", "frozen", "absent")),
+    **dict.fromkeys(("decay_knee", "weight_range", "bias_range", "frozen", "absent")),
 }
 RESTRAINTS = ("l1", "group_l1", "weight_range", "bias_range", "frozen", "absent")
 _SHARES = ("pseudolikelihood_start", "pseudocount")

@@ -20,11 +20,25 @@ class State(NamedTuple):
     replicas: Any = None  # an `Ensemble`, which no step sees
 
 
+class Decay(NamedTuple):
+    """The penalty λ/2 Σ k² log(1 + W²/k²), which without a knee k is λ/2 Σ W²."""
+
+    strength: Any
+    knee: Any = None
+
+    def square(self, weights: jax.Array) -> jax.Array:
+        """Beyond the knee only a logarithm, which leaves the few large couplings alone."""
+        if self.knee is None:
+            return jnp.square(weights)
+        return self.knee**2 * jnp.log1p(jnp.square(weights / self.knee))
+
+
 class Caution(NamedTuple):
-    """What setbacks have taught a run."""
+    """What the host may change without a new program, as it does after a setback."""
 
     rate: Any = 1.0  # the factor on the learning rate
     renewal: Any = 0.0  # the chance that a step restarts a chain from a day state
+    decay: Decay | None = None  # in place of that of the settings
 
 
 class Observed(NamedTuple):

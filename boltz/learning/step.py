@@ -20,7 +20,7 @@ from boltz.learning.phases import weighted_contrast, with_hidden_means
 from boltz.learning.rule import NO_CAUTION, normalised
 from boltz.learning.settings import Settings
 from boltz.learning.start import Start
-from boltz.learning.state import Caution, Observed, State
+from boltz.learning.state import Caution, Decay, Observed, State
 from boltz.learning.update import UpdatingRule
 from boltz.samplers import clamped
 from boltz.samplers.gibbs import Chains, first_states
@@ -103,9 +103,11 @@ class Rule(UpdatingRule):
             goodness = functools.partial(self._goodness, parameters)
             return weighted_contrast(goodness, day, dream, weights, self._dream_weights(weights))
 
-        return _Found(*self._descent(loss, state, batch, day), chains, diagnostics)
+        return _Found(*self._descent(loss, state, batch, day, caution), chains, diagnostics)
 
-    def _by_conditionals(self, state: State, key: jax.Array, batch: Batch, _: Caution) -> _Found:
+    def _by_conditionals(
+        self, state: State, key: jax.Array, batch: Batch, caution: Caution
+    ) -> _Found:
         """Any chains wait at the data, which is near where they will belong."""
         model, key, chains = self.build(state.parameters), self._keys(state, key)[0], state.dream
         day, known = self._day(model, key, batch), ~jnp.isnan(model.coding().encode(batch.rows()))
@@ -117,19 +119,18 @@ class Rule(UpdatingRule):
 
         if isinstance(chains, Chains):
             chains = dreams.renewed(model, jax.random.fold_in(key, 2**31), chains, day, 1.0)
-        return _Found(*self._descent(loss, state, batch, day), chains, {})
+        return _Found(*self._descent(loss, state, batch, day, caution), chains, {})
 
     def _descent(
-        self, loss: Callable, state: State, batch: Batch, day: jax.Array
+        self, loss: Callable, state: State, batch: Batch, day: jax.Array, caution: Caution
     ) -> tuple[Parameters, jax.Array]:
         """The gradient of `loss` with weight decay, and the next centring offsets."""
         weights, has_weight = normalised(batch.weights)
+        decay = caution.decay or Decay(self.settings.weight_decay, self.settings.decay_knee)
 
         def penalised(parameters: Parameters) -> jax.Array:
-            squares = once(self.build(parameters)).squared_couplings()
-            return has_weight * (
-                loss(parameters, weights) + self.settings.weight_decay / 2 * squares
-            )
+            squares = once(self.build(parameters)).squared_couplings(decay.square)
+            return has_weight * (loss(parameters, weights) + decay.strength / 2 * squares)
 
         day_means = product(weights, day) / len(day)
         means = state.means + _MEANS_RATE * has_weight * (day_means - state.means)

@@ -17,6 +17,7 @@ from boltz.runs import hardware, recipes, table_options
 from boltz.runs.fit import fit_dataset
 from boltz.runs.identity import Identity, section
 from boltz.runs.job import Run
+from boltz.runs.search import auto
 from boltz.runs.workdir import Workdir
 
 _DEFAULTED = ("num_hidden", "layers", "units", "hidden_units")
@@ -31,8 +32,10 @@ def run(chosen: Mapping[str, Any], folder: Workdir) -> Run:
         raise InputError("This config has no data of its own. Give a table with --data.")
     options = {"weights": chosen.get("weights"), **section(chosen, "read")}
     data = load_data(str(chosen.get("data", "digits")), **options)
-    seed, keys = checks.whole("seed", chosen.get("seed", 0), 0), section(chosen, "model")
-    rngs, defaulted = nnx.Rngs(key_of(seed)), []
+    seed = checks.whole("seed", chosen.get("seed", 0), 0)
+    if chosen.get("model.family") == "auto":
+        chosen = auto.settled(chosen, data, seed, folder)
+    keys, rngs, defaulted = section(chosen, "model"), nnx.Rngs(key_of(seed)), []
     if "build" in keys:
         for name in sorted(keys.keys() - {"build"}):
             raise InputError(

@@ -23,11 +23,13 @@ from boltz.models.nade import NADE
 from boltz.models.nets import NETS
 from boltz.models.potts import Potts
 from boltz.models.rbm import RBM
+from boltz.models.semi_rbm import SemiRBM
 from boltz.models.undirected import Undirected
 
 VERSION = 3
 FAMILIES: dict[str, Any] = {
-    "potts": Potts,  # before the class that it derives from
+    "potts": Potts,  # these two before the class that they derive from
+    "semi_rbm": SemiRBM,
     "bm": BoltzmannMachine,
     "rbm": RBM,
     "dbm": DBM,

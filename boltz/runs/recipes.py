@@ -28,6 +28,7 @@ from boltz.models.nade import NADE
 from boltz.models.nets import MLP, ConvNet
 from boltz.models.potts import Potts
 from boltz.models.rbm import RBM
+from boltz.models.semi_rbm import SemiRBM
 from boltz.models.triplets import checked_triplets
 from boltz.models.undirected import Undirected
 from boltz.runs import table_options
@@ -45,6 +46,10 @@ def _bm(n: int, keys: Keys, **options: Any) -> Any:
 
 def _rbm(n: int, keys: Keys, **options: Any) -> Any:
     return RBM(n, keys.get("num_hidden", min(max(2 * n, 16), 500)), **options)
+
+
+def _semi_rbm(n: int, keys: Keys, **options: Any) -> Any:
+    return SemiRBM(n, keys.get("num_hidden", min(max(n // 2, 16), 128)), **options)
 
 
 def _dbm(n: int, keys: Keys, **options: Any) -> Any:
@@ -159,6 +164,7 @@ def _made(n: int, keys: Keys, **options: Any) -> Any:
 FAMILIES: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
     "bm": (_bm, ("num_hidden", "hidden_units")),
     "rbm": (_rbm, ("num_hidden", "hidden_units")),
+    "semi_rbm": (_semi_rbm, ("num_hidden", "hidden_units")),
     "dbm": (_dbm, ("num_hidden", "hidden_units", "layers")),
     "potts": (_potts, ()),
     "graph": (_graph, ("num_hidden", "hidden_units", "edges", "shape", "periodic")),
@@ -173,7 +179,7 @@ FAMILIES: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
 
 
 def keys_of(family: str) -> tuple[str, ...]:
-    checks.one_of("model.family", family, tuple(FAMILIES))
+    checks.one_of("model.family", family, (*FAMILIES, "auto"))  # which has been settled by now
     return (*_FOR_ALL, *FAMILIES[family][1])
 
 

@@ -8,7 +8,7 @@ from jax import lax
 
 from boltz.core import independent
 from boltz.core.space import Space
-from boltz.core.structures import Layered, Network, Sparse, Structure, product
+from boltz.core.structures import Dense, Layered, Network, Sparse, Structure, product
 from boltz.kernels import sharding, sweeps
 
 _KEEP = 1e3  # a field that keeps a unit on, unless a clamp forbids it
@@ -24,14 +24,14 @@ def hidden_fields(structure: Structure, visible: jax.Array) -> jax.Array | None:
     """The fields on the hidden units, if they are independent given the visible ones."""
     if isinstance(structure, Layered) and len(structure.weights) == 1:
         return product(visible, structure.weights[0]) + structure.split(structure.bias)[1]
-    if (
-        isinstance(structure, Sparse)
-        and structure.space.num_hidden
-        and not structure.hidden_coupled
-    ):
-        states, _ = widen(visible, structure.space.num_hidden)
-        return (structure.couple(states) + structure.bias)[:, structure.space.num_visible :]
-    return None
+    if isinstance(structure, Layered | Network) or structure.hidden_coupled:
+        return None
+    if isinstance(structure, Dense):
+        return structure.given_visible(visible).bias
+    if not structure.space.num_hidden:
+        return None
+    states, _ = widen(visible, structure.space.num_hidden)
+    return (structure.couple(states) + structure.bias)[:, structure.space.num_visible :]
 
 
 @jax.jit(static_argnums=3)

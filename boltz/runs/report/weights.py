@@ -27,12 +27,13 @@ _HIDDEN = Axis("hidden units")
 
 def panels(model: Any, look: Look) -> list[Panel]:
     family, arrays = families.family_of(model), model.to_arrays()
-    if family in ("bm", "potts"):
+    if family in ("bm", "potts", "semi_rbm"):
         n, size = model.columns.space.num_visible, model.columns.space.size
         weights = arrays["weights"].reshape(size, size)
         found = [_among("Visible to visible", weights[:n, :n], look)]
         if size > n:
             found.insert(0, _onto_hidden("Visible to hidden", weights[:n, n:], look))
+        if size > n and family != "semi_rbm":
             found.append(_matrix("Hidden to hidden", weights[n:, n:], _HIDDEN, _HIDDEN))
         return found
     if family == "rbm":

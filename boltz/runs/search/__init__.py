@@ -1,0 +1,1 @@
+"""The family `auto`: short trials choose the model that a run then trains."""

@@ -1,0 +1,74 @@
+"""Runs the trials of one table. It is handed the training and the validation rows alone."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from boltz.learning import defaults, settings
+from boltz.learning.batches import Batches
+from boltz.learning.start import Start, prepare
+from boltz.learning.state import Caution, Decay
+from boltz.learning.step import Rule
+from boltz.learning.trial import Trials
+from boltz.runs.search.candidates import Candidate, Field
+
+Rows = tuple[np.ndarray, np.ndarray | None]  # with their weights
+
+_RATE = 1.5  # of a trial, beside that of the longer run which it stands for
+_NO_KNEE = 1e4  # so that trials with a knee and without share a program
+_LATERAL_SECONDS = 3e-5  # for each squared unit: about 500 steps of a pairwise model on two cores
+
+
+class Arena:
+    def __init__(
+        self,
+        build: Callable[[str, int], Any],
+        train: Rows,
+        valid: Rows,
+        given: Mapping[str, Any],
+        seed: int,
+    ) -> None:
+        """`build(family, num_hidden)` makes a model. `given` are settings for every trial."""
+        self._build, self._train, self._valid = build, train, valid
+        self._given, self._seed = {**given, "steps": 1, "validations": 1}, seed
+        self._trials: dict[tuple[str, int], Trials] = {}
+        self._paces: dict[tuple[str, int], float] = {}
+        self._least = self._start("rbm", 1)
+        self._scale = defaults.coupling_scale(self._least.model.columns)
+
+    def field(self, seconds: float | None) -> Field:
+        variances = defaults.variances(self._least)
+        lateral = seconds is None or _LATERAL_SECONDS * len(variances) ** 2 <= seconds
+        return Field(self._least.num_rows, len(variances), float(variances.sum()), lateral)
+
+    def decay(self, x: Candidate) -> Decay:
+        """For the table's own units."""
+        return Decay(x.weight_decay * self._scale**2, x.decay_knee and x.decay_knee / self._scale)
+
+    def seconds_per_step(self, x: Candidate) -> float:
+        if (shape := (x.family, x.num_hidden)) not in self._paces:
+            self._paces[shape] = self._of(x).seconds_per_step(self._caution(x))
+        return self._paces[shape]
+
+    def run(self, x: Candidate, steps: int) -> float | None:
+        """The validation log-likelihood, unless it diverged or collapsed weights may flatter it."""
+        estimate = self._of(x).run(steps, self._caution(x))
+        sound = estimate is not None and not estimate.collapsed and np.isfinite(estimate.value)
+        return float(estimate.value) if estimate is not None and sound else None
+
+    def _caution(self, x: Candidate) -> Caution:
+        strength, knee = self.decay(x)
+        return Caution(_RATE, 0.0, Decay(strength, knee or _NO_KNEE))
+
+    def _start(self, family: str, num_hidden: int) -> Start:
+        return prepare(self._build(family, num_hidden), *self._train)
+
+    def _of(self, x: Candidate) -> Trials:
+        if (shape := (x.family, x.num_hidden)) not in self._trials:
+            start, (rows, weights) = self._start(*shape), self._train
+            resolved = settings.resolve(self._given, start)
+            batches = Batches(rows, start.model.columns, resolved.batch_size, self._seed, weights)
+            rule = Rule(start, resolved, complete=batches.complete)
+            self._trials[shape] = Trials(rule, batches, self._valid, self._seed)
+        return self._trials[shape]

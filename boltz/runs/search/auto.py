@@ -1,0 +1,138 @@
+"""From a config whose family is `auto` to the config of the model that its search chooses."""
+
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from flax import nnx
+
+from boltz.core.errors import InputError
+from boltz.data.dataset import Dataset
+from boltz.data.groups import detect_groups
+from boltz.kernels.random import key_of
+from boltz.learning import settings
+from boltz.learning.start import prepare
+from boltz.runs import board, bootstrap, preflight, recipes
+from boltz.runs.identity import section
+from boltz.runs.lock import Lock
+from boltz.runs.search import strategy
+from boltz.runs.search.arena import Arena
+from boltz.runs.search.journal import Journal
+from boltz.runs.signals import Signals
+from boltz.runs.workdir import Workdir
+
+MINUTES = 5.0
+
+_HEAT = 0.012  # of a budget in minutes, that one heat learns for
+_LONGER = 3  # a final, beside a heat
+_HEATS_IN_STEPS = 12  # under a budget in steps, each a sixteenth of it
+_MOST_STEPS = 2000  # of a heat
+_OPEN = ("family", "units", "hidden_units", "groups", "label", "inputs")
+_ITS_OWN = ("weight_decay", "decay_knee", "objective", "pseudolikelihood_start", "frozen", "absent")
+_NOT_FOR_TRIALS = (
+    *("steps", "minutes", "validations", "log_errors", "tensorboard", "checkpoint_every"),
+    *("gap_tolerance", "bootstrap", "resample", "block_rows"),
+)
+
+_log = logging.getLogger("boltz")
+
+
+def settled(config: Mapping[str, Any], data: Dataset, seed: int, folder: Workdir) -> dict[str, Any]:
+    """Searches, or reads what an earlier search in `folder` found. The minutes are those left."""
+    _check(config)
+    config = {**config, **_columns(config, data)}
+    if not config.keys() & {"train.steps", "train.minutes"}:
+        config["train.minutes"] = MINUTES
+    given = {key: x for key, x in section(config, "train").items() if key not in _NOT_FOR_TRIALS}
+    terms = {"data": data.fingerprint(), "seed": seed, **section(config, "model"), **given}
+    if folder.identity() is not None and not folder.search.exists():
+        raise InputError(f"{folder.path} holds a run of another family. Use a new work directory.")
+    journal = Journal.at(folder.search, terms)
+    if journal.chosen is None:
+        arena = _arena(config, data, given, seed, folder)
+        folder.path.mkdir(parents=True, exist_ok=True)
+        with Lock(folder.path) as lock, Signals(termination=True):
+            journal = Journal.at(folder.search, terms)
+            while journal.chosen is None:
+                _advance(journal, arena, config.get("train.steps"), config.get("train.minutes"))
+                lock.confirm()
+                journal.write(folder.search)
+    flags = " ".join(f"--config.{key}={value}" for key, value in journal.chosen.items())
+    _log.info("%s\nAs flags: %s", journal.reason, flags)
+    if (minutes := config.get("train.minutes")) is not None:
+        config["train.minutes"] = round(max(minutes - journal.seconds / 60, minutes / 2), 6)
+    return config | journal.chosen
+
+
+def _check(config: Mapping[str, Any]) -> None:
+    taken = [f"model.{name}" for name in section(config, "model") if name not in _OPEN]
+    taken += config.keys() & {"optimizer", "dream", *(f"train.{name}" for name in _ITS_OWN)}
+    for key in sorted(taken):
+        raise InputError(
+            f"{key} does not go with the family auto, which makes that choice itself. Leave it "
+            "unset, or name a family."
+        )
+    if jax.process_count() > 1:
+        raise InputError(
+            "The family auto searches on one host. Run it there, and give all the hosts the flags "
+            "that it prints."
+        )
+
+
+def _columns(config: Mapping[str, Any], data: Dataset) -> dict[str, Any]:
+    """The types and the one-hot groups of the columns, where the config does not give them."""
+    found: dict[str, Any] = {}
+    if "model.units" not in config and not data.schema.alphabet and not data.census.strays():
+        found["model.units"] = data.units
+    if not config.keys() & {"model.groups", "model.inputs"}:
+        units = config.get("model.units", found.get("model.units"))
+        if units == "binary" and data.label is None and (groups := detect_groups(data.train)):
+            found["model.groups"] = groups
+            _log.info("Found %d one-hot groups, each of which is sampled as one unit.", len(groups))
+    return found
+
+
+def _arena(
+    config: Mapping[str, Any], data: Dataset, given: dict[str, Any], seed: int, folder: Workdir
+) -> Arena:
+    def build(family: str, num_hidden: int) -> Any:
+        keys = {**section(config, "model"), "family": family, "num_hidden": num_hidden}
+        return recipes.build(keys, data, nnx.Rngs(key_of(seed)))
+
+    # Whatever would stop the run that follows must stop its search.
+    preflight.check_data(data, model := build("rbm", 1), training=True)
+    train, held = (data.train, data.weights.get("train")), "valid" if len(data.valid) else "train"
+    resolved = settings.resolve(section(config, "train"), prepare(model, *train))
+    resolved = bootstrap.settled(resolved, data)
+    board.check(resolved, folder.path)
+    preflight.check_learning(model, resolved, data, None, None)
+    return Arena(build, train, (getattr(data, held), data.weights.get(held)), given, seed)
+
+
+def _advance(journal: Journal, arena: Arena, steps: int | None, minutes: float | None) -> None:
+    """Makes one trial, or else the choice."""
+    started, field = time.monotonic(), arena.field(minutes and 60 * minutes)
+    if journal.independent is None:
+        journal.independent = arena.run(field.first()[0], 0) or 0.0
+        _log.info("Validation log-likelihood of independent columns: %.2f", journal.independent)
+    if (trial := strategy.next_trial(field, journal.results, journal.independent)) is None:
+        best, why = strategy.winner(journal.results)
+        x, (decay, knee) = best.candidate, arena.decay(best.candidate)
+        keys = {"model.family": x.family, "model.num_hidden": x.num_hidden}
+        keys |= {"train.weight_decay": decay} | ({"train.decay_knee": knee} if knee else {})
+        journal.chosen, journal.reason = keys, f"Chose: {x}. {why}."
+        return
+    length = _MOST_STEPS if steps is None else steps // 16
+    if minutes is not None:
+        length = min(length, int(_HEAT * 60 * minutes / arena.seconds_per_step(trial.candidate)))
+    length = max(1, length) * (_LONGER if trial.final else 1)
+    value, seconds = arena.run(trial.candidate, length), round(time.monotonic() - started, 2)
+    share = max(
+        0 if minutes is None else seconds / (60 * minutes),
+        0 if steps is None else strategy.HEATS / _HEATS_IN_STEPS,
+    )
+    journal.results.append(strategy.Result(*trial, length, value, share, seconds))
+    outcome = "no sound estimate" if value is None else f"{value:.2f}"
+    _log.info("%s, after %d steps: %s", trial.candidate, length, outcome)

@@ -1,0 +1,76 @@
+"""The undirected models among which a search moves, and where it starts.
+
+Sizes and penalties follow from the amount of data alone. Their constants were chosen on the
+validation splits of the density benchmarks.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_STRIDE = 3  # the factor between neighbours
+_LEAST_HIDDEN, _MOST_HIDDEN = 8, 2304
+_KNEE = 0.1
+_NAMES = {"bm": "pairwise", "rbm": "RBM", "semi_rbm": "semi-restricted"}
+
+
+class Candidate(NamedTuple):
+    """The penalty is that of couplings between bits."""
+
+    family: str
+    num_hidden: int
+    weight_decay: float
+    decay_knee: float | None
+
+    def decayed(self, factor: float) -> "Candidate":
+        return self._replace(weight_decay=_on_grid(self.weight_decay * factor))
+
+    def __str__(self) -> str:
+        hidden = f" with {self.num_hidden} hidden units" * bool(self.num_hidden)
+        knee = f" up to {self.decay_knee:g}" if self.decay_knee else ""
+        return f"{_NAMES[self.family]}{hidden}, decay {self.weight_decay:g}{knee}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """The candidates for one table.
+
+    Attributes:
+        variance: The sum of the visible units' variances, as bits.
+        lateral: Whether couplings between all the visible units can be afforded.
+    """
+
+    num_rows: float
+    num_units: int
+    variance: float
+    lateral: bool
+
+    def first(self) -> list[Candidate]:
+        crowding = max(self.variance, 1) / self.num_rows
+        size = int(max(_LEAST_HIDDEN, min(256, 8 * self.num_units, self.num_rows / 4)))
+        restricted = Candidate("rbm", size, _on_grid(crowding / 5), None)
+        return [Candidate("bm", 0, _on_grid(4 * crowding), _KNEE)] * self.lateral + [restricted]
+
+    def near(self, x: Candidate) -> Iterator[Candidate]:
+        """Its neighbours, the most promising first."""
+        yield x.decayed(1 / _STRIDE)
+        if larger := self.larger(x):
+            yield larger
+        yield x.decayed(_STRIDE)
+        # A penalty with a knee holds back less, and so is best at a greater strength.
+        knee = None if x.decay_knee else _KNEE
+        yield x._replace(decay_knee=knee).decayed(_STRIDE ** (2 if knee else -2))
+        if x.family == "bm":
+            yield x._replace(family="semi_rbm", num_hidden=min(32, 2 * self.num_units))
+        if x.num_hidden >= _STRIDE * _LEAST_HIDDEN:
+            yield x._replace(num_hidden=x.num_hidden // _STRIDE)
+
+    def larger(self, x: Candidate) -> Candidate | None:
+        size = _STRIDE * x.num_hidden
+        return x._replace(num_hidden=size) if 0 < size <= min(_MOST_HIDDEN, self.num_rows) else None
+
+
+def _on_grid(decay: float) -> float:
+    """A power of the stride, so that a move and its reverse cancel."""
+    return float(f"{_STRIDE ** round(math.log(decay, _STRIDE)):.2g}")

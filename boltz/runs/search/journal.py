@@ -1,0 +1,71 @@
+"""search.json: the trials so far and the choice, so that the same command resumes a search."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from boltz.core.errors import InputError
+from boltz.core.files import replacing
+from boltz.runs.search.candidates import Candidate
+from boltz.runs.search.strategy import Result
+
+VERSION = 1
+
+
+@dataclasses.dataclass
+class Journal:
+    """
+    Attributes:
+        terms: The data's checksum, and the keys that the trials depend on.
+        independent: The validation log-likelihood of independent columns.
+        chosen: The config keys of the winner, or None while the search goes on.
+    """
+
+    terms: dict[str, Any]
+    independent: float | None = None
+    results: list[Result] = dataclasses.field(default_factory=list)
+    chosen: dict[str, Any] | None = None
+    reason: str = ""
+
+    @property
+    def seconds(self) -> float:
+        return sum(x.seconds for x in self.results)
+
+    @classmethod
+    def at(cls, path: Path, terms: dict[str, Any]) -> Self:
+        """The search that lies there, which must have these terms, or else a new one."""
+        terms = json.loads(json.dumps(terms, default=str))
+        if not path.exists():
+            return cls(terms)
+        try:
+            stored = json.loads(path.read_bytes())
+            if (version := stored.pop("version")) <= VERSION:
+                journal = cls(results=list(map(_result, stored.pop("trials"))), **stored)
+                differing = {
+                    x for x in {*terms, *journal.terms} if terms.get(x) != journal.terms.get(x)
+                }
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{path} is damaged, or is not from boltz. Restore it from a copy, or use a new "
+                "work directory."
+            ) from error
+        if version > VERSION:
+            raise InputError(f"{path} was written by a newer version of boltz. Upgrade boltz.")
+        if differing:
+            raise InputError(
+                f"{path.parent} holds a different run: {', '.join(sorted(differing))} is not the "
+                "same. Use a new work directory, or repeat that run's settings."
+            )
+        return journal
+
+    def write(self, path: Path) -> None:
+        fields = {name: x for name, x in vars(self).items() if name != "results"}
+        trials = [{**x._asdict(), "candidate": x.candidate._asdict()} for x in self.results]
+        with replacing(path) as file:
+            text = json.dumps({"version": VERSION, **fields, "trials": trials}, indent=2)
+            file.write(f"{text}\n".encode())
+
+
+def _result(stored: dict[str, Any]) -> Result:
+    return Result(**{**stored, "candidate": Candidate(**stored["candidate"])})

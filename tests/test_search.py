@@ -1,0 +1,160 @@
+"""The family auto: its strategy on made-up scores, and then the whole command."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reference as ref
+import zoo
+
+import boltz
+from boltz.cli.main import run as cli
+from boltz.runs.search import arena, strategy
+from boltz.runs.search.candidates import Candidate, Field
+from boltz.runs.search.journal import Journal
+
+SAVED = Path(__file__).parent / "saved"
+FIELD = Field(num_rows=2000, num_units=50, variance=10, lateral=True)
+PARITY = np.array([[a, b, a ^ b] for a, b in np.random.default_rng(0).integers(2, size=(400, 2))])
+
+
+def search(score, field=FIELD, share=0.02):
+    """`score(candidate, final)`, where independent columns score −30."""
+    results = []
+    while (trial := strategy.next_trial(field, results, -30)) is not None:
+        results.append(strategy.Result(*trial, 100, score(*trial), share, 1.0))
+        assert len(results) < 200
+    return results, strategy.winner(results)[0].candidate
+
+
+def hill(x, decay, hidden):
+    size = abs(math.log(x.num_hidden / hidden)) if x.num_hidden else 0
+    return -(abs(math.log(x.weight_decay / decay)) + size) / 10
+
+
+def test_it_climbs_to_the_best_size_and_penalty_and_drops_a_family_far_behind():
+    def score(x, _):
+        return {"rbm": -20, "bm": -25}[x.family] + hill(x, 1.5e-4, 768) - bool(x.decay_knee)
+
+    results, chosen = search(score)
+    assert chosen == Candidate("rbm", 768, 1.5e-4, None)
+    assert [x.candidate.family for x in results].count("bm") == 1
+    assert len({x[:2] for x in results}) == len(results)
+
+
+def test_a_family_that_starts_a_little_behind_can_still_win():
+    def score(x, _):
+        if x.family == "rbm":
+            return -20.0 + hill(x, FIELD.first()[1].weight_decay, 256)
+        return -19.9 + 4 * hill(x, FIELD.first()[0].weight_decay / 3, 32) - (x.family != "bm")
+
+    results, chosen = search(score)
+    assert results[0].value < results[1].value
+    assert chosen == FIELD.first()[0].decayed(1 / 3)
+
+
+def test_of_two_finalists_that_are_level_the_one_still_gaining_wins():
+    def score(x, final):
+        if x not in FIELD.first():
+            return -29
+        return {"bm": (-20, -20), "rbm": (-20.6, -20.1)}[x.family][final]
+
+    assert search(score)[1].family == "rbm"
+
+
+def test_trials_that_fail_lead_to_stronger_penalties_and_never_win():
+    first = FIELD.first()[1]
+
+    def sound(x, _):
+        return -20 if x.family == "rbm" and x.weight_decay > 20 * first.weight_decay else None
+
+    assert search(sound)[1].weight_decay > 20 * first.weight_decay
+    results, chosen = search(lambda *_: None)
+    assert len(results) == 6
+    assert chosen.weight_decay > 50 * first.weight_decay
+
+
+@pytest.mark.parametrize("share", [0.001, 0.05, 2])
+def test_it_keeps_to_its_share_of_the_budget_once_it_has_two_to_compare(share):
+    rng = np.random.default_rng(0)
+    results, _ = search(lambda *_: rng.normal(-20, 0.1), share=share)
+    assert 2 <= len(results) <= max(2, 0.45 / share + 1)
+
+
+def test_a_table_too_wide_for_lateral_couplings_gets_none():
+    results, _ = search(lambda x, _: -20 + hill(x, 1e-3, 80), Field(2000, 9000, 900, False))
+    assert {x.candidate.family for x in results} == {"rbm"}
+
+
+def test_a_search_of_version_1_opens():
+    stored = json.loads((SAVED / "search_v1.json").read_text())
+    journal = Journal.at(SAVED / "search_v1.json", stored["terms"])
+    assert journal.chosen["model.family"] == "rbm"
+    assert [x.value for x in journal.results] == [x["value"] for x in stored["trials"]]
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("d.npz", train=PARITY[:300], valid=PARITY[300:], test=1 - PARITY[:50])
+    return ["train", "--config=auto", "--data=d.npz", "--workdir=w"]
+
+
+def test_it_finds_that_parity_needs_hidden_units_and_resumes(train, monkeypatch, capsys):
+    command, run, made = [*train, "--config.train.steps=6400"], arena.Arena.run, []
+
+    def interrupted(self, *trial):
+        made.append(trial)
+        if len(made) == 3:
+            raise KeyboardInterrupt
+        return run(self, *trial)
+
+    monkeypatch.setattr(arena.Arena, "run", interrupted)
+    monkeypatch.setattr("boltz.runs.search.auto._HEATS_IN_STEPS", 3)
+    assert cli(command) == 130
+    assert cli(command) == 0
+    journal = json.loads(Path("w/search.json").read_text())
+    assert len(made) == len(journal["trials"]) + 2  # independent columns, and the one cut short
+    assert journal["independent"] == pytest.approx(-math.log(8), abs=0.03)
+    assert journal["reason"] in capsys.readouterr().err
+    model = boltz.load("w")
+    assert (type(model), model.num_hidden) == (boltz.RBM, journal["chosen"]["model.num_hidden"])
+    summary = json.loads(Path("w/summary.json").read_text())
+    assert summary["valid_log_likelihood"]["value"] > -math.log(4) - 0.1
+
+    # Another test split is the same run, since nothing has seen it.
+    np.savez("d.npz", train=PARITY[:300], valid=PARITY[300:], test=PARITY[:9])
+    assert cli(command) == 0
+    assert "already finished" in capsys.readouterr().err
+    assert cli([*command, "--config.seed=1"]) == 2
+    assert "seed is not the same" in capsys.readouterr().err
+    Path("w/search.json").write_text("[")
+    assert cli(command) == 2
+    assert "search.json is damaged" in capsys.readouterr().err
+
+
+def test_a_mixed_table_with_gaps_gets_the_minutes_that_the_search_left(train):
+    rows = ref.exact_rows(zoo.MATRIX["bm-table"](), 200)
+    rows[::7, 1] = np.nan
+    np.savez("d.npz", train=rows[:150], valid=rows[150:])
+    assert cli([*train, "--config.train.minutes=0.01"]) == 0
+    assert boltz.load("w").units == tuple(zoo.TABLE)
+    assert json.loads(Path("w/config.json").read_text())["train"]["minutes"] == 0.005
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("model.num_hidden=3", "model.num_hidden does not go with the family auto"),
+        ("train.weight_decay=0", "train.weight_decay does not go"),
+        ("train.minutes=-1", "minutes"),
+        ("train.resample=row", "without bootstrap"),
+        ("model.units=spin", "spin units take"),
+    ],
+)
+def test_bad_input_is_refused_before_any_trial(flag, message, train, capsys):
+    assert cli([*train, f"--config.{flag}"]) == 2
+    assert message in capsys.readouterr().err
+    assert not Path("w").exists()
