@@ -20,13 +20,13 @@ FIELD = Field(num_rows=2000, num_units=50, variance=10, lateral=True)
 PARITY = np.array([[a, b, a ^ b] for a, b in np.random.default_rng(0).integers(2, size=(400, 2))])
 
 
-def search(score, field=FIELD, share=0.02):
-    """`score(candidate, final)`, where independent columns score −30."""
+def search(score, field=FIELD, share=0.015):
+    """`score(candidate, length)`, where independent columns score −30."""
     results = []
     while (trial := strategy.next_trial(field, results, -30)) is not None:
-        results.append(strategy.Result(*trial, 100, score(*trial), share, 1.0))
+        results.append(strategy.Result(*trial, 100, score(*trial), share * trial.length, 1.0))
         assert len(results) < 200
-    return results, strategy.winner(results)[0].candidate
+    return results, strategy.standings(results)[0].result.candidate
 
 
 def hill(x, decay, hidden):
@@ -56,12 +56,33 @@ def test_a_family_that_starts_a_little_behind_can_still_win():
 
 
 def test_of_two_finalists_that_are_level_the_one_still_gaining_wins():
-    def score(x, final):
+    def score(x, length):
         if x not in FIELD.first():
             return -29
-        return {"bm": (-20, -20), "rbm": (-20.6, -20.1)}[x.family][final]
+        return {"bm": (-20, -20), "rbm": (-20.6, -20.1)}[x.family][length > 1]
 
-    assert search(score)[1].family == "rbm"
+    results, chosen = search(score)
+    assert chosen.family == "rbm"
+    assert "against -20.00 for the next (pairwise" in strategy.reason(results)
+    assert "gaining faster" in strategy.reason(results)
+
+
+@pytest.mark.parametrize("peak", [1, 3, 9])
+def test_it_finds_the_length_beyond_which_a_candidate_overfits(peak):
+    def score(x, length):
+        return -20 - abs(math.log(length / peak)) / 10 - 5 * (x != FIELD.first()[0])
+
+    results, _ = search(score, share=0.002)
+    best, peaked, _ = strategy.standings(results)[0]
+    assert (best.length, peaked) == (peak, True)
+    assert max(x.length for x in results) == 3 * peak
+    assert "the run stops there" in strategy.reason(results)
+
+
+def test_a_candidate_that_gains_to_the_end_leaves_the_run_more_than_its_longest_trial():
+    results, _ = search(lambda x, length: -20 - 0.1 / length - (x != FIELD.first()[0]), share=0.002)
+    assert not strategy.standings(results)[0].peaked
+    assert 1 - sum(x.share for x in results) > 3 * results[-1].share > 0.1
 
 
 def test_trials_that_fail_lead_to_stronger_penalties_and_never_win():
@@ -80,7 +101,8 @@ def test_trials_that_fail_lead_to_stronger_penalties_and_never_win():
 def test_it_keeps_to_its_share_of_the_budget_once_it_has_two_to_compare(share):
     rng = np.random.default_rng(0)
     results, _ = search(lambda *_: rng.normal(-20, 0.1), share=share)
-    assert 2 <= len(results) <= max(2, 0.45 / share + 1)
+    assert len(results) >= 2
+    assert len(results) == 2 or sum(x.share for x in results) < 0.65
 
 
 def test_a_table_too_wide_for_lateral_couplings_gets_none():

@@ -93,7 +93,7 @@ def _run_command(command: ModuleType, argv: Sequence[str], cached: bool) -> None
                 if values[name].default in (None, False)
                 else f" Default: {values[name].default}."
             )
-            print(f"  --{name:32}{values[name].help}{default}")
+            print(f"  --{name:31} {values[name].help}{default}")
         return
     try:
         arguments = values(list(argv))[1:]

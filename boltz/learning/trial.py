@@ -1,22 +1,27 @@
 """Short runs of one rule that differ only in their length, rate and decay, and so compile once."""
 
+import dataclasses
 import time
 
 import jax
 import numpy as np
 
 from boltz.core.estimate import Estimate
-from boltz.core.ladder import Ladder
 from boltz.kernels.random import key_of
 from boltz.learning.batches import Batches
-from boltz.learning.standing import Ledger, Standing
+from boltz.learning import balance, measures
+from boltz.learning.dreams import replicas_of
 from boltz.learning.state import Caution, State, fresh_copy
 from boltz.learning.step import Rule
 from boltz.learning.trajectory import Trajectory
-from boltz.learning.validation import Validator, on_host
+from boltz.learning.validation import on_host
 
 _CHUNK = 16  # steps in a compiled call, for which a signal waits
 _TIMED_SECONDS = 0.1
+# Trials share no chains, and the best of many noisy scores is flattered. So each gets far more of
+# them than a run's validation does: up to so many effective ones, for a share of its own work.
+_CHAINS, _SHARE = 2048, 0.3
+_TYPICAL_ROWS = 4096
 
 
 class Trials:
@@ -25,9 +30,9 @@ class Trials:
     def __init__(
         self, rule: Rule, batches: Batches, valid: tuple[np.ndarray, np.ndarray | None], seed: int
     ) -> None:
-        self._rule, self._batches = rule, batches
-        self._validator = Validator(rule, batches, *valid)
-        first_key, self._key, self._valid_key = jax.random.split(key_of(seed), 3)
+        self.rule, self._batches = rule, batches
+        self._valid, self._typical = valid, batches.typical(_TYPICAL_ROWS)
+        first_key, self._key, self._last_key = jax.random.split(key_of(seed), 3)
         self._first = rule.init(first_key)
 
     def seconds_per_step(self, caution: Caution) -> float:
@@ -43,10 +48,26 @@ class Trials:
         """The validation log-likelihood after a whole schedule of `steps`. None if it diverged."""
         if (state := self._train(steps, caution)) is None:
             return None
-        batch = jax.tree.map(lambda x: x[0], self._batches.chunk(steps, 1, 1))
-        observed = self._rule.observe(state, self._key, batch)
-        start = Standing(state, on_host(state.average), Trajectory.continuing(Ladder()), Ledger())
-        return self._validator.run(start, self._valid_key, observed, last=False)[0].ledger.best
+        build, settings, keys = self.rule.build, self.rule.settings, jax.random.split(self._last_key)
+        parameters, dreams = on_host(state.average), None
+        structure, length = self.rule.first_structure(), dataclasses.replace(settings, steps=steps)
+        work = measures.work(structure, length, replicas_of(self.rule.sampler))
+        effort = max(measures.effort(structure, 0, 1), int(_SHARE * work))
+        if measures.needs_dreams(build(parameters), effort):
+            dreams, lag = measures.dream_afresh(
+                build(parameters),
+                keys[0],
+                self._typical,
+                Trajectory(),
+                effort,
+                chains=None,
+                day_sweeps=settings.day_sweeps,
+                wanted=_CHAINS,
+            )
+            if settings.catch_up and lag is not None and lag.worth_mending:
+                parameters = balance.rebalanced(build, parameters, lag.bias)
+                dreams = dreams.tilted(lag.bias)
+        return measures.log_likelihood(build(parameters), keys[1], *self._valid, dreams, effort)
 
     def _train(self, steps: int, caution: Caution) -> State | None:
         state = jax.tree.map(fresh_copy, self._first)
@@ -54,7 +75,7 @@ class Trials:
             count = min(_CHUNK, steps - step)
             progress = np.float32((step + np.arange(_CHUNK) + 0.5) / steps)
             batches = self._batches.chunk(step, count, _CHUNK)
-            state, finite = self._rule.advance(state, self._key, batches, progress, count, caution)
+            state, finite = self.rule.advance(state, self._key, batches, progress, count, caution)
             if not finite:
                 return None
         return state

@@ -15,7 +15,6 @@ from boltz.runs.search.candidates import Candidate, Field
 
 Rows = tuple[np.ndarray, np.ndarray | None]  # with their weights
 
-_RATE = 1.5  # of a trial, beside that of the longer run which it stands for
 _NO_KNEE = 1e4  # so that trials with a knee and without share a program
 _LATERAL_SECONDS = 3e-5  # for each squared unit: about 500 steps of a pairwise model on two cores
 
@@ -47,9 +46,12 @@ class Arena:
         return Decay(x.weight_decay * self._scale**2, x.decay_knee and x.decay_knee / self._scale)
 
     def seconds_per_step(self, x: Candidate) -> float:
-        if (shape := (x.family, x.num_hidden)) not in self._paces:
-            self._paces[shape] = self._of(x).seconds_per_step(self._caution(x))
-        return self._paces[shape]
+        if x.shape not in self._paces:
+            self._paces[x.shape] = self._of(x).seconds_per_step(self._caution(x))
+        return self._paces[x.shape]
+
+    def learning_rate(self, x: Candidate) -> float:
+        return x.rate * self._of(x).rule.settings.learning_rate
 
     def run(self, x: Candidate, steps: int) -> float | None:
         """The validation log-likelihood, unless it diverged or collapsed weights may flatter it."""
@@ -59,13 +61,13 @@ class Arena:
 
     def _caution(self, x: Candidate) -> Caution:
         strength, knee = self.decay(x)
-        return Caution(_RATE, 0.0, Decay(strength, knee or _NO_KNEE))
+        return Caution(x.rate, 0.0, Decay(strength, knee or _NO_KNEE))
 
     def _start(self, family: str, num_hidden: int) -> Start:
         return prepare(self._build(family, num_hidden), *self._train)
 
     def _of(self, x: Candidate) -> Trials:
-        if (shape := (x.family, x.num_hidden)) not in self._trials:
+        if (shape := x.shape) not in self._trials:
             start, (rows, weights) = self._start(*shape), self._train
             resolved = settings.resolve(self._given, start)
             batches = Batches(rows, start.model.columns, resolved.batch_size, self._seed, weights)

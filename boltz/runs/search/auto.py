@@ -26,11 +26,14 @@ from boltz.runs.workdir import Workdir
 MINUTES = 5.0
 
 _HEAT = 0.012  # of a budget in minutes, that one heat learns for
-_LONGER = 3  # a final, beside a heat
+_GENTLER = 1.5  # the rate of a trial, over that of a longer run
 _HEATS_IN_STEPS = 12  # under a budget in steps, each a sixteenth of it
 _MOST_STEPS = 2000  # of a heat
 _OPEN = ("family", "units", "hidden_units", "groups", "label", "inputs")
-_ITS_OWN = ("weight_decay", "decay_knee", "objective", "pseudolikelihood_start", "frozen", "absent")
+_ITS_OWN = (
+    *("weight_decay", "decay_knee", "learning_rate", "keep"),
+    *("objective", "pseudolikelihood_start", "frozen", "absent"),
+)
 _NOT_FOR_TRIALS = (
     *("steps", "minutes", "validations", "log_errors", "tensorboard", "checkpoint_every"),
     *("gap_tolerance", "bootstrap", "resample", "block_rows"),
@@ -118,21 +121,34 @@ def _advance(journal: Journal, arena: Arena, steps: int | None, minutes: float |
         journal.independent = arena.run(field.first()[0], 0) or 0.0
         _log.info("Validation log-likelihood of independent columns: %.2f", journal.independent)
     if (trial := strategy.next_trial(field, journal.results, journal.independent)) is None:
-        best, why = strategy.winner(journal.results)
-        x, (decay, knee) = best.candidate, arena.decay(best.candidate)
-        keys = {"model.family": x.family, "model.num_hidden": x.num_hidden}
-        keys |= {"train.weight_decay": decay} | ({"train.decay_knee": knee} if knee else {})
-        journal.chosen, journal.reason = keys, f"Chose: {x}. {why}."
+        winner = strategy.standings(journal.results)[0]
+        journal.chosen = _keys(winner, arena)
+        journal.reason = f"Chose: {winner.result.candidate}. {strategy.reason(journal.results)}"
         return
     length = _MOST_STEPS if steps is None else steps // 16
     if minutes is not None:
         length = min(length, int(_HEAT * 60 * minutes / arena.seconds_per_step(trial.candidate)))
-    length = max(1, length) * (_LONGER if trial.final else 1)
+    length = max(1, length) * trial.length
     value, seconds = arena.run(trial.candidate, length), round(time.monotonic() - started, 2)
     share = max(
         0 if minutes is None else seconds / (60 * minutes),
-        0 if steps is None else strategy.HEATS / _HEATS_IN_STEPS,
+        0 if steps is None else trial.length * strategy.HEATS / _HEATS_IN_STEPS,
     )
     journal.results.append(strategy.Result(*trial, length, value, share, seconds))
     outcome = "no sound estimate" if value is None else f"{value:.2f}"
     _log.info("%s, after %d steps: %s", trial.candidate, length, outcome)
+
+
+def _keys(winner: strategy.Standing, arena: Arena) -> dict[str, Any]:
+    x = winner.result.candidate
+    (decay, knee), rate = arena.decay(x), arena.learning_rate(x)
+    keys = {
+        "model.family": x.family,
+        "model.num_hidden": x.num_hidden,
+        "train.weight_decay": decay,
+        "train.decay_knee": knee,
+        "train.learning_rate": float(f"{rate if winner.peaked else rate / _GENTLER:.3g}"),
+    }
+    if winner.peaked:  # which a run's own validations are too rough to improve on
+        keys |= {"train.steps": winner.result.steps, "train.keep": "last"}
+    return {key: value for key, value in keys.items() if value is not None}

@@ -12,16 +12,23 @@ from typing import NamedTuple
 _STRIDE = 3  # the factor between neighbours
 _LEAST_HIDDEN, _MOST_HIDDEN = 8, 2304
 _KNEE = 0.1
+_MOST_RATE = 6
 _NAMES = {"bm": "pairwise", "rbm": "RBM", "semi_rbm": "semi-restricted"}
 
 
 class Candidate(NamedTuple):
-    """The penalty is that of couplings between bits."""
+    """The penalty is that of couplings between bits, and the rate a factor on the default."""
 
     family: str
     num_hidden: int
     weight_decay: float
     decay_knee: float | None
+    rate: float = 1.5  # a short run does best with more than the default
+
+    @property
+    def shape(self) -> tuple[str, int]:
+        """Candidates of one shape share a compiled program."""
+        return self.family, self.num_hidden
 
     def decayed(self, factor: float) -> "Candidate":
         return self._replace(weight_decay=_on_grid(self.weight_decay * factor))
@@ -29,7 +36,7 @@ class Candidate(NamedTuple):
     def __str__(self) -> str:
         hidden = f" with {self.num_hidden} hidden units" * bool(self.num_hidden)
         knee = f" up to {self.decay_knee:g}" if self.decay_knee else ""
-        return f"{_NAMES[self.family]}{hidden}, decay {self.weight_decay:g}{knee}"
+        return f"{_NAMES[self.family]}{hidden}, decay {self.weight_decay:g}{knee}, rate ×{self.rate:g}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +61,8 @@ class Field:
 
     def near(self, x: Candidate) -> Iterator[Candidate]:
         """Its neighbours, the most promising first."""
+        if x.rate < _MOST_RATE:
+            yield x._replace(rate=2 * x.rate)
         yield x.decayed(1 / _STRIDE)
         if larger := self.larger(x):
             yield larger
@@ -63,6 +72,8 @@ class Field:
         yield x._replace(decay_knee=knee).decayed(_STRIDE ** (2 if knee else -2))
         if x.family == "bm":
             yield x._replace(family="semi_rbm", num_hidden=min(32, 2 * self.num_units))
+        if x.rate > 1:
+            yield x._replace(rate=x.rate / 2)
         if x.num_hidden >= _STRIDE * _LEAST_HIDDEN:
             yield x._replace(num_hidden=x.num_hidden // _STRIDE)
 

@@ -1,7 +1,8 @@
 """Which trial comes next, and which candidate wins. Both follow from the results so far alone.
 
 In the heats, each family climbs from its best candidate to the neighbours. The family that leads
-gets the most turns, and one that is far behind gets none. A few finalists then run for longer.
+gets the most turns, and one that is far behind gets none. A few finalists then run for longer, and
+the most promising for longer again, to find where more steps stop helping.
 """
 
 import math
@@ -11,64 +12,88 @@ from typing import NamedTuple
 from boltz.runs.search.candidates import Candidate, Field
 
 HEATS = 0.3  # of the budget
+_LONGER = 3
 _FINALISTS = 3
 _HOPE = 0.1  # how far behind a family may be after one trial, as a share of the leader's gain
+_STEEP = 0.02  # a share of that gain. A candidate that adds it in one trial is far from its end
+
+
+class Trial(NamedTuple):
+    candidate: Candidate
+    length: int  # in heats
 
 
 class Result(NamedTuple):
     candidate: Candidate
-    final: bool
+    length: int
     steps: int
     value: float | None  # the validation log-likelihood; None if it diverged or cannot be trusted
     share: float  # of the budget, that it took
     seconds: float
 
 
-class Trial(NamedTuple):
-    candidate: Candidate
-    final: bool
+class Standing(NamedTuple):
+    """A candidate's best result."""
+
+    result: Result
+    peaked: bool  # whether a longer trial did worse
+    gain: float  # over its shorter trial, unless it has peaked
+
+    @property
+    def promise(self) -> float:
+        """The run is longer again, and should add about half of what the last lengthening did."""
+        return _value(self.result) + self.gain / 2
 
 
 def next_trial(field: Field, results: Sequence[Result], independent: float) -> Trial | None:
     """`independent` is the validation log-likelihood of independent columns."""
-    heats = [x for x in results if not x.final]
+    heats, spent = [x for x in results if x.length == 1], sum(x.share for x in results)
     tried = {x.candidate for x in heats}
     for candidate in field.first():
         if candidate not in tried:
-            return Trial(candidate, False)
-    if len(heats) == len(results) and sum(x.share for x in heats) < HEATS:
+            return Trial(candidate, 1)
+    if len(heats) == len(results) and spent < HEATS:
         for leader in _hopeful(heats, independent):
             # Where every trial of a family has failed, only a stronger penalty can help.
             failed = leader.value is None
             near = [leader.candidate.decayed(9)] if failed else field.near(leader.candidate)
             if untried := [x for x in near if x not in tried]:
-                return Trial(untried[0], False)
-    if sum(x.share for x in results) > 1.5 * HEATS:
+                return Trial(untried[0], 1)
+    done = {x.candidate for x in results if x.length > 1}
+    waiting = [x for x in _finalists(heats, independent) if x not in done]
+    if waiting and spent < 1.5 * HEATS:
+        return Trial(waiting[0], _LONGER)
+    best, peaked, gain = standings(results)[0]
+    if peaked or best.value is None or gain > _STEEP * abs(best.value - independent):
         return None
-    done = {x.candidate for x in results if x.final}
-    return next((Trial(x, True) for x in _finalists(heats, independent) if x not in done), None)
+    # The run must still be able to go on for longer than that trial, by as much again.
+    affordable = spent + best.share * _LONGER * (1 + _LONGER) < 1
+    return Trial(best.candidate, _LONGER * best.length) if affordable else None
 
 
-def winner(results: Sequence[Result]) -> tuple[Result, str]:
-    """The result to build on, and why, in words."""
-    finals = [x for x in results if x.final and x.value is not None]
-    if len(finals) < 2:
-        best = max(reversed(results), key=_value)
-        if best.value is None:
-            return best, "No trial gave a sound estimate, and this had the strongest penalty"
-        return best, f"It had the best validation log-likelihood of {len(results)} trials"
-    before = {x.candidate: _value(x) for x in results if not x.final}
+def standings(results: Sequence[Result]) -> list[Standing]:
+    """Of the finalists, and of the best heat. The most promising is first."""
+    heat = max(reversed([x for x in results if x.length == 1]), key=_value)
+    found = []
+    for candidate in dict.fromkeys(x.candidate for x in results if x.length > 1 or x is heat):
+        own = [x for x in results if x.candidate == candidate]
+        best = max(own, key=_value)
+        rising = best is own[-1] and len(own) > 1
+        gain = _value(best) - _value(own[-2]) if rising else 0.0
+        found.append(Standing(best, best is not own[-1], gain))
+    return sorted(found, key=lambda x: x.promise, reverse=True)
 
-    def promise(x: Result) -> float:
-        """The run is longer again, and should add about half of what a longer trial did."""
-        return _value(x) + max(0, _value(x) - before[x.candidate]) / 2
 
-    best, second = sorted(finals, key=promise, reverse=True)[:2]
-    gains = "" if _value(best) >= _value(second) else ", but was still gaining faster"
-    return best, (
-        f"In the longer trials its validation log-likelihood was {best.value:.2f}, against "
-        f"{second.value:.2f} for the next ({second.candidate}){gains}"
-    )
+def reason(results: Sequence[Result]) -> str:
+    """Why the first of the standings wins, in words."""
+    (best, peaked, _), *others = standings(results)
+    if best.value is None:
+        return "No trial gave a sound estimate, and this had the strongest penalty."
+    text = f"Its validation log-likelihood was {best.value:.2f} after {best.steps} steps"
+    for second, _, _ in others[:1]:
+        text += f", against {second.value:.2f} for the next ({second.candidate})"
+        text += ", but it was gaining faster" * (_value(second) > best.value)
+    return f"{text}." + " A longer trial did worse, so the run stops there too." * peaked
 
 
 def _value(result: Result) -> float:
@@ -94,10 +119,8 @@ def _hopeful(heats: Sequence[Result], independent: float) -> list[Result]:
 
 def _finalists(heats: Sequence[Result], independent: float) -> list[Candidate]:
     """The best of each architecture first, since short trials can flatter a small one."""
+    least = max(map(_value, heats)) - _margin(heats, independent)
     ranked = sorted((x for x in heats if x.value is not None), key=_value, reverse=True)
-    near = [
-        x.candidate for x in ranked if _value(x) >= _value(ranked[0]) - _margin(heats, independent)
-    ]
-    each = {x[:2]: x for x in reversed(near)}.values()
-    finalists = sorted(near, key=lambda x: x not in each)[:_FINALISTS]
-    return finalists if len(finalists) > 1 else []
+    near = [x.candidate for x in ranked if _value(x) >= least]
+    each = {x.shape: x for x in reversed(near)}.values()
+    return sorted(near, key=lambda x: x not in each)[:_FINALISTS]

@@ -1,0 +1,100 @@
+"""Reruns the records: trains each row within its budget, and scores its test split once.
+
+python scripts/records.py runs/records benchmarks/records.json [ROW...]
+
+With no ROW it runs them all. Each replaces its own entry in the output, and the same command
+resumes. BOLTZ_DATA must hold the sets that cannot be downloaded. The budgets are for two idle cores.
+"""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+import boltz
+from boltz.bench import machine
+
+ROOT = Path(__file__).resolve().parent.parent
+SEED = 0
+
+
+class Row(NamedTuple):
+    data: str
+    config: str
+    minutes: float
+    best_rbm: float | None  # the published test log-likelihoods; docs/results.md has their sources
+    best: float | None  # of any kind of model
+
+
+ROWS = {
+    "adult": Row("adult", "auto", 5, -14.90, -13.12),
+    "dna_made_split": Row("dna_made_split", "auto", 5, -90.12, -79.66),
+    "mushrooms": Row("mushrooms", "auto", 5, -13.17, -9.40),
+    "nips": Row("nips", "auto", 5, -270.70, -270.70),
+    "ocr_letters": Row("ocr_letters", "auto", 5, -27.70, -26.43),
+    "nltcs": Row("nltcs", "auto", 5, None, -5.99),
+    "plants": Row("plants", "auto", 5, None, -12.32),
+    "baudio": Row("baudio", "auto", 5, None, -38.67),
+    "accidents": Row("accidents", "auto", 5, None, -26.42),
+    "bbc": Row("bbc", "auto", 5, None, -240.94),
+    "mnist_rbm": Row("binarized_mnist", "mnist_rbm", 10, -86.34, None),
+}
+
+
+def conservative_end(estimate: boltz.Estimate) -> float | None:
+    """The figure that is compared. An estimate that is not reliable has none."""
+    if not estimate.reliable:
+        return None
+    return min(x for x in (estimate.lower, estimate.reverse) if x is not None)
+
+
+def train(row: Row, folder: Path) -> float:
+    """Returns the seconds that the whole command has taken, over all its starts."""
+    flags = [f"--config={row.config}", f"--data={row.data}", f"--workdir={folder}"]
+    flags += [f"--config.train.minutes={row.minutes}", f"--config.seed={SEED}"]
+    clock, started = folder.with_name(f"{folder.name}.seconds"), time.monotonic()
+    seconds = float(clock.read_text()) if clock.exists() else 0.0
+    if not (folder / "summary.json").exists() or not clock.exists():
+        try:
+            subprocess.run([sys.executable, ROOT / "train.py", *flags], check=True)
+        finally:
+            seconds += time.monotonic() - started
+            clock.write_text(f"{seconds}\n")
+    return seconds
+
+
+def measured(row: Row, folder: Path) -> dict[str, Any]:
+    seconds, rows = train(row, folder), boltz.load_data(row.data).test
+    estimate = boltz.log_likelihood(boltz.load(folder), rows, jax.random.key(SEED))
+    search = folder / "search.json"
+    return {
+        **row._asdict(),
+        "seed": SEED,
+        "seconds": round(seconds),
+        "conservative_end": conservative_end(estimate),
+        "test": estimate.to_dict(),
+        "standard_error": float(np.std(np.asarray(estimate.per_row), ddof=1) / len(rows) ** 0.5),
+        "chosen": json.loads(search.read_text())["chosen"] if search.exists() else None,
+        "steps": json.loads((folder / "summary.json").read_text())["step"],
+        "machine": machine.describe(),
+    }
+
+
+def main(runs: str, output: str, *names: str) -> None:
+    for name in set(names) - ROWS.keys():
+        sys.exit(f"There is no row {name!r}. The rows are: {', '.join(ROWS)}.")
+    Path(runs).mkdir(parents=True, exist_ok=True)
+    for name in names or ROWS:
+        result, path = measured(ROWS[name], Path(runs, name)), Path(output)
+        print(name, result["conservative_end"], result["test"], flush=True)
+        results = {**(json.loads(path.read_text()) if path.exists() else {}), name: result}
+        path.write_text(json.dumps({x: results[x] for x in ROWS if x in results}, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
