@@ -100,11 +100,16 @@ def listed(values: Any) -> Any:
     return list(values) if np.iterable(values) and not isinstance(values, str) else values
 
 
+def sequence(name: str, values: Any) -> np.ndarray:
+    """`numeric`, of an array or of anything that can be `listed`."""
+    return numeric(name, values if hasattr(values, "shape") else listed(values))
+
+
 def indices(name: str, values: Any, size: int) -> tuple[int, ...]:
     """Returns a list of indices, a slice or a mask as indices below `size`."""
     if isinstance(values, slice):
         return tuple(range(size)[values])
-    array = numeric(name, values if hasattr(values, "shape") else listed(values))
+    array = sequence(name, values)
     if array.dtype == bool and array.size == size:
         return tuple(np.flatnonzero(array).tolist())
     if array.ndim != 1 or array.dtype == bool:

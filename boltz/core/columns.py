@@ -66,10 +66,7 @@ class Columns:
                 f'hidden_units is {hidden!r}. Use "binary" (0 or 1) or "spin" (-1 or 1). Real '
                 "hidden units are not offered, since such a model often cannot be normalised."
             )
-        visible_units = (
-            sum(map(width_of, kinds)) if isinstance(kinds, tuple) else n * width_of(kinds)
-        )
-        count = visible_units + num_hidden
+        count = units_in(n, kinds) + num_hidden
         checks.memory(f"{count:,} units", _UNIT_BYTES * count, "Use fewer units.", on="host")
         groups, label, inputs = (roles.get(name) for name in ("groups", "label", "inputs"))
         columns = cls(
@@ -165,12 +162,16 @@ def width_of(kind: Unit) -> int:
     return kind.num_states if isinstance(kind, Categorical) else 1
 
 
+def units_in(num_columns: int, kinds: Unit | tuple[Unit, ...]) -> int:
+    """How many units the columns become. `kinds` is one type for all, or one for each."""
+    return sum(map(width_of, kinds)) if isinstance(kinds, tuple) else num_columns * width_of(kinds)
+
+
 def columns_in(name: str, num_units: int, visible: Units) -> int:
     """How many columns of the type `visible` make up `num_units` units."""
     kinds = parse_units(visible)
     count = len(kinds) if isinstance(kinds, tuple) else num_units // width_of(kinds)
-    needed = sum(map(width_of, kinds)) if isinstance(kinds, tuple) else count * width_of(kinds)
-    if needed != num_units:
+    if units_in(count, kinds) != num_units:
         raise InputError(
             f"{name} covers {num_units} visible units, which does not match units. A categorical "
             "column needs an entry for each of its states, and any other column needs one."

@@ -55,7 +55,7 @@ def visible_rows(name: str, rows: Any, columns: Columns, place: Place | None = N
         if ((chunk == 1) | (chunk == off)).all():  # the common case, many times as fast
             continue
         chunk = chunk.astype(np.float64)
-        for row, column in np.argwhere(~_possible(chunk, columns) & ~np.isnan(chunk))[:1].tolist():
+        for row, column in np.argwhere(~possible(chunk, columns) & ~np.isnan(chunk))[:1].tolist():
             at = where(name, place, span.start + row, column)
             raise _out_of_range(at, chunk[row, column], columns.type_of(column))
     return rows
@@ -90,7 +90,7 @@ def one_hot(name: str, rows: np.ndarray, columns: Columns, place: Place | None =
 
 def states(values: np.ndarray, columns: Columns) -> None:
     """Each entry must be a value that its unit can take, or 0 for a spin yet to be drawn."""
-    for chain, unit in np.argwhere(~_possible(values, columns) & (values != 0))[:1].tolist():
+    for chain, unit in np.argwhere(~possible(values, columns) & (values != 0))[:1].tolist():
         raise _out_of_range(f"states[{chain}, {unit}]", values[chain, unit], columns.type_of(unit))
 
 
@@ -99,12 +99,13 @@ def codes(values: np.ndarray, columns: Columns) -> None:
     states(np.where(columns.widths > 1, values, 0).reshape(-1, columns.size), columns)
 
 
-def _possible(values: np.ndarray, columns: Columns) -> np.ndarray:
+def possible(values: np.ndarray, columns: Columns) -> np.ndarray:
+    """Whether each entry is a value that its column can take: [rows, columns]."""
     off, widths, real = (x[: values.shape[1]] for x in (columns.off, columns.widths, columns.real))
-    possible = (values == 1) | (values == off)
+    fits = (values == 1) | (values == off)
     if (widths > 1).any():
-        possible |= (widths > 1) & (values == np.floor(values)) & (values >= 0) & (values < widths)
-    return possible | (real & (np.abs(values) < 1e30)) if real.any() else possible
+        fits |= (widths > 1) & (values == np.floor(values)) & (values >= 0) & (values < widths)
+    return fits | (real & (np.abs(values) < 1e30)) if real.any() else fits
 
 
 def where(name: str, place: Place | None, row: int, column: int) -> str:

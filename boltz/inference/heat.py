@@ -66,8 +66,7 @@ def heat_capacity(
 
 
 def _checked(temperatures: Any) -> tuple[tuple[int, ...], np.ndarray]:
-    listed = temperatures if hasattr(temperatures, "shape") else checks.listed(temperatures)
-    found = checks.numeric("temperatures", listed)
+    found = checks.sequence("temperatures", temperatures)
     if found.ndim > 1 or not found.size:
         raise InputError(
             f"temperatures has the shape {list(found.shape)}. Give one, or a list of one or more."

@@ -25,8 +25,7 @@ def temperatures(schedule: Any, num_sweeps: int | None) -> np.ndarray:
             raise InputError("temperature is a function of the progress, so give num_sweeps too.")
         progress = np.linspace(0, 1, num_sweeps) if num_sweeps != 1 else np.ones(1)
         schedule = [schedule(share) for share in progress.tolist()]
-    schedule = schedule if hasattr(schedule, "shape") else checks.listed(schedule)
-    found = checks.numeric("temperature", schedule).astype(np.float64)
+    found = checks.sequence("temperature", schedule).astype(np.float64)
     if found.ndim != 1 or num_sweeps not in (None, len(found)):
         wanted = "sweeps" if num_sweeps is None else num_sweeps
         raise InputError(

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from boltz.core import values
+from boltz.core import checks, values
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
@@ -124,3 +124,9 @@ class Machine(Tabular):
         if self.columns.widths.max() > 1 and not isinstance(states, jax.core.Tracer):
             values.codes(np.asarray(states), self.columns)
         return self.structure().goodness(self.coding().encode(states))
+
+
+def check_room(*shape: int) -> None:
+    """Refuses an array of weights that cannot fit."""
+    what = " × ".join(f"{size:,}" for size in shape)
+    checks.memory(f"{what} weights", 12 * int(np.prod(shape, dtype=float)), "Use fewer units.")

@@ -193,11 +193,6 @@ def uniform(rngs: nnx.Rngs, shape: tuple[int, ...], bound: float, mask: Any = Tr
     return nnx.Param(jnp.where(mask, weights, 0))
 
 
-def check_room(*shape: int) -> None:
-    what = " × ".join(f"{size:,}" for size in shape)
-    checks.memory(f"{what} weights", 12 * int(np.prod(shape, dtype=float)), "Use fewer units.")
-
-
 def before(sources: np.ndarray, targets: np.ndarray) -> jax.Array:
     """Whether each rank of `sources` is below each of `targets`: [sources, targets]."""
     return jnp.asarray(sources)[:, None] < jnp.asarray(targets)

@@ -203,7 +203,7 @@ def checked_edges(
     edges: Any, num_nodes: int, name: Callable[[int], str] = "edges[{}]".format
 ) -> np.ndarray:
     """Returns int32 [edges, 2]. `name(e)` says where an edge came from."""
-    edges = checks.numeric("edges", edges if hasattr(edges, "shape") else checks.listed(edges))
+    edges = checks.sequence("edges", edges)
     edges = edges.reshape(0, 2) if not edges.size else edges
     if edges.ndim != 2 or edges.shape[1] != 2:
         raise InputError(

@@ -8,7 +8,7 @@ import numpy as np
 from flax import nnx
 
 from boltz.core import checks
-from boltz.core.columns import Columns, Roles, Units, columns_in, parse_units, width_of
+from boltz.core.columns import Columns, Roles, Units, columns_in, parse_units, units_in
 from boltz.core.errors import InputError
 from boltz.core.protocols import Parameters
 from boltz.core.structures import Dense, Triangle
@@ -106,9 +106,7 @@ class BoltzmannMachine(Pairwise):
                 len(kinds) if isinstance(kinds, tuple) else columns_in("weights", n, kinds)
             )
         num_visible = checks.whole("num_visible", num_visible, 1)
-        used = (
-            sum(map(width_of, kinds)) if isinstance(kinds, tuple) else num_visible * width_of(kinds)
-        )
+        used = units_in(num_visible, kinds)
         if used > n:
             raise InputError(
                 f"The {num_visible} visible columns need {used} units, but the weights have only "

@@ -14,7 +14,8 @@ from boltz.core import checks
 from boltz.core.columns import Units
 from boltz.core.errors import InputError
 from boltz.core.structures import product
-from boltz.models.directed import SMALL, Autoregressive, Masks, Options, before, check_room, uniform
+from boltz.models.base import check_room
+from boltz.models.directed import SMALL, Autoregressive, Masks, Options, before, uniform
 
 
 class MADE(Autoregressive):

@@ -20,7 +20,7 @@ from boltz.core.structures import Dense, Sparse, Structure
 from boltz.core.terms import HigherOrder, Terms, Triplets, converted, gauged
 from boltz.core.units import OFF
 from boltz.models import centred
-from boltz.models.base import Machine
+from boltz.models.base import Machine, check_room
 from boltz.models.machine import BoltzmannMachine
 from boltz.models.triplets import checked_triplets, most_active
 
@@ -74,7 +74,7 @@ class MaxEnt(Machine):
         self._centred = self.synchrony or len(self.triplets) > 0
         self.bias = nnx.Param(jnp.zeros(n, jnp.float32))
         if pairs or synchrony:
-            checks.memory(f"{n:,} × {n:,} weights", 12 * n * n, "Use fewer units.")
+            check_room(n, n)
         else:
             self._graph = Graph(np.empty((0, 2), np.int32), n)
         if pairs:

@@ -11,7 +11,8 @@ from jax import lax
 from boltz.core import checks
 from boltz.core.columns import Units
 from boltz.core.structures import product
-from boltz.models.directed import SMALL, Autoregressive, Masks, Options, check_room, uniform
+from boltz.models.base import check_room
+from boltz.models.directed import SMALL, Autoregressive, Masks, Options, uniform
 
 
 class NADE(Autoregressive):

@@ -14,7 +14,7 @@ from boltz.core.coding import Coding
 from boltz.core.columns import Columns, Roles, parse_units
 from boltz.core.errors import InputError
 from boltz.core.protocols import Parameters
-from boltz.models.base import Machine
+from boltz.models.base import Machine, check_room
 
 _FIRST_WEIGHTS = 0.01  # their standard deviation
 
@@ -115,8 +115,7 @@ class Pairwise(Machine):
 
 def small_weights(rngs: nnx.Rngs, *shape: int) -> jax.Array:
     """Couplings just large enough to tell the hidden units apart."""
-    what = " × ".join(f"{size:,}" for size in shape)
-    checks.memory(f"{what} weights", 12 * int(np.prod(shape, dtype=float)), "Use fewer units.")
+    check_room(*shape)
     return _FIRST_WEIGHTS * jax.random.normal(rngs.params(), shape, jnp.float32)
 
 

@@ -14,8 +14,7 @@ def checked_triplets(
     triplets: Any, num_units: int, name: Callable[[int], str] = "triplets[{}]".format
 ) -> np.ndarray:
     """Returns int32 [triplets, 3]. `name(t)` says where a triplet came from."""
-    given = [] if triplets is None else triplets
-    found = checks.numeric("triplets", given if hasattr(given, "shape") else checks.listed(given))
+    found = checks.sequence("triplets", [] if triplets is None else triplets)
     if found.ndim == 0:
         raise InputError(
             f"triplets is {triplets!r}, but must list three units in each row. To choose some from "

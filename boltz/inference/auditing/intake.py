@@ -120,13 +120,11 @@ def table(name: str, rows: Any, columns: Columns, place: Place | None = None) ->
     if rows.ndim != 2:
         checks.width(name, rows.shape, columns.num_visible, "visible units")
     check_width(name, rows.shape[1], columns)
-    off, widths, real = (x[: rows.shape[1]] for x in (columns.off, columns.widths, columns.real))
+    real = columns.real[: rows.shape[1]]
     two_valued = real.copy()
     for span in lazy.spans(rows):
         chunk = rows[span].astype(np.float64)
-        fits = np.where(real, np.abs(chunk) < 1e30, (chunk == 1) | (chunk == off))
-        fits |= (widths > 1) & (chunk == np.floor(chunk)) & (chunk >= 0) & (chunk < widths)
-        for row, column in np.argwhere(~fits)[:1].tolist():
+        for row, column in np.argwhere(~values.possible(chunk, columns))[:1].tolist():
             at = values.where(name, place, span.start + row, column)
             raise InputError(f"{at}: {_misfit(chunk[row, column], column, columns)}")
         two_valued &= np.isin(chunk, (-1, 0, 1)).all(0) if real.any() else False
