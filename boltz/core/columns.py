@@ -142,6 +142,11 @@ class Columns:
         num_visible = len(self.owner) - self.num_hidden
         return Space(self.off[self.owner], self.real[self.owner], group[self.owner], num_visible)
 
+    def sites(self, listed: Iterable[int]) -> tuple[tuple[int, ...], ...]:
+        """The site of each of the `listed` columns, once: its one-hot group, or else itself."""
+        group_of = {column: group for group in self.groups for column in group}
+        return tuple(dict.fromkeys(group_of.get(i, (i,)) for i in listed))
+
     def roles(self) -> dict[str, Any]:
         """The roles that are set, as lists and numbers."""
         roles = {

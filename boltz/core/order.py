@@ -46,8 +46,7 @@ class Order:
             )
         if set(listed[: len(inputs)]) != inputs:
             raise InputError(f"order must begin with the inputs, the columns {sorted(inputs)}.")
-        group_of = {column: group for group in columns.groups for column in group}
-        return cls(columns, tuple(dict.fromkeys(group_of.get(i, (i,)) for i in listed)))
+        return cls(columns, columns.sites(listed))
 
     @functools.cached_property
     def listed(self) -> tuple[int, ...]:

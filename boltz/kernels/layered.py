@@ -11,6 +11,11 @@ from boltz.kernels import random
 from boltz.kernels.kernel import Kernel, Setting, interpolate, own_gap, precision
 
 
+def order(depth: int) -> list[int]:
+    """Of the layers in a sweep, which every back end keeps."""
+    return [*range(1, depth, 2), *range(0, depth, 2)]
+
+
 def kernel(
     structure: Layered,
     setting: Setting,
@@ -33,7 +38,7 @@ def kernel(
     ) -> tuple[list[jax.Array], jax.Array]:
         layers, beta = list(layers), None if beta is None else beta[..., None]
         gap = jnp.zeros(len(setting.chains), jnp.float32)
-        for k in [*range(1, depth, 2), *range(0, depth, 2)]:
+        for k in order(depth):
             field = couple(layers, k) + bias[k]
             felt = interpolate(field, base[k], beta)
             if spaces[k].has_groups:  # a clamp on some of a group bears on the rest of it

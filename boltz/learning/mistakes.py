@@ -75,11 +75,10 @@ class Quiz:
 
 def _sites(columns: Columns) -> list[tuple[list[int], np.ndarray]]:
     """What may be hidden: its columns, and the values that they can take, [values, columns]."""
-    group_of = {column: group for group in columns.groups for column in group}
     chosen = range(columns.num_visible) if columns.label is None else [columns.label]
     barred = {*columns.inputs, *np.flatnonzero(columns.real)}
     sites = []
-    for members in dict.fromkeys(group_of.get(i, (i,)) for i in chosen if i not in barred):
+    for members in columns.sites(i for i in chosen if i not in barred):
         width, off = columns.widths[members[0]], columns.off[members[0]]
         values = np.arange(width) if width > 1 else np.array([off, 1])
         sites.append((list(members), np.eye(len(members)) if members[1:] else values[:, None]))

@@ -9,6 +9,7 @@ import numpy as np
 
 from boltz.core.graph import Tiles
 from boltz.core.space import Space
+from boltz.kernels import layered
 
 STRIP = 64  # kStrip in job.h
 
@@ -31,7 +32,7 @@ def plan(space: Space, widths: tuple[int, ...]) -> Plan:
     depth, firsts = len(widths), [0, *itertools.accumulate(widths)]
     strips: list[np.ndarray] = []
     stages, sizes, spans = [], [], {}
-    for layer in _order(depth):
+    for layer in layered.order(depth):
         start = len(strips)
         for units, groups in _stages(space[firsts[layer] : firsts[layer + 1]]):
             strips.extend(
@@ -65,7 +66,7 @@ def as_graph(widths: tuple[int, ...]) -> tuple[Tiles, ...]:
     counts = np.cumsum([a * b for a, b in shapes])
     flat = np.split(np.arange(counts[-1]), counts[:-1])
     edges = [x.reshape(shape) for x, shape in zip(flat, shapes, strict=True)]
-    order = _order(len(widths))
+    order = layered.order(len(widths))
     places = np.argsort(np.concatenate([units[layer] for layer in order]))
     tiles = []
     for layer in order:
@@ -75,10 +76,6 @@ def as_graph(widths: tuple[int, ...]) -> tuple[Tiles, ...]:
         tables = (units[layer], np.broadcast_to(places[others], links.shape), links)
         tiles.append(Tiles(*(np.array([x], np.int32) for x in tables)))
     return tuple(tiles)
-
-
-def _order(depth: int) -> list[int]:
-    return [*range(1, depth, 2), *range(0, depth, 2)]
 
 
 def _stages(space: Space) -> Iterator[tuple[np.ndarray, list[int]]]:
