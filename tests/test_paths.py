@@ -10,7 +10,6 @@ import zoo
 from boltz.core.ladder import rung_of
 from boltz.core.path import Path
 from boltz.estimators import annealing, bases, importance
-from boltz.inference import partition
 from boltz.kernels import paths, sweeps
 from boltz.samplers import exchange
 
@@ -39,7 +38,7 @@ def path_to(model, kind):
 def test_annealing_is_unbiased_in_both_directions(name, kind, key):
     model = zoo.MATRIX[name]()
     path, exact, places = path_to(model, kind), ref.Exact(model), annealing.even_schedule(48)
-    truth = ref.log_z(model) - partition.log_scales(model.coding())
+    truth = ref.log_z(model) - model.coding().log_volume()
     forward = importance.log_mean(annealing.forward(path, key, 20_000, places).log_weights[None])
     states = model.coding().encode(jnp.float32(exact.draw(20_000)))
     back = importance.log_mean(-annealing.reverse(path, key, states, places)[None])

@@ -37,6 +37,11 @@ class Coding:
             return self
         return dataclasses.replace(self, log_scale=self.log_scale + np.float32(math.log(factor)))
 
+    def log_volume(self, which: slice | np.ndarray = slice(None)) -> float:
+        """What turns a log sum over units into one over columns, if `which` of the Gaussian ones
+        are free. Each is integrated as its standardised value z, and dv = scale · dz."""
+        return 0.0 if self.log_scale is None else float(self.on_host().log_scale[which].sum())
+
     def encode(self, values: Any) -> Any:
         """[..., columns] -> [..., units]."""
         columns, count = self.columns, values.shape[-1]

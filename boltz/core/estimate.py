@@ -43,8 +43,8 @@ class Estimate:
         return cls(value, lower, upper, method, reliable, detail=detail)
 
     @classmethod
-    def exactly(cls, value: Any, detail: str) -> Self:
-        return cls.of([value] * 3, "exact", True, detail)
+    def exactly(cls, value: Any, detail: str, per_row: np.ndarray | None = None) -> Self:
+        return dataclasses.replace(cls.of([value] * 3, "exact", True, detail), per_row=per_row)
 
     def __float__(self) -> float:
         return float(self.value)

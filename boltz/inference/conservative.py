@@ -66,7 +66,7 @@ def conservative(
     places = annealing.tuned_schedule(attempt.places, attempt.run, num_sweeps)
     below = annealing.reverse(path, keys[3], states, places, tick=meter.spend)
     logs = above - scores - below.reshape(NUM_ROWS, NUM_CHAINS)
-    shifts = importance.log_mean(logs).values - partition.log_scales(model.coding())
+    shifts = importance.log_mean(logs).values - model.coding().log_volume()
 
     value = marginal.value + float(shifts.mean())
     error = _T_99 * float(shifts.std(ddof=1)) / math.sqrt(NUM_ROWS)

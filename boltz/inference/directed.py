@@ -68,7 +68,7 @@ def log_probs(model: Directed, rows: Any, shares: np.ndarray | None = None) -> E
     mean, detail = float(np.average(per_row, weights=shares)), "the product of the conditionals"
     if count := encoded.num_broken():
         detail += f"; {count} of the {len(rows)} rows break a one-hot group, and score low"
-    return Estimate(mean, mean, mean, "exact", True, detail=detail, per_row=per_row)
+    return Estimate.exactly(mean, detail, per_row)
 
 
 def posterior(

@@ -60,10 +60,8 @@ def entropy(
         return _directed(model, key, given, options)
     draws = ensemble.drawing(num_samples, NUM_SAMPLES, effort)
     if (found := ensemble.exact_moments(model, given, np.ones(1), method, effort)) is not None:
-        # A Gaussian column is integrated as its standardised value z, and dv = scale · dz.
-        coding, real = model.coding().on_host(), model.columns.space.real
-        scales = coding.log_scale[free[real]].sum() if real.any() else 0
-        return Estimate.exactly(found.log_sum[0] - found.mean[0] + scales, "by an exact sum")
+        volume = model.coding().log_volume(free[model.columns.space.real])
+        return Estimate.exactly(found.log_sum[0] - found.mean[0] + volume, "by an exact sum")
 
     (sum_key, key), structure = jax.random.split(key), checked_structure(model)
     half, batches = max(1, efforts.resolve(effort, structure) // 2), Batches(())

@@ -42,9 +42,7 @@ def log_marginal(
     left = patterns.solve_cheap(exact.log_sum, structure, rows, meter.left, per_row.__setitem__)
     per_row += rows.log_factors()
     if not len(left):
-        value = float(shares @ per_row)
-        detail = "hidden units summed exactly"
-        return Estimate(value, value, value, "exact", True, detail=detail, per_row=per_row)
+        return Estimate.exactly(shares @ per_row, "hidden units summed exactly", per_row)
 
     share = shares[left].sum()
     inner = shares[left] / share if share else np.full(len(left), 1 / len(left))

@@ -67,7 +67,7 @@ def log_partition(
     checks.one_of("method", method, ("auto", "exact", "anneal"))
     if is_directed(model):
         check_finite(model)
-        return Estimate(0.0, 0.0, 0.0, "exact", True, detail="a directed model is normalised")
+        return Estimate.exactly(0, "a directed model is normalised")
     init = values.readable(model, init)
     model, structure, coding = as_model(model), checked_structure(model), model.coding()
     rows = None if init is None else Rows(coding, values.visible_rows("init", init, model.columns))
@@ -104,13 +104,7 @@ def is_cheap(structure: Structure, effort: int | None) -> bool:
 def enumerated(structure: Structure, coding: Coding) -> Estimate:
     n = structure.space.size
     value = exact.log_sum(in_float64(structure), np.zeros((1, n)), np.ones(n, bool))[0]
-    value = float(value + log_scales(coding))
-    return Estimate(value, value, value, "exact", True, detail="log Z by enumeration")
-
-
-def log_scales(coding: Coding) -> float:
-    """A Gaussian column is integrated as its standardised value z, and dv = scale · dz."""
-    return 0.0 if coding.log_scale is None else float(coding.on_host().log_scale.sum())
+    return Estimate.exactly(value + coding.log_volume(), "log Z by enumeration")
 
 
 def annealed(
@@ -143,7 +137,7 @@ def annealed(
         if not race.lengthen(back, everyone=True):
             break
 
-    result, shift = attempt.result, log_scales(model.coding())
+    result, shift = attempt.result, model.coding().log_volume()
     detail = f"log Z by annealing {attempt}, and back"
     if verdict.doubt:
         detail += f"; not reliable, as {verdict.doubt}"

@@ -96,7 +96,7 @@ def log_likelihood(
     """The mean over `rows`. Whatever is annealed is so from one side."""
     estimate, coding = score(model, key, rows, weights, effort), model.coding()
     if dreams is not None and needs_dreams(model, effort):
-        estimate = normalise(estimate, dreams.estimate(partition.log_scales(coding)))
+        estimate = normalise(estimate, dreams.estimate(coding.log_volume()))
     elif not model.columns.inputs:
         estimate = normalise(estimate, partition.enumerated(model.structure(), coding))
     return dataclasses.replace(estimate, per_row=None)
