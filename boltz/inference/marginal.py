@@ -1,7 +1,6 @@
 """log Σ exp G over the hidden units and the unknown entries of each row."""
 
 import dataclasses
-import itertools
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -20,6 +19,7 @@ from boltz.inference.meter import Meter
 from boltz.inference.partition import TOLERANCE
 from boltz.inference.probes import quenched
 from boltz.inference.sides import MOST_ERROR, STRAY
+from boltz.kernels.random import stream
 from boltz.samplers import quench
 
 
@@ -146,7 +146,7 @@ def _annealed(
     )
     num_swept = space.num_hidden if complete else space.size
     num_chains = efforts.chains_for_each(len(which), 2048, 16, num_swept)
-    keys = (jax.random.fold_in(key, index) for index in itertools.count())
+    keys = stream(key)
 
     whole = rows.with_outputs()
 

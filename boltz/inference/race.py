@@ -5,7 +5,6 @@ towards one of two opposite modes, and can lose the other. A mixture holds only 
 run's earlier models may have wandered.
 """
 
-import itertools
 from typing import NamedTuple
 
 import jax
@@ -18,6 +17,7 @@ from boltz.estimators import annealing, bases, importance
 from boltz.estimators.annealing import BLOCK
 from boltz.inference.meter import Meter
 from boltz.inference.probes import Probes
+from boltz.kernels.random import stream
 
 UNIFORM, MATCHED = "from uniform units", "from independent units"
 MIXTURE, TRAJECTORY = "from a mixture", "along the training trajectory"
@@ -85,7 +85,7 @@ class Race:
         """Runs a first, short round."""
         self._structure, self._probes, self._earlier = structure, probes, earlier
         self._num_chains, self._meter = num_chains, meter
-        self._keys = (jax.random.fold_in(key, index) for index in itertools.count())
+        self._keys = stream(key)
         self._attempts: dict[str, Attempt] = {}
         space, first = structure.space, in_blocks(min(_FIRST_SWEEPS, self.sweeps_left / 12))
         typical = probes.sources != "quenches"

@@ -16,6 +16,7 @@ from boltz.estimators import diagnostics
 from boltz.estimators.diagnostics import Diagnosis
 from boltz.inference import equilibrium
 from boltz.inference.meter import Meter
+from boltz.kernels.random import stream
 from boltz.samplers import exchange
 
 NUM_STACKS = equilibrium.NUM_STARTS
@@ -50,7 +51,7 @@ class Stacks:
         self._path, key, self._clamp = self._spread.place((self.path, key, clamp), (None, None, 0))
         replicas = exchange.Replicas.of(jnp.tile(starts, (len(places), 1, 1)), places)
         self.replicas = self._spread.place(replicas, exchange.REPLICA_AXES)
-        self._keys = (jax.random.fold_in(key, index) for index in itertools.count())
+        self._keys = stream(key)
 
     @property
     def cost(self) -> int:

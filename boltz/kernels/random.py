@@ -5,6 +5,8 @@ array arithmetic. Its counter is (chain, unit), so a draw does not depend on how
 or on how a kernel lays them out.
 """
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -112,3 +114,8 @@ def key_of(seed: int) -> jax.Array:
     while seed := seed >> 32:
         key = jax.random.fold_in(key, seed & 0xFFFFFFFF)
     return key
+
+
+def stream(key: jax.Array) -> Iterator[jax.Array]:
+    """Keys without end: `key` with 0, 1, 2, ... folded in."""
+    return (jax.random.fold_in(key, index) for index in itertools.count())

@@ -182,23 +182,3 @@ def _described(failure: BaseException | None) -> list[Any] | None:
         path = failure.filename and str(failure.filename)
         return ["OSError", [failure.errno, failure.strerror, path]]
     return [kind.__name__, [str(failure)]] if kind else ["RuntimeError", [repr(failure)]]
-
-
-def packed(tree: Any) -> list[np.ndarray]:
-    leaves = jax.tree.leaves(tree)
-    return [np.asarray(jax.random.key_data(x) if _is_key(x) else x) for x in leaves]
-
-
-def unpacked(arrays: Sequence[np.ndarray], like: Any) -> Any:
-    leaves, structure = jax.tree.flatten(like)
-    restored = (
-        jax.random.wrap_key_data(jnp.array(array), impl=jax.random.key_impl(leaf))
-        if _is_key(leaf)
-        else jnp.array(array)
-        for array, leaf in zip(arrays, leaves, strict=True)
-    )
-    return jax.tree.unflatten(structure, restored)
-
-
-def _is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)

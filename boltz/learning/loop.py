@@ -12,6 +12,7 @@ import numpy as np
 
 from boltz.core.errors import DivergenceError
 from boltz.core.ladder import Ladder
+from boltz.core.packing import packed, unpacked
 from boltz.core.protocols import Parameters, is_directed
 from boltz.kernels.random import key_of
 from boltz.learning import budget as budgets
@@ -132,7 +133,7 @@ class Training:
             self.state = supply.fetched(self.rule, self.state, self._key)
         if self.team is not None:
             # The state travels only when the host has changed it, as a restore or a setback does.
-            arrays = [progress, *([] if self.state is self._shared else hosts.packed(self.state))]
+            arrays = [progress, *([] if self.state is self._shared else packed(self.state))]
             self.team.order("advance", arrays, num_steps=int(num_steps), caution=caution)
         if not self._call(progress, num_steps, caution):
             raise DivergenceError(
@@ -149,7 +150,7 @@ class Training:
         """In a follower, makes the call that the leader's `advance` makes."""
         progress, *state = order.arrays
         if state:
-            self.state = hosts.unpacked(state, self.state)
+            self.state = unpacked(state, self.state)
         self._call(progress, order.fields["num_steps"], Caution(*order.fields["caution"]))
 
     def _call(self, progress: np.ndarray, num_steps: int, caution: Caution) -> bool:

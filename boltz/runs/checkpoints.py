@@ -19,6 +19,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boltz.core import packing
 from boltz.core.errors import InputError
 from boltz.core.files import PARTIAL, replacing
 
@@ -158,14 +159,10 @@ def _verified(path: Path) -> dict[str, Any] | None:
     return content if intact else None
 
 
-def _is_key(leaf: Any) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _flatten(tree: Any) -> dict[str, np.ndarray]:
     """Orbax refuses empty arrays, which hold nothing to save."""
     return {
-        _name(path): np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        _name(path): packing.plain(leaf)
         for path, leaf in jax.tree.leaves_with_path(tree)
         if leaf.size
     }
@@ -186,10 +183,8 @@ def _unflatten(arrays: dict[str, np.ndarray], like: Any, source: Path) -> Any:
     def fill(path: tuple, leaf: Any) -> Any:
         if not leaf.size:
             return leaf
-        if _is_key(leaf):
-            return jax.random.wrap_key_data(
-                jnp.array(arrays[_name(path)]), impl=jax.random.key_impl(leaf)
-            )
+        if packing.is_key(leaf):
+            return packing.key_like(leaf, arrays[_name(path)])
         return jnp.array(arrays[_name(path)], leaf.dtype)
 
     return jax.tree.map_with_path(fill, like)

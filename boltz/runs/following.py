@@ -14,6 +14,7 @@ import boltz
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.ladder import Ladder
+from boltz.core.packing import packed, unpacked
 from boltz.core.protocols import is_directed, ladder_of
 from boltz.core.replicas import Replicas
 from boltz.data.dataset import Dataset
@@ -30,7 +31,7 @@ BEGIN, RESULT = "begin", "result"
 def terms(model: Any, data: Dataset, seed: int, optimizer: Any, dream: Any) -> dict[str, Any]:
     """What the processes must share, since each builds the program and the batches for itself."""
     digest = hashlib.sha256(type(model).__name__.encode())
-    for array in hosts.packed(model):
+    for array in packed(model):
         digest.update(f"{array.shape}".encode() + array.tobytes())
     return {
         "version of boltz or JAX": [boltz.__version__, jax.__version__],
@@ -107,7 +108,7 @@ def _send(team: Team, run: Run) -> None:
     replicas = run.model.replicas or ()
     team.order(
         RESULT,
-        hosts.packed([run.model, *replicas, ladder.earlier, chains]),
+        packed([run.model, *replicas, ladder.earlier, chains]),
         history=run.history,
         validation=run.validation and run.validation.to_dict(),
         steps=[run.best_step, run.step],
@@ -121,7 +122,7 @@ def _received(order: Order, like: Any) -> Run:
     fields, count = order.fields, len(jax.tree.leaves(like))
 
     def nth(index: int) -> Any:
-        return hosts.unpacked(order.arrays[index * count : (index + 1) * count], like)
+        return unpacked(order.arrays[index * count : (index + 1) * count], like)
 
     size, resampled = fields["replicas"]
     model, rest = nth(0), order.arrays[(size + 1) * count :]

@@ -10,9 +10,9 @@ from typing import Any
 import jax
 from flax import nnx
 
+from boltz.core.packing import packed
 from boltz.core.protocols import is_directed
 from boltz.kernels import backends
-from boltz.learning import hosts
 from boltz.learning.directed import DirectedRule
 from boltz.learning.rule import BaseRule
 from boltz.learning.settings import Settings
@@ -56,7 +56,7 @@ def rule_for(
     if not ours or sum(x.nbytes for x in jax.tree.leaves(start.model)) > _MOST_BYTES:
         return rule
     graph, _, *constants = nnx.split(start.model, nnx.Param, ...)
-    arrays = hosts.packed((constants, start.least_log_scale))
+    arrays = packed((constants, start.least_log_scale))
     # All that a program holds besides its arguments.
     built_in = (
         graph,

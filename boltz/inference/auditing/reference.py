@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from boltz.inference import effort as efforts
 from boltz.inference import holdout, patterns, sampling
 from boltz.inference.probes import quenched
 from boltz.kernels import sweeps
+from boltz.kernels.random import stream
 from boltz.samplers import clamped, quench
 
 _MOST_BITS = 20  # of a model that is enumerated
@@ -46,7 +46,7 @@ class Reference:
 
     def __init__(self, model: Model, key: jax.Array, samples: np.ndarray) -> None:
         self.random, self.width = holdout.generator(key), samples.shape[1]
-        self.keys = (jax.random.fold_in(key, index) for index in itertools.count())
+        self.keys = stream(key)
         self._plain, self._model, self._samples = checked_structure(model), model, samples
         self.space, self._host = self._plain.space, in_float64(self._plain)
         self.whole = self.width == self.space.size
