@@ -24,7 +24,7 @@ from boltz.core.lazy import Lazy
 from boltz.data import limits, npy, stored
 from boltz.data.arrays import as_rows
 from boltz.data.load import as_dataset
-from boltz.data.weights import _is_histogram, weighted
+from boltz.data.weights import is_histogram, weighted
 from boltz.inference.posterior import Posterior
 from boltz.learning.batches import Batches
 from boltz.learning.start import prepare
@@ -275,9 +275,9 @@ def test_moments_are_summed_over_chunks(tight):
 def test_weights_leave_lazy_rows_on_disk(piecemeal, tmp_path):
     every = (np.arange(1024)[:, None] >> np.arange(10) & 1).astype(np.float32)
     rows = on_disk(tmp_path / "a.npy", every)
-    assert _is_histogram(rows)
-    assert not _is_histogram(stored.gather([every, every[:1]]))
-    assert not _is_histogram(every * np.arange(1024)[:, None])
+    assert is_histogram(rows)
+    assert not is_histogram(stored.gather([every, every[:1]]))
+    assert not is_histogram(every * np.arange(1024)[:, None])
     data = weighted(as_dataset({"train": rows, "valid": every[:5]}), np.arange(1024) % 4)
     assert isinstance(data.train, Lazy)
     same(data.train[:9], every[np.arange(1024) % 4 > 0][:9])

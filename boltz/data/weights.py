@@ -38,7 +38,7 @@ def weighted(data: Dataset, weights: Any) -> Dataset:
         values = checked(values, len(rows[split]), name)
         kept = values > 0
         rows[split], values = stored.take(rows[split], kept), values[kept]
-        histogram = split == "train" and _is_histogram(rows[split])
+        histogram = split == "train" and is_histogram(rows[split])
         counts = _are_whole(values) and values.max() > 1 and (values.min() == 1 or histogram)
         found[split] = values if counts else len(values) * shares_of(values)
         if split == "train" and counts:
@@ -70,7 +70,7 @@ def _are_whole(weights: np.ndarray) -> bool:
     return bool(np.array_equal(weights, np.round(weights)) and weights.max() < 2**53)
 
 
-def _is_histogram(rows: np.ndarray) -> bool:
+def is_histogram(rows: np.ndarray) -> bool:
     """Whether the rows are distinct, and are at least half of all that their values allow."""
     seen = [np.empty(0, rows.dtype)] * rows.shape[1]
     for chunk in stored.chunks(rows):

@@ -7,7 +7,7 @@ import numpy as np
 
 from boltz.core.errors import InputError
 
-_MOST_COUNTED = 10**9 - 1  # NumPy's limit for drawing without replacement
+MOST_COUNTED = 10**9 - 1  # NumPy's limit for drawing without replacement
 
 
 def generator(key: Any) -> np.random.Generator:
@@ -28,7 +28,7 @@ def drawn(
     largest = weights.max(initial=0)
     uneven = weights[weights > 0].min(initial=np.inf) < largest
     if repeats and uneven and np.array_equal(weights, np.round(weights)):
-        if weights.sum() > _MOST_COUNTED:  # so many that replacement makes no difference
+        if weights.sum() > MOST_COUNTED:  # so many that replacement makes no difference
             shares = weights / largest
             counts = random.multinomial(most, shares / shares.sum())
         else:

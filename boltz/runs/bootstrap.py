@@ -61,7 +61,7 @@ def settled(settings: Settings, data: Dataset) -> Settings:
 def _check_sample(data: Dataset) -> None:
     given = data.weights.get("train")
     unequal = given is not None and data.reweight is None and not resampling.are_counts(given)
-    if data.enumerated or (unequal and weights._is_histogram(data.train)):
+    if data.enumerated or (unequal and weights.is_histogram(data.train)):
         raise InputError(
             f"bootstrap needs a sample, but the rows of {data.name} list a whole distribution. "
             "Give the rows that were observed, or how often each was seen as whole weights."

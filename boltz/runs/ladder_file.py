@@ -14,14 +14,9 @@ from boltz.core.ladder import Ladder
 from boltz.runs import tensor_file
 
 VERSION = 1
+_KIND = "ladder"
 
 _log = logging.getLogger("boltz")
-
-
-def beside(model_path: Path) -> Path:
-    return model_path.with_name(
-        model_path.name.removesuffix(".safetensors") + ".ladder.safetensors"
-    )
 
 
 def save(ladder: Ladder, model_path: Path, model_checksum: str) -> None:
@@ -30,12 +25,12 @@ def save(ladder: Ladder, model_path: Path, model_checksum: str) -> None:
         tensors["chains"] = ladder.chains
     header = {"version": VERSION, "model": model_checksum, "betas": ladder.betas}
     tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()}
-    tensor_file.write(beside(model_path), header, tensors)
+    tensor_file.write(tensor_file.beside(model_path, _KIND), header, tensors)
 
 
 def load(model_path: Path, model_checksum: str) -> Ladder | None:
     """None if there is none for this model. It only saves time, so no fault in it is fatal."""
-    path = beside(model_path)
+    path = tensor_file.beside(model_path, _KIND)
     if not path.exists():
         return None
     try:

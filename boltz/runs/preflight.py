@@ -60,8 +60,7 @@ def check_learning(
 ) -> None:
     if is_directed(model):
         count = sum(array.size for array in jax.tree.leaves(model))
-        batch = settings.batch_size
-        batch = batch if "train" in data.weights else min(batch, len(data.train))
+        batch = _rows_in_a_batch(settings, data)
         what = f"{count:,} parameters, with {batch:,} rows at a time,"
         num_bytes = 4 * _COPIES * count + 24 * model.width * batch
         checks.memory(what, num_bytes, "Lower batch_size, or use a smaller model.")
@@ -139,9 +138,8 @@ def check_sampler(model: Any, settings: Settings, dream: Any) -> None:
 
 def check_memory(structure: Structure, settings: Settings, data: Dataset, dream: Any) -> None:
     sampler, size = sampler_for(settings, dream), structure.space.size
-    chains, batch = settings.num_chains * replicas_of(sampler), settings.batch_size
-    # Only weighted rows are repeated to fill a batch.
-    batch = batch if "train" in data.weights else min(batch, len(data.train))
+    chains = settings.num_chains * replicas_of(sampler)
+    batch = _rows_in_a_batch(settings, data)
     # States, fields and thresholds, in the model's layout and the kernel's.
     row_bytes = 24 * size + 8 * _widest(structure)
     count = sum(array.size for array in rung_of(structure))
@@ -157,6 +155,12 @@ def check_memory(structure: Structure, settings: Settings, data: Dataset, dream:
         ("validations", settings.validations, 8),
     ):
         checks.memory(f"{name}={length:,}", 4 * length * width, "Lower it.")
+
+
+def _rows_in_a_batch(settings: Settings, data: Dataset) -> int:
+    """Only weighted rows are repeated to fill one."""
+    size = settings.batch_size
+    return size if "train" in data.weights else min(size, len(data.train))
 
 
 def _widest(structure: Structure) -> int:

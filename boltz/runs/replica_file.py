@@ -16,20 +16,15 @@ from boltz.core.replicas import Replicas
 from boltz.runs import families, tensor_file
 
 VERSION = 1
+_KIND = "replicas"
 
 _log = logging.getLogger("boltz")
-
-
-def beside(model_path: Path) -> Path:
-    return model_path.with_name(
-        model_path.name.removesuffix(".safetensors") + ".replicas.safetensors"
-    )
 
 
 def save(replicas: Sequence[Any] | None, model_path: Path, model_checksum: str) -> None:
     """With no replicas, removes those of the model that lay there before."""
     if replicas is None:
-        beside(model_path).unlink(missing_ok=True)
+        tensor_file.beside(model_path, _KIND).unlink(missing_ok=True)
         return
     stacked: tensor_file.Tensors = {}
     for index, replica in enumerate(replicas):
@@ -39,14 +34,16 @@ def save(replicas: Sequence[Any] | None, model_path: Path, model_checksum: str) 
             stacked[name][index] = array
     header = {"version": VERSION, "model": model_checksum, "size": len(replicas)}
     resampled = getattr(replicas, "resampled", None)
-    tensor_file.write(beside(model_path), header | {"resampled": resampled}, stacked)
+    tensor_file.write(
+        tensor_file.beside(model_path, _KIND), header | {"resampled": resampled}, stacked
+    )
 
 
 def load(
     model_path: Path, model_checksum: str, rebuild: Callable[[tensor_file.Tensors], Any]
 ) -> Replicas | None:
     """None if there are none for this model. They are results, so a fault in them is an error."""
-    path = beside(model_path)
+    path = tensor_file.beside(model_path, _KIND)
     if not path.exists():
         return None
     try:

@@ -16,6 +16,12 @@ Header = dict[str, Any]
 Tensors = dict[str, np.ndarray]
 
 
+def beside(model_path: Path, kind: str) -> Path:
+    """NAME.KIND.safetensors, for the model in NAME.safetensors."""
+    name = model_path.name.removesuffix(".safetensors")
+    return model_path.with_name(f"{name}.{kind}.safetensors")
+
+
 def write(path: Path, header: Header, tensors: Tensors) -> str:
     """Returns the checksum."""
     digest = checksum(header, tensors)

@@ -17,11 +17,10 @@ from boltz.core.units import OFF, Categorical
 from boltz.core.values import Place
 from boltz.core.weights import checked
 from boltz.inference.auditing.names import titles_of
+from boltz.inference.holdout import MOST_COUNTED
 
 LEAST_SAMPLES = 20
 COUNTS, REMARKS = "num_occurrences", ("energy", "chain_break_fraction")  # dimod's other columns
-
-_MOST_COUNTED = 10**9 - 1  # NumPy's limit for drawing without replacement
 
 
 def auditable(model: Any) -> Model:
@@ -195,7 +194,7 @@ def chosen(
     if counts is None:
         every = num_rows <= most
         return np.arange(num_rows) if every else np.sort(random.choice(num_rows, most, False))
-    if counts.sum() > _MOST_COUNTED:
+    if counts.sum() > MOST_COUNTED:
         counts = random.multinomial(most, counts / counts.sum())
     elif counts.sum() > most:
         counts = random.multivariate_hypergeometric(counts.astype(np.int64), most)

@@ -9,6 +9,7 @@ import numpy as np
 from boltz.core.protocols import is_directed
 from boltz.core.weights import shares_of
 from boltz.data.dataset import Dataset
+from boltz.estimators import importance
 from boltz.inference import effort, patterns, sampling
 
 _ROWS = 100
@@ -55,6 +56,5 @@ def typical(data: Dataset, most: int) -> np.ndarray:
     """Training rows from all over the table, each about as often as its weight asks."""
     chosen = patterns.evenly_spaced(len(data.train), most)
     if (weights := data.weights.get("train")) is not None:
-        reach = np.cumsum(shares_of(weights))
-        chosen = np.searchsorted(reach[:-1], (np.arange(most) + 0.5) / most, "right")
+        chosen = importance.resampled(shares_of(weights), most, 0.5)
     return np.asarray(data.train[chosen])
