@@ -9,7 +9,7 @@ from flax import nnx
 
 import boltz
 from boltz.cli.main import run as cli
-from boltz.inference import equilibrium
+from boltz.inference import running
 
 SCHEDULE, COUNT = [4.0, 0.3, 1.5], 8000
 
@@ -57,7 +57,7 @@ def test_the_draws_do_not_depend_on_how_a_schedule_is_given_or_cut_into_calls(ke
     whole = draw(jnp.array([3, 2, 1]))
     np.testing.assert_array_equal(draw(lambda progress: 3 - 2 * progress), whole)
     np.testing.assert_array_equal(draw([2, 2, 2]), draw(2))
-    monkeypatch.setattr(equilibrium, "sweeps_at_a_time", lambda *_: 1)
+    monkeypatch.setattr(running, "sweeps_at_a_time", lambda *_: 1)
     np.testing.assert_array_equal(draw(range(3, 0, -1)), whole)
 
 
@@ -127,7 +127,7 @@ def test_a_trace_records_the_same_chains_however_it_is_cut(sweeps_in_a_call, key
     options = {"given": given, "temperature": 2, "hidden": True}
     whole = boltz.trace(model, key, 11, **options)
     assert whole.values.shape == (11, 3, 6) and (whole.values[..., 2] == given[:, 2]).all()
-    monkeypatch.setattr(equilibrium, "sweeps_at_a_time", lambda *_: sweeps_in_a_call)
+    monkeypatch.setattr(running, "sweeps_at_a_time", lambda *_: sweeps_in_a_call)
     some = boltz.trace(model, key, 11, every=3, record=lambda x: x[:, 4:], **options)
     assert some.sweeps.tolist() == [3, 6, 9]
     np.testing.assert_allclose(some.values, whole.values[2::3, :, 4:], rtol=1e-5)

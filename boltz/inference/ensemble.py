@@ -16,7 +16,7 @@ from boltz.core.protocols import checked_structure, columns_of, ladder_of
 from boltz.core.structures import Structure, compiled_goodness, in_float64
 from boltz.estimators import exact, thermal
 from boltz.inference import effort as efforts
-from boltz.inference import equilibrium, escalation, patterns, sampling, tempered
+from boltz.inference import equilibrium, escalation, patterns, running, sampling, tempered
 from boltz.inference.meter import Meter
 from boltz.inference.plans import Order
 from boltz.inference.starts import Starts, checked_rows
@@ -151,7 +151,7 @@ class Ensemble:
         for index in itertools.count():
             yield np.asarray(states), lines
             run = (order.structure, self._key, states, self._spacing, clamp, order.beta)
-            states = equilibrium.run_chains(*run, order.meter, first_sweep=index * self._spacing)
+            states = running.run_chains(*run, order.meter, first_sweep=index * self._spacing)
 
     def _tempered(self, stacks: tempered.Stacks) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         tops, lines = stacks.draws(self._spacing), np.arange(NUM_CHAINS) % tempered.NUM_STACKS

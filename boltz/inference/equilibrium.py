@@ -1,19 +1,15 @@
 """How many sweeps equilibrium takes, found by a trial with chains that start far apart."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from boltz.core import checks
-from boltz.core.devices import Spread
-from boltz.core.structures import Network, Structure, compiled_goodness
+from boltz.core.structures import compiled_goodness
 from boltz.estimators import bases, mixing
-from boltz.inference import effort as efforts
-from boltz.inference.meter import Meter
-from boltz.inference.probes import quenched
-from boltz.kernels import sweeps
+from boltz.inference.running import quenched, run_chains
 from boltz.samplers import quench
 
 if TYPE_CHECKING:
@@ -26,16 +22,14 @@ _FIRST_PATIENCE = 512  # sweeps, for chains that are not forgetting
 _PATIENCE = 2**14  # and for those that are, unless the effort is given
 _MAX_MEMORY = 0.05
 _MAX_DRIFT = 4.0
-_CALL_SECONDS = 1.0
 
 
 class Trial(NamedTuple):
     num_sweeps: int  # how long the trial ran
     mixed: bool
     memory: float  # see `mixing.memory`, over the second half of the trial
-    starts: tuple[
-        jax.Array, jax.Array | None
-    ]  # its last states that lie far apart, and their clamp
+    # Its last states that lie far apart, and their clamp.
+    starts: tuple[jax.Array, jax.Array | None]
 
     def __str__(self) -> str:
         if self.mixed:
@@ -45,66 +39,6 @@ class Trial(NamedTuple):
             f"After {self.num_sweeps} sweeps, plain Gibbs chains that started apart had not mixed "
             f"({seen if self.memory > _MAX_MEMORY else 'some still stood apart, or drifted'})"
         )
-
-
-def run_chains(
-    structure: Structure,
-    key: jax.Array,
-    states: jax.Array,
-    num_sweeps: int,
-    clamp: jax.Array | None,
-    beta: float | np.ndarray,
-    meter: Meter,
-    first_chain: int = 0,
-    first_sweep: int = 0,
-) -> jax.Array:
-    """Gibbs sweeps in calls that are short enough to interrupt. `beta` may be [sweeps]."""
-    spread, size = Spread(len(states)), states.size
-    structure, key, states, clamp = spread.place(
-        (structure, key, states, clamp), (None, None, 0, 0)
-    )
-    per_call = sweeps_at_a_time(structure, size)
-    for done in range(0, num_sweeps, per_call):
-        count = min(per_call, num_sweeps - done)
-        options = {"clamp": clamp, "first_sweep": first_sweep + done}
-        if isinstance(beta, np.ndarray):
-            states = _scheduled(
-                structure, key, states, beta[done : done + count], first_chain, **options
-            )
-        else:
-            steady = None if beta == 1 else jnp.float32(beta)
-            states = sweeps.gibbs(
-                structure, key, states, count, beta=steady, first_chain=first_chain, **options
-            )
-        states.block_until_ready()
-        meter.spend(count * size)
-        check_chains(structure, states, spread)
-    return spread.gather(states)
-
-
-def sweeps_at_a_time(structure: Structure, size: int) -> int:
-    """For chains with `size` units in all."""
-    return max(1, efforts.updates_in(_CALL_SECONDS, structure) // size)
-
-
-@jax.jit
-def _scheduled(
-    structure: Structure,
-    key: jax.Array,
-    states: jax.Array,
-    betas: jax.Array,
-    first_chain: int,
-    **options: Any,
-) -> jax.Array:
-    chains = jnp.uint32(first_chain) + jnp.arange(len(states), dtype=jnp.uint32)
-    return sweeps.along(structure, key, states, betas, chains=chains, **options)[0]
-
-
-def check_chains(structure: Structure, states: jax.Array, spread: Spread) -> None:
-    """A chain that has met a flaw in a network has stayed there. `states`: [..., chains, units]."""
-    if isinstance(structure, Network):
-        flat = spread.gather(states, states.ndim - 2).reshape(-1, structure.space.size)
-        checks.finite_goodness(np.asarray(compiled_goodness(structure, flat)))
 
 
 def _far_apart(

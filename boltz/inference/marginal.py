@@ -17,7 +17,7 @@ from boltz.inference import effort as efforts
 from boltz.inference import patterns
 from boltz.inference.meter import Meter
 from boltz.inference.partition import TOLERANCE
-from boltz.inference.probes import quenched
+from boltz.inference.running import quenched
 from boltz.inference.sides import MOST_ERROR, STRAY
 from boltz.kernels.random import stream
 from boltz.samplers import quench

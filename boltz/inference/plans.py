@@ -11,7 +11,7 @@ import numpy as np
 from boltz.core.structures import Structure
 from boltz.estimators import annealing, importance
 from boltz.inference import effort as efforts
-from boltz.inference import equilibrium, patterns, race, tempered
+from boltz.inference import patterns, race, running, tempered
 from boltz.inference.meter import Meter
 from boltz.inference.starts import Starts
 
@@ -59,7 +59,7 @@ def plain(order: Order, key: jax.Array, num_sweeps: int, *, cool: bool = False) 
         states, clamp = order.starts.states(order.structure, chunk_key, indices, order.beta)
         for stage, (count, share) in enumerate(stages):
             stage_key, beta = jax.random.fold_in(sweep_key, stage), share * order.beta
-            states = equilibrium.run_chains(
+            states = running.run_chains(
                 order.structure, stage_key, states, count, clamp, beta, order.meter, first
             )
         yield order.decoded(states, indices)
@@ -69,7 +69,7 @@ def scheduled(order: Order, key: jax.Array, betas: np.ndarray) -> Chunks:
     """A Gibbs chain for each sample, which sweeps once at each of `betas`."""
     for indices in order.chunks():
         first, (sweep_key, states, clamp) = int(indices[0]), begun(order, key, indices)
-        states = equilibrium.run_chains(
+        states = running.run_chains(
             order.structure, sweep_key, states, len(betas), clamp, betas, order.meter, first
         )
         yield order.decoded(states, indices)
@@ -99,7 +99,7 @@ def annealed(order: Order, key: jax.Array, attempt: race.Attempt, num_sweeps: in
         if order.ancestors is not None:
             order.ancestors.extend(indices[chosen].tolist())
         states = jnp.asarray(run.states[chosen])
-        states = equilibrium.run_chains(
+        states = running.run_chains(
             order.structure, keys[2], states, num_sweeps // 2, None, 1, order.meter
         )
         yield order.decoded(states, indices)

@@ -13,7 +13,7 @@ from boltz.core.devices import Spread
 from boltz.core.structures import Network, Structure
 from boltz.estimators import exact
 from boltz.inference import effort as efforts
-from boltz.inference import equilibrium, patterns
+from boltz.inference import patterns, running
 from boltz.kernels import sweeps
 from boltz.samplers import clamped
 
@@ -85,7 +85,7 @@ def _averages(
         block = betas[first : first + _FIRST_SWEEPS].reshape(-1, _THINNING)
         states, mean = _advance(structure, jax.random.fold_in(key, first), states, clamp, block)
         total += np.asarray(spread.gather(mean)) * (first >= num_sweeps)
-    equilibrium.check_chains(structure, states, spread)
+    running.check_chains(structure, states, spread)
     return total * _FIRST_SWEEPS / num_sweeps
 
 

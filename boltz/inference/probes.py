@@ -8,7 +8,6 @@ import numpy as np
 
 from boltz.core import checks, independent
 from boltz.core.coding import Rows
-from boltz.core.devices import Spread
 from boltz.core.path import Base
 from boltz.core.space import Space
 from boltz.core.structures import Network, Structure
@@ -16,7 +15,7 @@ from boltz.estimators import bases
 from boltz.inference import effort as efforts
 from boltz.inference import patterns
 from boltz.inference.meter import Meter
-from boltz.kernels import sweeps
+from boltz.inference.running import quenched
 from boltz.samplers import clamped, quench
 
 _MOST_RANKED = 2**17
@@ -78,15 +77,6 @@ def explore(
     checks.finite_goodness(goodness)
     means[:, space.real] = states[:, space.real]
     return Probes(np.repeat(list(plans), count), states, means, goodness)
-
-
-def quenched(
-    structure: Structure, key: jax.Array, plan: quench.Plan, beta: float = 1
-) -> quench.Quenched:
-    """`quench.run`, on every device."""
-    spread = Spread(len(plan.states))
-    placed = spread.place((structure, key, plan), (sweeps.chain_axes(structure), None, 0))
-    return spread.gather(quench.run(*placed, np.float32(beta)))
 
 
 def _promising(structure: Structure, rows: Rows, count: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from boltz.core.path import Path
 from boltz.core.structures import compiled_goodness
 from boltz.estimators import diagnostics
 from boltz.estimators.diagnostics import Diagnosis
-from boltz.inference import equilibrium
+from boltz.inference import equilibrium, running
 from boltz.inference.meter import Meter
 from boltz.kernels.random import stream
 from boltz.samplers import exchange
@@ -69,7 +69,7 @@ class Stacks:
             self.replicas, seen = _block(*arguments, spread.count, spread.num_devices)
             self._meter.spend(BLOCK * self.cost)
             yield jax.device_get(spread.gather(seen, exchange.SEEN_AXES))
-        equilibrium.check_chains(self.path.structure, self.replicas.states, spread)
+        running.check_chains(self.path.structure, self.replicas.states, spread)
 
     def draws(self, spacing: int) -> Iterator[np.ndarray]:
         """The top states, every `spacing` sweeps, without end."""

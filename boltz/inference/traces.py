@@ -16,7 +16,7 @@ from boltz.core.errors import InputError
 from boltz.core.protocols import Model, checked_structure
 from boltz.core.space import Space
 from boltz.core.structures import Structure, compiled_goodness
-from boltz.inference import equilibrium, plans, schedules
+from boltz.inference import plans, running, schedules
 from boltz.inference.meter import Meter
 from boltz.inference.observables import Observable
 from boltz.inference.plans import Order
@@ -105,7 +105,7 @@ def trace(
                 kept[span].reshape(len(rows), *observable.shape)[part] = some
             goodness[span], last, done = found, jnp.asarray(states[-1]), span.stop
         rest = betas[done * every :]
-        last = equilibrium.run_chains(
+        last = running.run_chains(
             structure, key, last, len(rest), clamp, rest, meter, first_sweep=done * every
         )
     made, width = every * np.arange(1, done + 1), None if hidden else model.columns.num_visible
@@ -149,7 +149,7 @@ def _records(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The states ([records, chains, units]) and their goodness, a compiled call at a time."""
     structure, spread, size = order.structure, Spread(len(states)), states.size
-    total, most = len(betas) // every, equilibrium.sweeps_at_a_time(structure, size) // every
+    total, most = len(betas) // every, running.sweeps_at_a_time(structure, size) // every
     step = max(1, min(most, _CHUNK // size))
     for done in range(0, total, step):
         some = betas[done * every : min(done + step, total) * every]
@@ -160,7 +160,7 @@ def _records(
             order.meter.spend(len(some) * size)
         else:  # one record takes many calls
             run = (structure, key, states, every, clamp, some, order.meter, 0, done * every)
-            found = np.asarray(equilibrium.run_chains(*run))[None]
+            found = np.asarray(running.run_chains(*run))[None]
             goodness = np.asarray(compiled_goodness(structure, found))
         checks.finite_goodness(goodness)
         states = found[-1]

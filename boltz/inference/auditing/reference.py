@@ -17,7 +17,7 @@ from boltz.core.structures import Network, compiled_goodness, in_float64, log2_s
 from boltz.estimators import exact
 from boltz.inference import effort as efforts
 from boltz.inference import holdout, patterns, sampling
-from boltz.inference.probes import quenched
+from boltz.inference.running import quenched
 from boltz.kernels import sweeps
 from boltz.kernels.random import stream
 from boltz.samplers import clamped, quench
