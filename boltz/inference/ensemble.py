@@ -18,7 +18,7 @@ from boltz.estimators import exact, thermal
 from boltz.inference import effort as efforts
 from boltz.inference import equilibrium, escalation, patterns, running, sampling, tempered
 from boltz.inference.meter import Meter
-from boltz.inference.plans import Order
+from boltz.inference.request import Request
 from boltz.inference.starts import Starts, checked_rows
 
 NUM_CHAINS = 2 * equilibrium.NUM_PAIRS  # as in the trial, whose compiled sweeps then serve
@@ -99,13 +99,13 @@ class Ensemble:
         heated = sampling.heated(checked_structure(model), model.coding(), temperature)
         (self._structure, coding, beta), (key, self._key) = heated, jax.random.split(key)
         starts, quick = Starts(coding, given, None, NUM_CHAINS), efforts.quickened(heated[0], key)
-        self._order = Order(quick, starts, NUM_CHAINS, beta, meter, ancestors=[])
-        self._choice = escalation.choose(self._order, key, ladder_of(model), patient=patient)
+        self._request = Request(quick, starts, NUM_CHAINS, beta, meter, ancestors=[])
+        self._choice = escalation.choose(self._request, key, ladder_of(model), patient=patient)
         self._coding, self._count, self._spacing = coding, 0, 1
-        self.doubts = self._order.doubts
+        self.doubts = self._request.doubts
 
     def __str__(self) -> str:
-        seen = ". ".join(self.doubts or self._order.findings)
+        seen = ". ".join(self.doubts or self._request.findings)
         return f"{self._count:,} draws, {self._spacing} sweeps apart in each chain. {seen}"
 
     @property
@@ -116,10 +116,12 @@ class Ensemble:
 
     def goodness(self, states: np.ndarray) -> np.ndarray:
         """G / temperature: [draws, units] -> [draws]."""
-        return self._order.beta * np.asarray(compiled_goodness(self._structure, states), np.float64)
+        return self._request.beta * np.asarray(
+            compiled_goodness(self._structure, states), np.float64
+        )
 
     def decoded(self, states: np.ndarray) -> np.ndarray:
-        return self._order.starts.decode(jnp.asarray(states), np.zeros(len(states), int))
+        return self._request.starts.decode(jnp.asarray(states), np.zeros(len(states), int))
 
     def draws(self, count: int, seconds: float | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yields states ([NUM_CHAINS, units]), and a number for each that is the same for those
@@ -127,15 +129,15 @@ class Ensemble:
 
         It stops after `count` of them, or sooner if the effort or about `seconds` are spent.
         """
-        order, stacks = self._order, self._choice.stacks
+        request, stacks = self._request, self._choice.stacks
         if stacks is None:
             stream = self._swept(np.concatenate(list(self._choice.chunks)))
-            cost = NUM_CHAINS * order.structure.space.size
+            cost = NUM_CHAINS * request.structure.space.size
         else:
             stream, cost = self._tempered(stacks), stacks.cost * NUM_CHAINS // tempered.NUM_STACKS
-        left = order.meter.left
+        left = request.meter.left
         if seconds is not None:
-            left = min(left, efforts.updates_in(seconds, order.structure))
+            left = min(left, efforts.updates_in(seconds, request.structure))
         # Closer draws lose nothing but the time that their function takes.
         rounds, sweeps = -(-count // NUM_CHAINS), left // cost
         self._spacing = max(1, min(sweeps // rounds, math.ceil(self._choice.time)))
@@ -144,14 +146,14 @@ class Ensemble:
             yield found
 
     def _swept(self, first: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        order, indices = self._order, np.arange(NUM_CHAINS)
-        lines = np.array(order.ancestors[:NUM_CHAINS]) if order.ancestors else indices
-        _, clamp = order.starts.states(order.structure, self._key, indices, order.beta)
+        request, indices = self._request, np.arange(NUM_CHAINS)
+        lines = np.array(request.ancestors[:NUM_CHAINS]) if request.ancestors else indices
+        _, clamp = request.starts.states(request.structure, self._key, indices, request.beta)
         states = self._coding.encode(jnp.asarray(first))
         for index in itertools.count():
             yield np.asarray(states), lines
-            run = (order.structure, self._key, states, self._spacing, clamp, order.beta)
-            states = running.run_chains(*run, order.meter, first_sweep=index * self._spacing)
+            run = (request.structure, self._key, states, self._spacing, clamp, request.beta)
+            states = running.run_chains(*run, request.meter, first_sweep=index * self._spacing)
 
     def _tempered(self, stacks: tempered.Stacks) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         tops, lines = stacks.draws(self._spacing), np.arange(NUM_CHAINS) % tempered.NUM_STACKS

@@ -1,6 +1,6 @@
 """How many sweeps equilibrium takes, found by a trial with chains that start far apart."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,9 @@ import numpy as np
 from boltz.core import checks
 from boltz.core.structures import compiled_goodness
 from boltz.estimators import bases, mixing
+from boltz.inference.request import Request
 from boltz.inference.running import quenched, run_chains
 from boltz.samplers import quench
-
-if TYPE_CHECKING:
-    from boltz.inference.plans import Order
 
 NUM_PAIRS = 256
 NUM_STARTS = 32
@@ -42,21 +40,21 @@ class Trial(NamedTuple):
 
 
 def _far_apart(
-    order: "Order", key: jax.Array, chains: np.ndarray | None
+    request: Request, key: jax.Array, chains: np.ndarray | None
 ) -> tuple[jax.Array, jax.Array | None]:
     """The first of each pair and then the second, and their clamp: [2 × NUM_PAIRS, units].
 
     They are dispersed quenches, but for some of the second, which are `init` and saved `chains`.
     """
-    structure, space, keys = order.structure, order.structure.space, jax.random.split(key, 4)
-    indices = np.linspace(0, order.num_samples - 1, NUM_PAIRS).astype(int)
-    own, clamp = order.starts.states(structure, keys[0], indices, order.beta)
+    structure, space, keys = request.structure, request.structure.space, jax.random.split(key, 4)
+    indices = np.linspace(0, request.num_samples - 1, NUM_PAIRS).astype(int)
+    own, clamp = request.starts.states(structure, keys[0], indices, request.beta)
     # Neighbours in the plan differ in kind, and so are paired.
     pairs = np.arange(2 * NUM_PAIRS).reshape(-1, 2).T.ravel()
     states, release, cold = (
         np.array(x)[pairs] for x in quench.dispersed(space, keys[1], len(pairs))
     )
-    for turn, others in enumerate((None if order.starts.init is None else own, chains), 1):
+    for turn, others in enumerate((None if request.starts.init is None else own, chains), 1):
         if others is not None:
             which = np.arange(turn, NUM_PAIRS, 3)
             states[NUM_PAIRS + which] = np.asarray(others)[which % len(others)]
@@ -65,25 +63,25 @@ def _far_apart(
     if clamp is not None:
         own, clamp = (jnp.tile(array, (2, 1)) for array in (own, clamp))
         plan = quench.holding(space, keys[2], plan, own, clamp)
-    order.meter.spend(quench.SWEEPS * states.size)
-    return quenched(structure, keys[3], plan, order.beta).states, clamp
+    request.meter.spend(quench.SWEEPS * states.size)
+    return quenched(structure, keys[3], plan, request.beta).states, clamp
 
 
-def trial(order: "Order", key: jax.Array, chains: np.ndarray | None, *, patient: bool) -> Trial:
+def trial(request: Request, key: jax.Array, chains: np.ndarray | None, *, patient: bool) -> Trial:
     """Doubles the chains' length until its second half shows no trace of its first.
 
     It gives up early on chains that show no sign of forgetting, to leave the effort to tempering.
     """
-    structure, meter, (start_key, key) = order.structure, order.meter, jax.random.split(key)
+    structure, meter, (start_key, key) = request.structure, request.meter, jax.random.split(key)
     what = (
         f"The trial for equilibrium, with {2 * NUM_PAIRS} chains of {structure.space.size:,} units,"
     )
     checks.memory(what, 100 * NUM_PAIRS * structure.space.size, "Choose num_sweeps yourself.")
-    states, clamp = _far_apart(order, start_key, chains)
+    states, clamp = _far_apart(request, start_key, chains)
 
     def advance(states: jax.Array, done: int, count: int) -> tuple[jax.Array, np.ndarray]:
         round_key = jax.random.fold_in(key, done)
-        states = run_chains(structure, round_key, states, count, clamp, order.beta, meter)
+        states = run_chains(structure, round_key, states, count, clamp, request.beta, meter)
         return states, np.column_stack([states, compiled_goodness(structure, states)])
 
     done, limit = _FIRST_SWEEPS, meter.effort // states.size

@@ -23,7 +23,7 @@ from boltz.core.structures import Network, Structure
 from boltz.inference import directed, escalation, plans, schedules
 from boltz.inference import effort as efforts
 from boltz.inference.meter import Meter
-from boltz.inference.plans import Order
+from boltz.inference.request import Request
 from boltz.inference.starts import Starts
 from boltz.kernels import backends
 
@@ -125,22 +125,22 @@ def chunks(
         return
     with Meter(budget, "Sampling") as meter:
         if num_sweeps is not None:
-            order = Order(structure, starts, num_samples, beta, meter)
+            request = Request(structure, starts, num_samples, beta, meter)
             if is_schedule:
-                yield from plans.scheduled(order, key, betas)
+                yield from plans.scheduled(request, key, betas)
             else:
-                yield from plans.plain(order, key, num_sweeps)
+                yield from plans.plain(request, key, num_sweeps)
             return
-        order = Order(efforts.quickened(structure, key), starts, num_samples, beta, meter)
+        request = Request(efforts.quickened(structure, key), starts, num_samples, beta, meter)
         patient = effort is not None
-        yield from escalation.choose(order, key, ladder_of(model), patient=patient).chunks
+        yield from escalation.choose(request, key, ladder_of(model), patient=patient).chunks
     if findings is not None:
-        findings += order.findings
+        findings += request.findings
     if doubts is not None:
-        doubts += order.doubts
-    elif order.doubts:
+        doubts += request.doubts
+    elif request.doubts:
         warnings.warn(
-            f"{'. '.join(order.doubts)}. The samples may hold the model's modes in the wrong "
+            f"{'. '.join(request.doubts)}. The samples may hold the model's modes in the wrong "
             "shares. Raise effort, ask for fewer samples, or choose num_sweeps yourself.",
             MixingWarning,
             stacklevel=3,

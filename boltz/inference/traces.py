@@ -19,7 +19,7 @@ from boltz.core.structures import Structure, compiled_goodness
 from boltz.inference import plans, running, schedules
 from boltz.inference.meter import Meter
 from boltz.inference.observables import Observable
-from boltz.inference.plans import Order
+from boltz.inference.request import Request
 from boltz.inference.starts import Starts, checked_rows
 from boltz.kernels import backends, sweeps
 
@@ -95,9 +95,11 @@ def trace(
     kept, goodness = np.empty(shape + observable.shape, dtype), np.empty(shape, np.float32)
     chains, done, effort = np.arange(num_chains), 0, len(betas) * num_chains * structure.space.size
     with backends.using(backend), Meter(effort, "Chains") as meter:
-        order = Order(structure, starts, num_chains, float(betas[0]) if len(betas) else 1.0, meter)
-        key, last, clamp = plans.begun(order, key, chains)
-        for states, found in _records(order, key, last, clamp, betas, every):
+        request = Request(
+            structure, starts, num_chains, float(betas[0]) if len(betas) else 1.0, meter
+        )
+        key, last, clamp = plans.begun(request, key, chains)
+        for states, found in _records(request, key, last, clamp, betas, every):
             span = slice(done, done + len(states))
             rows = starts.decode(jnp.asarray(np.concatenate(states)), np.tile(chains, len(states)))
             for part, some in observable.pieces(rows):
@@ -109,7 +111,7 @@ def trace(
             structure, key, last, len(rest), clamp, rest, meter, first_sweep=done * every
         )
     made, width = every * np.arange(1, done + 1), None if hidden else model.columns.num_visible
-    return Trace(kept, goodness, made, heats[made - 1], order.decoded(last, chains)[:, :width])
+    return Trace(kept, goodness, made, heats[made - 1], request.decoded(last, chains)[:, :width])
 
 
 def _rows(rows: np.ndarray) -> np.ndarray:
@@ -145,10 +147,10 @@ def _starts(model: Model, given: Any, init: Any, num_chains: int | None) -> tupl
 
 
 def _records(
-    order: Order, key: jax.Array, states: Any, clamp: Any, betas: np.ndarray, every: int
+    request: Request, key: jax.Array, states: Any, clamp: Any, betas: np.ndarray, every: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The states ([records, chains, units]) and their goodness, a compiled call at a time."""
-    structure, spread, size = order.structure, Spread(len(states)), states.size
+    structure, spread, size = request.structure, Spread(len(states)), states.size
     total, most = len(betas) // every, running.sweeps_at_a_time(structure, size) // every
     step = max(1, min(most, _CHUNK // size))
     for done in range(0, total, step):
@@ -157,9 +159,9 @@ def _records(
             placed = spread.place((structure, key, states, clamp), (None, None, 0, 0))
             found = _call(*placed, some.reshape(-1, every), done * every)
             found, goodness = jax.device_get(spread.gather(found, 1))
-            order.meter.spend(len(some) * size)
+            request.meter.spend(len(some) * size)
         else:  # one record takes many calls
-            run = (structure, key, states, every, clamp, some, order.meter, 0, done * every)
+            run = (structure, key, states, every, clamp, some, request.meter, 0, done * every)
             found = np.asarray(running.run_chains(*run))[None]
             goodness = np.asarray(compiled_goodness(structure, found))
         checks.finite_goodness(goodness)
