@@ -16,7 +16,6 @@ import numpy as np
 
 from boltz.core import checks, independent
 from boltz.core.independent import log_sum_exp
-from boltz.core.space import Space
 from boltz.core.structures import (
     Dense,
     Network,
@@ -25,6 +24,7 @@ from boltz.core.structures import (
     compiled_goodness,
     log2_states,
 )
+from boltz.estimators.listing import Listed, cases, radix, sites_of
 
 _CHUNK = 2**15  # terms at a time, to stay in cache
 _TABLE = 2**10
@@ -68,50 +68,6 @@ def means(structure: Structure, values: np.ndarray, free: np.ndarray) -> np.ndar
     return result
 
 
-def states(space: Space, values: np.ndarray, free: np.ndarray, step: int) -> Iterator[np.ndarray]:
-    """One row of `values` with each state of its `free` discrete units, `step` at a time."""
-    listed = _Listed(space, _sites(space, free))
-    for rows, x in _cases(1, listed, step):
-        chunk = values[rows]
-        chunk[:, listed.units] = x
-        yield chunk
-
-
-class _Listed:
-    """Some sites, whose states are numbered in mixed radix."""
-
-    def __init__(self, space: Space, sites: list[np.ndarray]) -> None:
-        self.units = np.concatenate([np.empty(0, int), *sites])
-        sizes = [len(site) for site in sites]
-        radices = np.array([_radix(space, site) for site in sites], int)
-        self.count, self._off = math.prod(radices.tolist()), space.off[self.units]
-        self._radix = np.repeat(radices, sizes)
-        self._stride = np.repeat(radices.cumprod() // radices, sizes)
-        self._digit = np.array([digit for size in sizes for digit in range(size)], int)
-
-    def states(self, numbers: np.ndarray) -> np.ndarray:
-        on = numbers[:, None] // self._stride % self._radix == self._digit
-        return np.where(on, np.float64(1), self._off)
-
-    def table(self) -> np.ndarray:
-        return self.states(np.arange(self.count))
-
-
-def every_state(space: Space) -> _Listed:
-    """Of discrete units: `.count` states, of which `.states(numbers)` gives the `.units`."""
-    return _Listed(space, _sites(space, np.ones(space.size, bool)))
-
-
-def _sites(space: Space, listed: np.ndarray) -> list[np.ndarray]:
-    grouped = np.flatnonzero(listed & space.grouped)
-    groups = [grouped[space.group[grouped] == g] for g in np.unique(space.group[grouped])]
-    return [*np.flatnonzero(listed & ~space.grouped)[:, None], *groups]
-
-
-def _radix(space: Space, site: np.ndarray) -> int:
-    return len(site) if space.grouped[site[0]] else 2
-
-
 class _Summed:
     """The units that are summed in closed form, given the fields on them."""
 
@@ -146,9 +102,9 @@ class _Piece(NamedTuple):
 
     rows: np.ndarray  # [cases]
     terms: np.ndarray  # [cases, inner states]: G, with the summed units summed out
-    outer: _Listed
+    outer: Listed
     states: np.ndarray  # [cases, outer units]
-    inner: _Listed | None = None
+    inner: Listed | None = None
     summed: _Summed | None = None
     fields: np.ndarray = np.empty(0)  # [cases, inner states, summed units]
 
@@ -159,21 +115,14 @@ def pieces(structure: Structure, values: np.ndarray, free: np.ndarray) -> Iterat
     return _pairwise_pieces(structure, values, free)
 
 
-def _cases(num_rows: int, outer: _Listed, step: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    total = num_rows * outer.count
-    for start in range(0, total, step):
-        rows, numbers = np.divmod(np.arange(start, min(start + step, total)), outer.count)
-        yield rows, outer.states(numbers)
-
-
 def _pairwise_pieces(structure: Pairwise, values: np.ndarray, free: np.ndarray) -> Iterator[_Piece]:
     """The states of the inner sites form a table, which each case meets in one matrix product."""
     space, summable = structure.space, structure.summable(free)
-    summed, sites = _Summed(structure, summable), _sites(space, free & ~summable)
+    summed, sites = _Summed(structure, summable), sites_of(space, free & ~summable)
     width = max(1, len(summed.units))
-    counts = np.cumprod([float(_radix(space, site)) for site in sites])
+    counts = np.cumprod([float(radix(space, site)) for site in sites])
     num_inner = int((counts <= min(_TABLE, _CHUNK / width)).sum())
-    inner, outer = _Listed(space, sites[:num_inner]), _Listed(space, sites[num_inner:])
+    inner, outer = Listed(space, sites[:num_inner]), Listed(space, sites[num_inner:])
     listed = np.concatenate([inner.units, outer.units])
     picks = np.zeros((len(listed), space.size))
     picks[np.arange(len(listed)), listed] = 1
@@ -186,7 +135,7 @@ def _pairwise_pieces(structure: Pairwise, values: np.ndarray, free: np.ndarray) 
     # G is linear in each discrete unit, so the held units act on the free ones as a bias.
     held = structure.goodness(values)
     biases = structure.couple(values) + structure.bias if free.any() else values  # else unread
-    for rows, x in _cases(len(values), outer, max(1, _CHUNK // (len(table) * width))):
+    for rows, x in cases(len(values), outer, max(1, _CHUNK // (len(table) * width))):
         field = biases[rows] + x @ from_outer
         own = held[rows] + (x * (biases[rows] + field)[:, outer.units]).sum(-1) / 2
         terms = field[:, inner.units] @ table.T + table_goodness + own[:, None]
@@ -197,11 +146,11 @@ def _pairwise_pieces(structure: Pairwise, values: np.ndarray, free: np.ndarray) 
 
 
 def _network_pieces(structure: Network, values: np.ndarray, free: np.ndarray) -> Iterator[_Piece]:
-    outer = _Listed(structure.space, _sites(structure.space, free))
+    outer = Listed(structure.space, sites_of(structure.space, free))
     most = max(1, min(_CHUNK, _NETWORK_CHUNK // len(free)))
     # Few sizes of call, since each is compiled.
     step = min(most, 8 ** math.ceil(math.log(max(64, len(values) * outer.count), 8)))
-    for rows, x in _cases(len(values), outer, step):
+    for rows, x in cases(len(values), outer, step):
         states = values[rows].astype(np.float32)
         states[:, outer.units] = x
         padded = np.pad(states, ((0, step - len(rows)), (0, 0)), "edge")

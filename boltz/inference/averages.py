@@ -12,7 +12,7 @@ from boltz.core.estimate import Estimate
 from boltz.core.ladder import rung_of, with_rung
 from boltz.core.protocols import Directed, Model, checked_structure, columns_of, is_directed
 from boltz.core.structures import Network, compiled_goodness, in_float64, log2_states
-from boltz.estimators import exact
+from boltz.estimators import exact, listing
 from boltz.estimators.batches import NUM_BATCHES, Batches, Interval
 from boltz.inference import directed, ensemble, patterns
 from boltz.inference import effort as efforts
@@ -139,7 +139,7 @@ def _undirected(
     structure, coding = in_float64(model.structure()), model.coding().on_host()
     if not isinstance(structure, Network):  # the −z²/2 of a clamped real unit is a constant
         structure = with_rung(structure, [beta * array for array in rung_of(structure)])
-    for states in exact.states(structure.space, units, listed, _step(len(listed))):
+    for states in listing.states(structure.space, units, listed, _step(len(listed))):
         if isinstance(structure, Network):
             log_weights = np.asarray(compiled_goodness(structure, states), np.float64)
             checks.finite_goodness(log_weights := beta * log_weights)
@@ -154,7 +154,7 @@ def _undirected(
 
 
 def _directed(model: Directed, units: np.ndarray, listed: np.ndarray) -> Weighted:
-    for states in exact.states(model.columns.space, units, listed, _step(len(listed))):
+    for states in listing.states(model.columns.space, units, listed, _step(len(listed))):
         rows = model.coding().decode(states)
         yield rows, np.asarray(directed.log_probs(model, rows).per_row)
 

@@ -14,7 +14,7 @@ from scipy import special
 from boltz.core import checks, independent
 from boltz.core.protocols import Model, checked_structure, ladder_of
 from boltz.core.structures import Network, compiled_goodness, in_float64, log2_states
-from boltz.estimators import exact
+from boltz.estimators import listing
 from boltz.inference import effort as efforts
 from boltz.inference import holdout, patterns, sampling
 from boltz.inference.running import quenched
@@ -128,13 +128,13 @@ class Reference:
         return min(_BATCH, efforts.chains_at_a_time(self.space.size))
 
     def _numbered(self, numbers: np.ndarray) -> np.ndarray:
-        listed = exact.every_state(self.space)
+        listed = listing.every_state(self.space)
         return listed.states(numbers).astype(np.float32)[:, np.argsort(listed.units)]
 
     @functools.cached_property
     def _table(self) -> np.ndarray:
         """The goodness of every state."""
-        count = exact.every_state(self.space).count
+        count = listing.every_state(self.space).count
         parts = np.array_split(np.arange(count), -(-count // 2**15))
         return np.concatenate([self.goodness(self._numbered(x)) for x in parts])
 
