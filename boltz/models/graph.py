@@ -1,7 +1,7 @@
 """A Boltzmann machine on any graph: an Ising model, perhaps with hidden nodes."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self, Unpack
 
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from boltz.core.labels import Labels
 from boltz.core.protocols import Parameters
 from boltz.core.structures import Sparse
 from boltz.models import networkx_graphs
-from boltz.models.networkx_graphs import for_each
+from boltz.models.edges import checked_edges, for_each
 from boltz.models.pairwise import Pairwise, small_weights
 
 
@@ -197,38 +197,3 @@ class GraphMachine(Pairwise):
             **({} if self._labels is None else {"labels": self._labels.to_json()}),
             **({"offset": self.offset} if self.offset else {}),
         }
-
-
-def checked_edges(
-    edges: Any, num_nodes: int, name: Callable[[int], str] = "edges[{}]".format
-) -> np.ndarray:
-    """Returns int32 [edges, 2]. `name(e)` says where an edge came from."""
-    edges = checks.sequence("edges", edges)
-    edges = edges.reshape(0, 2) if not edges.size else edges
-    if edges.ndim != 2 or edges.shape[1] != 2:
-        raise InputError(
-            f"edges has the shape {list(edges.shape)}, but must be [edges, 2]: a pair of nodes in "
-            "each row."
-        )
-    valid = (edges >= 0) & (edges < num_nodes) & (edges == np.floor(edges))
-    for e in np.flatnonzero(~valid.all(1))[:1]:
-        raise InputError(
-            f"{name(e)} is {edges[e].tolist()}, which is out of range: the {num_nodes} nodes, "
-            f"visible and hidden, are the whole numbers from 0 to {num_nodes - 1}."
-        )
-    edges = edges.astype(np.int32, order="C")
-    for e in np.flatnonzero(edges[:, 0] == edges[:, 1])[:1]:
-        raise InputError(
-            f"{name(e)} is a self-loop: it joins node {edges[e, 0]} to itself. Remove it. For a "
-            "binary node, add its weight to the bias."
-        )
-    pairs = edges.min(1).astype(np.int64) * num_nodes + edges.max(1)
-    order = np.argsort(pairs, kind="stable")
-    for i in np.flatnonzero(np.diff(pairs[order]) == 0)[:1]:
-        raise InputError(
-            f"{name(order[i])} and {name(order[i + 1])} both join the nodes "
-            f"{edges[order[i]].tolist()}, so that edge is given twice. Give each once, in either "
-            "direction."
-        )
-    edges.flags.writeable = False
-    return edges

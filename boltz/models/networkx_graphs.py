@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from boltz.core import checks
 from boltz.core.errors import InputError
 from boltz.core.extras import need
 from boltz.core.labels import visible_first
+from boltz.models.edges import for_each
 
 WEIGHT, BIAS = "weight", "bias"  # the attributes that are read unless others are named
 
@@ -133,9 +133,3 @@ def _values(name: str, given: Any, usual: str, view: Any, kind: str) -> dict[Has
                 f"The {usual} of the {kind} {item!r} is {value!r}, but must be a finite number."
             )
     return found
-
-
-def for_each(name: str, value: Any, count: int) -> np.ndarray:
-    """`count` numbers, of which one may stand for all."""
-    array = checks.numeric(name, value)
-    return checks.parameter(name, np.full(count, array) if array.ndim == 0 else array, (count,))

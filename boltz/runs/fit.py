@@ -22,8 +22,9 @@ from boltz.learning.loop import Training
 from boltz.learning.settings import Settings
 from boltz.learning.start import prepare
 from boltz.runs import board, bootstrap, families, following, masks, model_file, preflight, programs
+from boltz.runs.finished import finished_run
 from boltz.runs.identity import Identity, section
-from boltz.runs.job import Callback, Job, Run, finished_run
+from boltz.runs.job import Callback, Job, Run
 from boltz.runs.lock import Lock
 from boltz.runs.workdir import Workdir
 

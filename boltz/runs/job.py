@@ -13,12 +13,11 @@ import jax
 import jax.numpy as jnp
 from tqdm.auto import tqdm
 
-from boltz.core.errors import DivergenceError, InputError
+from boltz.core.errors import DivergenceError
 from boltz.core.estimate import Estimate
 from boltz.data.dataset import Dataset
 from boltz.learning import advice, settling
 from boltz.learning.loop import Training
-from boltz.learning.settings import Settings
 from boltz.learning.standing import Record
 from boltz.runs import board, model_file, pictures
 from boltz.runs.lock import Lock
@@ -52,35 +51,6 @@ class Run:
     validation: Estimate | None
     best_step: int
     step: int
-
-
-def finished_run(folder: Workdir, settings: Settings, like: Any) -> Run | None:
-    """The run in `folder`, if it has spent this budget and its results are all in place."""
-    summary = folder.read_summary()
-    budget = {"steps": settings.steps, "minutes": settings.minutes}
-    if summary.get("status") != "finished" or summary.get("budget") != budget:
-        return None
-    try:
-        model, history = model_file.load_like(like, folder.model), folder.read_metrics()
-        validation = Estimate(**summary["valid_log_likelihood"])
-        run = Run(model, history, validation, summary["best_step"], summary["step"])
-        lacking = settings.bootstrap and run.step and model.replicas is None
-        whole = history[-1]["step"] == run.step and (
-            (_has_outputs(folder, settings) and not lacking) or not folder.checkpoints.exists()
-        )
-    except (InputError, FileNotFoundError, LookupError, TypeError, ValueError):
-        return None  # the last checkpoint gives them back
-    if whole:
-        _log.info("%s has already finished. Raise steps or minutes to extend it.", folder.path)
-    return run if whole else None
-
-
-def _has_outputs(folder: Workdir, settings: Settings) -> bool:
-    """Logs are whole only if the job that ended the run kept them."""
-    stored = folder.identity()
-    logged = stored and stored.values.get("train.tensorboard") and board.files(folder.board)
-    drawn = folder.picture.exists() and folder.report.exists()
-    return drawn and (bool(logged) or not settings.tensorboard)
 
 
 class Job:

@@ -19,8 +19,9 @@ from boltz.data.dataset import Dataset
 from boltz.data.load import load_table
 from boltz.data.selection import listed
 from boltz.models.dbm import DBM
+from boltz.models.edges import checked_edges
 from boltz.models.fvsbn import FVSBN, NeuralFVSBN
-from boltz.models.graph import GraphMachine, checked_edges
+from boltz.models.graph import GraphMachine
 from boltz.models.machine import BoltzmannMachine
 from boltz.models.made import MADE
 from boltz.models.maxent import MaxEnt

@@ -1,25 +1,16 @@
-"""A model's weights: as filters where rows are images, and else as labelled matrices."""
+"""Which of a model's weights are shown, family by family."""
 
-import itertools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from boltz.runs import families, pictures
+from boltz.runs import families
 from boltz.runs.pictures import Look
-from boltz.runs.report.panels import Chart, Matrix, Panel, Picture, Series, coloured, labels
+from boltz.runs.report import matrices
+from boltz.runs.report.matrices import Axis
+from boltz.runs.report.panels import Chart, Panel, Series
 
-_FILTERS, _FILTER_PIXELS = 64, 2**18
-_MOST_UNITS = 64  # beyond them, the states of a categorical column are taken together
-_MOST_CELLS = 256  # along a side
 _MOST_ARRAYS = 4
-_SIGNS = "Red is positive, and blue negative."
-
-
-class Axis(NamedTuple):
-    meaning: str
-    name: Callable[[int], str] = str
 
 
 _HIDDEN = Axis("hidden units")
@@ -30,14 +21,14 @@ def panels(model: Any, look: Look) -> list[Panel]:
     if family in ("bm", "potts", "semi_rbm"):
         n, size = model.columns.space.num_visible, model.columns.space.size
         weights = arrays["weights"].reshape(size, size)
-        found = [_among("Visible to visible", weights[:n, :n], look)]
+        found = [matrices.among("Visible to visible", weights[:n, :n], look)]
         if size > n:
-            found.insert(0, _onto_hidden("Visible to hidden", weights[:n, n:], look))
+            found.insert(0, matrices.onto_hidden("Visible to hidden", weights[:n, n:], look))
         if size > n and family != "semi_rbm":
-            found.append(_matrix("Hidden to hidden", weights[n:, n:], _HIDDEN, _HIDDEN))
+            found.append(matrices.matrix("Hidden to hidden", weights[n:, n:], _HIDDEN, _HIDDEN))
         return found
     if family == "rbm":
-        return [_onto_hidden("Visible to hidden", arrays["weights"], look)]
+        return [matrices.onto_hidden("Visible to hidden", arrays["weights"], look)]
     if family == "dbm":
         return _layers(arrays["weights"], look)
     if family == "graph":
@@ -50,7 +41,11 @@ def panels(model: Any, look: Look) -> list[Panel]:
 
 
 def _maxent(arrays: dict[str, Any], look: Look) -> list[Panel]:
-    found = [_among("Couplings of pairs", arrays["weights"], look)] if "weights" in arrays else []
+    found = (
+        [matrices.among("Couplings of pairs", arrays["weights"], look)]
+        if "weights" in arrays
+        else []
+    )
     for name, title, across in (
         ("bias", "Biases", "unit"),
         ("triplet_weights", "Couplings of triplets", "triplet"),
@@ -65,22 +60,22 @@ def _maxent(arrays: dict[str, Any], look: Look) -> list[Panel]:
 def _directed(family: str, arrays: dict[str, Any], look: Look) -> list[Panel]:
     if family == "nade":
         return [
-            _onto_hidden("Visible to hidden", arrays["hidden_weights"], look),
-            _onto_hidden("Hidden to the fields", arrays["output_weights"], look),
+            matrices.onto_hidden("Visible to hidden", arrays["hidden_weights"], look),
+            matrices.onto_hidden("Hidden to the fields", arrays["output_weights"], look),
         ]
     if family == "neural_fvsbn":
-        sizes, rows = _by_column(np.linalg.norm(arrays["hidden_weights"], axis=2), look)
+        sizes, rows = matrices.by_column(np.linalg.norm(arrays["hidden_weights"], axis=2), look)
         networks = Axis("the sites' networks, in the order of drawing")
-        return [_matrix("Into each site's network", sizes, rows, networks, signed=False)]
-    direct = _among("From earlier columns to later", arrays["weights"], look)
+        return [matrices.matrix("Into each site's network", sizes, rows, networks, signed=False)]
+    direct = matrices.among("From earlier columns to later", arrays["weights"], look)
     return [*_layers(arrays["hidden_weights"], look), direct] if family == "made" else [direct]
 
 
 def _layers(weights: list[np.ndarray], look: Look) -> list[Panel]:
-    found = [_onto_hidden("Visible to layer 1", weights[0], look)]
+    found = [matrices.onto_hidden("Visible to layer 1", weights[0], look)]
     for k, matrix in enumerate(weights[1:_MOST_ARRAYS], 1):
         axes = Axis(f"layer {k}"), Axis(f"layer {k + 1}")
-        found.append(_matrix(f"Layer {k} to layer {k + 1}", matrix, *axes))
+        found.append(matrices.matrix(f"Layer {k} to layer {k + 1}", matrix, *axes))
     return found
 
 
@@ -92,155 +87,22 @@ def _network(arrays: dict[str, np.ndarray], num_units: int, look: Look) -> list[
         array = filled[name].astype(np.float32)
         title = f"{name} {list(array.shape)}"
         if array.ndim == 2 and len(array) == num_units:
-            found.append(_onto_hidden(title, array, look, "outputs"))
+            found.append(matrices.onto_hidden(title, array, look, "outputs"))
         elif array.ndim >= 2:
             axes = Axis("its leading axes"), Axis("its last axis")
-            found.append(_matrix(title, array.reshape(-1, array.shape[-1]), *axes))
+            found.append(matrices.matrix(title, array.reshape(-1, array.shape[-1]), *axes))
         else:
             entries = Series("entries", "dots", np.arange(array.size), array.ravel())
             few = array.size <= 2048
             chart = Chart(title, "Each entry of the array.", "entry", "value", [entries])
-            found.append(chart if few else _histogram(title, array, "entries"))
+            found.append(chart if few else matrices.histogram(title, array, "entries"))
     return found
 
 
 def _graph(edges: np.ndarray, weights: np.ndarray, size: int, look: Look) -> Panel:
-    if size > _MOST_CELLS:
-        return _histogram("Weights of the edges", weights, "edges")
+    if size > matrices.MOST_CELLS:
+        return matrices.histogram("Weights of the edges", weights, "edges")
     matrix, n = np.zeros((size, size), np.float32), look.schema.width
     matrix[tuple(edges.T)] = weights
     nodes = Axis("nodes", lambda i: look.name(i) if i < n else f"hidden {i - n}")
-    return _matrix("Weights of the edges", matrix + matrix.T, nodes, nodes)
-
-
-def _histogram(title: str, weights: np.ndarray, what: str) -> Chart:
-    counts, ends = np.histogram(weights.astype(np.float64), 40)
-    outline = Series(what, "line", ends.repeat(2), np.pad(counts.repeat(2), 1))
-    about = f"How many of the {weights.size:,} {what} have each weight."
-    return Chart(title, about, "weight", what, [outline])
-
-
-def _onto_hidden(title: str, weights: np.ndarray, look: Look, what: str = "hidden units") -> Panel:
-    """`weights` is [visible units, hidden]."""
-    count = weights.shape[1]
-    order = np.argsort(-np.einsum("ij,ij->j", weights, weights), kind="stable")
-    if (pixels := _pixels(look)) is not None:
-        chosen = order[: _num_filters(pixels)]
-        some = f"{len(chosen)} of " * (len(chosen) < count)
-        about = f"The weights of {some}the {count:,} {what}, the strongest first"
-        return _filters(title, weights[:, chosen][pixels], look, about)
-    chosen = np.sort(order[:_MOST_UNITS])
-    meaning = what if count == len(chosen) else f"the {len(chosen)} strongest of {count:,} {what}"
-    weights, hidden = weights[:, chosen], Axis(meaning, lambda i: str(chosen[i]))
-    if not _too_many_states(look):
-        return _matrix(title, weights, _units(look), hidden)
-    sizes, rows = _by_column(_centred(weights, look), look)
-    return _matrix(title, sizes, rows, hidden, signed=False)
-
-
-def _among(title: str, weights: np.ndarray, look: Look) -> Panel:
-    """`weights` is [visible units, visible units]."""
-    if (pixels := _pixels(look)) is not None:
-        side = int(_num_filters(pixels) ** 0.5)
-        grid = pixels.reshape(look.shape or ())
-        marks = [
-            ((np.arange(min(side, n)) + 0.5) * n / min(side, n)).astype(int) for n in grid.shape
-        ]
-        chosen = grid[np.ix_(*marks)].ravel()
-        about = "Each tile has the weights onto one pixel, and lies where that pixel does"
-        return _filters(title, weights[:, chosen][pixels], look, about, len(marks[1]))
-    if not _too_many_states(look):
-        return _matrix(title, weights, _units(look), _units(look))
-    sizes, rows = _by_column(_centred(_centred(weights, look).T, look).T, look)
-    return _matrix(title, _by_column(sizes.T, look)[0].T, rows, rows, signed=False)
-
-
-def _pixels(look: Look) -> np.ndarray | None:
-    """The unit of each pixel, if each has just one."""
-    if look.shape is None or look.columns is None:
-        return None
-    own = np.flatnonzero(np.arange(look.schema.width) != look.label)
-    return look.columns.starts[own] if look.columns.widths[own].max() == 1 else None
-
-
-def _num_filters(pixels: np.ndarray) -> int:
-    return int(np.clip(_FILTER_PIXELS // len(pixels), 1, _FILTERS))
-
-
-def _filters(
-    title: str, weights: np.ndarray, look: Look, about: str, across: int | None = None
-) -> Picture:
-    limit = _limit(weights)
-    tiles = coloured(weights.T.reshape(-1, *look.shape or ()), limit)
-    return Picture(title, f"{about}. {_SIGNS}", pictures.mosaic(tiles, across), (-limit, limit))
-
-
-def _units(look: Look) -> Axis:
-    columns: Any = look.columns
-
-    def name(unit: int) -> str:
-        column = columns.owner[unit]
-        if columns.widths[column] == 1:
-            words = look.schema.levels.get(column, ())
-            return f"{look.name(column)}: {words[1]}" if len(words) == 2 else look.name(column)
-        code, words = unit - columns.starts[column], look.schema.words(column) or ()
-        return f"{look.name(column)}: {words[code] if code < len(words) else code}"
-
-    return Axis("visible units", name)
-
-
-def _too_many_states(look: Look) -> bool:
-    columns: Any = look.columns
-    return columns.space.num_visible > max(_MOST_UNITS, columns.num_visible)
-
-
-def _spans(look: Look) -> list[slice]:
-    """The units of each visible column."""
-    columns: Any = look.columns
-    ends = [*columns.starts[: columns.num_visible], columns.space.num_visible]
-    return [slice(*pair) for pair in itertools.pairwise(ends)]
-
-
-def _centred(weights: np.ndarray, look: Look) -> np.ndarray:
-    """In the zero-sum gauge: what all the states of a column share is only a bias."""
-    parts = (weights[span] for span in _spans(look))
-    return np.concatenate([x - x.mean(0) if len(x) > 1 else x for x in parts])
-
-
-def _by_column(weights: np.ndarray, look: Look) -> tuple[np.ndarray, Axis]:
-    """[visible units, n] -> the norm over each column's states: [columns, n]."""
-    norms = [np.linalg.norm(weights[span], axis=0) for span in _spans(look)]
-    return np.array(norms), Axis("columns", look.name)
-
-
-def _matrix(
-    title: str, weights: np.ndarray, rows: Axis, columns: Axis, *, signed: bool = True
-) -> Matrix:
-    about = f"Down: {rows.meaning}. Across: {columns.meaning}. "
-    about += _SIGNS if signed else "A cell is the norm of the weights that it stands for."
-    down, across = (-(-size // _MOST_CELLS) for size in weights.shape)
-    if down * across > 1:
-        about += f" Of each block of {down} × {across}, the largest in size is shown."
-        weights = _strongest(_strongest(weights, down).T, across).T
-    limit = _limit(weights)
-    return Matrix(
-        title,
-        about,
-        coloured(weights, limit),
-        (-limit if signed else 0, limit),
-        labels(weights.shape[0], lambda i: rows.name(i * down)),
-        labels(weights.shape[1], lambda i: columns.name(i * across)),
-    )
-
-
-def _strongest(weights: np.ndarray, count: int) -> np.ndarray:
-    """Of each `count` rows, entry by entry."""
-    starts = np.arange(0, len(weights), count)
-    low, high = np.minimum.reduceat(weights, starts), np.maximum.reduceat(weights, starts)
-    return np.where(high >= -low, high, low)
-
-
-def _limit(weights: np.ndarray) -> float:
-    """Where the colours end. A few huge weights must not wash out the rest."""
-    sizes = np.abs(weights[np.isfinite(weights) & (weights != 0)])
-    return float(f"{np.quantile(sizes, 0.995):.2g}") if sizes.size else 1.0
+    return matrices.matrix("Weights of the edges", matrix + matrix.T, nodes, nodes)
