@@ -14,7 +14,7 @@ from flax import nnx
 from scipy import special
 
 import boltz
-from boltz.estimators.batches import Batches
+from boltz.estimators.batch_means import BatchMeans
 
 NAN = np.nan
 
@@ -97,7 +97,7 @@ def test_sampled_intervals_cover_as_often_as_they_say_and_no_wider():
 
 
 def test_draws_that_share_a_chain_count_as_one():
-    own, batches = np.random.default_rng(0).normal(size=512), Batches(())
+    own, batches = np.random.default_rng(0).normal(size=512), BatchMeans(())
     for _ in range(100):
         batches.add(own, np.arange(512))
     value, lower, upper = batches.interval(batches.count, batches.least, batches.most)

@@ -131,7 +131,7 @@ def _chain_axes(path: Path) -> Axes:
     return Path._make((sweeps.chain_axes(path.structure), base, None, None))
 
 
-def _spread(terms: np.ndarray, origins: np.ndarray) -> np.ndarray:
+def _deviation(terms: np.ndarray, origins: np.ndarray) -> np.ndarray:
     """The standard deviation among chains of one origin: [..., chains] -> [...]."""
     members = origins[:, None] == np.unique(origins)
     return (terms - terms @ (members / members.sum(0)) @ members.T).std(-1)
@@ -173,7 +173,7 @@ def tuned_schedule(places: np.ndarray, run: Annealed, num_sweeps: int) -> np.nda
     """
     starts = np.unique(np.linspace(0, len(run.block_terms), 32, endpoint=False).astype(int))
     edges = np.append(places[starts * BLOCK], places[-1])
-    spread = _spread(np.add.reduceat(run.block_terms, starts), run.origins) + 1e-12
+    spread = _deviation(np.add.reduceat(run.block_terms, starts), run.origins) + 1e-12
     spread *= np.sqrt(np.diff(starts, append=len(run.block_terms)))
     # A quarter is spread evenly, since a stretch can look calm only because its chains were stuck.
     share = 0.75 * spread / spread.sum() + 0.25 * np.diff(edges) / np.ptp(edges)

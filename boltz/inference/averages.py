@@ -13,7 +13,7 @@ from boltz.core.ladder import rung_of, with_rung
 from boltz.core.protocols import Directed, Model, checked_structure, columns_of, is_directed
 from boltz.core.structures import Network, compiled_goodness, in_float64, log2_states
 from boltz.estimators import exact, listing
-from boltz.estimators.batches import NUM_BATCHES, Batches, Interval
+from boltz.estimators.batch_means import NUM_BATCHES, BatchMeans, Interval
 from boltz.inference import directed, ensemble, patterns
 from boltz.inference import effort as efforts
 from boltz.inference.ensemble import Ensemble
@@ -85,7 +85,7 @@ def expectation(
         detail = f"by enumeration of {round(states):,} states"
         return Estimate.exactly(_weighted_mean(observable, weighted), detail)
 
-    batches = Batches(observable.shape)
+    batches = BatchMeans(observable.shape)
     if is_directed(model):
         if effort is not None:
             count = min(count, int(effort) // len(free))
@@ -103,12 +103,14 @@ def expectation(
     return Estimate.of(bounds, "sample", not chains.doubts, str(chains))
 
 
-def _add(batches: Batches, observable: Observable, states: np.ndarray, lines: np.ndarray) -> None:
+def _add(
+    batches: BatchMeans, observable: Observable, states: np.ndarray, lines: np.ndarray
+) -> None:
     for span, values in observable.finite_pieces(states):
         batches.add(values, lines[span])
 
 
-def _interval(batches: Batches, observable: Observable, effective: float) -> Interval:
+def _interval(batches: BatchMeans, observable: Observable, effective: float) -> Interval:
     """An entry that was always 0, or always ±1, is taken for a bit or a spin that might flip."""
     least, most = batches.least, batches.most
     stuck = (least == most) & np.isin(least, (-1, 0, 1))

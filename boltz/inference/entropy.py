@@ -10,7 +10,7 @@ from boltz.core.coding import Rows
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import Directed, Model, checked_structure, columns_of, is_directed
-from boltz.estimators.batches import Batches
+from boltz.estimators.batch_means import BatchMeans
 from boltz.inference import directed, ensemble, marginal, partition
 from boltz.inference import effort as efforts
 from boltz.inference.averages import expectation
@@ -64,7 +64,7 @@ def entropy(
         return Estimate.exactly(found.log_sum[0] - found.mean[0] + volume, "by an exact sum")
 
     (sum_key, key), structure = jax.random.split(key), checked_structure(model)
-    half, batches = max(1, efforts.resolve(effort, structure) // 2), Batches(())
+    half, batches = max(1, efforts.resolve(effort, structure) // 2), BatchMeans(())
     if given is None:
         log_z = partition.log_partition(model, sum_key, init=init, effort=effort and half)
     else:

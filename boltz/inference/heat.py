@@ -10,7 +10,7 @@ from boltz.core import checks
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import Model, checked_structure
-from boltz.estimators.batches import Batches, Interval
+from boltz.estimators.batch_means import BatchMeans, Interval
 from boltz.inference import effort as efforts
 from boltz.inference import ensemble
 from boltz.inference.ensemble import Ensemble
@@ -80,7 +80,7 @@ def _variance(chains: Ensemble, draws: tuple[int, float | None]) -> tuple[Interv
 
     The centre c is the mean of the first draws, so the second term and its error are small.
     """
-    batches, centre = Batches((2,)), None
+    batches, centre = BatchMeans((2,)), None
     for states, lines in chains.draws(*draws):
         goodness = chains.goodness(states)
         centre = goodness.mean() if centre is None else centre

@@ -16,7 +16,7 @@ from boltz.core.columns import Columns, Roles, Units
 from boltz.core.errors import InputError
 from boltz.core.structures import Network
 from boltz.core.units import Categorical
-from boltz.models import probes
+from boltz.models import net_checks
 from boltz.models.base import Machine
 from boltz.models.nets import NETS
 
@@ -81,9 +81,11 @@ class Undirected(Machine):
         self.net.eval()
         _hold_arrays(self.net)
         self.flops = 0.0
-        self.flops = probes.examine(self.structure())
+        self.flops = net_checks.examine(self.structure())
         self.check()
-        probes.check_alone(probes.shaken(self.structure()))  # weights of zero would hide a fault
+        net_checks.check_alone(
+            net_checks.shaken(self.structure())
+        )  # weights of zero would hide a fault
 
     def structure(self) -> Network:
         columns, shape = self.columns, self.shape
@@ -109,14 +111,16 @@ class Undirected(Machine):
                     raise InputError(
                         f"blocks[{number}] holds part of the group {list(group)}. Give all or none."
                     )
-        probes.check(self.structure())
+        net_checks.check(self.structure())
 
     def check_as_it_learns(self, rows: np.ndarray, *, everywhere: bool) -> None:
         """G must be finite on `rows` of units. With `everywhere`, the blocks must hold for any
         parameters, and not only because some of them begin at zero."""
-        probes.check_finite(self.structure(), rows)
+        net_checks.check_finite(self.structure(), rows)
         if everywhere:
-            probes.check_blocks(probes.shaken(self.structure()), " once its parameters move")
+            net_checks.check_blocks(
+                net_checks.shaken(self.structure()), " once its parameters move"
+            )
 
     def is_untrained(self) -> bool:
         return False  # nothing tells a network's first weights from later ones

@@ -19,7 +19,7 @@ class Interval(NamedTuple):
     upper: np.ndarray
 
 
-class Batches:
+class BatchMeans:
     """Running sums, whose size does not grow with the draws.
 
     Attributes:
