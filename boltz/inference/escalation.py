@@ -104,8 +104,9 @@ def _tempered(
     spacing = math.ceil(np.clip(_CHEAP * affordable, time, _SAFETY * time))
     spacing = max(1, min(spacing, affordable))
     if spacing < time / 2:
+        count = request.num_samples
         request.doubts.append(
-            f"Tempering reached equilibrium, but the effort leaves the {request.num_samples} samples "
-            f"correlated, and worth about {request.num_samples * spacing / time:.0f} independent ones"
+            f"Tempering reached equilibrium, but the effort leaves the {count} samples "
+            f"correlated, and worth about {count * spacing / time:.0f} independent ones"
         )
     return plans.thinned(request, stacks, spacing)

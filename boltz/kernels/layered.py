@@ -28,9 +28,10 @@ def kernel(
     couple = couple or structure.couple_layer
     depth, spaces = len(structure.layers), [structure.space[layer] for layer in structure.layers]
     index = structure.split(jnp.arange(structure.space.size, dtype=jnp.uint32))
-    bias, clamp, base, narrowing = (
+    bias = structure.split(structure.bias)
+    clamp, base, narrowing = (
         [None] * depth if array is None else structure.split(array)
-        for array in (structure.bias, setting.clamp, setting.base, setting.narrowing)
+        for array in (setting.clamp, setting.base, setting.narrowing)
     )
 
     def sweep(

@@ -41,11 +41,8 @@ def panels(model: Any, look: Look) -> list[Panel]:
 
 
 def _maxent(arrays: dict[str, Any], look: Look) -> list[Panel]:
-    found = (
-        [matrices.among("Couplings of pairs", arrays["weights"], look)]
-        if "weights" in arrays
-        else []
-    )
+    pairs = arrays.get("weights")
+    found = [] if pairs is None else [matrices.among("Couplings of pairs", pairs, look)]
     for name, title, across in (
         ("bias", "Biases", "unit"),
         ("triplet_weights", "Couplings of triplets", "triplet"),
