@@ -1,8 +1,9 @@
 """The classifier two-sample test (Lopez-Paz and Oquab, 2017).
 
 A small network learns to tell two sets apart from half of each, and is tested on the other half.
-If they have one distribution, it is right half the time whatever it learned. It is written in
-NumPy because it would take longer to compile than it takes to train.
+If they have one distribution, it is right half the time whatever it learned. Otherwise it
+does no better on average than the best classifier, so it understates how far they differ. It is
+written in NumPy because it would take longer to compile than it takes to train.
 """
 
 import numpy as np

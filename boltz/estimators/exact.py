@@ -1,6 +1,8 @@
 """Sums of exp G over the free units, by enumeration, in float64 on the host.
 
-Free units that are not coupled to each other are summed in closed form, so only the rest are
+    Σ exp G = Σₓ exp G(x, s = 0) Πⱼ Σ_sⱼ exp fⱼ(x) sⱼ,    fⱼ the field on the unit sⱼ.
+
+Free units s that are not coupled to each other are summed in closed form, so only the rest, x, are
 enumerated: none of an RBM's hidden units given a row, and only its smaller side for log Z. Real
 units are always integrated in closed form. A network's goodness comes from the device, in float32.
 

@@ -1,4 +1,11 @@
-"""What a set of importance weights says: their mean, its error, and draws by them."""
+"""What a set of importance weights says: their mean, its error, and draws by them.
+
+Of n weights, as many as n_eff = (Σw)² / Σw² are effective, and to first order
+
+    var(log mean w) = (n / n_eff − 1) / (n − 1).
+
+Where mean w is unbiased, its logarithm is too low on average, by about half of that variance.
+"""
 
 import math
 from typing import NamedTuple, Self

@@ -1,4 +1,7 @@
-"""log Σ exp G over the hidden units and the unknown entries of each row."""
+"""log Σ exp G over the hidden units and the unknown entries of each row.
+
+Where that is annealed it is too low on average, and so understates a likelihood.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple, Self

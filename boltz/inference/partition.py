@@ -1,4 +1,8 @@
-"""log Z: exact where enumeration is cheap, and otherwise annealed."""
+"""log Z: exact where enumeration is cheap, and otherwise annealed.
+
+The annealed value is the forward one, which is too low on average, and so flatters a likelihood.
+Reverse chains judge it, and may raise its upper bound. `estimators.annealing` has the equations.
+"""
 
 import itertools
 from typing import Any

@@ -1,4 +1,10 @@
-"""The mean of each hidden unit and unknown entry, given the known entries of a row."""
+"""The mean of each hidden unit and unknown entry, given the known entries of a row.
+
+    E[xᵢ | known] = E[E[xᵢ | all the other sites] | known]
+
+Clamped chains estimate the outer mean. Those that do not mix lean towards the modes that cooling
+from noise finds most easily.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,7 @@
-"""Block Gibbs: the odd layers given the even ones, then the even given the odd."""
+"""Block Gibbs: the odd layers given the even ones, then the even given the odd.
+
+The units of layer k are then independent, with the fields bₖ + xₖ₋₁ Wₖ₋₁ + xₖ₊₁ Wₖᵀ.
+"""
 
 from collections.abc import Callable
 

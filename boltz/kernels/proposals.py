@@ -1,7 +1,11 @@
 """Moves that ∇ₓG proposes and a Metropolis test corrects, for any goodness of discrete units.
 
-Each leaves p(x) ∝ exp G_β(x) invariant however poor a guide the gradient is, and costs one
-evaluation of G with its gradient.
+A proposal x′, drawn from q(x′ | x), is accepted with the chance
+
+    min(1, exp(G_β(x′) − G_β(x)) q(x | x′) / q(x′ | x)).
+
+Each move leaves p(x) ∝ exp G_β(x) invariant however poor a guide the gradient is, and costs
+one evaluation of G with its gradient.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,7 @@
-"""The sweep of a sparse graph: tile after tile of nodes that share no edge."""
+"""The sweep of a sparse graph: tile after tile of nodes that share no edge.
+
+The field on node i is bᵢ + Σ wₑxⱼ over its edges e = (i, j), so a tile is drawn at once.
+"""
 
 import functools
 from typing import Any, NamedTuple

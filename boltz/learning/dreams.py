@@ -1,4 +1,8 @@
-"""Where the dreams of a learning step come from."""
+"""Where the dreams of a learning step come from.
+
+Persistent chains lean towards earlier models. Those of contrastive divergence start at the day
+states, so they lean towards the data, and never lower a mode that lies far from them.
+"""
 
 import dataclasses
 from typing import Any

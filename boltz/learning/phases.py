@@ -1,4 +1,10 @@
-"""The learning rule: ∂L/∂θ = E_day[∇θ G] − E_dream[∇θ G]."""
+"""The learning rule, for the mean log-likelihood L (Ackley, Hinton and Sejnowski 1985):
+
+    ∂L/∂θ = E_day[∇θ G] − E_dream[∇θ G].
+
+By day the visible units are clamped to data, and in a dream every unit runs free. The sampled
+gradient is unbiased as far as both are at equilibrium.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,14 @@
-"""Gibbs sampling: each unit in turn is drawn from p(xᵢ | all the others)."""
+"""Gibbs sampling: each site in turn is drawn from p(xᵢ | all the others).
+
+In a pairwise model that depends only on the field fᵢ = bᵢ + Σⱼ Wᵢⱼxⱼ:
+
+    a bit is on with the chance σ(fᵢ), and a spin with σ(2fᵢ);
+    the unit i of a one-hot group is the one that is on with the chance exp fᵢ / Σⱼ exp fⱼ;
+    a real unit is normal, with the mean fᵢ and the variance 1.
+
+A sweep leaves p(x) invariant, so the only bias is the chain's memory of its start. The draws are
+made in `kernels`, with a file for each structure.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple
