@@ -8,8 +8,8 @@ import numpy as np
 
 from boltz.core.estimate import Estimate
 from boltz.kernels.random import key_of
-from boltz.learning.batches import Batches
 from boltz.learning import balance, measures
+from boltz.learning.batches import Batches
 from boltz.learning.dreams import replicas_of
 from boltz.learning.state import Caution, State, fresh_copy
 from boltz.learning.step import Rule
@@ -48,7 +48,11 @@ class Trials:
         """The validation log-likelihood after a whole schedule of `steps`. None if it diverged."""
         if (state := self._train(steps, caution)) is None:
             return None
-        build, settings, keys = self.rule.build, self.rule.settings, jax.random.split(self._last_key)
+        build, settings, keys = (
+            self.rule.build,
+            self.rule.settings,
+            jax.random.split(self._last_key),
+        )
         parameters, dreams = on_host(state.average), None
         structure, length = self.rule.first_structure(), dataclasses.replace(settings, steps=steps)
         work = measures.work(structure, length, replicas_of(self.rule.sampler))

@@ -36,7 +36,9 @@ class Candidate(NamedTuple):
     def __str__(self) -> str:
         hidden = f" with {self.num_hidden} hidden units" * bool(self.num_hidden)
         knee = f" up to {self.decay_knee:g}" if self.decay_knee else ""
-        return f"{_NAMES[self.family]}{hidden}, decay {self.weight_decay:g}{knee}, rate ×{self.rate:g}"
+        return (
+            f"{_NAMES[self.family]}{hidden}, decay {self.weight_decay:g}{knee}, rate ×{self.rate:g}"
+        )
 
 
 @dataclasses.dataclass(frozen=True)
