@@ -3,7 +3,7 @@
 python scripts/records.py runs/records benchmarks/records.json [ROW...]
 
 With no ROW it runs them all. Each replaces its own entry in the output, and the same command
-resumes. BOLTZ_DATA must hold the sets that cannot be downloaded. The budgets are for two idle cores.
+resumes. BOLTZ_DATA must hold the sets that cannot be downloaded. The budgets are for two cores.
 """
 
 import json
