@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,7 +21,8 @@ _CHUNK = 16  # steps in a compiled call, for which a signal waits
 _TIMED_SECONDS = 0.1
 # Trials share no chains, and the best of many noisy scores is flattered. So each gets far more of
 # them than a run's validation does: up to so many effective ones, for a share of its own work.
-_CHAINS, _SHARE = 2048, 0.3
+_CHAINS, _SHARE = 1024, 0.3
+_EASY = 0.3  # the share of effective chains from which more of them are added
 _TYPICAL_ROWS = 4096
 
 
@@ -48,30 +50,31 @@ class Trials:
         """The validation log-likelihood after a whole schedule of `steps`. None if it diverged."""
         if (state := self._train(steps, caution)) is None:
             return None
-        build, settings, keys = (
-            self.rule.build,
-            self.rule.settings,
-            jax.random.split(self._last_key),
-        )
-        parameters, dreams = on_host(state.average), None
-        structure, length = self.rule.first_structure(), dataclasses.replace(settings, steps=steps)
-        work = measures.work(structure, length, replicas_of(self.rule.sampler))
+        build, settings = self.rule.build, dataclasses.replace(self.rule.settings, steps=steps)
+        structure, keys = self.rule.first_structure(), jax.random.split(self._last_key)
+        work = measures.work(structure, settings, replicas_of(self.rule.sampler))
         effort = max(measures.effort(structure, 0, 1), int(_SHARE * work))
-        if measures.needs_dreams(build(parameters), effort):
-            dreams, lag = measures.dream_afresh(
-                build(parameters),
-                keys[0],
-                self._typical,
-                Trajectory(),
-                effort,
-                chains=None,
-                day_sweeps=settings.day_sweeps,
-                wanted=_CHAINS,
-            )
+        parameters, dreams = on_host(state.average), None
+        if measures.needs_dreams(model := build(parameters), effort):
+            dreams, lag = self._dream(model, keys[0], effort, 0)
+            if dreams.efficiency >= _EASY:  # or else the effort was better spent on length
+                dreams, lag = self._dream(model, keys[0], effort, _CHAINS)
             if settings.catch_up and lag is not None and lag.worth_mending:
                 parameters = balance.rebalanced(build, parameters, lag.bias)
                 dreams = dreams.tilted(lag.bias)
         return measures.log_likelihood(build(parameters), keys[1], *self._valid, dreams, effort)
+
+    def _dream(self, model: Any, key: jax.Array, effort: int, wanted: int) -> measures.Dreamed:
+        return measures.dream_afresh(
+            model,
+            key,
+            self._typical,
+            Trajectory(),
+            effort,
+            chains=None,
+            day_sweeps=self.rule.settings.day_sweeps,
+            wanted=wanted,
+        )
 
     def _train(self, steps: int, caution: Caution) -> State | None:
         state = jax.tree.map(fresh_copy, self._first)

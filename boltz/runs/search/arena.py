@@ -15,6 +15,7 @@ from boltz.runs.search.candidates import Candidate, Field
 
 Rows = tuple[np.ndarray, np.ndarray | None]  # with their weights
 
+_RBM_SWEEPS = 4
 _NO_KNEE = 1e4  # so that trials with a knee and without share a program
 _LATERAL_SECONDS = 3e-5  # for each squared unit: about 500 steps of a pairwise model on two cores
 
@@ -45,6 +46,13 @@ class Arena:
         """For the table's own units."""
         return Decay(x.weight_decay * self._scale**2, x.decay_knee and x.decay_knee / self._scale)
 
+    def habits(self, x: Candidate) -> dict[str, Any]:
+        """Settings in which it departs from the defaults. Against a clock, an RBM gains more from
+        further steps than from further sweeps."""
+        free = not self._least.model.columns.inputs and self._given.get("persistent", True)
+        plain = free and not self._given.keys() & {"sampler", "dream_sweeps"}
+        return {"dream_sweeps": _RBM_SWEEPS} if plain and x.family == "rbm" else {}
+
     def seconds_per_step(self, x: Candidate) -> float:
         if x.shape not in self._paces:
             self._paces[x.shape] = self._of(x).seconds_per_step(self._caution(x))
@@ -69,7 +77,7 @@ class Arena:
     def _of(self, x: Candidate) -> Trials:
         if (shape := x.shape) not in self._trials:
             start, (rows, weights) = self._start(*shape), self._train
-            resolved = settings.resolve(self._given, start)
+            resolved = settings.resolve(self.habits(x) | self._given, start)
             batches = Batches(rows, start.model.columns, resolved.batch_size, self._seed, weights)
             rule = Rule(start, resolved, complete=batches.complete)
             self._trials[shape] = Trials(rule, batches, self._valid, self._seed)

@@ -149,6 +149,7 @@ def _keys(winner: strategy.Standing, arena: Arena) -> dict[str, Any]:
         "train.decay_knee": knee,
         "train.learning_rate": float(f"{rate if winner.peaked else rate / _GENTLER:.3g}"),
     }
+    keys |= {f"train.{name}": value for name, value in arena.habits(x).items()}
     if winner.peaked:  # which a run's own validations are too rough to improve on
         keys |= {"train.steps": winner.result.steps, "train.keep": "last"}
     return {key: value for key, value in keys.items() if value is not None}
