@@ -76,7 +76,7 @@ def test_it_finds_the_length_beyond_which_a_candidate_overfits(peak):
     best, peaked, _ = strategy.standings(results)[0]
     assert (best.length, peaked) == (peak, True)
     assert max(x.length for x in results) == 3 * peak
-    assert "the run stops there" in strategy.reason(results)
+    assert "A longer trial did worse" in strategy.reason(results)
 
 
 def test_a_candidate_that_gains_to_the_end_leaves_the_run_more_than_its_longest_trial():

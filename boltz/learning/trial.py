@@ -2,12 +2,16 @@
 
 import dataclasses
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from boltz.core.estimate import Estimate
+from boltz.core.ladder import Ladder
+from boltz.core.protocols import Parameters
+from boltz.inference.population import NUM_CHAINS, Population
 from boltz.kernels.random import key_of
 from boltz.learning import balance, measures
 from boltz.learning.batches import Batches
@@ -15,15 +19,18 @@ from boltz.learning.dreams import replicas_of
 from boltz.learning.state import Caution, State, fresh_copy
 from boltz.learning.step import Rule
 from boltz.learning.trajectory import Trajectory
-from boltz.learning.validation import on_host
 
 _CHUNK = 16  # steps in a compiled call, for which a signal waits
 _TIMED_SECONDS = 0.1
-# Trials share no chains, and the best of many noisy scores is flattered. So each gets far more of
-# them than a run's validation does: up to so many effective ones, for a share of its own work.
-_CHAINS, _SHARE = 1024, 0.3
-_EASY = 0.3  # the share of effective chains from which more of them are added
+# The best of many noisy scores is flattered, so each gets far more chains than a run's validation
+# does: up to so many effective ones, from each of two annealings that take a share of its work.
+_CHAINS, _SHARE = 1024, 0.25
 _TYPICAL_ROWS = 4096
+
+
+class Tried(NamedTuple):
+    model: Any
+    validation: Estimate
 
 
 class Trials:
@@ -34,7 +41,7 @@ class Trials:
     ) -> None:
         self.rule, self._batches = rule, batches
         self._valid, self._typical = valid, batches.typical(_TYPICAL_ROWS)
-        first_key, self._key, self._last_key = jax.random.split(key_of(seed), 3)
+        first_key, self._key, self._dream_key, self._score_key = jax.random.split(key_of(seed), 4)
         self._first = rule.init(first_key)
 
     def seconds_per_step(self, caution: Caution) -> float:
@@ -46,35 +53,42 @@ class Trials:
                 break
         return took / steps
 
-    def run(self, steps: int, caution: Caution) -> Estimate | None:
-        """The validation log-likelihood after a whole schedule of `steps`. None if it diverged."""
+    def run(self, steps: int, caution: Caution) -> Tried | None:
+        """After a whole schedule of `steps`. None if it diverged."""
         if (state := self._train(steps, caution)) is None:
             return None
-        build, settings = self.rule.build, dataclasses.replace(self.rule.settings, steps=steps)
-        structure, keys = self.rule.first_structure(), jax.random.split(self._last_key)
+        structure = self.rule.first_structure()
+        settings = dataclasses.replace(self.rule.settings, steps=steps)
         work = measures.work(structure, settings, replicas_of(self.rule.sampler))
         effort = max(measures.effort(structure, 0, 1), int(_SHARE * work))
-        parameters, dreams = on_host(state.average), None
-        if measures.needs_dreams(model := build(parameters), effort):
-            dreams, lag = self._dream(model, keys[0], effort, 0)
-            if dreams.efficiency >= _EASY:  # or else the effort was better spent on length
-                dreams, lag = self._dream(model, keys[0], effort, _CHAINS)
-            if settings.catch_up and lag is not None and lag.worth_mending:
-                parameters = balance.rebalanced(build, parameters, lag.bias)
-                dreams = dreams.tilted(lag.bias)
-        return measures.log_likelihood(build(parameters), keys[1], *self._valid, dreams, effort)
+        parameters, dreams, ladder = state.average, None, Ladder()
+        if measures.needs_dreams(self.rule.build(parameters), effort):
+            batch = jax.tree.map(lambda x: x[0], self._batches.chunk(steps, 1, 1))
+            chains = np.asarray(self.rule.observe(state, self._key, batch).dream)
+            parameters, dreams = self._dreamed(parameters, chains, effort)
+            ladder = Trajectory().with_chains(chains).ladder(0)
+        model = self.rule.build(jax.tree.map(jnp.array, parameters))
+        estimate = measures.log_likelihood(model, self._score_key, *self._valid, dreams, effort)
+        model.ladder = ladder
+        return Tried(model, estimate)
 
-    def _dream(self, model: Any, key: jax.Array, effort: int, wanted: int) -> measures.Dreamed:
-        return measures.dream_afresh(
-            model,
-            key,
-            self._typical,
-            Trajectory(),
-            effort,
-            chains=None,
-            day_sweeps=self.rule.settings.day_sweeps,
-            wanted=wanted,
+    def _dreamed(
+        self, parameters: Parameters, chains: np.ndarray, effort: int
+    ) -> tuple[Parameters, Population]:
+        """Many chains from a mixture where that is easy, which also show any lag to be mended.
+        Otherwise a few, along the best of several paths."""
+        build, settings = self.rule.build, self.rule.settings
+        arguments = (build(parameters), self._dream_key, self._typical, Trajectory(), effort)
+        dreams, lag = measures.dream_afresh(
+            *arguments, chains=chains, day_sweeps=settings.day_sweeps, wanted=_CHAINS
         )
+        mended = parameters
+        if settings.catch_up and lag is not None and lag.worth_mending:
+            mended = balance.rebalanced(build, parameters, lag.bias)
+            dreams = dreams.tilted(lag.bias)
+        if dreams.result.effective_chains >= NUM_CHAINS and not dreams.result.collapsed:
+            return mended, dreams
+        return parameters, measures.dream_afresh(*arguments, chains=chains, day_sweeps=None)[0]
 
     def _train(self, steps: int, caution: Caution) -> State | None:
         state = jax.tree.map(fresh_copy, self._first)

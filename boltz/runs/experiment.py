@@ -33,10 +33,13 @@ def run(chosen: Mapping[str, Any], folder: Workdir) -> Run:
     options = {"weights": chosen.get("weights"), **section(chosen, "read")}
     data = load_data(str(chosen.get("data", "digits")), **options)
     seed = checks.whole("seed", chosen.get("seed", 0), 0)
+    found = None
     if chosen.get("model.family") == "auto":
-        chosen = auto.settled(chosen, data, seed, folder)
+        chosen, found = auto.settled(chosen, data, seed, folder)
     keys, rngs, defaulted = section(chosen, "model"), nnx.Rngs(key_of(seed)), []
-    if "build" in keys:
+    if found is not None:
+        model = found
+    elif "build" in keys:
         for name in sorted(keys.keys() - {"build"}):
             raise InputError(
                 f"model.build makes the model, so model.{name} has no effect. Unset it."

@@ -25,7 +25,7 @@ class Workdir:
         self.metrics, self.checkpoints = self.path / "metrics.jsonl", self.path / "checkpoints"
         self.model, self.picture = self.path / model_file.NAME, self.path / "samples.png"
         self.report, self.board = self.path / "report.html", self.path / "tensorboard"
-        self.search = self.path / "search.json"
+        self.search, self.found = self.path / "search.json", self.path / "search.safetensors"
 
     def identity(self) -> Identity | None:
         """The run that lies here, or None if a new one would overwrite nothing."""

@@ -34,6 +34,8 @@ class Arena:
         self._given, self._seed = {**given, "steps": 1, "validations": 1}, seed
         self._trials: dict[tuple[str, int], Trials] = {}
         self._paces: dict[tuple[str, int], float] = {}
+        self._best: dict[tuple[Candidate, int], Any] = {}
+        self._best_value = -np.inf
         self._least = self._start("rbm", 1)
         self._scale = defaults.coupling_scale(self._least.model.columns)
 
@@ -63,9 +65,21 @@ class Arena:
 
     def run(self, x: Candidate, steps: int) -> float | None:
         """The validation log-likelihood, unless it diverged or collapsed weights may flatter it."""
-        estimate = self._of(x).run(steps, self._caution(x))
-        sound = estimate is not None and not estimate.collapsed and np.isfinite(estimate.value)
-        return float(estimate.value) if estimate is not None and sound else None
+        if (tried := self._of(x).run(steps, self._caution(x))) is None:
+            return None
+        model, estimate = tried
+        if estimate.collapsed or not np.isfinite(estimate.value):
+            return None
+        if estimate.value > self._best_value:
+            self._best, self._best_value = {(x, steps): model}, estimate.value
+        return float(estimate.value)
+
+    def model(self, x: Candidate, steps: int) -> Any:
+        """Of a trial that gave a value. It is made again unless it is the best one in memory."""
+        if (x, steps) in self._best:
+            return self._best[x, steps]
+        tried = self._of(x).run(steps, self._caution(x))
+        return tried and tried.model
 
     def _caution(self, x: Candidate) -> Caution:
         strength, knee = self.decay(x)

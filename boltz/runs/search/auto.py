@@ -14,7 +14,7 @@ from boltz.data.groups import detect_groups
 from boltz.kernels.random import key_of
 from boltz.learning import settings
 from boltz.learning.start import prepare
-from boltz.runs import board, bootstrap, preflight, recipes
+from boltz.runs import board, bootstrap, model_file, preflight, recipes
 from boltz.runs.identity import section
 from boltz.runs.lock import Lock
 from boltz.runs.search import strategy
@@ -26,6 +26,7 @@ from boltz.runs.workdir import Workdir
 MINUTES = 5.0
 
 _HEAT = 0.012  # of a budget in minutes, that one heat learns for
+_VALIDATIONS = 3  # of the run. Each is then sharp enough not to win by luck
 _GENTLER = 1.5  # the rate of a trial, over that of a longer run
 _HEATS_IN_STEPS = 12  # under a budget in steps, each a sixteenth of it
 _MOST_STEPS = 2000  # of a heat
@@ -42,8 +43,14 @@ _NOT_FOR_TRIALS = (
 _log = logging.getLogger("boltz")
 
 
-def settled(config: Mapping[str, Any], data: Dataset, seed: int, folder: Workdir) -> dict[str, Any]:
-    """Searches, or reads what an earlier search in `folder` found. The minutes are those left."""
+def settled(
+    config: Mapping[str, Any], data: Dataset, seed: int, folder: Workdir
+) -> tuple[dict[str, Any], Any]:
+    """Searches, or reads what an earlier search in `folder` found.
+
+    Returns the config of the run that follows, with the minutes that are left. If no run could
+    improve on a trial, that config has no steps, and the trial's model comes with it.
+    """
     _check(config)
     config = {**config, **_columns(config, data)}
     if not config.keys() & {"train.steps", "train.minutes"}:
@@ -59,14 +66,20 @@ def settled(config: Mapping[str, Any], data: Dataset, seed: int, folder: Workdir
         with Lock(folder.path) as lock, Signals(termination=True):
             journal = Journal.at(folder.search, terms)
             while journal.chosen is None:
-                _advance(journal, arena, config.get("train.steps"), config.get("train.minutes"))
+                _advance(journal, arena, config)
                 lock.confirm()
+                if journal.kept is not None:
+                    best = strategy.standings(journal.results)[0].result
+                    model_file.save(arena.model(best.candidate, best.steps), folder.found)
                 journal.write(folder.search)
     flags = " ".join(f"--config.{key}={value}" for key, value in journal.chosen.items())
     _log.info("%s\nAs flags: %s", journal.reason, flags)
     if (minutes := config.get("train.minutes")) is not None:
-        config["train.minutes"] = round(max(minutes - journal.seconds / 60, minutes / 2), 6)
-    return config | journal.chosen
+        config["train.minutes"] = round(max(minutes - journal.seconds / 60, minutes / 10), 6)
+    config = {"train.validations": _VALIDATIONS} | config | journal.chosen
+    if journal.kept is None:
+        return config, None
+    return config | {"train.steps": 0}, model_file.load(folder.found)
 
 
 def _check(config: Mapping[str, Any]) -> None:
@@ -114,16 +127,16 @@ def _arena(
     return Arena(build, train, (getattr(data, held), data.weights.get(held)), given, seed)
 
 
-def _advance(journal: Journal, arena: Arena, steps: int | None, minutes: float | None) -> None:
+def _advance(journal: Journal, arena: Arena, config: Mapping[str, Any]) -> None:
     """Makes one trial, or else the choice."""
+    steps, minutes = config.get("train.steps"), config.get("train.minutes")
     started, field = time.monotonic(), arena.field(minutes and 60 * minutes)
     if journal.independent is None:
         journal.independent = arena.run(field.first()[0], 0) or 0.0
         _log.info("Validation log-likelihood of independent columns: %.2f", journal.independent)
     if (trial := strategy.next_trial(field, journal.results, journal.independent)) is None:
-        winner = strategy.standings(journal.results)[0]
-        journal.chosen = _keys(winner, arena)
-        journal.reason = f"Chose: {winner.result.candidate}. {strategy.reason(journal.results)}"
+        # Replicas learn beside their model, so with them even a trial's length is run again.
+        _choose(journal, arena, may_keep=not config.get("train.bootstrap"))
         return
     length = _MOST_STEPS if steps is None else steps // 16
     if minutes is not None:
@@ -139,17 +152,17 @@ def _advance(journal: Journal, arena: Arena, steps: int | None, minutes: float |
     _log.info("%s, after %d steps: %s", trial.candidate, length, outcome)
 
 
-def _keys(winner: strategy.Standing, arena: Arena) -> dict[str, Any]:
-    x = winner.result.candidate
-    (decay, knee), rate = arena.decay(x), arena.learning_rate(x)
-    keys = {
-        "model.family": x.family,
-        "model.num_hidden": x.num_hidden,
-        "train.weight_decay": decay,
-        "train.decay_knee": knee,
-        "train.learning_rate": float(f"{rate if winner.peaked else rate / _GENTLER:.3g}"),
+def _choose(journal: Journal, arena: Arena, *, may_keep: bool) -> None:
+    winner = strategy.standings(journal.results)[0]
+    x, steps = winner.result.candidate, winner.result.steps
+    longer = winner.result.value is None or strategy.worth_a_run(winner, journal.results)
+    (decay, knee), rate = arena.decay(x), arena.learning_rate(x) / (_GENTLER if longer else 1)
+    settings = {"weight_decay": decay, "decay_knee": knee, "learning_rate": float(f"{rate:.3g}")}
+    settings |= arena.habits(x) | ({} if longer else {"steps": steps, "keep": "last"})
+    journal.chosen = {"model.family": x.family, "model.num_hidden": x.num_hidden}
+    journal.chosen |= {
+        f"train.{key}": value for key, value in settings.items() if value is not None
     }
-    keys |= {f"train.{name}": value for name, value in arena.habits(x).items()}
-    if winner.peaked:  # which a run's own validations are too rough to improve on
-        keys |= {"train.steps": winner.result.steps, "train.keep": "last"}
-    return {key: value for key, value in keys.items() if value is not None}
+    journal.kept = steps if may_keep and not longer else None
+    journal.reason = f"Chose: {x}. {strategy.reason(journal.results)}"
+    journal.reason += " That trial's model is kept." * (journal.kept is not None)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _STRIDE = 3  # the factor between neighbours
-_LEAST_HIDDEN, _MOST_HIDDEN = 8, 2304
+_SIZES = (4, 12, 32, 96, 256, 768, 2304)  # of a hidden layer
 _KNEE = 0.1
 _MOST_RATE = 6
 _NAMES = {"bm": "pairwise", "rbm": "RBM", "semi_rbm": "semi-restricted"}
@@ -57,7 +57,7 @@ class Field:
 
     def first(self) -> list[Candidate]:
         crowding = max(self.variance, 1) / self.num_rows
-        size = int(max(_LEAST_HIDDEN, min(256, 8 * self.num_units, self.num_rows / 4)))
+        size = _size(min(256, 8 * self.num_units, self.num_rows / 4))
         restricted = Candidate("rbm", size, _on_grid(crowding / 5), None)
         return [Candidate("bm", 0, _on_grid(4 * crowding), _KNEE)] * self.lateral + [restricted]
 
@@ -66,22 +66,22 @@ class Field:
         if x.rate < _MOST_RATE:
             yield x._replace(rate=2 * x.rate)
         yield x.decayed(1 / _STRIDE)
-        if larger := self.larger(x):
-            yield larger
+        if x.num_hidden and (size := _size(min(4 * x.num_hidden, self.num_rows))) > x.num_hidden:
+            yield x._replace(num_hidden=size)
         yield x.decayed(_STRIDE)
         # A penalty with a knee holds back less, and so is best at a greater strength.
         knee = None if x.decay_knee else _KNEE
         yield x._replace(decay_knee=knee).decayed(_STRIDE ** (2 if knee else -2))
         if x.family == "bm":
-            yield x._replace(family="semi_rbm", num_hidden=min(32, 2 * self.num_units))
+            yield x._replace(family="semi_rbm", num_hidden=_size(min(32, 2 * self.num_units)))
         if x.rate > 1:
             yield x._replace(rate=x.rate / 2)
-        if x.num_hidden >= _STRIDE * _LEAST_HIDDEN:
-            yield x._replace(num_hidden=x.num_hidden // _STRIDE)
+        if x.num_hidden > _SIZES[0]:
+            yield x._replace(num_hidden=_size(x.num_hidden - 1))
 
-    def larger(self, x: Candidate) -> Candidate | None:
-        size = _STRIDE * x.num_hidden
-        return x._replace(num_hidden=size) if 0 < size <= min(_MOST_HIDDEN, self.num_rows) else None
+
+def _size(most: float) -> int:
+    return max((size for size in _SIZES if size <= most), default=_SIZES[0])
 
 
 def _on_grid(decay: float) -> float:

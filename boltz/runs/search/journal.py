@@ -20,12 +20,14 @@ class Journal:
         terms: The data's checksum, and the keys that the trials depend on.
         independent: The validation log-likelihood of independent columns.
         chosen: The config keys of the winner, or None while the search goes on.
+        kept: The steps of the trial whose model is the result, or None if a run trains it anew.
     """
 
     terms: dict[str, Any]
     independent: float | None = None
     results: list[Result] = dataclasses.field(default_factory=list)
     chosen: dict[str, Any] | None = None
+    kept: int | None = None
     reason: str = ""
 
     @property

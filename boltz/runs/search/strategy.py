@@ -12,6 +12,7 @@ from typing import NamedTuple
 from boltz.runs.search.candidates import Candidate, Field
 
 HEATS = 0.3  # of the budget
+_ALL = 0.85  # that the trials may take, when no run follows them
 _LONGER = 3
 _FINALISTS = 3
 _HOPE = 0.1  # how far behind a family may be after one trial, as a share of the leader's gain
@@ -63,12 +64,28 @@ def next_trial(field: Field, results: Sequence[Result], independent: float) -> T
     waiting = [x for x in _finalists(heats, independent) if x not in done]
     if waiting and spent < 1.5 * HEATS:
         return Trial(waiting[0], _LONGER)
-    best, peaked, gain = standings(results)[0]
-    if peaked or best.value is None or gain > _STEEP * abs(best.value - independent):
+    first, *others = standings(results)
+    if first.result.value is None:
         return None
-    # The run must still be able to go on for longer than that trial, by as much again.
-    affordable = spent + best.share * _LONGER * (1 + _LONGER) < 1
-    return Trial(best.candidate, _LONGER * best.length) if affordable else None
+    if worth_a_run(first, results):
+        steep = first.gain > _STEEP * abs(first.result.value - independent)
+        # The run must still be able to go on for longer than that trial, by as much again.
+        room = spent + first.result.share * _LONGER * (1 + _LONGER) < 1
+        return _longer(first.result) if room and not steep else None
+    # The leader's model is as good as it will get, so the time goes to those that are still gaining.
+    rising = (x.result for x in others if x.gain and spent + x.result.share * _LONGER < _ALL)
+    return next(map(_longer, rising), None)
+
+
+def worth_a_run(standing: Standing, results: Sequence[Result]) -> bool:
+    """Whether to train it anew for the time that is left, or else to keep its trial's model."""
+    left, result = 1 - sum(x.share for x in results), standing.result
+    # A heat's share is mostly compiling, and says little of its length.
+    return not standing.peaked and (result.length == 1 or left > 2 * result.share)
+
+
+def _longer(result: Result) -> Trial:
+    return Trial(result.candidate, _LONGER * result.length)
 
 
 def standings(results: Sequence[Result]) -> list[Standing]:
@@ -93,7 +110,7 @@ def reason(results: Sequence[Result]) -> str:
     for second, _, _ in others[:1]:
         text += f", against {second.value:.2f} for the next ({second.candidate})"
         text += ", but it was gaining faster" * (_value(second) > best.value)
-    return f"{text}." + " A longer trial did worse, so the run stops there too." * peaked
+    return f"{text}." + " A longer trial did worse." * peaked
 
 
 def _value(result: Result) -> float:
