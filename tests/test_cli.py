@@ -164,7 +164,7 @@ def test_a_picture_shows_each_image_upright_and_in_order():
         ("train --workdir=w --config.train.steps=many", "many"),
         ("train --workdir=w --config.train.minutes=-1", "minutes is -1"),
         ("train --workdir=w --config.model.family=dbn", "bm, rbm"),
-        ("train --workdir=w --config=nothing.py", "one of: bm, conv, dbm"),
+        ("train --workdir=w --config=nothing.py", "one of: auto, bm, conv, dbm"),
         ("train --workdir=w --config=typo.py", "typo.py, line 3"),
         ("train --workdir=w --config=plain.py", "train.stepz, which is not a config key"),
         ("train --workdir=w --config=empty.py", "must define get_config"),

@@ -72,7 +72,7 @@ def next_trial(field: Field, results: Sequence[Result], independent: float) -> T
         # The run must still be able to go on for longer than that trial, by as much again.
         room = spent + first.result.share * _LONGER * (1 + _LONGER) < 1
         return _longer(first.result) if room and not steep else None
-    # The leader's model is as good as it will get, so the time goes to those that are still gaining.
+    # The leader will get no better, so the time goes to those that are still gaining.
     rising = (x.result for x in others if x.gain and spent + x.result.share * _LONGER < _ALL)
     return next(map(_longer, rising), None)
 
