@@ -44,6 +44,16 @@ def test_it_climbs_to_the_best_size_and_penalty_and_drops_a_family_far_behind():
     assert len({x[:2] for x in results}) == len(results)
 
 
+def test_it_finds_a_narrow_peak_between_two_penalties():
+    first = FIELD.first()[1]
+
+    def score(x, _):
+        strides = math.log(x.weight_decay / first.weight_decay, 3)
+        return -20 - 6 * (strides - 0.4) ** 2 - 5 * (x.shape != first.shape)
+
+    assert search(score)[1].weight_decay == pytest.approx(first.weight_decay * 3**0.4, rel=0.05)
+
+
 def test_a_family_that_starts_a_little_behind_can_still_win():
     def score(x, _):
         if x.family == "rbm":

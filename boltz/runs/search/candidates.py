@@ -6,7 +6,7 @@ validation splits of the density benchmarks.
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 _STRIDE = 3  # the factor between neighbours
@@ -32,6 +32,17 @@ class Candidate(NamedTuple):
 
     def decayed(self, factor: float) -> "Candidate":
         return self._replace(weight_decay=_on_grid(self.weight_decay * factor))
+
+    def summit(self, values: Mapping["Candidate", float]) -> tuple["Candidate", float]:
+        """The top of a parabola through its value and those of the penalties on either side, and
+        how much higher that is. Few rows can make the peak far narrower than the stride."""
+        sides = [values.get(self.decayed(factor)) for factor in (1 / _STRIDE, _STRIDE)]
+        weaker, stronger = (math.inf if x is None else x - values[self] for x in sides)
+        if max(weaker, stronger) >= 0 or self != self.decayed(1):
+            return self, 0.0
+        strides = (weaker - stronger) / (2 * (weaker + stronger))
+        decay = float(f"{self.weight_decay * _STRIDE**strides:.2g}")
+        return self._replace(weight_decay=decay), strides * (stronger - weaker) / 4
 
     def __str__(self) -> str:
         hidden = f" with {self.num_hidden} hidden units" * bool(self.num_hidden)
@@ -66,9 +77,9 @@ class Field:
         if x.rate < _MOST_RATE:
             yield x._replace(rate=2 * x.rate)
         yield x.decayed(1 / _STRIDE)
+        yield x.decayed(_STRIDE)
         if x.num_hidden and (size := _size(min(4 * x.num_hidden, self.num_rows))) > x.num_hidden:
             yield x._replace(num_hidden=size)
-        yield x.decayed(_STRIDE)
         # A penalty with a knee holds back less, and so is best at a greater strength.
         knee = None if x.decay_knee else _KNEE
         yield x._replace(decay_knee=knee).decayed(_STRIDE ** (2 if knee else -2))

@@ -15,8 +15,10 @@ HEATS = 0.3  # of the budget
 _ALL = 0.85  # that the trials may take, when no run follows them
 _LONGER = 3
 _FINALISTS = 3
+_FAILURES = 3  # after which a family with no sound trial is dropped
 _HOPE = 0.1  # how far behind a family may be after one trial, as a share of the leader's gain
 _STEEP = 0.02  # a share of that gain. A candidate that adds it in one trial is far from its end
+_WORTHWHILE = 0.002  # another share of it, which a finer penalty must promise
 
 
 class Trial(NamedTuple):
@@ -53,6 +55,8 @@ def next_trial(field: Field, results: Sequence[Result], independent: float) -> T
     for candidate in field.first():
         if candidate not in tried:
             return Trial(candidate, 1)
+    if len(heats) == len(results) and (summit := _summit(heats, independent)):
+        return Trial(summit, 1)
     if len(heats) == len(results) and spent < HEATS:
         for leader in _hopeful(heats, independent):
             # Where every trial of a family has failed, only a stronger penalty can help.
@@ -90,7 +94,7 @@ def _longer(result: Result) -> Trial:
 
 def standings(results: Sequence[Result]) -> list[Standing]:
     """Of the finalists, and of the best heat. The most promising is first."""
-    heat = max(reversed([x for x in results if x.length == 1]), key=_value)
+    heat = _best([x for x in results if x.length == 1])
     found = []
     for candidate in dict.fromkeys(x.candidate for x in results if x.length > 1 or x is heat):
         own = [x for x in results if x.candidate == candidate]
@@ -117,8 +121,25 @@ def _value(result: Result) -> float:
     return -math.inf if result.value is None else result.value
 
 
+def _best(results: Sequence[Result]) -> Result:
+    """If all have failed it is the last, which has the strongest penalty."""
+    best = max(results, key=_value)
+    return results[-1] if best.value is None else best
+
+
 def _margin(heats: Sequence[Result], independent: float) -> float:
     return _HOPE * max(0, max(map(_value, heats)) - independent)
+
+
+def _summit(heats: Sequence[Result], independent: float) -> Candidate | None:
+    """A penalty between those tried on the best heat, if that is worth a trial."""
+    if (best := _best(heats)).value is None:
+        return None
+    found, rise = best.candidate.summit(
+        {x.candidate: x.value for x in heats if x.value is not None}
+    )
+    untried = found not in {x.candidate for x in heats}
+    return found if untried and rise > _WORTHWHILE * abs(best.value - independent) else None
 
 
 def _hopeful(heats: Sequence[Result], independent: float) -> list[Result]:
@@ -126,11 +147,11 @@ def _hopeful(heats: Sequence[Result], independent: float) -> list[Result]:
     best, hopes = max(map(_value, heats)), {}
     for family in dict.fromkeys(x.candidate.family for x in heats):
         own = [x for x in heats if x.candidate.family == family]
-        leader = max(reversed(own), key=_value)
-        if leader.value is None:
-            hopes[leader] = math.inf if len(own) < 3 else -math.inf
-        else:
+        leader = _best(own)
+        if leader.value is not None:
             hopes[leader] = leader.value + _margin(heats, independent) / len(own)
+        elif len(own) < _FAILURES:
+            hopes[leader] = math.inf
     return sorted((x for x in hopes if hopes[x] >= best), key=hopes.__getitem__, reverse=True)
 
 
