@@ -18,6 +18,8 @@ import numpy as np
 
 import boltz
 from boltz.bench import machine
+from boltz.data import named
+from boltz.inference import effort
 
 ROOT = Path(__file__).resolve().parent.parent
 SEED = 0
@@ -43,7 +45,26 @@ ROWS = {
     "accidents": Row("accidents", "auto", 5, None, -26.42),
     "bbc": Row("bbc", "auto", 5, None, -240.94),
     "mnist_rbm": Row("binarized_mnist", "mnist_rbm", 10, -86.34, None),
+    "mnist_wide": Row("binarized_mnist", "mnist_wide", 40, -84.6, None),
+    "silhouettes": Row("caltech101_silhouettes_28_split1.mat", "silhouettes", 5, -114.75, None),
 }
+
+
+def source(row: Row) -> str:
+    """A set's name, or the path of its file."""
+    if not Path(row.data).suffix:
+        return row.data
+    return str(named.find(row.data) or sys.exit(f"BOLTZ_DATA must hold {row.data}."))
+
+
+def scored(model: Any, rows: Any) -> boltz.Estimate:
+    """At the default effort, and at four times that if the two sides do not yet agree."""
+    key = jax.random.key(SEED)
+    if (estimate := boltz.log_likelihood(model, rows, key)).reliable:
+        return estimate
+    return boltz.log_likelihood(
+        model, rows, key, effort=4 * effort.resolve(None, model.structure())
+    )
 
 
 def conservative_end(estimate: boltz.Estimate) -> float | None:
@@ -55,7 +76,7 @@ def conservative_end(estimate: boltz.Estimate) -> float | None:
 
 def train(row: Row, folder: Path) -> float:
     """Returns the seconds that the whole command has taken, over all its starts."""
-    flags = [f"--config={row.config}", f"--data={row.data}", f"--workdir={folder}"]
+    flags = [f"--config={row.config}", f"--data={source(row)}", f"--workdir={folder}"]
     flags += [f"--config.train.minutes={row.minutes}", f"--config.seed={SEED}"]
     clock, started = folder.with_name(f"{folder.name}.seconds"), time.monotonic()
     seconds = float(clock.read_text()) if clock.exists() else 0.0
@@ -69,8 +90,8 @@ def train(row: Row, folder: Path) -> float:
 
 
 def measured(row: Row, folder: Path) -> dict[str, Any]:
-    seconds, rows = train(row, folder), boltz.load_data(row.data).test
-    estimate = boltz.log_likelihood(boltz.load(folder), rows, jax.random.key(SEED))
+    seconds, rows = train(row, folder), boltz.load_data(source(row)).test
+    estimate = scored(boltz.load(folder), rows)
     search = folder / "search.json"
     return {
         **row._asdict(),
