@@ -17,4 +17,5 @@ def get_config() -> ConfigDict:
     config.train.learning_rate = 0.012
     config.train.weight_decay = 1e-4
     config.train.validations = 2  # the likelihood rises to the end, so few are needed
+    config.train.keep = "last"
     return config

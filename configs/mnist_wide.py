@@ -14,5 +14,6 @@ def get_config() -> ConfigDict:
     config.train.dream_sweeps = 5
     config.train.learning_rate = 0.008
     config.train.weight_decay = 1e-4
-    config.train.validations = 2
+    config.train.validations = 1
+    config.train.keep = "last"
     return config

@@ -80,7 +80,12 @@ def train(row: Row, folder: Path) -> float:
     flags += [f"--config.train.minutes={row.minutes}", f"--config.seed={SEED}"]
     clock, started = folder.with_name(f"{folder.name}.seconds"), time.monotonic()
     seconds = float(clock.read_text()) if clock.exists() else 0.0
-    if not (folder / "summary.json").exists() or not clock.exists():
+    summary = folder / "summary.json"
+    if not (
+        clock.exists()
+        and summary.exists()
+        and json.loads(summary.read_text())["status"] == "finished"
+    ):
         try:
             subprocess.run([sys.executable, ROOT / "train.py", *flags], check=True)
         finally:

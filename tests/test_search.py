@@ -107,6 +107,25 @@ def test_trials_that_fail_lead_to_stronger_penalties_and_never_win():
     assert chosen.weight_decay > 50 * first.weight_decay
 
 
+def test_tiny_gains_from_less_decay_do_not_keep_it_from_a_larger_model():
+    _, chosen = search(
+        lambda x, _: -20 - x.weight_decay / 10 + 3 * (x.num_hidden == 768), share=0.03
+    )
+    assert chosen.num_hidden == 768
+
+
+def test_a_longer_trial_with_no_sound_estimate_is_not_taken_for_overfitting():
+    results, _ = search(lambda x, length: -20 + hill(x, 1e-3, 256) if length == 1 else None)
+    assert len({x[:2] for x in results}) == len(results)
+    assert strategy.worth_a_run(strategy.standings(results)[0], results, -30)
+    assert "did worse" not in strategy.reason(results)
+
+
+def test_no_trial_is_kept_that_lost_to_independent_columns():
+    results, _ = search(lambda _, length: -30 - length)
+    assert strategy.worth_a_run(strategy.standings(results)[0], results, -30)
+
+
 @pytest.mark.parametrize("share", [0.001, 0.05, 2])
 def test_it_keeps_to_its_share_of_the_budget_once_it_has_two_to_compare(share):
     rng = np.random.default_rng(0)
@@ -146,6 +165,8 @@ def test_it_finds_that_parity_needs_hidden_units_and_resumes(train, monkeypatch,
     monkeypatch.setattr(arena.Arena, "run", interrupted)
     monkeypatch.setattr("boltz.runs.search.auto._HEATS_IN_STEPS", 3)
     assert cli(command) == 130
+    assert cli([*train, "--config.train.steps=64000"]) == 2
+    assert "unfinished search with steps=6400" in capsys.readouterr().err
     assert cli(command) == 0
     journal = json.loads(Path("w/search.json").read_text())
     assert len(made) == len(journal["trials"]) + 2  # independent columns, and the one cut short
@@ -173,7 +194,7 @@ def test_a_mixed_table_with_gaps_gets_the_minutes_that_the_search_left(train):
     np.savez("d.npz", train=rows[:150], valid=rows[150:])
     assert cli([*train, "--config.train.minutes=0.01"]) == 0
     assert boltz.load("w").units == tuple(zoo.TABLE)
-    assert json.loads(Path("w/config.json").read_text())["train"]["minutes"] == 0.005
+    assert json.loads(Path("w/config.json").read_text())["train"]["minutes"] == 0.001
 
 
 @pytest.mark.parametrize(

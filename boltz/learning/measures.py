@@ -29,6 +29,7 @@ SHARE = 0.15  # of a run's work, spent on all its validations together
 class Dreamed(NamedTuple):
     population: Population
     lag: balance.Lag | None
+    raced: bool = False  # although the chains are slow
 
 
 def dream_afresh(
@@ -41,6 +42,7 @@ def dream_afresh(
     chains: np.ndarray | None,
     day_sweeps: int | None,
     wanted: int = 0,
+    race_first: bool = False,
 ) -> Dreamed:
     """Carries on the trajectory's population, or else starts one, from bases fitted to `rows` and
     `chains`. With `day_sweeps` it also measures the lag, from `wanted` effective chains or more."""
@@ -53,16 +55,40 @@ def dream_afresh(
         found = population.carried(
             structure, keys[1], trajectory.rungs[-1], trajectory.population, meter
         )
-    if found is None:
-        count = 4 * NUM_CHAINS if wanted else NUM_CHAINS
-        probes = explore(structure, keys[2], count, meter, rows=encoded, chains=chains)
-        if day is None:
-            found = population.raced(structure, keys[3], probes, meter)
-        else:
-            found = population.steered(
-                structure, keys[3], probes.with_few_quenches(), day, meter, wanted
-            )
-    return Dreamed(found, None if day is None else balance.lag(found, day))
+
+    def dreamed(found: Population, raced: bool = False) -> Dreamed:
+        return Dreamed(found, None if day is None else balance.lag(found, day), raced)
+
+    if found is not None:
+        return dreamed(found)
+    count = 4 * NUM_CHAINS if wanted else NUM_CHAINS
+    probes = explore(structure, keys[2], count, meter, rows=encoded, chains=chains)
+    if day is None:
+        return dreamed(population.raced(structure, keys[3], probes, meter))
+    left, few = meter.left, probes.with_few_quenches()
+    ways = [
+        lambda: dreamed(population.steered(structure, keys[3], few, day, Meter(left), wanted)),
+        lambda: dreamed(population.raced(structure, keys[3], probes, Meter(left)), raced=True),
+    ]
+    # Steering suits a few clusters. Among very many modes, as of digits, the race does better.
+    first = ways[race_first]()
+    if wanted or _serves(first):
+        return first
+    return _sounder(first, ways[not race_first]())
+
+
+def _serves(dreams: Dreamed) -> bool:
+    if dreams.raced:
+        return not dreams.population.result.collapsed
+    return dreams.lag is not None and dreams.lag.measured
+
+
+def _sounder(*both: Dreamed) -> Dreamed:
+    """Annealing errs low, so a clearly higher log Z wins, and otherwise more effective chains."""
+    low, high = sorted(both, key=lambda x: x.population.result.value)
+    if high.population.result.lower > low.population.result.upper:
+        return high
+    return max(both, key=lambda x: x.population.result.effective_chains)
 
 
 def needs_dreams(model: Any, effort: int) -> bool:

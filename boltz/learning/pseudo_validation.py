@@ -44,7 +44,7 @@ class PseudoValidator:
         model, dreams = self._rule.build(jax.device_put(standing.best)), None
         if measures.needs_dreams(model, self._effort):
             rows = self._batches.typical(_TYPICAL_ROWS)
-            dreams, _ = measures.dream_afresh(
+            dreams, *_ = measures.dream_afresh(
                 model, keys[1], rows, Trajectory(), self._effort, chains=None, day_sweeps=None
             )
         estimate = measures.log_likelihood(model, keys[2], *self._valid, dreams, self._effort)

@@ -79,7 +79,7 @@ class Trials:
         Otherwise a few, along the best of several paths."""
         build, settings = self.rule.build, self.rule.settings
         arguments = (build(parameters), self._dream_key, self._typical, Trajectory(), effort)
-        dreams, lag = measures.dream_afresh(
+        dreams, lag, _ = measures.dream_afresh(
             *arguments, chains=chains, day_sweeps=settings.day_sweeps, wanted=_CHAINS
         )
         mended = parameters

@@ -109,7 +109,7 @@ class Validator:
             record["dream_memory"] = balance.memory(before, chains, days)
         slow = record.get("dream_memory", 0) >= balance.SLOW
         if slow or measures.needs_dreams(build(parameters), self._effort):
-            dreams, lag = measures.dream_afresh(
+            dreams, lag, raced = measures.dream_afresh(
                 build(parameters),
                 keys[0],
                 self._typical,
@@ -117,7 +117,9 @@ class Validator:
                 effort,
                 chains=chains,
                 day_sweeps=self._settings.day_sweeps if slow else None,
+                race_first=any("raced" in earlier for earlier in standing.ledger.history),
             )
+            record |= {"raced": True} if raced else {}
             if lag is not None and lag.measured:
                 record |= {"lag": lag.nats, "behind": lag.clear}
             if lag is not None and lag.clear and self._rebalances:
@@ -174,7 +176,7 @@ class Validator:
         if not ledger.best_step:
             return standing, {}
         least = _LEAST_FINAL * self._size if self._settings.minutes is None else 0
-        dreams, lag = measures.dream_afresh(
+        dreams, lag, _ = measures.dream_afresh(
             build(standing.best),
             keys[0],
             self._typical,

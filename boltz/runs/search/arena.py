@@ -18,6 +18,7 @@ Rows = tuple[np.ndarray, np.ndarray | None]  # with their weights
 _RBM_SWEEPS = 4
 _NO_KNEE = 1e4  # so that trials with a knee and without share a program
 _LATERAL_SECONDS = 3e-5  # for each squared unit: about 500 steps of a pairwise model on two cores
+_UNTIMED_SECONDS = 1200  # what a budget in steps counts as there, which bounds the memory
 
 
 class Arena:
@@ -41,7 +42,7 @@ class Arena:
 
     def field(self, seconds: float | None) -> Field:
         variances = defaults.variances(self._least)
-        lateral = seconds is None or _LATERAL_SECONDS * len(variances) ** 2 <= seconds
+        lateral = _LATERAL_SECONDS * len(variances) ** 2 <= (seconds or _UNTIMED_SECONDS)
         return Field(self._least.num_rows, len(variances), float(variances.sum()), lateral)
 
     def decay(self, x: Candidate) -> Decay:

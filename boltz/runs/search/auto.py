@@ -30,7 +30,9 @@ _VALIDATIONS = 3  # of the run. Each is then sharp enough not to win by luck
 _GENTLER = 1.5  # the rate of a trial, over that of a longer run
 _HEATS_IN_STEPS = 12  # under a budget in steps, each a sixteenth of it
 _MOST_STEPS = 2000  # of a heat
+_KEPT = " That trial's model is kept, and is final: a longer search needs a new work directory."
 _OPEN = ("family", "units", "hidden_units", "groups", "label", "inputs")
+_INFERRED = {"model.units": "mixed", "model.groups": "detect"}  # as flags
 _ITS_OWN = (
     *("weight_decay", "decay_knee", "learning_rate", "keep"),
     *("objective", "pseudolikelihood_start", "frozen", "absent"),
@@ -52,7 +54,7 @@ def settled(
     improve on a trial, that config has no steps, and the trial's model comes with it.
     """
     _check(config)
-    config = {**config, **_columns(config, data)}
+    config = {**config, **(found := _columns(config, data))}
     if not config.keys() & {"train.steps", "train.minutes"}:
         config["train.minutes"] = MINUTES
     given = {key: x for key, x in section(config, "train").items() if key not in _NOT_FOR_TRIALS}
@@ -65,6 +67,7 @@ def settled(
         folder.path.mkdir(parents=True, exist_ok=True)
         with Lock(folder.path) as lock, Signals(termination=True):
             journal = Journal.at(folder.search, terms)
+            journal.keep_to([config.get("train.steps"), config.get("train.minutes")], folder.path)
             while journal.chosen is None:
                 _advance(journal, arena, config)
                 lock.confirm()
@@ -72,14 +75,22 @@ def settled(
                     best = strategy.standings(journal.results)[0].result
                     model_file.save(arena.model(best.candidate, best.steps), folder.found)
                 journal.write(folder.search)
-    flags = " ".join(f"--config.{key}={value}" for key, value in journal.chosen.items())
-    _log.info("%s\nAs flags: %s", journal.reason, flags)
     if (minutes := config.get("train.minutes")) is not None:
         config["train.minutes"] = round(max(minutes - journal.seconds / 60, minutes / 10), 6)
     config = {"train.validations": _VALIDATIONS} | config | journal.chosen
+    _log.info("%s\nAs flags: %s", journal.reason, _flags(config, found, journal))
     if journal.kept is None:
         return config, None
     return config | {"train.steps": 0}, model_file.load(folder.found)
+
+
+def _flags(config: Mapping[str, Any], found: Mapping[str, Any], journal: Journal) -> str:
+    """Those that train the chosen model with no search, beside the user's own."""
+    chosen = dict(journal.chosen or {})
+    values = {key: x if isinstance(x, str) else _INFERRED[key] for key, x in found.items()}
+    timed = "train.minutes" in config and "train.steps" not in chosen
+    rest = {key: config[key] for key in ("train.validations", *["train.minutes"] * timed)}
+    return " ".join(f"--config.{key}={x}" for key, x in (chosen | values | rest).items())
 
 
 def _check(config: Mapping[str, Any]) -> None:
@@ -155,7 +166,7 @@ def _advance(journal: Journal, arena: Arena, config: Mapping[str, Any]) -> None:
 def _choose(journal: Journal, arena: Arena, *, may_keep: bool) -> None:
     winner = strategy.standings(journal.results)[0]
     x, steps = winner.result.candidate, winner.result.steps
-    longer = winner.result.value is None or strategy.worth_a_run(winner, journal.results)
+    longer = strategy.worth_a_run(winner, journal.results, journal.independent or 0)
     (decay, knee), rate = arena.decay(x), arena.learning_rate(x) / (_GENTLER if longer else 1)
     settings = {"weight_decay": decay, "decay_knee": knee, "learning_rate": float(f"{rate:.3g}")}
     settings |= arena.habits(x) | ({} if longer else {"steps": steps, "keep": "last"})
@@ -165,4 +176,4 @@ def _choose(journal: Journal, arena: Arena, *, may_keep: bool) -> None:
     }
     journal.kept = steps if may_keep and not longer else None
     journal.reason = f"Chose: {x}. {strategy.reason(journal.results)}"
-    journal.reason += " That trial's model is kept." * (journal.kept is not None)
+    journal.reason += _KEPT * (journal.kept is not None)

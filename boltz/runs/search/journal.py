@@ -18,12 +18,14 @@ class Journal:
     """
     Attributes:
         terms: The data's checksum, and the keys that the trials depend on.
+        budget: The steps and the minutes, in which the trials' lengths are measured.
         independent: The validation log-likelihood of independent columns.
         chosen: The config keys of the winner, or None while the search goes on.
         kept: The steps of the trial whose model is the result, or None if a run trains it anew.
     """
 
     terms: dict[str, Any]
+    budget: list[float | None] | None = None
     independent: float | None = None
     results: list[Result] = dataclasses.field(default_factory=list)
     chosen: dict[str, Any] | None = None
@@ -60,6 +62,16 @@ class Journal:
                 "same. Use a new work directory, or repeat that run's settings."
             )
         return journal
+
+    def keep_to(self, budget: list[float | None], folder: Path) -> None:
+        """Trials under two budgets could not be compared."""
+        if self.budget is not None and self.budget != budget:
+            steps, minutes = self.budget
+            raise InputError(
+                f"{folder} holds an unfinished search with steps={steps} and minutes={minutes}. "
+                "Repeat those to finish it, or use a new work directory."
+            )
+        self.budget = budget
 
     def write(self, path: Path) -> None:
         fields = {name: x for name, x in vars(self).items() if name != "results"}

@@ -18,7 +18,7 @@ _FINALISTS = 3
 _FAILURES = 3  # after which a family with no sound trial is dropped
 _HOPE = 0.1  # how far behind a family may be after one trial, as a share of the leader's gain
 _STEEP = 0.02  # a share of that gain. A candidate that adds it in one trial is far from its end
-_WORTHWHILE = 0.002  # another share of it, which a finer penalty must promise
+_WORTHWHILE = 0.001  # another share of it, which a change must bring
 
 
 class Trial(NamedTuple):
@@ -71,21 +71,31 @@ def next_trial(field: Field, results: Sequence[Result], independent: float) -> T
     first, *others = standings(results)
     if first.result.value is None:
         return None
-    if worth_a_run(first, results):
-        steep = first.gain > _STEEP * abs(first.result.value - independent)
+    if worth_a_run(first, results, independent):
+        steep = _is_steep(first, independent)
         # The run must still be able to go on for longer than that trial, by as much again.
         room = spent + first.result.share * _LONGER * (1 + _LONGER) < 1
-        return _longer(first.result) if room and not steep else None
+        # A longer trial that gave no sound estimate is not made again.
+        new = _longer(first.result) not in {x[:2] for x in results}
+        return _longer(first.result) if room and new and not steep else None
     # The leader will get no better, so the time goes to those that are still gaining.
     rising = (x.result for x in others if x.gain and spent + x.result.share * _LONGER < _ALL)
     return next(map(_longer, rising), None)
 
 
-def worth_a_run(standing: Standing, results: Sequence[Result]) -> bool:
+def worth_a_run(standing: Standing, results: Sequence[Result], independent: float) -> bool:
     """Whether to train it anew for the time that is left, or else to keep its trial's model."""
     left, result = 1 - sum(x.share for x in results), standing.result
-    # A heat's share is mostly compiling, and says little of its length.
-    return not standing.peaked and (result.length == 1 or left > 2 * result.share)
+    # A heat's share is mostly compiling, and a hard model's may be mostly validation.
+    room = (
+        result.length == 1 or left > (1 if _is_steep(standing, independent) else 2) * result.share
+    )
+    # A run can fall back on its start, which no trial may have beaten.
+    return _value(result) <= independent or (room and not standing.peaked)
+
+
+def _is_steep(standing: Standing, independent: float) -> bool:
+    return standing.gain > _STEEP * abs(_value(standing.result) - independent)
 
 
 def _longer(result: Result) -> Trial:
@@ -98,10 +108,11 @@ def standings(results: Sequence[Result]) -> list[Standing]:
     found = []
     for candidate in dict.fromkeys(x.candidate for x in results if x.length > 1 or x is heat):
         own = [x for x in results if x.candidate == candidate]
-        best = max(own, key=_value)
-        rising = best is own[-1] and len(own) > 1
-        gain = _value(best) - _value(own[-2]) if rising else 0.0
-        found.append(Standing(best, best is not own[-1], gain))
+        sound = [x for x in own if x.value is not None] or own[:1]
+        best = max(sound, key=_value)
+        rising = best is own[-1] and len(sound) > 1
+        gain = _value(best) - _value(sound[-2]) if rising else 0.0
+        found.append(Standing(best, best is not sound[-1], gain))
     return sorted(found, key=lambda x: x.promise, reverse=True)
 
 
@@ -121,10 +132,17 @@ def _value(result: Result) -> float:
     return -math.inf if result.value is None else result.value
 
 
-def _best(results: Sequence[Result]) -> Result:
-    """If all have failed it is the last, which has the strongest penalty."""
-    best = max(results, key=_value)
-    return results[-1] if best.value is None else best
+def _best(results: Sequence[Result], slack: float = 0) -> Result:
+    """The first within `slack` of the highest, so that tiny gains do not lead a climb astray.
+    If all have failed it is the last, which has the strongest penalty."""
+    highest = max(map(_value, results))
+    return next(
+        (x for x in results if x.value is not None and x.value >= highest - slack), results[-1]
+    )
+
+
+def _least_gain(heats: Sequence[Result], independent: float) -> float:
+    return _margin(heats, independent) * _WORTHWHILE / _HOPE
 
 
 def _margin(heats: Sequence[Result], independent: float) -> float:
@@ -133,13 +151,13 @@ def _margin(heats: Sequence[Result], independent: float) -> float:
 
 def _summit(heats: Sequence[Result], independent: float) -> Candidate | None:
     """A penalty between those tried on the best heat, if that is worth a trial."""
-    if (best := _best(heats)).value is None:
+    if (best := _best(heats, least := _least_gain(heats, independent))).value is None:
         return None
     found, rise = best.candidate.summit(
         {x.candidate: x.value for x in heats if x.value is not None}
     )
     untried = found not in {x.candidate for x in heats}
-    return found if untried and rise > _WORTHWHILE * abs(best.value - independent) else None
+    return found if untried and rise > least else None
 
 
 def _hopeful(heats: Sequence[Result], independent: float) -> list[Result]:
@@ -147,7 +165,7 @@ def _hopeful(heats: Sequence[Result], independent: float) -> list[Result]:
     best, hopes = max(map(_value, heats)), {}
     for family in dict.fromkeys(x.candidate.family for x in heats):
         own = [x for x in heats if x.candidate.family == family]
-        leader = _best(own)
+        leader = _best(own, _least_gain(heats, independent))
         if leader.value is not None:
             hopes[leader] = leader.value + _margin(heats, independent) / len(own)
         elif len(own) < _FAILURES:
