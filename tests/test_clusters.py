@@ -14,6 +14,7 @@ from scipy import special
 
 import boltz
 from boltz.core.ladder import rung_of
+from boltz.inference import population
 from boltz.learning import trajectory
 
 SAVED = Path(__file__).parent / "saved"
@@ -55,6 +56,22 @@ def test_without_rebalancing_they_do_not_and_the_log_says_why(caplog):
     assert np.median(errors) > 0.03
     assert max(errors) > 0.08
     assert "fallen behind the model" in caplog.text
+
+
+def test_where_steered_dreams_collapse_the_race_takes_over(monkeypatch):
+    steered, calls = population.steered, []
+
+    def uneven(*arguments):
+        found = steered(*arguments)
+        calls.append(found)
+        return found._replace(log_weights=found.log_weights - 5 * np.arange(len(found.states)))
+
+    monkeypatch.setattr(population, "steered", uneven)
+    monkeypatch.setattr(population, "carried", lambda *_: None)
+    run = fit(catch_up=False, validations=1)
+    slow = [x for x in run.history if x.get("dream_memory", 0) >= 0.8]
+    assert len(slow) > len(calls) == 1
+    assert all(x.get("raced") for x in slow)
 
 
 def test_tempered_dreams_give_the_clusters_their_shares():

@@ -142,7 +142,7 @@ def test_a_table_too_wide_for_lateral_couplings_gets_none():
 def test_a_search_of_version_1_opens():
     stored = json.loads((SAVED / "search_v1.json").read_text())
     journal = Journal.at(SAVED / "search_v1.json", stored["terms"])
-    assert journal.chosen["model.family"] == "rbm"
+    assert journal.chosen["model.family"] == "bm"
     assert [x.value for x in journal.results] == [x["value"] for x in stored["trials"]]
 
 
@@ -188,13 +188,18 @@ def test_it_finds_that_parity_needs_hidden_units_and_resumes(train, monkeypatch,
     assert "search.json is damaged" in capsys.readouterr().err
 
 
-def test_a_mixed_table_with_gaps_gets_the_minutes_that_the_search_left(train):
+def test_a_mixed_table_with_gaps_gets_the_minutes_that_the_search_left(train, capsys):
     rows = ref.exact_rows(zoo.MATRIX["bm-table"](), 200)
     rows[::7, 1] = np.nan
     np.savez("d.npz", train=rows[:150], valid=rows[150:])
     assert cli([*train, "--config.train.minutes=0.01"]) == 0
     assert boltz.load("w").units == tuple(zoo.TABLE)
     assert json.loads(Path("w/config.json").read_text())["train"]["minutes"] == 0.001
+
+    flags = capsys.readouterr().err.partition("As flags: ")[2].splitlines()[0].split()
+    assert cli(["train", "--data=d.npz", "--workdir=again", *flags]) == 0
+    first, again = (json.loads(Path(x, "config.json").read_text()) for x in ("w", "again"))
+    assert (again["model"], again["train"]) == (first["model"], first["train"])
 
 
 @pytest.mark.parametrize(
