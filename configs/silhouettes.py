@@ -10,10 +10,10 @@ def get_config() -> ConfigDict:
     config.data = ""
     config.model.family = "rbm"
     config.model.num_hidden = 1000
-    config.train.minutes = 5.0
+    config.train.minutes = 4.0
     config.train.dream_sweeps = 5
     config.train.learning_rate = 0.006
-    config.train.weight_decay = 2e-3
+    config.train.weight_decay = 3e-3
     config.train.validations = 1
     config.train.keep = "last"
     return config

@@ -45,8 +45,8 @@ ROWS = {
     "accidents": Row("accidents", "auto", 5, None, -26.42),
     "bbc": Row("bbc", "auto", 5, None, -240.94),
     "mnist_rbm": Row("binarized_mnist", "mnist_rbm", 10, -86.34, None),
-    "mnist_wide": Row("binarized_mnist", "mnist_wide", 40, -84.6, None),
-    "silhouettes": Row("caltech101_silhouettes_28_split1.mat", "silhouettes", 5, -114.75, None),
+    "mnist_wide": Row("binarized_mnist", "mnist_wide", 30, -84.6, None),
+    "silhouettes": Row("caltech101_silhouettes_28_split1.mat", "silhouettes", 4, -114.75, None),
 }
 
 
