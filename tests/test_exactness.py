@@ -93,16 +93,16 @@ def test_conditionals_equal_enumeration(name, clamped):
     state = ref.Exact(model, given).draw(1)
     x, held = coding.encode(jnp.asarray(state, jnp.float32)), coding.encode_mask(~np.isnan(given))
     if name in zoo.NETWORKS:
-        field, columns = proposals.at(structure, x).gradient, sum(structure.blocks, ())
+        field, affine = proposals.at(structure, x).gradient, sum(structure.blocks, ())
     else:
-        field, columns = structure.couple(x) + structure.bias, range(len(given))
+        field, affine = structure.couple(x) + structure.bias, range(structure.space.size)
     derived = independent.mean(structure.space, independent.holding(field, x, held))[0]
     for column in np.flatnonzero(np.isnan(given)):
         site = next((list(group) for group in model.groups if column in group), [column])
         row = np.where(np.isin(np.arange(len(given)), site), given, state[0])
         exact, own = ref.Exact(model, row), model.columns.owner == column
         wanted = (exact.p @ coding.on_host().encode(exact.states))[own]
-        if column in columns:
+        if own.argmax() in affine:  # blocks list units, and a category has several
             np.testing.assert_allclose(derived[own], wanted, atol=2e-5)
         if name in zoo.NETWORKS:  # its kernel holds no field to read, so its draws are counted
             start = np.tile(state, (CHAINS, 1))
