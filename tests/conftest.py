@@ -1,6 +1,8 @@
 import gc
 import os
 import tempfile
+import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import jax
@@ -39,6 +41,26 @@ def _room_to_compile():
     if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
         jax.clear_caches()
         gc.collect()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thin", action="store_true", help="a third of each large exactness matrix")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The cases are taken in the order of their names' checksums, which favours no parameter."""
+    if not config.getoption("thin"):
+        return
+    matrices = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("exactness"):
+            matrices[item.path, item.originalname].append(item)
+    left_out = set()
+    for cases in matrices.values():
+        cases.sort(key=lambda x: zlib.crc32(x.name.encode()))
+        left_out.update(cases[max(8, len(cases) // 3) :])
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [x for x in items if x not in left_out]
 
 
 def pytest_unconfigure():
