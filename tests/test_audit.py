@@ -179,7 +179,7 @@ def test_autocorrelation_times_err_on_the_long_side(time, num_chains):
 
 def test_counts_are_samples_however_many(key):
     exact, random = Exact(glass()), np.random.default_rng(0)
-    found = boltz.audit(glass(), exact.states, key, weights=random.multinomial(10**10, exact.p))
+    found = boltz.audit(glass(), exact.states, key, counts=random.multinomial(10**10, exact.p))
     assert found.passed
     assert found.effective_temperature.upper - found.effective_temperature.lower < 0.02
     frame = pd.DataFrame(exact.states).iloc[:, ::-1]
@@ -249,7 +249,8 @@ def _with(value):
         (glass, _with(np.nan), {}, r"samples\[3, 3\]: the entry is unknown"),
         (glass, np.ones((19, 10)), {}, "19 samples, which is too few"),
         (glass, np.ones((0, 10)), {}, "0 samples, which is too few"),
-        (glass, _with(1), {"weights": np.full(50, 0.02)}, "whole counts"),
+        (glass, _with(1), {"counts": np.full(50, 0.02)}, "whole counts"),
+        (glass, _with(1), {"weights": np.full(50, 2)}, "takes no weights.*--counts"),
         (glass, _with(1), {"num_reference": 5}, "num_reference is 5"),
         (lambda: zoo.machine(10, 0), _with(-1), {}, r"found -1, .* binary.* \(x \+ 1\) / 2"),
         (lambda: zoo.machine(10, 0, ["binary", "spin"] * 5), _with(0), {}, "columns of this type"),

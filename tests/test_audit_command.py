@@ -75,7 +75,7 @@ def test_counts_stand_for_repeated_rows(capsys, column):
     rows, counts = np.unique(Exact(spins()).draw(COUNT), axis=0, return_counts=True)
     frame = pd.DataFrame(rows.astype(int)).iloc[:, ::-1]
     frame.assign(energy=-goodness(rows), **{column: counts}).to_csv("x.csv")
-    flags = ["--weights=reads", "--drop=energy"] if column == "reads" else []
+    flags = ["--counts=reads", "--drop=energy"] if column == "reads" else []
     found = audited(capsys, spins(), "x.csv", *flags)
     assert (found["passed"], found["samples"]["count"]) == (True, COUNT)
 

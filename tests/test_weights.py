@@ -19,7 +19,7 @@ def fit(rows, weights, **given):
 
 
 def test_a_table_of_counts_is_the_data_that_it_counts():
-    run = fit(EXACT.states, np.round(1e6 * EXACT.p), steps=3000)
+    run = fit(EXACT.states, None, counts=np.round(1e6 * EXACT.p), steps=3000)
     np.testing.assert_allclose(ref.dense(run.model)[0], ref.dense(SOURCE)[0], atol=0.08)
     assert run.validation.value == pytest.approx(EXACT.p @ np.log(EXACT.p), abs=0.01)
 
@@ -62,7 +62,7 @@ def test_only_counts_are_shared_between_training_and_validation():
     data, scaled = (weighted(as_dataset(rows), x) for x in (survey, survey / 7))
     assert (len(data.train), len(data.valid)) == (180, 20)
     np.testing.assert_allclose(data.weights["train"], scaled.weights["train"])
-    counted = weighted(as_dataset(rows), np.append(1, survey[1:]))
+    counted = weighted(as_dataset(rows), counts=survey)
     assert len(counted.valid) >= 199
     assert counted.weights["valid"].sum() == pytest.approx(survey.sum() / 10, rel=0.03)
     assert len(weighted(as_dataset(EXACT.states), EXACT.p).train) == 64

@@ -15,7 +15,7 @@ from boltz.data.schema import Schema
 from boltz.data.table import Carried, Table
 from boltz.data.tabulate import tabulate
 
-_BY_NAME = ("label", "group", "id", "weights")  # options that may name a carried column
+_BY_NAME = ("label", "group", "id", "weights", "counts")  # options that may name a carried column
 
 
 def table_of(array: Any, source: str, options: Options, labels: tuple[Carried, ...] = ()) -> Table:

@@ -41,7 +41,11 @@ class Dataset:
     held: np.ndarray | None = None
     # Of the splits whose rows are weighted. No row of weight zero is left in them.
     weights: Mapping[str, np.ndarray] = field(default_factory=dict)
-    enumerated: bool = False  # each split lists a whole distribution, and is no sample of it
+    counted: bool = False  # those weights are counts: each row was observed so many times
+    # The rows list a whole distribution, and are no sample of it: a toy, or a weighted histogram.
+    enumerated: bool = False
+    # The weights or counts of a source's own `valid`, on the scale that its fingerprint has.
+    stamp: np.ndarray | None = None
     reweight: float | None = None  # the identity from which the weights were made, if they were
     # [training rows]: each one's group or cluster, if the split keeps those whole.
     clusters: np.ndarray | None = None
@@ -103,7 +107,8 @@ class Dataset:
                 digest.update(chunk.tobytes())
         for name in ("train", "valid"):
             if name in self.weights:
-                digest.update(self.weights[name].astype("<f8").tobytes())
+                own = self.stamp if name == "valid" else None
+                digest.update((self.weights[name] if own is None else own).astype("<f8").tobytes())
         return digest.hexdigest()
 
 

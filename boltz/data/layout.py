@@ -40,13 +40,13 @@ class Layout:
         self._index = {*index}
         self.coders: dict[int, coders.Coder] = {}
         self.roles = dict.fromkeys(self._given("drop"), "other")
-        for role in ("group", "id", "weights"):
+        for role in ("group", "id", "weights", "counts"):
             self.roles |= dict.fromkeys(self._given(role), role)
         label, categorical = self._given("label"), {*self._given("categorical")}
         if label and label[0] in self.roles:
             raise InputError(
                 f"{grid.source}: the --label, column {grid.title(label[0])}, must be modelled, but "
-                "is also given to --drop, --id, --weights or --split. Give it to one."
+                "is also given to --drop, --id, --weights, --counts or --split. Give it to one."
             )
         chosen = range(grid.width) if options.columns is None else self._given("columns") + label
         chosen = [x for x in dict.fromkeys(chosen) if x not in self.roles]
@@ -77,7 +77,7 @@ class Layout:
         found = (
             [] if value is None else columns_of(grid.names, grid.width, value, flag, grid.source)
         )
-        if len(found) > 1 and name in ("label", "weights", "group"):
+        if len(found) > 1 and name in ("label", "weights", "counts", "group"):
             raise InputError(f"{flag} names {len(found)} columns. Give one.")
         return found
 

@@ -32,7 +32,7 @@ def load_data(source: Any, *, like: Any = None, **options: Any) -> Dataset:
         like: A model, a Dataset or a Schema. The result has its columns, matched by name, and
             codes its words as that does.
         **options: The flags of `boltz inspect`, such as `variable`, `transpose`, `columns`,
-            `label`, `binarize`, `reweight` and `split`.
+            `label`, `binarize`, `weights`, `counts`, `reweight` and `split`.
 
     Returns:
         A Dataset, which says what was understood when it is printed. Its `.train`, `.valid` and
@@ -51,9 +51,10 @@ def load_with(source: Any, options: Options) -> Dataset:
     else:
         data = from_object(source, options)
     data = reweighted(data, options)
-    if options.weights is None:
+    if options.weighing is None:
         return data
-    return weights.weighted(data, {x.split: weights.of_table(x) for x in data.tables})
+    amounts = {table.split: weights.of_table(table) for table in data.tables}
+    return weights.weighted(data, **{options.weighing: amounts})
 
 
 def load_table(source: Any, given: Mapping[str, Any], **internal: Any) -> Table:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from boltz.core.errors import InputError
+from boltz.core.weights import either
 from boltz.data.cells import text_of
 from boltz.data.schema import Schema
 from boltz.data.selection import listed
@@ -53,7 +54,8 @@ class Options:
     id: Any = _option(object, "The columns that identify a row; empty for none.")
     categorical: Any = _option(object, "Columns whose every value is a category.")
     label: Any = _option(object, "The column of the class, which is then modelled.")
-    weights: Any = _option(object, "The column that holds the rows' weights.")
+    weights: Any = _option(object, "The column of the rows' relative weights, as in a survey.")
+    counts: Any = _option(object, "The column that says how often each row was observed.")
     reweight: Any = _option(object, "Weigh down rows this identical: 0.8, auto or none.")
     binarize: float | None = _option(float, "Read values above this as 1, and the rest as 0.")
     split: str | None = _option(str, "random, contiguous, group:COLUMN, cluster[:0.8] or none.")
@@ -77,6 +79,7 @@ class Options:
             if value is not None and not isinstance(value, kind):
                 raise InputError(f"{name} is {value!r}, but must be {told}.")
         options = cls(**given, **internal)
+        either(options.weights, options.counts)
         if options.decimal not in DECIMALS:
             raise InputError(f"--decimal is {options.decimal!r}. Give point or comma.")
         if isinstance(threshold := options.binarize, bool) or not math.isfinite(threshold or 0):
@@ -93,6 +96,11 @@ class Options:
             binarize=None if threshold is None else float(threshold),
             reweight=_reweight(options.reweight),
         )
+
+    @property
+    def weighing(self) -> str | None:
+        """Which is given of "weights" and "counts"."""
+        return next((x for x in ("weights", "counts") if getattr(self, x) is not None), None)
 
     @property
     def spellings(self) -> tuple[str, ...]:

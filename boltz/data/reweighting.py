@@ -23,11 +23,13 @@ def reweighted(data: Dataset, options: Options) -> Dataset:
     """
     identity = options.reweight
     if identity == "auto":
-        identity = IDENTITY if data.schema.alphabet and options.weights is None else None
+        identity = IDENTITY if data.schema.alphabet and not options.weighing else None
     if identity is None:
         return data
-    if options.weights is not None:
-        raise InputError("Both --weights and --reweight set the rows' weights. Give one of them.")
+    if options.weighing:
+        raise InputError(
+            f"Both --{options.weighing} and --reweight set the rows' weights. Give one of them."
+        )
     splits = {name: rows for name in SPLITS if len(rows := getattr(data, name))}
     weights = {name: 1 / neighbours(rows, identity) for name, rows in splits.items()}
     _log.info(

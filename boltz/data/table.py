@@ -13,7 +13,7 @@ class Carried:
 
     name: str
     cells: np.ndarray  # [rows]: text or numbers
-    role: str  # "id", "label", "weights", "group" or "other"
+    role: str  # "id", "label", "weights", "counts", "group" or "other"
     position: int | None = None  # among the source's columns
 
 

@@ -129,7 +129,7 @@ class _Reading:
             footers.check_labels(self._grid, last, {*self._layout.roles})
 
     def _carry(self, block: Block, position: int) -> np.ndarray:
-        if self._layout.roles[position] == "weights":
+        if self._layout.roles[position] in ("weights", "counts"):
             return self._apply(self._layout.numbers, block, [position])[:, 0]
         if not self._grid.lined and block.cells.dtype != object:
             return block.cells[:, position].copy()

@@ -18,16 +18,15 @@ def generator(key: Any) -> np.random.Generator:
 
 
 def drawn(
-    weights: np.ndarray, most: int, random: np.random.Generator, *, repeats: bool = True
+    weights: np.ndarray, most: int, random: np.random.Generator, *, counted: bool = False
 ) -> np.ndarray:
     """The indices of up to `most` rows that count equally, in a random order.
 
-    To draw with replacement would put one row on both sides of a comparison. So whole weights
-    are counts, of which each is used once, and other weights give a row's chance of being kept.
+    To draw with replacement would put one row on both sides of a comparison. So if the weights are
+    `counted`, each repeat is used once, and otherwise they give a row's chance of being kept.
     """
     largest = weights.max(initial=0)
-    uneven = weights[weights > 0].min(initial=np.inf) < largest
-    if repeats and uneven and np.array_equal(weights, np.round(weights)):
+    if counted and largest > 1:
         if weights.sum() > MOST_COUNTED:  # so many that replacement makes no difference
             shares = weights / largest
             counts = random.multinomial(most, shares / shares.sum())
@@ -40,7 +39,13 @@ def drawn(
 
 
 def dealt(
-    num_samples: int, weights: np.ndarray, most: int, random: np.random.Generator, *, paired: bool
+    num_samples: int,
+    weights: np.ndarray,
+    most: int,
+    random: np.random.Generator,
+    *,
+    paired: bool,
+    counted: bool = False,
 ) -> np.ndarray:
     """The indices of samples, of the rows that stand in for them, and of the reference: [3, count].
 
@@ -48,9 +53,9 @@ def dealt(
     the row would make the sample look better than it is.
     """
     if not paired:
-        order = drawn(weights, 2 * most, random)
+        order = drawn(weights, 2 * most, random, counted=counted)
         count = min(num_samples, len(order) // 2)
         return np.stack([random.permutation(num_samples)[:count], *np.split(order[: 2 * count], 2)])
-    order = drawn(weights, len(weights), random, repeats=False)
+    order = drawn(weights, len(weights), random)
     own = order[order < num_samples][: min(most, len(order) // 2)]
     return np.stack([own, own, order[~np.isin(order, own)][: len(own)]])

@@ -15,7 +15,7 @@ from boltz.core.labels import labels_of
 from boltz.core.protocols import Model, as_model, is_directed
 from boltz.core.units import OFF, Categorical
 from boltz.core.values import Place
-from boltz.core.weights import checked
+from boltz.core.weights import of_rows
 from boltz.inference.auditing.names import titles_of
 from boltz.inference.holdout import MOST_COUNTED
 
@@ -38,7 +38,7 @@ def auditable(model: Any) -> Model:
     return model
 
 
-def unpacked(model: Any, samples: Any, weights: Any) -> tuple[Any, Any]:
+def unpacked(model: Any, samples: Any, counts: Any) -> tuple[Any, Any]:
     """The rows and counts of an array, a frame or a dimod `SampleSet`. Labels place the columns."""
     if hasattr(samples, "record") and hasattr(samples, "variables"):
         found = placed("samples", model, list(samples.variables), labels_first=True)
@@ -48,21 +48,21 @@ def unpacked(model: Any, samples: Any, weights: Any) -> tuple[Any, Any]:
                 "samples", next(x for x in titles_of(model) if x not in samples.variables)
             )
         record = samples.record
-        return record.sample[:, found], record[COUNTS] if weights is None else weights
+        return record.sample[:, found], record[COUNTS] if counts is None else counts
     if not lazy.is_frame(samples):
-        return values.readable(model, samples), weights
+        return values.readable(model, samples), counts
     if extra := bookkeeping(samples.columns):
-        weights = samples[extra[0]] if weights is None else weights
+        counts = samples[extra[0]] if counts is None else counts
         samples = samples.drop(columns=extra)
     schema, found = getattr(model, "schema", None), placed("samples", model, list(samples.columns))
     samples = samples if found is None else samples.iloc[:, found]
     if schema is None:
-        return values.readable(None, samples), weights
+        return values.readable(None, samples), counts
     if found is not None or not schema.names:
         check_width("samples", samples.shape[1], model.columns)
         schema = dataclasses.replace(schema, width=samples.shape[1], names=None)
     # A threshold from training would turn samples of the wrong unit type into bits.
-    return dataclasses.replace(schema, threshold=None, picked=None).encode(samples), weights
+    return dataclasses.replace(schema, threshold=None, picked=None).encode(samples), counts
 
 
 def bookkeeping(titles: Iterable[Any]) -> list[Any]:
@@ -169,15 +169,17 @@ def _misfit(value: float, column: int, columns: Columns) -> str:
     return f"{found} Give samples of the model's own unit type."
 
 
-def counts_of(name: str, weights: Any, num_rows: int) -> np.ndarray | None:
+def check_unweighted(weights: Any) -> None:
+    if weights is not None:
+        raise InputError(
+            "An audit takes no weights, since its standard errors need to know how often each row "
+            "was drawn. Give that as --counts (counts= in Python)."
+        )
+
+
+def counts_of(name: str, given: Any, num_rows: int) -> np.ndarray | None:
     """How often each row was drawn, or None if each was drawn once."""
-    counts = None if weights is None or not num_rows else checked(weights, num_rows, "weights")
-    if counts is not None:
-        for row in np.flatnonzero(counts != np.round(counts))[:1]:
-            raise InputError(
-                f"{name}: row {row} (counted from 0) has the weight {counts[row]:g}, but standard "
-                "errors need to know how often each row was drawn. Give whole counts."
-            )
+    counts = of_rows(None, given, num_rows) if num_rows else None
     total = num_rows if counts is None else int(counts.sum())
     if total < LEAST_SAMPLES:
         raise InputError(
