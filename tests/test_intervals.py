@@ -44,7 +44,7 @@ def test_a_statistic_may_be_an_estimate_or_have_infinite_entries(model):
 def test_replicas_are_no_part_of_the_tree(model):
     assert len(model.replicas) == 3
     assert jax.tree.structure(model) == jax.tree.structure(pair(0.5))
-    assert nnx.clone(model).replicas is None
+    assert len(nnx.clone(model).replicas) == len(model.replicas)
     model.replicas = None
     with pytest.raises(boltz.InputError, match=r"no bootstrap replicas.*bootstrap=20"):
         boltz.interval(model, weights)

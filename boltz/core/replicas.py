@@ -1,6 +1,7 @@
 """Bootstrap replicas: the same model, fitted to other resamples of its data."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,12 +18,14 @@ class Replicas(Sequence):
     Attributes:
         resampled: What was drawn again, such as "row" or "block of 40 rows", if that is known.
         schema: That of the model which they belong to.
+        settled: Whether they were taken once the fit had stopped moving.
     """
 
     size: int
     build: Callable[[int], Any] = dataclasses.field(repr=False)
     resampled: str | None = None
     schema: Any = dataclasses.field(default=None, repr=False)
+    settled: bool = False
 
     def __len__(self) -> int:
         return self.size
@@ -36,6 +39,15 @@ class Replicas(Sequence):
         model = self.build(chosen)
         model.schema = self.schema
         return model
+
+    def __reduce__(self) -> tuple:
+        """`build` may hold a run's compiled code, so a pickle holds their arrays instead."""
+        build = functools.partial(_on_device, [jax.device_get(model) for model in self])
+        return Replicas, (self.size, build, self.resampled, self.schema, self.settled)
+
+
+def _on_device(models: Sequence[Any], index: int) -> Any:
+    return jax.tree.map(jax.numpy.array, models[index])
 
 
 def checked_replicas(replicas: Any, model: Any) -> Sequence[Any]:

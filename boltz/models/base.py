@@ -1,9 +1,11 @@
 """What every model shares, and what every undirected one does."""
 
+import contextlib
 import dataclasses
-import weakref
+import hashlib
+import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +13,7 @@ import numpy as np
 from flax import nnx
 
 from boltz.core import checks, values
+from boltz.core.attached import Attached
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
@@ -19,44 +22,60 @@ from boltz.core.replicas import Replicas, checked_replicas
 from boltz.core.structures import Structure
 from boltz.core.units import Unit
 
-# Kept apart from the modules, so that these are neither leaves nor a part of the tree's type.
-_LADDERS: "weakref.WeakKeyDictionary[Machine, Ladder | None]" = weakref.WeakKeyDictionary()
-_REPLICAS: "weakref.WeakKeyDictionary[Tabular, Any]" = weakref.WeakKeyDictionary()
-_SCHEMAS: "weakref.WeakKeyDictionary[Tabular, Any]" = weakref.WeakKeyDictionary()
-
 
 class Tabular(nnx.Module):
-    """A Flax module that describes rows."""
+    """A Flax module that describes rows.
+
+    `fit` and `load` attach its schema, origin, ladder and replicas. They are no leaves, and a copy
+    has them too.
+    """
 
     columns: Columns
+    _attached: Attached
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        model = super().__new__(cls)
+        object.__setattr__(model, "_attached", Attached())
+        return model
 
     @property
     def schema(self) -> Any:
-        """The `Schema` of the data, which `fit` and `load` attach, or None. A copy of the model,
-        such as `jit` or `nnx.clone` makes, has none until it is assigned."""
-        return _SCHEMAS.get(self)
+        """The `Schema` of the data, or None."""
+        return self._attached.schema
+
+    @property
+    def origin(self) -> dict[str, Any] | None:
+        """What `fit` noted of the run that made the model, or None."""
+        return json.loads(self._attached.origin or "null")
 
     @property
     def replicas(self) -> Sequence[Any] | None:
-        """Its bootstrap replicas, which `fit` and `load` attach, or None. See `boltz.interval`. A
-        copy of the model, such as `jit` or `nnx.clone` makes, has none until they are assigned."""
-        replicas = _REPLICAS.get(self)
+        """Its bootstrap replicas, or None. See `boltz.interval`. They belong to the parameters that
+        it had when it got them, so once those have changed it has none."""
+        replicas = self._attached.replicas
+        if replicas is None or self._attached.replicated != _digest(self):
+            return None
         if isinstance(replicas, Replicas):
             return dataclasses.replace(replicas, schema=self.schema)
         return replicas
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "replicas":
-            _REPLICAS[self] = None if value is None else checked_replicas(value, self)
-            return None
-        if name != "schema":
-            return super().__setattr__(name, value)
-        if value is not None and getattr(value, "width", None) != self.num_visible:
-            raise InputError(
-                f"schema is {value!r}, but must be None, or that of {self.num_visible} columns."
-            )
-        _SCHEMAS[self] = value
-        return None
+            replicas = None if value is None else checked_replicas(value, self)
+            self._attach(replicas=replicas, replicated=replicas and _digest(self))
+        elif name == "origin":
+            self._attach(origin=None if value is None else _as_json(value))
+        elif name == "schema":
+            if value is not None and getattr(value, "width", None) != self.num_visible:
+                raise InputError(
+                    f"schema is {value!r}, but must be None, or that of {self.num_visible} columns."
+                )
+            self._attach(schema=value)
+        else:
+            super().__setattr__(name, value)
+
+    def _attach(self, **changes: Any) -> None:
+        object.__setattr__(self, "_attached", dataclasses.replace(self._attached, **changes))
 
     def coding(self) -> Coding:
         return Coding(self.columns)
@@ -95,9 +114,8 @@ class Machine(Tabular):
 
     @property
     def ladder(self) -> Ladder | None:
-        """Earlier models from training, which `fit` and `load` attach. A copy of the model, such
-        as `jit` or `nnx.clone` makes, has none until it is assigned."""
-        return _LADDERS.get(self)
+        """Earlier models from training, or None."""
+        return self._attached.ladder
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name != "ladder":
@@ -106,7 +124,7 @@ class Machine(Tabular):
             raise InputError(
                 f"ladder is {value!r}, but must be None, or a Ladder from a model of this shape."
             )
-        _LADDERS[self] = value
+        self._attach(ladder=value)
         return None
 
     def structure(self) -> Structure:
@@ -124,6 +142,23 @@ class Machine(Tabular):
         if self.columns.widths.max() > 1 and not isinstance(states, jax.core.Tracer):
             values.codes(np.asarray(states), self.columns)
         return self.structure().goodness(self.coding().encode(states))
+
+
+def _digest(model: Tabular) -> bytes:
+    """Of the arrays' values, wherever they lie."""
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(model):
+        known = isinstance(leaf, jax.Array | np.ndarray) and not isinstance(leaf, jax.core.Tracer)
+        if known and jnp.issubdtype(leaf.dtype, jnp.number):
+            digest.update(np.ascontiguousarray(leaf, np.float32).data)
+    return digest.digest()
+
+
+def _as_json(origin: Any) -> str:
+    with contextlib.suppress(TypeError, ValueError):
+        if isinstance(origin, dict):
+            return json.dumps(origin)
+    raise InputError(f"origin is {origin!r}, but must be None, or a dict that JSON can hold.")
 
 
 def check_room(*shape: int) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from flax import nnx
 
 from boltz.core import checks
+from boltz.core.attached import bare
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns, Roles, Units
 from boltz.core.errors import InputError
@@ -77,7 +78,7 @@ class Undirected(Machine):
                 "units, or a Gaussian RBM, DBM or BoltzmannMachine."
             )
         self.blocks = () if blocks is None else checks.disjoint("blocks", blocks, self.num_visible)
-        self.net: Any = nnx.clone(net)
+        self.net: Any = bare(net)
         self.net.eval()
         _hold_arrays(self.net)
         self.flops = 0.0

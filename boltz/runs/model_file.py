@@ -1,9 +1,9 @@
 """A model as one safetensors file. It holds arrays and JSON, never code.
 
 The metadata has one entry, "boltz": JSON with the format's version, the family, the arguments of
-its `from_arrays` that are not arrays, the schema of its data if that says anything, and a checksum
-of all that and of the tensors. The entries of a list or dict of arrays are tensors named
-"argument/key".
+its `from_arrays` that are not arrays, the schema of its data if that says anything, its origin if
+it has one, and a checksum of all that and of the tensors. The entries of a list or dict of arrays
+are tensors named "argument/key".
 """
 
 import os
@@ -41,6 +41,8 @@ def save_without_replicas(model: Any, path: Path) -> str:
     header, tensors = families.contents(model)
     if model.schema not in (None, Schema(model.num_visible)):
         header |= {"version": families.VERSION, "schema": model.schema.to_json()}
+    if model.origin is not None:
+        header["origin"] = model.origin
     path.parent.mkdir(parents=True, exist_ok=True)
     digest = tensor_file.write(path, header, tensors)
     if model.ladder is not None:
@@ -68,6 +70,7 @@ def load_with(path: str | os.PathLike[str], net_for: Callable[[int], Any] | None
     header, tensors, digest = _read(path)
     model = families.rebuild(path, header, tensors, net_for)
     model.schema = Schema.from_json(header["schema"]) if "schema" in header else None
+    model.origin = header.get("origin")
     ladder = ladder_file.load(path, digest)
     if ladder is not None and not is_directed(model) and ladder.suits(model.structure()):
         model.ladder = ladder
