@@ -47,7 +47,7 @@ def draws(resampled, count=4000):
 
 def test_counts_are_drawn_as_repeats_and_other_weights_multiply():
     counts, weights = np.array([100.0, 300, 600]), np.array([0.5, 1.25, 1.25])
-    drawn = draws(Resampling(3, counts))
+    drawn = draws(Resampling(3, counts, counted=True))
     assert (drawn.sum(1) == 1000).all()
     np.testing.assert_allclose(drawn.var(0), counts * (1 - counts / 1000), rtol=0.1)
     times = draws(Resampling(3, weights)) / weights
@@ -198,7 +198,7 @@ def test_the_resampling_follows_the_split(caplog):
     grouped = np.column_stack([ROWS, np.arange(400) // 4])
     for data, options, words in (
         (ROWS, {}, "360 rows"),
-        (ROWS, {"weights": np.arange(400) % 3 + 1}, r"7\d\d rows"),
+        (ROWS, {"counts": np.arange(400) % 3 + 1}, r"7\d\d rows"),
         (ROWS, {"block_rows": 30}, "blocks of 30 rows.*only about 12 independent blocks"),
         (boltz.load_data(ROWS, split="contiguous"), {}, "blocks of 8 rows"),
         (boltz.load_data(grouped, split="group:6"), {}, "90 clusters"),

@@ -118,12 +118,12 @@ def test_one_class_is_dreamed_at_a_temperature():
     assert ref.Exact(model, [np.nan] * 3 + [2], 0.5).p_value(np.load("s.npy")) > ref.THRESHOLD
 
 
-def test_a_column_of_weights_trains_and_evaluates_as_repeats(capsys):
+def test_a_column_of_counts_trains_and_evaluates_as_repeats(capsys):
     save_csv("counts.csv", [[0, 900, 0], [1, 100, 1], [1, 0, 0]], "a,n,b")
     flags = ["--data=counts.csv", "--config.model.num_hidden=0", "--config.train.steps=1000"]
-    assert run(["train", "--workdir=w", "--weights=n", *flags]) == 0
+    assert run(["train", "--workdir=w", "--counts=n", *flags]) == 0
     capsys.readouterr()
-    assert run(["evaluate", "--model=w", "--data=counts.csv", "--weights=n", "--json"]) == 0
+    assert run(["evaluate", "--model=w", "--data=counts.csv", "--counts=n", "--json"]) == 0
     assert -0.35 < json.loads(capsys.readouterr().out)["log_likelihood"]["value"] < -0.325
 
 

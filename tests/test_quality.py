@@ -182,11 +182,11 @@ def test_unknown_entries_neither_betray_real_rows_nor_hide_faults(random, key):
     assert "classifier" in caught(sample_quality(random.permuted(whole, axis=0), rows, key))
 
 
-def test_weights_are_counts_or_chances(random, key):
+def test_counts_are_repeats_and_weights_are_chances(random, key):
     rows, counts = np.unique(clusters(random, 4000)[:, :6], axis=0, return_counts=True)
     samples = clusters(random, 1024)[:, :6]
-    for weights in (counts, 10**9 * counts):
-        found = sample_quality(samples, rows, key, weights=weights)
+    for repeats in (counts, 10**9 * counts):
+        found = sample_quality(samples, rows, key, counts=repeats)
         assert (found.num_samples, caught(found)) == (1024, set())
     rows = np.r_[clusters(random, 1500), np.ones((1500, 24))]
     samples, weights = clusters(random, 512), np.repeat([0.3, 1e-6], 1500)

@@ -77,7 +77,7 @@ def test_a_perfect_sampler_of_a_listed_distribution_scores_as_its_draws_do(capsy
 def test_counts_stand_for_their_rows(capsys):
     rows, counts = np.unique(ROWS, axis=0, return_counts=True)
     np.save("counts.npy", np.c_[rows, counts])
-    quality = evaluated(capsys, "--data=counts.npy", "--weights=4")["quality"]
+    quality = evaluated(capsys, "--data=counts.npy", "--counts=4")["quality"]
     assert quality["num_samples"] == 496
     assert worst(quality) < 4
 

@@ -20,7 +20,7 @@ from boltz.data.schema import Schema
 from boltz.data.selection import listed
 from boltz.data.table import Table
 
-USAGE = "boltz audit --model=DIR|FILE --samples=FILE [--weights=COLUMN] [--json] [--strict]"
+USAGE = "boltz audit --model=DIR|FILE --samples=FILE [--counts=COLUMN] [--json] [--strict]"
 
 _NOT_FOR_SAMPLES = ("label", "split", "reweight")
 _STATUS = {"failed": 1, "undecided": 3}
@@ -40,9 +40,10 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
     from boltz.inference.audit import audit_table
-    from boltz.inference.auditing.intake import auditable
+    from boltz.inference.auditing.intake import auditable, check_unweighted
     from boltz.kernels.random import key_of
 
+    check_unweighted(values.weights)
     model = auditable(common.model_of(values))
     table = _samples(model, values.samples, reading.given(values, _NOT_FOR_SAMPLES))
     result = audit_table(
@@ -51,7 +52,7 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         table.values,
         table.place,
         key_of(values.seed),
-        weights.of_table(table) if table.having("weights") else None,
+        weights.of_table(table) if table.having("counts") else None,
         independent=values.independent,
         num_reference=values.num_reference,
         effort=values.effort,
@@ -77,9 +78,9 @@ def _samples(model: Any, source: str, given: dict[str, Any]) -> Table:
     # A bad cell in a column that the model lacks stops only the bare reading. Counts still count.
     seen = bare or _bare(source, given, schema)
     if seen is not None and (extra := intake.bookkeeping(seen.header or ())):
-        if "weights" not in given:
+        if "counts" not in given:
             _log.info('%s: the column "%s" is taken as the counts.', seen.source, extra[0])
-        given = {"weights": extra[0], **given, "drop": [*listed(given.get("drop", [])), *extra[1:]]}
+        given = {"counts": extra[0], **given, "drop": [*listed(given.get("drop", [])), *extra[1:]]}
         bare = _bare(source, given)
     if bare is not None:
         titles, width = bare.schema.names or (), bare.schema.width

@@ -94,7 +94,7 @@ def scored(values: flags.FlagValues, model: Any, *, verbatim: bool = False) -> S
     table = scored_table(data)
     if data.reweight:
         return Scored(data, table, 1 / neighbours(table.values, data.reweight))
-    return Scored(data, table, weights.of_table(table) if "weights" in given else None)
+    return Scored(data, table, weights.of_table(table) if data.weights else None)
 
 
 def scored_table(data: Dataset) -> Table:

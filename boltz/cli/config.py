@@ -60,11 +60,13 @@ TRAIN: dict[str, type] = {
     "block_rows": int,
 }
 
+AMOUNTS = ("weights", "counts")  # the options of reading whose keys are outside `read`
+
 # A key of the type `object` is text as a flag, and may be a list or a number in a config file.
 KEYS: dict[str, type] = {
     "data": str,
-    "weights": object,
-    **{f"read.{name}": option["kind"] for name, option in OPTIONS.items() if name != "weights"},
+    **dict.fromkeys(AMOUNTS, object),
+    **{f"read.{name}": option["kind"] for name, option in OPTIONS.items() if name not in AMOUNTS},
     "seed": int,
     "model.family": str,
     "model.num_hidden": int,

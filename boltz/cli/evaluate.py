@@ -53,12 +53,12 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
     result = {"log_likelihood": estimate.to_dict(), "data": name, "split": split, "rows": len(rows)}
     effort, dreams = _dream_effort(model, values.effort), None
     if values.gap:
-        gap, dreams = _gap(model, rows, key, scored.weights, effort)
+        gap, dreams = _gap(model, rows, key, scored, effort)
         result["gap"] = gap and dataclasses.asdict(gap)
         if gap and not values.json:
             print(f"Gap between day and dream statistics: {gap}", flush=True)
     if real is not None:
-        found, doubts = quality.measure(model, real, key, effort, dreams)
+        found, doubts = quality.measure(model, real, key, effort, dreams, scored.data.counted)
         result["quality"] = {**found.to_dict(), "mixed": None if doubts is None else not doubts}
         if not values.json:
             caution = ", which may not have mixed" if doubts else ""
@@ -77,13 +77,14 @@ def _dream_effort(model: Any, effort: int | None) -> int | None:
 
 
 def _gap(
-    model: Any, rows: Any, key: Any, weights: Any, effort: int | None
+    model: Any, rows: Any, key: Any, scored: common.Scored, effort: int | None
 ) -> "tuple[Gap | None, Dreams | None]":
     """None if it cannot be measured, which must not cost the likelihood."""
     from boltz.inference.gap import NUM_DREAMS, gap_and_dreams
 
+    weights, counts = (None, scored.weights) if scored.data.counted else (scored.weights, None)
     try:
-        gap, dreams = gap_and_dreams(model, rows, key, weights, NUM_DREAMS, effort)
+        gap, dreams = gap_and_dreams(model, rows, key, weights, NUM_DREAMS, effort, counts)
     except InputError as error:
         _log.warning("The gap between day and dream is left out. %s", error)
         return None, None

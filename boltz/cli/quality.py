@@ -65,7 +65,7 @@ def _training_data(values: flags.FlagValues, model: Any) -> Dataset:
 
 
 def measure(
-    model: Any, real: RealRows, key: Any, effort: int | None, dreams: "Dreams | None"
+    model: Any, real: RealRows, key: Any, effort: int | None, dreams: "Dreams | None", counted: bool
 ) -> "tuple[SampleQuality, str | None]":
     """The quality, and the doubts about its dreams, which are None if nothing was measured."""
     import jax
@@ -76,7 +76,8 @@ def measure(
 
     draw_key, dream_key, key = jax.random.split(jax.random.fold_in(key, 1), 3)
     weights = np.ones(len(real.rows)) if real.weights is None else real.weights
-    rows = real.rows[holdout.drawn(weights, 2 * NUM_DREAMS, holdout.generator(draw_key))]
+    random = holdout.generator(draw_key)
+    rows = real.rows[holdout.drawn(weights, 2 * NUM_DREAMS, random, counted=counted)]
     paired = bool(model.columns.inputs)
     try:
         if len(rows) < 2 * LEAST_ROWS:

@@ -19,7 +19,7 @@ USAGE = (
     "[--given=FILE]"
 )
 
-_NOT_FOR_GIVEN = ("label", "weights", "split")
+_NOT_FOR_GIVEN = ("label", "weights", "counts", "split")
 
 _log = logging.getLogger("boltz")
 

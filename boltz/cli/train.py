@@ -33,8 +33,8 @@ def _train(values: flags.FlagValues) -> None:
     from boltz.runs.workdir import Workdir
 
     chosen = config.chosen(values)
-    chosen |= {key: values[key].value for key in ("data", "weights") if values[key].present}
-    chosen |= {f"read.{name}": value for name, value in reading.given(values, ["weights"]).items()}
+    chosen |= {key: values[key].value for key in ("data", *config.AMOUNTS) if values[key].present}
+    chosen |= {f"read.{name}": x for name, x in reading.given(values, config.AMOUNTS).items()}
     folder = Workdir(values.workdir)
     try:
         result = experiment.run(chosen, folder)

@@ -29,7 +29,8 @@ def audit(
     samples: Any,
     key: jax.Array,
     *,
-    weights: Any = None,
+    counts: Any = None,
+    weights: None = None,
     independent: bool = False,
     num_reference: int | None = None,
     effort: int | None = None,
@@ -44,7 +45,8 @@ def audit(
         model: The machine.
         samples: [samples, visible] or [samples, units], in the order that they were drawn.
         key: A JAX random key.
-        weights: How often each row was drawn: [rows]. Such samples are taken as independent.
+        counts: How often each row was drawn: [rows]. Such samples are taken as independent.
+        weights: Refused, since relative weights do not say how many samples there are.
         independent: Whether to take them as independent in any case, whatever their order shows.
         num_reference: How many reference states to draw. By default four for each sample, within
             limits.
@@ -55,9 +57,10 @@ def audit(
         An `Audit`, which prints as a report.
     """
     model = intake.auditable(model)
-    rows, weights = intake.unpacked(model, samples, weights)
+    intake.check_unweighted(weights)
+    rows, counts = intake.unpacked(model, samples, counts)
     options = {"independent": independent, "num_reference": num_reference, "effort": effort}
-    return audit_table(model, "samples", rows, None, key, weights, **options)
+    return audit_table(model, "samples", rows, None, key, counts, **options)
 
 
 def audit_table(
@@ -66,7 +69,7 @@ def audit_table(
     rows: Any,
     place: Place | None,
     key: jax.Array,
-    weights: Any,
+    counts: Any,
     *,
     independent: Any,
     num_reference: Any,
@@ -74,7 +77,7 @@ def audit_table(
 ) -> Audit:
     """`audit`, of rows whose source has a `name`, and a `place` for each entry."""
     rows = intake.table(name, rows, model.columns, place)
-    counts = intake.counts_of(name, weights, len(rows))
+    counts = intake.counts_of(name, counts, len(rows))
     structure, random = checked_structure(model), holdout.generator(key)
     size, effort = structure.space.size, efforts.resolve(effort, structure)
     most = int(np.clip(_MOST_ENTRIES // size, _LEAST_ROWS, _MOST_ROWS))

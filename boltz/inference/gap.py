@@ -12,10 +12,10 @@ from boltz.core import checks, values
 from boltz.core.coding import Rows
 from boltz.core.errors import InputError
 from boltz.core.protocols import Directed, Model, check_model, columns_of, is_directed
-from boltz.core.weights import checked
+from boltz.core.weights import of_rows
 from boltz.estimators import gap
 from boltz.inference import effort as efforts
-from boltz.inference import sampling
+from boltz.inference import holdout, sampling
 from boltz.samplers import clamped
 
 NUM_DREAMS = 1024
@@ -61,6 +61,7 @@ def day_dream_gap(
     key: jax.Array,
     *,
     weights: Any = None,
+    counts: Any = None,
     num_samples: int = NUM_DREAMS,
     effort: int | None = None,
 ) -> Gap:
@@ -72,14 +73,21 @@ def day_dream_gap(
         rows: [rows, visible], with NaN for unknown.
         key: A JAX random key.
         weights: How much each row counts: [rows].
+        counts: In place of `weights`: how often each row was observed.
         num_samples: How many dreams to draw, and the most rows to use, which are chosen at random.
         effort: The most updates to spend on the dreams, as for `sample`.
     """
-    return gap_and_dreams(model, rows, key, weights, num_samples, effort)[0]
+    return gap_and_dreams(model, rows, key, weights, num_samples, effort, counts)[0]
 
 
 def gap_and_dreams(
-    model: Any, rows: Any, key: jax.Array, weights: Any, num_samples: int, effort: int | None
+    model: Any,
+    rows: Any,
+    key: jax.Array,
+    weights: Any,
+    num_samples: int,
+    effort: int | None,
+    counts: Any = None,
 ) -> tuple[Gap, Dreams]:
     """`day_dream_gap`, and its dreams, which are the costly part and have other uses."""
     columns = columns_of(model)
@@ -91,8 +99,12 @@ def gap_and_dreams(
     num_samples = checks.whole("num_samples", num_samples, gap.NUM_BATCHES)
     size = 40 * num_samples * columns.space.size
     checks.memory(f"{num_samples:,} days and dreams", size, "Lower num_samples.")
-    weights = np.ones(len(rows)) if weights is None else checked(weights, len(rows), "weights")
-    chosen = np.asarray(jax.random.permutation(keys[0], np.flatnonzero(weights)))[:num_samples]
+    amounts = of_rows(weights, counts, len(rows))
+    weights = np.ones(len(rows)) if weights is None else amounts
+    if amounts is None or counts is None:
+        chosen = np.asarray(jax.random.permutation(keys[0], np.flatnonzero(weights)))[:num_samples]
+    else:
+        chosen = holdout.drawn(amounts, num_samples, holdout.generator(keys[0]), counted=True)
     if len(chosen) < 2:
         raise InputError("The gap needs two rows or more, since one has no standard error.")
     rows, weights = rows[chosen], weights[chosen] / weights[chosen].max()

@@ -20,7 +20,7 @@ from boltz.core.protocols import (
     is_directed,
 )
 from boltz.core.structures import Structure
-from boltz.core.weights import checked, shares_of
+from boltz.core.weights import of_rows, shares_of
 from boltz.inference import directed, partition
 from boltz.inference import effort as efforts
 from boltz.inference.conservative import conservative
@@ -36,6 +36,7 @@ def log_likelihood(
     key: jax.Array,
     *,
     weights: Any = None,
+    counts: Any = None,
     method: str = "auto",
     effort: int | None = None,
 ) -> Estimate:
@@ -46,6 +47,7 @@ def log_likelihood(
         rows: [rows, visible]. NaN is an unknown entry, which is summed out like a hidden unit.
         key: A JAX random key.
         weights: How much each row counts in the mean: [rows].
+        counts: In place of `weights`: how often each row was observed.
         method: "auto" enumerates log Z where that is cheap, and else anneals it from both sides.
             "anneal" always anneals it. "conservative" gives an estimate that errs low (Burda,
             Grosse and Salakhutdinov 2015).
@@ -57,7 +59,8 @@ def log_likelihood(
     """
     rows = values.observed("rows", values.readable(model, rows), columns_of(model))
     checks.one_of("method", method, ("auto", "anneal", "conservative"))
-    shares = None if weights is None else shares_of(checked(weights, len(rows), "weights"))
+    weights = of_rows(weights, counts, len(rows))
+    shares = None if weights is None else shares_of(weights)
     if is_directed(model):
         return directed.log_probs(model, rows, shares)
     model, structure = as_model(model), checked_structure(model)

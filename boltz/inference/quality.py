@@ -10,7 +10,7 @@ from boltz.core import checks, lazy, values
 from boltz.core.columns import Columns, Units
 from boltz.core.errors import InputError
 from boltz.core.units import OFF, Gaussian, Unit
-from boltz.core.weights import checked
+from boltz.core.weights import of_rows
 from boltz.estimators import classifier, discrepancy, neighbours
 from boltz.estimators.comparison import Comparison
 from boltz.estimators.embedding import Embedding
@@ -89,6 +89,7 @@ def sample_quality(
     train: Any = None,
     units: Units | None = None,
     weights: Any = None,
+    counts: Any = None,
     paired: bool = False,
     max_samples: int = 2048,
 ) -> SampleQuality:
@@ -102,14 +103,16 @@ def sample_quality(
         train: The training rows, for the measures of memorising.
         units: The columns' types, such as `model.units`. By default a column is binary or spin if
             its values allow, and else Gaussian. Categories have to be declared.
-        weights: How much each of `rows` counts: [rows]. Whole numbers are counts.
+        weights: How the `rows` compare: [rows]. Each is kept with a chance in proportion.
+        counts: In place of `weights`: how often each of `rows` was observed.
         paired: Whether `samples[i]` was drawn given part of `rows[i]`, as for a model with inputs.
         max_samples: The most samples to use. Time grows as its square.
     """
     given = {"rows": rows, "samples": samples} | ({} if train is None else {"train": train})
     tables, columns = _checked(given, units)
     rows, samples, random = tables["rows"], tables["samples"], holdout.generator(key)
-    weights = np.ones(len(rows)) if weights is None else checked(weights, len(rows), "weights")
+    weights, counted = of_rows(weights, counts, len(rows)), counts is not None
+    weights = np.ones(len(rows)) if weights is None else weights
     if paired and len(samples) > len(rows):
         raise InputError(
             f"There are {len(samples)} samples, but only {len(rows)} rows for them to be paired "
@@ -117,7 +120,7 @@ def sample_quality(
         )
     most = checks.whole("max_samples", max_samples, LEAST_ROWS)
     most = min(most, max(4 * LEAST_ROWS, _MOST_ENTRIES // len(columns.owner)))
-    dealt = holdout.dealt(len(samples), weights, most, random, paired=paired)
+    dealt = holdout.dealt(len(samples), weights, most, random, paired=paired, counted=counted)
     count = discrepancy.usable(dealt.shape[1])
     if count < LEAST_ROWS:
         return SampleQuality(

@@ -21,15 +21,17 @@ class Resampling(NamedTuple):
     """Rows are drawn one by one, unless they have `clusters` or come in blocks.
 
     Attributes:
-        weights: [rows], or None. Whole ones count repeats, and each repeat is drawn by itself.
+        weights: [rows], or None.
         block_rows: The blocks start anywhere and wrap around (Politis and Romano 1992).
         clusters: [rows]: numbered from 0, with no number left out.
+        counted: Whether the weights count repeats, each of which is then drawn by itself.
     """
 
     num_rows: int
     weights: np.ndarray | None = None
     block_rows: int | None = None
     clusters: np.ndarray | None = None
+    counted: bool = False
 
     def draw(self, random: np.random.RandomState) -> np.ndarray:
         """The weight of each row in one resample: [rows]."""
@@ -37,7 +39,7 @@ class Resampling(NamedTuple):
         if self.clusters is not None:
             size = self.clusters.max() + 1
             times = np.bincount(random.randint(size, size=size), minlength=size)[self.clusters]
-        elif weights is not None and self.block_rows is None and are_counts(weights):
+        elif weights is not None and not self.block_rows and (self.counted or all(weights == 1)):
             return random.multinomial(int(weights.sum()), shares_of(weights)) * 1.0
         else:
             length = self.block_rows or 1
@@ -72,10 +74,6 @@ class Resampled:
 def _streams(seed: int, count: int) -> Iterator[np.random.RandomState]:
     """NumPy freezes the distributions of RandomState, and of no other generator."""
     return (np.random.RandomState(np.random.PCG64([seed, index, 2])) for index in range(count))
-
-
-def are_counts(weights: np.ndarray) -> bool:
-    return bool(np.array_equal(weights, np.round(weights)))
 
 
 def memory_of(rows: Any) -> float:

@@ -91,9 +91,11 @@ class MaxEnt(Machine):
         return self._triplets.members
 
     @staticmethod
-    def choose_triplets(rows: Any, count: int, *, weights: Any = None) -> np.ndarray:
+    def choose_triplets(
+        rows: Any, count: int, *, weights: Any = None, counts: Any = None
+    ) -> np.ndarray:
         """The `count` triplets that are most often on together in `rows`: [count, 3]."""
-        return most_active(rows, count, weights)
+        return most_active(rows, count, weights, counts)
 
     def structure(self) -> Structure:
         space = self.columns.space

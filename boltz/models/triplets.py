@@ -8,6 +8,7 @@ import numpy as np
 
 from boltz.core import checks, lazy
 from boltz.core.errors import InputError
+from boltz.core.weights import of_rows
 
 
 def checked_triplets(
@@ -46,7 +47,7 @@ def checked_triplets(
     return found
 
 
-def most_active(rows: Any, count: int, weights: Any = None) -> np.ndarray:
+def most_active(rows: Any, count: int, weights: Any = None, counts: Any = None) -> np.ndarray:
     """The `count` triplets whose units are most often on together, the commonest first."""
     from scipy import sparse  # slow to import
 
@@ -59,8 +60,8 @@ def most_active(rows: Any, count: int, weights: Any = None) -> np.ndarray:
             f"{count:,} triplets were asked for, but {n} units have only {math.comb(n, 3):,}. "
             "Ask for fewer: in a config, that is model.triplets."
         )
-    weights = np.ones(len(rows)) if weights is None else weights
-    weights = checks.parameter("weights", weights, (len(rows),)).astype(np.float64)
+    weights = of_rows(weights, counts, len(rows))
+    weights = np.ones(len(rows)) if weights is None else weights.astype(np.float32).astype(float)
     on = sparse.vstack([sparse.csr_array(rows[span] > 0) for span in lazy.spans(rows)], "csr")
     by_unit, best, totals = on.tocsc(), np.empty((0, 3), np.int32), np.empty(0)
     for i in range(n - 2):

@@ -11,7 +11,7 @@ from boltz.core import checks
 from boltz.core.errors import InputError
 from boltz.core.protocols import is_directed
 from boltz.core.weights import shares_of
-from boltz.data import clusters, weights
+from boltz.data import clusters
 from boltz.data.dataset import Dataset
 from boltz.learning import resampling
 from boltz.learning.batches import Batches
@@ -59,12 +59,10 @@ def settled(settings: Settings, data: Dataset) -> Settings:
 
 
 def _check_sample(data: Dataset) -> None:
-    given = data.weights.get("train")
-    unequal = given is not None and data.reweight is None and not resampling.are_counts(given)
-    if data.enumerated or (unequal and weights.is_histogram(data.train)):
+    if data.enumerated:
         raise InputError(
             f"bootstrap needs a sample, but the rows of {data.name} list a whole distribution. "
-            "Give the rows that were observed, or how often each was seen as whole weights."
+            "Give the rows that were observed, or how often each was seen as counts."
         )
     if len(data.train) < 2:
         raise InputError("bootstrap needs rows to choose among, but there is one training row.")
@@ -93,7 +91,7 @@ def resampled(settings: Settings, data: Dataset, batches: Batches, seed: int) ->
     if settings.bootstrap is None:
         return None
     count, given = len(data.train), data.weights.get("train")
-    found = Resampling(count, given, settings.block_rows)
+    found = Resampling(count, given, settings.block_rows, counted=data.counted)
     if settings.resample == "cluster":
         labels = _clusters(data)
         found = found._replace(clusters=labels)
@@ -102,7 +100,7 @@ def resampled(settings: Settings, data: Dataset, batches: Batches, seed: int) ->
     elif settings.block_rows:
         worth, parts = count / settings.block_rows, f"blocks of {settings.block_rows:,} rows"
     else:
-        worth = given.sum() if given is not None and resampling.are_counts(given) else count
+        worth = given.sum() if given is not None and data.counted else count
         parts = f"{int(worth):,} rows"
         if worth == count >= _LEAST_ROWS and (memory := resampling.memory_of(data.train)) > _ALIKE:
             _log.warning(

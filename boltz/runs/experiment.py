@@ -30,7 +30,7 @@ def run(chosen: Mapping[str, Any], folder: Workdir) -> Run:
     """Trains with the config keys in `chosen`, and with defaults for the rest."""
     if chosen.get("data") == "":
         raise InputError("This config has no data of its own. Give a table with --data.")
-    options = {"weights": chosen.get("weights"), **section(chosen, "read")}
+    options = {key: chosen.get(key) for key in ("weights", "counts")} | section(chosen, "read")
     data = load_data(str(chosen.get("data", "digits")), **options)
     seed = checks.whole("seed", chosen.get("seed", 0), 0)
     found, rival = None, None

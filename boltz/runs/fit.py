@@ -37,6 +37,7 @@ def fit(
     data: Any,
     *,
     weights: Any = None,
+    counts: Any = None,
     seed: int = 0,
     optimizer: optax.GradientTransformation | None = None,
     dream: Sampler | None = None,
@@ -53,7 +54,9 @@ def fit(
             held out for validation. NaN is an unknown entry. If the model has a schema, the
             columns are matched with it.
         weights: One for each row of an array, or for each training row, or a mapping with those of
-            each split. Whole numbers, of which the least is 1, count a row's repeats.
+            each split. They only say how the rows compare, and whole rows are held out.
+        counts: In place of `weights`, and given likewise: how often each row was observed. The
+            data are then as if every repeat were written out.
         seed: Fixes the batches and every draw.
         optimizer: Any optax optimiser, in place of RMSProp with a cosine schedule.
         dream: Any sampler with `init` and `step`, or a dimod sampler, in place of Gibbs chains.
@@ -71,7 +74,7 @@ def fit(
     data = as_dataset(data, getattr(model, "schema", None))
     return fit_dataset(
         model,
-        data if weights is None else weighted(data, weights),
+        weighted(data, weights, counts),
         settings,
         seed=seed,
         optimizer=optimizer,
@@ -141,7 +144,7 @@ def fit_dataset(
             unused = defaults.FOR_CHAINS if is_directed(model) else {}
             stated = dataclasses.asdict(settings).items()
             values |= {f"train.{name}": x for name, x in stated if name not in unused}
-            identity = Identity(values, frozenset(chosen))
+            identity = Identity(values, frozenset(chosen), _hint(data))
             # Settled once before the lock, so that a refusal writes nothing, and again under it.
             if (run := finished_run(folder, _settle(identity, folder)[1], model)) is not None:
                 return run
@@ -172,6 +175,13 @@ def _values(model: Any, data: Dataset, seed: int, optimizer: Any, dream: Any) ->
         "optimizer": None if optimizer is None else "custom",
         "dream": None if dream is None else sampler,
     }
+
+
+def _hint(data: Dataset) -> str:
+    """A reason why the same file may be other data than the run's."""
+    if data.counted or data.reweight or not data.weights:
+        return ""
+    return " If that run took the weights as repeats, give them as --counts (counts= in Python)."
 
 
 def _settle(identity: Identity, folder: Workdir) -> tuple[Identity, Settings]:

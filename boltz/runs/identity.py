@@ -40,6 +40,7 @@ def section(values: Mapping[str, Any], name: str) -> dict[str, Any]:
 class Identity:
     values: dict[str, Any]  # every setting under its dotted name, defaults included
     given: frozenset[str]  # those that the user chose, or that follow from the data and the model
+    hint: str = ""  # added to a refusal if the data differ
 
     def to_json(self) -> dict[str, Any]:
         nested: dict[str, Any] = {"version": VERSION}
@@ -81,8 +82,11 @@ class Identity:
             elif old != new:
                 differences.append(f"{key} is {old} there and {new} here")
         if differences:
+            other_data = self.values.get("data.sha256") != stored.values.get("data.sha256")
             raise InputError(
                 f"{folder} holds a different run: {'; '.join(differences)}. Use a new work "
                 "directory, or repeat that run's settings. Its steps or minutes may be raised."
+                + self.hint
+                * other_data
             )
         return Identity(values, self.given | stored.given)
