@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 
 from boltz.core import independent, lazy
+from boltz.core.attached import bare
 from boltz.core.coding import Coding, Rows
 from boltz.core.errors import InputError
 
@@ -29,7 +29,7 @@ def prepare(model: Any, rows: np.ndarray, counts: np.ndarray | None = None) -> S
 
     `counts` says how many rows each stands for.
     """
-    model, space, least = nnx.clone(model), model.columns.space, None
+    model, space, least = bare(model), model.columns.space, None
     coding, unstarted = model.coding(), model.is_unstarted()
     if space.has_reals:
         centre, log_spread = _moments(model.columns, rows, counts)
