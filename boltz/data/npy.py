@@ -47,7 +47,7 @@ def open_npy(path: Path) -> Any:
         header = _header(file, os.fstat(file.fileno()).st_size, source)
         if _is_small(header, source):
             return _whole(file)
-        rows = stored.in_file(file, file.tell(), header.flat, header.dtype, source)
+        rows = stored.in_file(file, file.tell(), header.flat, header.dtype, source, watched=True)
     return _shaped(rows, header)
 
 

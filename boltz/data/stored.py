@@ -75,16 +75,27 @@ def original_shape(rows: Any) -> tuple[int, ...]:
     return getattr(rows, "original_shape", rows.shape)
 
 
-def in_file(file: BinaryIO, offset: int, shape: tuple[int, ...], dtype: Any, source: str) -> Lazy:
+def in_file(
+    file: BinaryIO,
+    offset: int,
+    shape: tuple[int, ...],
+    dtype: Any,
+    source: str,
+    *,
+    watched: bool = False,
+) -> Lazy:
     """The rows that start at `offset`. They are read, not mapped: no page then counts as memory,
-    and a file that shrinks gives an error and not a crash."""
+    and a file that shrinks gives an error and not a crash. So does a change to a `watched` one."""
     width = int(np.prod(shape[1:]))
     descriptor, size = os.dup(file.fileno()), width * np.dtype(dtype).itemsize
+    written = os.fstat(descriptor).st_mtime_ns
 
     def runs(starts: list[int], count: int) -> np.ndarray:
         found = b"".join([_pread(descriptor, count * size, offset + x * size) for x in starts])
         if len(found) != len(starts) * count * size:
             raise InputError(f"{source}: the file was cut short while in use. Leave it as it is.")
+        if watched and os.fstat(descriptor).st_mtime_ns != written:
+            raise InputError(f"{source}: the file was changed while in use. Leave it as it is.")
         return np.frombuffer(found, dtype).reshape(-1, width)
 
     def read(which: Which) -> np.ndarray:
