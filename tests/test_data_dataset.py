@@ -88,8 +88,8 @@ def test_values_are_kept_exactly(given, expected, dtype):
         ({"x": ROWS, "y": ROWS}, "['x', 'y'], but no \"train\""),
         ({"train": ROWS, "valid": ROWS, "val": ROWS}, 'both "valid" and "val"'),
         (
-            {"train": ROWS, "test": ROWS.T},
-            'data["test"]: found 2 columns, but the training rows have',
+            {"train": ROWS, "valid": ROWS.T},
+            'data["valid"]: found 2 columns, but the training rows have',
         ),
     ],
 )

@@ -292,7 +292,7 @@ def test_a_folder_of_splits(folder):
     assert load_data(folder).test.tolist() == [[1, 0]]
     (folder / "test.tsv").write_text("a\tb2\n1\t1\n")
     with refused('lacks the column "b", and has "b2" instead'):
-        load_data(folder)
+        load_data(folder).test[:]
     (folder / "train.csv").touch()
     with refused("several train files (train.csv, votes.train.data)"):
         load_data(folder)

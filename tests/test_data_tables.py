@@ -238,12 +238,12 @@ def test_a_threshold_applies_to_later_files_but_not_to_bits():
     assert load_data([[0, 1]], like=first).train.tolist() == [[0, 1]]
 
 
-def test_a_word_that_only_a_later_split_has_gets_a_code_of_its_own():
-    for split, words in (("train", "bb aa bb aa"), ("valid", "cc aa"), ("test", "ab cc")):
+def test_a_word_that_only_the_validation_split_has_gets_a_code_of_its_own():
+    for split, words in (("train", "bb aa bb aa"), ("valid", "cc aa"), ("test", "bb cc")):
         Path(f"{split}.csv").write_text("x,kind\n" + "".join(f"1,{x}\n" for x in words.split()))
     data = load_data(".")
-    assert data.schema.levels == {1: ("aa", "bb", "cc", "ab")}
-    assert (data.valid[:, 1].tolist(), data.test[:, 1].tolist()) == ([2, 0], [3, 2])
+    assert data.schema.levels == {1: ("aa", "bb", "cc")}
+    assert (data.valid[:, 1].tolist(), data.test[:, 1].tolist()) == ([2, 0], [1, 2])
 
 
 def test_a_schema_turns_frames_into_codes_and_back():

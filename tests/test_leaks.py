@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from flax import nnx
 
 import boltz
 from boltz.cli.main import run
+from boltz.interop.sklearn import BernoulliRBM
 
 EVERY = np.array(list(itertools.product((0, 1), repeat=6)))
 DISTINCT = 17 * np.arange(200)[:, None] >> np.arange(12) & 1  # 200 of 4,096 patterns
@@ -149,3 +151,189 @@ def test_a_run_of_counts_that_is_given_weights_asks_for_counts(capsys):
     flags = ["--model=w", "--data=t.csv", "--counts=x12", "--json", "--nogap", "--noquality"]
     assert run(["evaluate", *flags]) == 0
     assert np.isfinite(json.loads(capsys.readouterr().out)["log_likelihood"]["value"])
+
+
+PEOPLE = pd.DataFrame(
+    {
+        "smokes": DISTINCT[:60, 0],
+        "rank": np.arange(60) % 3,
+        "region": np.array(["east", "north", "west"])[DISTINCT[:60, 1:3].sum(1)],
+    }
+)
+MIXED = ["--config.model.units=mixed", *SHORT]
+
+
+def folder(name, test):
+    Path(name).mkdir()
+    PEOPLE.to_csv(f"{name}/train.csv", index=False)
+    if test is not None:
+        test.to_csv(f"{name}/test.csv", index=False)
+    return name
+
+
+def with_cell(column, value):
+    test = PEOPLE[:20].astype(object)
+    test.loc[3, column] = value
+    return test
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        with_cell("smokes", 99),
+        with_cell("smokes", 0.5),
+        with_cell("smokes", "often"),
+        with_cell("rank", 7),
+        with_cell("region", "south"),
+        PEOPLE.drop(columns="rank"),
+        PEOPLE[:0],
+    ],
+)
+def test_the_test_split_decides_nothing_about_the_columns(test):
+    data, alone = (boltz.load_data(folder(*x)) for x in (("with", test), ("without", None)))
+    assert data.units == ["binary", "categorical:3", "categorical:3"]
+    assert (data.schema, data.fingerprint()) == (alone.schema, alone.fingerprint())
+    assert "categorical:3" in str(data)
+
+
+@pytest.mark.parametrize(("column", "value"), [("smokes", 99), ("region", "south")])
+def test_a_test_value_is_refused_when_it_is_scored_and_not_before(column, value, capsys, key):
+    for name, test in (("with", with_cell(column, value)), ("without", None)):
+        assert run(["train", f"--data={folder(name, test)}", f"--workdir={name}.run", *MIXED]) == 0
+    model, alone = boltz.load("with.run"), boltz.load("without.run")
+    assert (model.units, model.schema) == (alone.units, alone.schema)
+    np.testing.assert_equal(model.to_arrays(), alone.to_arrays())
+    capsys.readouterr()
+    assert run(["evaluate", "--model=with.run", "--data=with"]) == 2
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert f'test.csv, row 5, column "{column}": found {value!r}' in last
+    with pytest.raises(boltz.InputError, match=f"found {value!r}"):
+        boltz.log_likelihood(model, boltz.load_data("with").test, key)
+
+
+def test_a_word_of_the_test_split_alone_is_not_scored_as_a_spare_state(key):
+    data = boltz.load_data({"train": PEOPLE.assign(region="east"), "test": PEOPLE})
+    with pytest.raises(boltz.InputError, match="'north', but the model knows only 'east'"):
+        boltz.log_likelihood(machine(3, units=data.units), data.test, key)
+
+
+def test_training_needs_neither_the_weights_nor_the_range_of_the_test_split():
+    for test in (EVERY, np.c_[EVERY, -np.ones(64)]):
+        data = boltz.load_data({"train": np.c_[EVERY, 1 + EVERY[:, 0]], "test": test}, counts=6)
+        assert data.weights.keys() == {"train", "valid"}
+    assert boltz.fit(machine(6), {"train": EVERY, "test": 255 * EVERY}, steps=0).step == 0
+
+
+def test_a_run_whose_types_suit_its_test_split_keeps_them():
+    test = with_cell("region", "south")
+    test.loc[4, "rank"] = 5
+    command = ["train", f"--data={folder('d', test)}", "--workdir=w", *SHORT]
+    assert run([*command, "--config.model.units=binary,categorical:6,categorical:4"]) == 0
+    assert run([*command, "--config.model.units=mixed", "--config.train.steps=8"]) == 0
+    assert boltz.load("w").schema.levels[2] == ("east", "north", "west", "south")
+
+
+ORDERS = [[0, 1, 2], [2, 0, 1], [1, 0, 2]]
+NUMBERED = pd.DataFrame((np.random.default_rng(0).random((60, 3)) < [0.1, 0.5, 0.9]) * 1)
+
+
+@pytest.fixture(scope="module", params=["array", *ORDERS[:2], "chosen"], ids=str)
+def numbered(request):
+    """A model whose columns differ, and the rows in its order."""
+    order = {"array": ORDERS[0], "chosen": ORDERS[1]}.get(str(request.param), request.param)
+    data = {
+        "array": NUMBERED.to_numpy(),
+        "chosen": boltz.load_data(NUMBERED, columns=order),
+    }.get(str(request.param), NUMBERED[order])
+    model = boltz.RBM(3, 2, rngs=nnx.Rngs(0))
+    return boltz.fit(model, data, steps=0).model, NUMBERED[order].to_numpy()
+
+
+@pytest.mark.parametrize("order", ORDERS, ids=str)
+def test_numbered_columns_are_matched_by_name(numbered, order, key):
+    (model, rows), frame = numbered, NUMBERED[order]
+    boltz.save(model, "m.safetensors")
+    frame.to_csv("bare.csv", index=False)
+    frame.to_csv("indexed.csv")
+    for source in (frame, "bare.csv", "indexed.csv", model.schema.frame(rows)):
+        data = boltz.load_data(source, like=boltz.load("m.safetensors"), split="none")
+        np.testing.assert_array_equal(data.train, rows)
+    for ask in (
+        lambda x: boltz.log_likelihood(model, x, key).per_row,
+        lambda x: boltz.features(model, x),
+        lambda x: boltz.complete(model, x, key).rows,
+        lambda x: boltz.sample(model, key, len(x), given=x),
+    ):
+        np.testing.assert_array_equal(ask(frame), ask(rows))
+
+
+def test_an_audit_and_further_training_match_numbered_columns(key):
+    model = boltz.fit(boltz.RBM(3, 2, rngs=nnx.Rngs(0)), NUMBERED, steps=0).model
+    assert boltz.audit(model, NUMBERED[[2, 0, 1]], key).passed
+    scores = [boltz.fit(model, NUMBERED[x], steps=0).validation.value for x in ORDERS[:2]]
+    assert scores[0] == scores[1]
+    with pytest.raises(boltz.InputError, match="differs in its columns"):
+        boltz.fit(model, boltz.load_data(NUMBERED[[2, 0, 1]]), steps=0)
+
+
+def test_numbered_columns_are_matched_between_splits_and_in_part():
+    data = boltz.load_data({"train": NUMBERED, "valid": NUMBERED[[2, 0, 1]]})
+    np.testing.assert_array_equal(data.valid, data.train)
+    wanted = NUMBERED.to_numpy() * [np.nan, np.nan, 1]
+    np.testing.assert_array_equal(data.schema.encode(NUMBERED[[2]], partial=True), wanted)
+    from_one = NUMBERED.set_axis([1, 2, 3], axis=1)
+    np.testing.assert_array_equal(data.schema.encode(from_one), NUMBERED)
+    with pytest.raises(boltz.InputError, match="has 4 columns"):
+        data.schema.encode(NUMBERED.assign(x=0).set_axis([3, 0, 1, 2], axis=1))
+
+
+def test_a_first_row_that_may_be_column_numbers_is_not_guessed_at():
+    pd.DataFrame(np.arange(60).reshape(20, 3) // 7 % 3)[[2, 0, 1]].to_csv("t.csv", index=False)
+    with pytest.raises(boltz.InputError, match="column numbers or data"):
+        boltz.load_data("t.csv")
+    assert boltz.load_data("t.csv", header=True).schema.names == ("2", "0", "1")
+    Path("ranks.csv").write_text("2,0,1\n0,2,1\n" * 10)
+    assert len(boltz.load_data("ranks.csv").train) == 20
+    (NUMBERED[[1, 0]] + 0.25).to_csv("two.csv", index=False)
+    assert boltz.load_data("two.csv").schema.names == ("1", "0")
+
+
+def test_a_model_with_no_schema_knows_its_columns_by_number_or_label(key):
+    arrays = {"weights": [1.0], "bias": [-2.0, 0, 2], "units": "binary"}
+    plain = boltz.GraphMachine.from_edges(edges=[(0, 1)], **arrays)
+    graph = boltz.GraphMachine.from_edges(edges=[(0, 1)], labels=[2, 0, 1], **arrays)
+    fitted = boltz.fit(graph, NUMBERED[[2, 0, 1]].to_numpy(), steps=0).model
+    for model, order in ((plain, [0, 1, 2]), (graph, [2, 0, 1]), (fitted, [2, 0, 1])):
+        rows = NUMBERED[order].to_numpy()
+        wanted = boltz.log_likelihood(model, rows, key).value
+        for frame in (NUMBERED[x] for x in ORDERS[1:]):
+            assert boltz.log_likelihood(model, frame, key).value == wanted
+            np.testing.assert_array_equal(
+                boltz.load_data(frame, like=model, split="none").train, rows
+            )
+    with pytest.raises(boltz.InputError, match="nodes or their places"):
+        boltz.log_likelihood(graph, NUMBERED, key)
+    with pytest.raises(boltz.InputError, match="another order"):
+        boltz.fit(graph, NUMBERED, steps=0)
+
+
+def test_sample_quality_and_the_estimator_match_numbered_columns(key):
+    samples, frame = NUMBERED.to_numpy(), NUMBERED[[2, 0, 1]]
+    wanted = boltz.sample_quality(samples, samples, key)
+    assert boltz.sample_quality(samples, frame, key) == wanted
+    assert boltz.sample_quality(frame, NUMBERED, key) == wanted
+    estimator = BernoulliRBM(2, n_iter=1, random_state=0).fit(NUMBERED)
+    np.testing.assert_array_equal(estimator.transform(frame), estimator.transform(samples))
+
+
+def test_a_large_file_that_is_written_to_while_in_use_is_noticed():
+    shape = (2**20 + 1, 128)  # just too large to be held in memory
+    np.lib.format.open_memmap("rows.npy", "w+", np.uint8, shape)
+    os.utime("rows.npy", (0, 0))
+    data = boltz.load_data("rows.npy", split="none")
+    assert not data.train[-5:].any()
+    with Path("rows.npy").open("r+b") as file:
+        file.seek(-1, os.SEEK_END)
+        file.write(b"\1")
+    with pytest.raises(boltz.InputError, match="changed while in use"):
+        data.train[-5:]

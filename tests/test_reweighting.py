@@ -71,7 +71,7 @@ def test_weights_of_ones_own_overrule_auto_and_clash_with_an_identity():
     rows = np.array([[0, 1, 2], [0, 1, 3], [1, 1, 1]])
     data = boltz.load_data(rows, weights=2, reweight="auto")
     assert data.reweight is None
-    assert data.weights["train"].tolist() == [2, 3, 1]
+    np.testing.assert_allclose(data.weights["train"], [1, 1.5, 0.5])
     with pytest.raises(boltz.InputError, match="Both --weights and --reweight"):
         boltz.load_data(rows, weights=2, reweight=0.8)
 

@@ -2,12 +2,15 @@
 
 import functools
 import hashlib
+import logging
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
 
 import numpy as np
 
 from boltz.core.errors import InputError
+from boltz.core.lazy import Lazy
 from boltz.data import splits, stored
 from boltz.data.census import Census
 from boltz.data.finishing import finished
@@ -21,10 +24,31 @@ SPELLINGS = {split: split for split in SPLITS} | {"val": "valid", "validation": 
 
 Reader = Callable[[Options], Table]
 
+_log = logging.getLogger("boltz")
+
+
+class Refused(Lazy):
+    """A test split that cannot be read as the training rows were. Any use of it says why.
+
+    Its fault must not stop training, which never sees it. `reread` lets it bring new words.
+    """
+
+    def __init__(self, reason: str, width: int, reread: Callable[[], Table] | None = None) -> None:
+        super().__init__((0, width), np.uint8, self.refuse)
+        self.reason, self.reread = reason, reread
+        _log.warning("The test split cannot be scored, though training is unaffected. %s", reason)
+
+    def refuse(self, *_: Any) -> NoReturn:
+        raise InputError(self.reason)
+
+    __getitem__ = __iter__ = astype = refuse
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """Three splits of shape [rows, columns]. An absent split has no rows.
+
+    The schema, the census and the units come from `train` and `valid` alone.
 
     Printed, it says what was understood of its source.
     """
@@ -49,6 +73,7 @@ class Dataset:
     reweight: float | None = None  # the identity from which the weights were made, if they were
     # [training rows]: each one's group or cluster, if the split keeps those whole.
     clusters: np.ndarray | None = None
+    typed_by: tuple[str, ...] = ("train", "valid")  # the splits of which the census is taken
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name}={getattr(self, name).shape}" for name in SPLITS)
@@ -61,12 +86,17 @@ class Dataset:
 
     @functools.cached_property
     def census(self) -> Census:
-        return Census(self.tables, self.schema, self.name)
+        return Census((x for x in self.tables if x.split in self.typed_by), self.schema, self.name)
 
     @property
     def units(self) -> str | list[str]:
         """The types that suit the columns, for a model's `units`."""
         return self.census.suited()
+
+    @property
+    def titles(self) -> tuple[str, ...] | None:
+        """The columns' names, or their numbers in a frame. Those of an array have neither."""
+        return self.schema.titles if self.tables[0].numbered else self.schema.names
 
     @property
     def label(self) -> int | None:
@@ -84,6 +114,8 @@ class Dataset:
     @property
     def scored_name(self) -> str:
         """Which rows `scored` holds: "test", "valid", "train" or "all"."""
+        if isinstance(self.test, Refused):
+            self.test.refuse()
         if self.single:
             return "all"
         return "test" if len(self.test) else "valid" if len(self.valid) else "train"
@@ -92,6 +124,20 @@ class Dataset:
     def scored(self) -> np.ndarray:
         """The rows to evaluate: a single table whole, or else the most held-out split."""
         return self.tables[0].values if self.single else getattr(self, self.scored_name)
+
+    def refusing_test(self, error: Exception, reread: Callable | None = None) -> "Dataset":
+        """With a test split that raises `error` when it is used."""
+        test: Any = Refused(str(error), self.schema.width, reread)
+        tables = tuple(table for table in self.tables if table.split != "test")
+        return replace(self, test=test, tables=tables, single=False)
+
+    def typed_by_test(self) -> "Dataset":
+        """With the types and the words that its test split needs, as a run of 0.1.0 has them."""
+        if not isinstance(self.test, Refused) or self.test.reread is None:
+            return replace(self, typed_by=SPLITS)
+        tables = (*self.tables, replace(self.test.reread(), split="test"))
+        schema = replace(self.schema, levels=_levels(tables))
+        return replace(self, test=tables[-1].values, tables=tables, schema=schema, typed_by=SPLITS)
 
     def fingerprint(self) -> str:
         """The SHA-256 of the train and valid rows, as the float32 numbers that a model sees."""
@@ -118,11 +164,19 @@ def assembled(name: str, tables: Mapping[str, Reader], options: Options) -> Data
     if not len(first.values):
         raise InputError(f"{first.source}: found no rows. Give at least one.")
     filled = {"train": first}
-    for key in (key for key in SPLITS[1:] if key in tables):
-        schema = replace(first.schema, levels=_levels(filled.values()))
-        later = options if options.like else replace(options, like=schema, grows=True)
-        if len((table := finished(tables[key](later), later)).values):
-            filled[key] = table
+
+    def later(key: str, schema: Schema, *, grows: bool) -> Table:
+        how = options if options.like else replace(options, like=schema, later=True, grows=grows)
+        return finished(tables[key](how), how)
+
+    if "valid" in tables and len((table := later("valid", first.schema, grows=True)).values):
+        filled["valid"] = table
+    schema, fault = replace(first.schema, levels=_levels(filled.values())), None
+    try:
+        if "test" in tables and len((table := later("test", schema, grows=False)).values):
+            filled["test"] = table
+    except (InputError, OSError) as error:
+        fault = error
     train, valid, test = (
         filled[key].values if key in filled else first.values[:0] for key in SPLITS
     )
@@ -135,18 +189,21 @@ def assembled(name: str, tables: Mapping[str, Reader], options: Options) -> Data
             train, valid = stored.take(train, ~held), stored.take(train, held)
     elif options.split not in (None, "none"):
         raise InputError(f"{name} has validation rows of its own, so --split does not apply.")
-    return Dataset(
+    data = Dataset(
         name,
         train,
         valid,
         test,
-        replace(first.schema, levels=_levels(filled.values())),
+        schema,
         tuple(replace(x, split=key) for key, x in filled.items()),
         single="valid" not in tables and not len(test),
         split=method,
         held=held,
         clusters=clusters,
     )
+    if fault is None:
+        return data
+    return data.refusing_test(fault, functools.partial(later, "test", schema, grows=True))
 
 
 def _levels(tables: Collection[Table]) -> dict[int, tuple[str, ...]]:

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 from boltz.core.text import aligned
+from boltz.data.census import Census
 from boltz.data.dataset import SPLITS, Dataset
 from boltz.data.selection import some
 
@@ -12,8 +13,16 @@ _LISTED = 60  # columns
 
 
 def describe(data: Dataset) -> dict[str, Any]:
-    """Counts are over all the splits. The mean of a column of words is that of its codes."""
-    census, schema, units = data.census, data.schema, data.units
+    """Counts, but not types, are over all the splits. A column of words has its codes' mean."""
+    return _facts(data, _census(data))
+
+
+def _census(data: Dataset) -> Census:
+    return Census(data.tables, data.schema, data.name) if len(data.test) else data.census
+
+
+def _facts(data: Dataset, census: Census) -> dict[str, Any]:
+    schema, units = data.schema, data.units
     rows = sum(len(table.values) for table in data.tables)
     totals = zip(census.sums.tolist(), census.known.tolist(), strict=True)
     return {
@@ -39,7 +48,8 @@ def describe(data: Dataset) -> dict[str, Any]:
 
 
 def in_words(data: Dataset) -> str:
-    found, census, schema = describe(data), data.census, data.schema
+    census, schema = _census(data), data.schema
+    found = _facts(data, census)
     kinds = ", ".join(f"{n:,} {kind}" for kind, n in Counter(found["column_units"]).items())
     sizes = ", ".join(f"{count:,} {name}" for name, count in found["splits"].items() if count)
     counted = ", ".join(f"{n:,.1f} {name}" for name, n in (found["effective_rows"] or {}).items())

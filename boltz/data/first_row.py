@@ -150,7 +150,7 @@ def _numbered(first: Row, columns: list[Row], options: Options) -> tuple[bool | 
     if len({*texts}) < len(texts) or any(suits(x, columns[i]) for i, x in words.items()):
         return False, ""
     corner = _has_corner(first, columns[0], len(at))
-    from_zero = texts == [*map(str, range(len(texts)))]
+    from_zero = {*texts} == {*map(str, range(len(texts)))}  # in any order, as a frame's may be
     if corner and (from_zero or _counts(texts)):
         return True, ""
     numbers, seen = [x for text in texts for x in _values([text])], {*itertools.chain(*below)}
@@ -174,10 +174,14 @@ def _numbered(first: Row, columns: list[Row], options: Options) -> tuple[bool | 
     if from_zero and not {"0", "1"} & seen and (bits or {"0.0", "1.0"} & seen):
         return bool(values) or len(at) > 2, ""
     # Column numbers, unless the rows below could hold the same.
-    if _counts(texts) and (words or len(at) == len(first)):
-        unlike = not any(x.lstrip("-").isdecimal() for x in seen) and (long or not values)
+    unlike = not any(x.lstrip("-").isdecimal() for x in seen) and (long or not values)
+    rankings = all({*row} == {*texts} for row in zip(*below, strict=False))
+    pair = texts == ["1", "0"] or (options.like is not None and options.like.names == ("1", "0"))
+    shuffled = from_zero and not rankings and (len(at) > 2 or (pair and unlike and long))
+    if (_counts(texts) or shuffled) and (words or len(at) == len(first)):
         new_word = any(is_closed(columns[i]) for i in words)
         above_words = any(x and all(map(is_word, x)) for x in below)
+        beyond = max(numbers) > max(values, default=0) and (long or _counts(texts))
         if unlike or new_word or above_words or beyond:
             return True, ""
         return None, "column numbers or data"

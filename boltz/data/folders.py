@@ -24,13 +24,16 @@ def read_folder(folder: Path, options: Options) -> Dataset:
         _warn_of_unused(folder, files)
     else:
         read, files = _read_images, _image_folders(folder)
-    for split, paths in files.items():
-        if len(paths) > 1:
+
+    def read_split(split: str, options: Options) -> Table:
+        if len(paths := files[split]) > 1:
             raise InputError(
                 f"{folder}: found several {split} files ({', '.join(p.name for p in paths)}). "
                 "Keep one in the folder, or give the path of one file."
             )
-    readers = {split: functools.partial(read, path) for split, (path,) in files.items()}
+        return read(paths[0], options)
+
+    readers = {split: functools.partial(read_split, split) for split in files}
     return assembled(str(folder), readers, options)
 
 

@@ -1,5 +1,6 @@
 """Tables whose columns have types, as grids of cells: pandas frames and Parquet files."""
 
+import dataclasses
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -92,7 +93,6 @@ def _grid(
     if not len(names):
         raise InputError(f"{source}: found no columns. Give at least one.")
     texts = tuple(map(text_of, names))
-    unnamed = texts == tuple(map(str, range(len(texts))))  # as pandas numbers an array's columns
-    return Grid(
-        source, len(texts), None if unnamed else texts, grid.counted(blocks), categorical=declared
-    )
+    numbered = texts == tuple(map(str, range(len(texts))))  # as pandas numbers an array's columns
+    found = Grid(source, len(texts), texts, grid.counted(blocks), categorical=declared)
+    return dataclasses.replace(found, names=None, numbered=True) if numbered else found

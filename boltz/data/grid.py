@@ -35,6 +35,7 @@ class Grid:
     coded: bool = False  # an array: its numbers are final, and no column is an ID
     categorical: tuple[int, ...] = ()  # the columns that the source declares so
     dialect: Dialect = dataclasses.field(default_factory=Dialect)
+    numbered: bool = False  # a frame with no names but 0, 1, 2, ..., which may be a model's names
 
     def __post_init__(self) -> None:
         limits.check_shape(self.source, 1, self.width)

@@ -70,7 +70,7 @@ class Layout:
 
     def _given(self, name: str) -> list[int]:
         grid, value = self._grid, getattr(self._options, name)
-        like, later = self._options.like, self._options.grows and name in ("group", "id")
+        like, later = self._options.like, self._options.later and name in ("group", "id")
         if like and like.names and grid.names and (later or name in _SETTLED):
             value = _present(value, grid.names)
         flag = "--split" if name == "group" else f"--{name}"
@@ -118,7 +118,7 @@ class Layout:
             chosen = [position for position in chosen if position not in self.roles]
         if like is None:
             return [*chosen]
-        return matching.by_position(grid, chosen, like, self._options.grows)
+        return matching.by_position(grid, chosen, like, self._options.later)
 
     def _without_margins(self, chosen: list[int]) -> list[int]:
         """Columns with no name and no entry are dropped, but with no header only at the edges."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from boltz.core.column_order import is_reordering, schema_for
 from boltz.core.errors import InputError
 from boltz.core.files import expanded
 from boltz.core.lazy import is_frame
@@ -53,7 +54,14 @@ def load_with(source: Any, options: Options) -> Dataset:
     data = reweighted(data, options)
     if options.weighing is None:
         return data
-    amounts = {table.split: weights.of_table(table) for table in data.tables}
+    amounts = {}
+    for table in data.tables:
+        try:
+            amounts[table.split] = weights.of_table(table)
+        except InputError as error:
+            if table.split != "test":
+                raise
+            data = data.refusing_test(error)
     return weights.weighted(data, **{options.weighing: amounts})
 
 
@@ -81,7 +89,9 @@ def as_dataset(data: Any, like: Schema | None = None) -> Dataset:
     if like is None or like.width != own.width:
         return data
     for field, told in (("names", "columns"), ("levels", "words"), ("alphabet", "alphabet")):
-        if (here := getattr(own, field)) and (there := getattr(like, field)) and here != there:
+        here, there = getattr(own, field), getattr(like, field)
+        reordered = field == "names" and is_reordering(data.titles or (), like.titles)
+        if reordered or (here and there and here != there):
             raise InputError(
                 f"{data.name} differs in its {told} from the data that the model was trained on. "
                 "Read it with load_data(source, like=model), or set model.schema = None."
@@ -95,7 +105,7 @@ def schema_of(like: Any) -> Schema | None:
         return like
     if not hasattr(like, "schema") or not hasattr(like, "label"):
         raise InputError(f"like is a {type(like).__name__}. Give a model, a Dataset or a Schema.")
-    schema = like.schema or Schema(like.num_visible)
+    schema = schema_for(like, like.schema or Schema(like.num_visible))
     return schema if like.label is None else dataclasses.replace(schema, label=like.label)
 
 

@@ -4,6 +4,7 @@ import logging
 import unicodedata
 from collections import defaultdict
 
+from boltz.core.column_order import is_reordering
 from boltz.core.errors import InputError
 from boltz.data.grid import Grid
 from boltz.data.schema import Schema
@@ -13,19 +14,20 @@ _log = logging.getLogger("boltz")
 
 
 def by_name(grid: Grid, chosen: list[int], like: Schema, partial: bool) -> list[int | None] | None:
-    """None if either side has no names. With `partial`, any column may be absent."""
-    if grid.names is None or like.names is None:
+    """None if there are no names to go by. With `partial`, any column may be absent."""
+    names = grid.names or (_numbers(grid.width) if grid.numbered else None)
+    if names is None or (wanted := _wanted(grid, {names[x] for x in chosen}, like)) is None:
         return None
-    if tuple(grid.names[position] for position in chosen) == like.names:
+    if tuple(names[position] for position in chosen) == wanted:
         return [*chosen]
-    exact, loose, wanted = defaultdict(list), defaultdict(list), {*like.names}
+    exact, loose, known = defaultdict(list), defaultdict(list), {*wanted}
     for position in chosen:
-        exact[grid.names[position]].append(position)
-        if grid.names[position] not in wanted:
-            loose[_folded(grid.names[position])].append(position)
-    found = [exact.get(name) or loose.get(_folded(name), []) for name in like.names]
+        exact[names[position]].append(position)
+        if names[position] not in known:
+            loose[_folded(names[position])].append(position)
+    found = [exact.get(name) or loose.get(_folded(name), []) for name in wanted]
     taken: set[int] = set()
-    for name, positions in zip(like.names, found, strict=True):
+    for name, positions in zip(wanted, found, strict=True):
         if len(positions) > 1 or taken & {*positions}:
             raise InputError(
                 f'{grid.source}: more than one column is called "{name}", here or in the model, so '
@@ -33,7 +35,7 @@ def by_name(grid: Grid, chosen: list[int], like: Schema, partial: bool) -> list[
             )
         taken |= {*positions}
     absent = [column for column, positions in enumerate(found) if not positions]
-    titles = some([f'"{like.names[column]}"' for column in absent])
+    titles = some([f'"{wanted[column]}"' for column in absent])
     if absent and not (taken and (partial or absent == [like.label])):
         others = [grid.title(position) for position in chosen if position not in taken]
         raise InputError(
@@ -44,6 +46,29 @@ def by_name(grid: Grid, chosen: list[int], like: Schema, partial: bool) -> list[
     if absent:
         _log.warning("%s lacks the column %s, which is taken as unknown.", grid.source, titles)
     return [positions[0] if positions else None for positions in found]
+
+
+def _wanted(grid: Grid, here: set[str], like: Schema) -> tuple[str, ...] | None:
+    """What the model's columns are called among the titles `here`.
+
+    A side with no names has its numbers for names, if the other side uses those same numbers.
+    """
+    if grid.names and like.names:
+        return like.names
+    if not (grid.names or like.names):
+        return like.titles if is_reordering(like.titles, _numbers(grid.width)) else None
+    here = here - {""}
+    numerals = {title for title in here if title.isdecimal()}
+    of_source = (like.titles, like.picked[0] if like.picked else like.width)
+    for titles, width in (of_source, (like.names or _numbers(like.width), like.width)):
+        nested = here >= {*titles} or here <= {*titles}
+        if numerals and nested and (like.names or numerals <= {*_numbers(width)}):
+            return titles
+    return None
+
+
+def _numbers(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
 
 
 def _folded(name: str) -> str:

@@ -62,7 +62,8 @@ class Options:
 
     # The rest are set by the code that asks for a table.
     like: Schema | None = None  # the columns that the result must have: those of a model
-    grows: bool = False  # `like` is an earlier split, whose columns may gain words
+    later: bool = False  # `like` is that of the training rows
+    grows: bool = False  # its columns may gain words
     partial: bool = False  # it may lack any of those columns, and an array may be a lone row
     group: str | None = None  # the column that `split` names
     numbered: bool = True  # a first row of 0, 1, 2, ... may be a header

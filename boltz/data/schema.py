@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from boltz.core.column_order import is_reordering
 from boltz.core.errors import InputError
 from boltz.core.extras import need
 from boltz.data.cells import Spelling
@@ -37,6 +38,11 @@ class Schema:
     threshold: float | None = None
     picked: tuple[int, ...] | None = None
     label: int | None = None
+
+    @property
+    def titles(self) -> tuple[str, ...]:
+        """The columns' names, or else their numbers in the source."""
+        return self.names or tuple(map(str, self.picked[1:] if self.picked else range(self.width)))
 
     def words(self, column: int) -> tuple[str, ...] | None:
         """The text of each code of a column, or None if it is written as numbers."""
@@ -79,7 +85,10 @@ class Schema:
     def frame(self, rows: Any) -> Any:
         """Rows of codes as a pandas frame, with their owner's names, words and decimals."""
         pandas = need("pandas", "Making a frame")
-        return pandas.DataFrame(self.decode(rows, rounded=True), columns=self.names).infer_objects()
+        names: Any = self.names
+        if names is None and is_reordering(self.titles, range(self.width)):
+            names = [*map(int, self.titles)]
+        return pandas.DataFrame(self.decode(rows, rounded=True), columns=names).infer_objects()
 
     def to_json(self) -> dict[str, Any]:
         """The fields that say anything."""

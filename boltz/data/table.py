@@ -42,6 +42,7 @@ class Table:
     dialect: Dialect = field(default_factory=Dialect)
     verbatim: tuple[np.ndarray, ...] = ()  # blocks of the source's own cells, if they were kept
     clusters: np.ndarray | None = None  # [rows]: the groups that its split keeps whole
+    numbered: bool = False  # it came from a frame whose columns are called 0, 1, 2, ...
 
     def __post_init__(self) -> None:
         if self.schema is None:

@@ -57,6 +57,7 @@ def tabulate(grid: Grid, options: Options, index: Iterable[int] = ()) -> Table:
         positions=tuple(layout.positions),
         dialect=dataclasses.replace(grid.dialect, decimal=layout.spelling.decimal),
         verbatim=tuple(reading.verbatim),
+        numbered=grid.numbered,
     )
 
 

@@ -15,7 +15,7 @@ from boltz.core.labels import check_order
 from boltz.core.ladder import rung_of
 from boltz.core.protocols import is_directed
 from boltz.core.structures import Network, Structure
-from boltz.data.dataset import SPLITS, Dataset
+from boltz.data.dataset import Dataset
 from boltz.inference.patterns import evenly_spaced
 from boltz.learning.dreams import sampler_for, states_per_chain
 from boltz.learning.settings import Settings
@@ -29,7 +29,8 @@ _log = logging.getLogger("boltz")
 
 
 def check_data(data: Dataset, model: Any, *, training: bool = False) -> None:
-    """Every entry must suit its column. Rows to train on must also keep to the groups."""
+    """Every entry of `train` and `valid` must suit its column. Rows to train on must also keep to
+    the groups. The test split is for later, and so brings a warning at most."""
     columns = model.columns
 
     def check(test: Callable, splits: tuple[str, ...]) -> None:
@@ -39,12 +40,16 @@ def check_data(data: Dataset, model: Any, *, training: bool = False) -> None:
                     test(f"data.{split}", getattr(data, split), columns)
         except InputError:
             # The tables as they were read can name the place in the user's file.
-            for table in data.tables:
+            for table in (x for x in data.tables if x.split in splits):
                 test(table.source, table.values, columns, table.place)
             raise
 
-    check(values.observed, SPLITS)
-    check_order(data.schema.names, model)
+    check(values.observed, ("train", "valid"))
+    check_order(data.titles, model)
+    try:
+        check(values.observed, ("test",))
+    except InputError as error:
+        _log.warning("The test split cannot be scored, though training is unaffected. %s", error)
     if training:
         check(values.one_hot, ("train",))
     if is_directed(model):

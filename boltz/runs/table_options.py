@@ -3,11 +3,14 @@
 A key's value is text from a flag, or a Python value from a config file.
 """
 
+import contextlib
 import logging
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from boltz.core import values
+from boltz.core.columns import Columns
 from boltz.core.errors import InputError
 from boltz.data import selection
 from boltz.data.dataset import Dataset
@@ -75,6 +78,15 @@ def units(value: Any, data: Dataset, label: int | None) -> Any:
             guess = census.categorical([column])
         types[column] = guess
     return types
+
+
+def as_begun(data: Dataset, stored: Any) -> Dataset:
+    """`data` for the run that has the `stored` units, which 0.1.0 also chose by the test split."""
+    with contextlib.suppress(InputError):
+        if stored is not None and (wider := data.typed_by_test()).units != data.units:
+            values.visible_rows("test", wider.test, Columns.of(data.schema.width, 0, stored, None))
+            return wider
+    return data
 
 
 def describe(model: Any) -> str:

@@ -55,7 +55,8 @@ def unpacked(model: Any, samples: Any, counts: Any) -> tuple[Any, Any]:
         counts = samples[extra[0]] if counts is None else counts
         samples = samples.drop(columns=extra)
     schema, found = getattr(model, "schema", None), placed("samples", model, list(samples.columns))
-    samples = samples if found is None else samples.iloc[:, found]
+    if found is not None:
+        samples = samples.iloc[:, found].set_axis(range(len(found)), axis=1)
     if schema is None:
         return values.readable(None, samples), counts
     if found is not None or not schema.names:
