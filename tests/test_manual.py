@@ -1,6 +1,7 @@
 """The manual as a whole: every example runs, every command parses, and every link resolves."""
 
 import ast
+import contextlib
 import functools
 import importlib
 import re
@@ -10,6 +11,8 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import reference as ref
+import zoo
 from absl import flags
 from flax import nnx
 from pytest import approx
@@ -41,17 +44,38 @@ def commands(page):
     return [words[1:] for words in lines if words[:1] == ["boltz"]]
 
 
-def run_block(page, index, **names):
-    """Returns the block's names. It starts with those that docs/api.md takes for granted."""
-    names = {"boltz": boltz, "jax": jax, "np": np, "nnx": nnx, "key": jax.random.key(0), **names}
-    exec(blocks(page, "python")[index], names)
-    return names
+def run_block(page, index, names):
+    """Runs it in `names`, whose list `shown` gets the value of each bare expression."""
+    for statement in ast.parse(blocks(page, "python")[index]).body:
+        if isinstance(statement, ast.Expr):
+            names["shown"].append(eval(ast.unparse(statement), names))
+        else:
+            exec(ast.unparse(statement), names)
+
+
+def sizes(models):
+    return [(type(model).__name__, model.num_visible, model.num_hidden) for model in models]
+
+
+def follows(samples, model, given=()):
+    return len(samples) == 1000 and ref.Exact(model, given).p_value(samples) > ref.THRESHOLD
 
 
 def digits():
-    data, model = boltz.load_data("digits"), boltz.RBM(64, 16, rngs=nnx.Rngs(0))
-    row = np.where(np.arange(64) < 32, data.test[0], np.nan)
-    return {"model": model, "data": data, "row": row}
+    return {"model": boltz.RBM(64, 16, rngs=nnx.Rngs(0)), "data": boltz.load_data("digits")}
+
+
+def small():
+    return {"model": zoo.rbm(4, 3), "row": np.array([1, 0, np.nan, np.nan])}
+
+
+def tilted():
+    """Its best state is all up, whose chance is about 0.1 at a temperature of 1."""
+    return {"model": zoo.ferromagnet(6, 0.05, 0.25)}
+
+
+def two_modes():
+    return {"model": zoo.ferromagnet(12, 0.5)}
 
 
 def counted():
@@ -89,24 +113,52 @@ def their_rbm():
     return {"BernoulliRBM": BernoulliRBM, "fitted": fitted, "test": rows}
 
 
-# (page, block): what makes the names and files that it assumes, and what is true afterwards.
+# (page, block): what makes the names and files that it assumes, then each claim that it makes true.
 FRAGMENTS = {
     ("commands", 0): (dict, "get_config().model.num_hidden == 0"),
     ("data", 0): (dict, "model.num_visible == 64"),
     ("large-data", 0): (saved_rows, "first.shape == (1000, 100) and hidden.shape[1] == 200"),
-    ("models", 0): (dict, None),
-    ("models", 1): (dict, None),
-    ("models", 2): (dict, None),
+    ("models", 0): (
+        dict,
+        "sizes(shown) == 2 * [('BoltzmannMachine', 64, 32)] + 2 * [('Potts', 53, 0)]",
+        "shown[2].num_states == shown[3].num_states == 21",
+        "boltz.log_partition(shown[1], key).value == approx(96 * np.log(2), abs=0.01)",
+    ),
+    ("models", 1): (
+        dict,
+        "sizes(shown) == 2 * [('RBM', 784, 500), ('DBM', 784, 600)]",
+        "shown[1].layers == shown[3].layers == (500, 100)",
+    ),
+    ("models", 2): (
+        dict,
+        "sizes(shown) == [('GraphMachine', 64 * 64, 0)] + 2 * [('GraphMachine', 100, 20)]",
+        "shown[0].goodness(np.ones((1, 64 * 64)))[0] == approx(0.44 * 2 * 64 * 64, rel=1e-4)",
+        "np.array_equal(shown[1].edges, edges)",
+        "shown[2].goodness((-1.0) ** np.arange(120)[None])[0] == -119",
+    ),
     ("own-goodness", 1): (board, "model.num_visible == 64"),
     ("quality", 0): (digits, "quality.classifier.excess > 3"),  # the model is untrained
     ("report", 0): (dict, "Path('run.png').exists()"),
-    ("sampling", 0): (digits, None),
-    ("sampling", 1): (digits, None),
+    ("sampling", 0): (
+        small,
+        "follows(shown[0], model) and not follows(shown[0], model, row)",
+        "follows(shown[1], model, row)",
+        "follows(shown[2], model)",  # so small a model forgets its start in ten sweeps
+    ),
+    ("sampling", 1): (
+        tilted,
+        "[x.shape for x in shown] == [(100, 6)] * 2",
+        "all((shown[i] == 1).all(1).mean() > 0.95 for i in (0, 1))",
+    ),
     ("sampling", 2): (digits, "state.states.shape == (256, 80) and 'barrier' in seen"),
-    ("sampling", 3): (digits, None),
+    ("sampling", 3): (two_modes, "[diagnosis.mixed for diagnosis in shown] == [False, True]"),
     ("scikit-learn", 1): (their_rbm, "np.allclose(rbm.transform(test), fitted.transform(test))"),
     ("training", 0): (digits, "boltz.load('runs/mine').num_hidden == 16"),
-    ("training", 1): (counted, None),
+    ("training", 1): (
+        counted,
+        "ref.Exact(run.model).p @ rows[:, 0] == approx(26 / 36, abs=0.1)",  # unweighted, 0.5
+        "shown[0].value == approx(test_counts @ ref.log_likelihoods(run.model, rows) / 36, 1e-5)",
+    ),
     ("units", 0): (dict, "model.units == tuple(units)"),
     ("units", 1): (one_hot, "model.groups == ((0, 1, 2), (3, 4, 5))"),
 }
@@ -140,12 +192,20 @@ def test_no_example_goes_untested():
 
 
 @pytest.mark.parametrize(("page", "index"), FRAGMENTS)
-def test_a_fragment_runs(page, index, tmp_path, monkeypatch):
+def test_a_fragment_makes_its_claims_true(page, index, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(boltz, "fit", functools.partial(boltz.fit, steps=10, validations=1))
-    given, claim = FRAGMENTS[page, index]
-    names = run_block(page, index, **given())
-    assert claim is None or eval(claim, {"Path": Path, **names})
+    given, *claims = FRAGMENTS[page, index]
+    assert claims
+    # The block has only the names that docs/api.md takes for granted, and those that it is given.
+    names = {"boltz": boltz, "jax": jax, "np": np, "nnx": nnx, "key": jax.random.key(0)}
+    names |= {"shown": [], **given()}
+    for claim in claims:  # one that holds without the block says nothing of it
+        with contextlib.suppress(NameError, IndexError, FileNotFoundError, boltz.InputError):
+            assert not eval(claim, globals() | names), claim
+    run_block(page, index, names)
+    for claim in claims:
+        assert eval(claim, globals() | names), claim
 
 
 def test_the_tutorial_gives_the_numbers_that_it_states(tmp_path, monkeypatch, capsys):
