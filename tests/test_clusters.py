@@ -51,12 +51,10 @@ def test_by_default_the_clusters_get_their_shares(trained):
 
 def test_without_rebalancing_they_do_not_and_the_log_says_why(caplog):
     caplog.set_level("INFO", "boltz")
-    # The shares wander, so one run's error is a matter of chance, and of the processor's rounding.
-    # About one run in four passes 0.08, so runs are made until one does.
-    errors = (misplaced(fit(catch_up=False, validations=1, seed=seed).model) for seed in range(24))
-    first = [next(errors) for _ in range(5)]
-    assert np.median(first) > 0.03
-    assert max(first) > 0.08 or any(error > 0.08 for error in errors)
+    # The shares wander, so one run may end near them by chance. A mean of six does not.
+    runs = [fit(catch_up=False, validations=1, seed=seed) for seed in range(6)]
+    assert np.mean([misplaced(run.model) for run in runs]) > 0.03
+    assert not any(record.get("rebalanced") for run in runs for record in run.history)
     assert "fallen behind the model" in caplog.text
 
 
