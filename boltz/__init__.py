@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "BoltzmannMachine": "models.machine",
     "Categorical": "core.units",
+    "ChangedCode": "core.errors",
     "Completion": "inference.completion",
     "ConvNet": "models.nets",
     "DBM": "models.dbm",
@@ -68,6 +69,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from boltz.cli.config import default_config as default_config
+    from boltz.core.errors import ChangedCode as ChangedCode
     from boltz.core.errors import DivergenceError as DivergenceError
     from boltz.core.errors import InputError as InputError
     from boltz.core.errors import MixingWarning as MixingWarning

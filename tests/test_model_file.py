@@ -93,10 +93,7 @@ def test_foreign_missing_and_newer_files_are_named(tmp_path, monkeypatch):
         safetensors.numpy.save_file({"w": np.ones(2)}, tmp_path / "other", metadata)
         with pytest.raises(boltz.InputError, match="not a boltz model"):
             boltz.load(tmp_path / "other")
-    with monkeypatch.context() as future:
-        future.setattr(families, "VERSION", families.VERSION + 1)
-        model = zoo.potts(2, 2)
-        model.schema = boltz.Schema(2, ("a", "b"))
-        boltz.save(model, tmp_path)
+    boltz.save(zoo.potts(2, 2), tmp_path)
+    monkeypatch.setattr(families, "VERSION", 1)  # as an older release would meet that file
     with pytest.raises(boltz.InputError, match="Upgrade boltz"):
         boltz.load(tmp_path)

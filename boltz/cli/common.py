@@ -18,7 +18,7 @@ from boltz.data.table import Table
 
 def define_model(values: flags.FlagValues) -> None:
     flags.DEFINE_string("model", None, "A work directory or a model file.", values, required=True)
-    flags.DEFINE_string("config", None, "The config that built a network of your own.", values)
+    flags.DEFINE_string("config", None, "The config that built a model of your own.", values)
     flags.DEFINE_float("effort", None, "The most updates to spend.", 1, None, values)
     flags.DEFINE_integer("seed", 0, "Fixes whatever is drawn.", 0, None, values)
 
@@ -38,23 +38,23 @@ def define_writer(values: flags.FlagValues, output: str = "The file to write.") 
 def model_of(values: flags.FlagValues) -> Any:
     from flax import nnx
 
+    from boltz.models.base import Tabular
     from boltz.runs import model_file
 
     if values.config is None:
         return model_file.load(values.model)
     keys = config.read(values.config)
 
-    def net_for(num_columns: int) -> Any:
-        build = keys.get("model.build")
-        net = build and getattr(build(num_columns, nnx.Rngs(0)), "net", None)
-        if net is None:
+    def code_for(num_columns: int) -> Any:
+        model = (build := keys.get("model.build")) and build(num_columns, nnx.Rngs(0))
+        if not (hasattr(model, "net") or (isinstance(model, Tabular) and model.has_own_code())):
             raise InputError(
-                f"--config={values.config} has no model.build that returns a boltz.Undirected. "
-                "Give the config that trained the model."
+                f"--config={values.config} has no model.build that returns a boltz.Undirected, or "
+                "a subclass with its own goodness. Give the config that trained the model."
             )
-        return net
+        return model
 
-    return model_file.load_with(values.model, net_for)
+    return model_file.load_with(values.model, code_for)
 
 
 def check_level(values: flags.FlagValues, model: Any) -> None:

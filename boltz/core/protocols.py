@@ -76,7 +76,8 @@ class Sampler(Protocol):
 
 
 def is_directed(model: Any) -> TypeGuard[Directed]:
-    return isinstance(getattr(model, "turns", None), Order)
+    """Whether it has an exact sampler. A subclass with its own `log_prob` has a structure."""
+    return isinstance(getattr(model, "turns", None), Order) and not hasattr(model, "structure")
 
 
 def columns_of(model: Any) -> Columns:

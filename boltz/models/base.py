@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from boltz.core.ladder import Ladder
 from boltz.core.replicas import Replicas, checked_replicas
 from boltz.core.structures import Structure
 from boltz.core.units import Unit
+from boltz.models import written
 
 
 class Tabular(nnx.Module):
@@ -32,6 +33,7 @@ class Tabular(nnx.Module):
 
     columns: Columns
     _attached: Attached
+    _DEFINING: ClassVar[tuple[str, ...]] = ()  # the methods that say what the distribution is
 
     def __new__(cls, *_: Any, **__: Any) -> Self:
         model = super().__new__(cls)
@@ -47,6 +49,11 @@ class Tabular(nnx.Module):
     def origin(self) -> dict[str, Any] | None:
         """What `fit` noted of the run that made the model, or None."""
         return json.loads(self._attached.origin or "null")
+
+    @property
+    def ladder(self) -> Ladder | None:
+        """Earlier models from training, or None. A directed model needs none."""
+        return self._attached.ladder
 
     @property
     def replicas(self) -> Sequence[Any] | None:
@@ -71,8 +78,38 @@ class Tabular(nnx.Module):
                     f"schema is {value!r}, but must be None, or that of {self.num_visible} columns."
                 )
             self._attach(schema=value)
+        elif name == "ladder":
+            structure = getattr(self, "structure", None)
+            suits = isinstance(value, Ladder) and (structure is None or value.suits(structure()))
+            if value is not None and not suits:
+                raise InputError(
+                    f"ladder is {value!r}, but must be None, or a Ladder from a model of this "
+                    "shape."
+                )
+            self._attach(ladder=value)
+        elif name in self._DEFINING and callable(value):
+            raise InputError(
+                f"{name} cannot be assigned to one model: training works on copies, and a function "
+                f"that was assigned would not read their parameters. Define {name} in a subclass "
+                f"of {type(self).__name__}."
+            )
         else:
             super().__setattr__(name, value)
+
+    @classmethod
+    def has_own_code(cls) -> bool:
+        """Whether a subclass has a say in the distribution, so that a file cannot describe it."""
+        return written.depth(cls, cls._DEFINING) < len(cls.__mro__)
+
+    @classmethod
+    def _unfilled(cls, *sizes: Any, **options: Any) -> Self:
+        """A constructor's model, whose family's arrays are yet to be assigned."""
+        family: Any = cls  # its constructor, unlike this one, takes rngs
+
+        def build() -> Any:
+            return family(*sizes, **options, rngs=nnx.Rngs(0))
+
+        return build() if cls.has_own_code() else nnx.eval_shape(build)
 
     def _attach(self, **changes: Any) -> None:
         object.__setattr__(self, "_attached", dataclasses.replace(self._attached, **changes))
@@ -110,25 +147,35 @@ class Tabular(nnx.Module):
 
 
 class Machine(Tabular):
-    """p(x) ∝ exp G(x). A family gives `structure`; the rest follows."""
+    """p(x) ∝ exp G(x). A family gives `structure`, which promises that G has a form for which
+    there is a tuned kernel. A subclass that overrides `goodness` alone makes no such promise."""
 
-    @property
-    def ladder(self) -> Ladder | None:
-        """Earlier models from training, or None."""
-        return self._attached.ladder
+    _DEFINING = ("goodness", "structure")
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name != "ladder":
-            return super().__setattr__(name, value)
-        if value is not None and not (isinstance(value, Ladder) and value.suits(self.structure())):
-            raise InputError(
-                f"ladder is {value!r}, but must be None, or a Ladder from a model of this shape."
-            )
-        self._attach(ladder=value)
-        return None
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        none = len(cls.__mro__)
+        goodness, promise = (written.depth(cls, [name]) for name in cls._DEFINING)
+        if goodness < none and cls._inherited is Machine._inherited:
+            # What `super().goodness` is to mean: the last structure from before it was overridden.
+            bases = (x for x in cls.__mro__ if issubclass(x, Machine))
+            parent = next(x for x in bases if x.goodness is Machine.goodness)
+            cls._inherited = parent.structure  # type: ignore[method-assign]
+        if goodness < promise:
+            written.follow_goodness(cls)
+        elif promise < none:
+            cls.triangle = cls.structure  # type: ignore[attr-defined]
 
     def structure(self) -> Structure:
         raise NotImplementedError
+
+    def _inherited(self) -> Any:
+        """The structure of the family's own G, whatever a subclass adds to that."""
+        return self.structure()
+
+    def family_goodness(self, states: jax.Array) -> jax.Array:
+        """That G, of units."""
+        return self._inherited().goodness(states)
 
     def goodness(self, states: Any) -> jax.Array:
         """G: [batch, units] -> [batch]. The visible units come first; a category is its code."""
@@ -141,7 +188,7 @@ class Machine(Tabular):
             )
         if self.columns.widths.max() > 1 and not isinstance(states, jax.core.Tracer):
             values.codes(np.asarray(states), self.columns)
-        return self.structure().goodness(self.coding().encode(states))
+        return self.family_goodness(self.coding().encode(states))
 
 
 def _digest(model: Tabular) -> bytes:

@@ -1,6 +1,6 @@
 """What every directed model shares: p(x) = Πᵢ p(xᵢ | the columns before i)."""
 
-from typing import Any, ClassVar, Self, Unpack
+from typing import Any, Self, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from boltz.core.coding import Coding
 from boltz.core.columns import Columns, Roles, Units, columns_in
 from boltz.core.errors import InputError
 from boltz.core.order import Order
+from boltz.models import written
 from boltz.models.base import Tabular
 
 SMALL = 0.01  # the largest first weight onto a field
@@ -36,8 +37,16 @@ class Autoregressive(Tabular):
         centre: Subtracted from the units before any weight sees them: [units].
     """
 
-    ladder: ClassVar[None] = None  # it needs no tempering
+    _DEFINING = ("goodness", "log_prob", "log_conditionals", "fields", "field_at")
     layers: tuple[int, ...] = ()  # the widths of its hidden layers
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A subclass whose log p is not what `field_at` draws from has no exact sampler, and need
+        not be normalised. So it is an undirected model, whose goodness is its `log_prob`."""
+        super().__init_subclass__(**options)
+        own = written.depth(cls, ("goodness", "log_prob", "log_conditionals")) < len(cls.__mro__)
+        if own or written.depth(cls, ["fields"]) < written.depth(cls, ["field_at"]):
+            written.follow_goodness(cls)
 
     def __init__(
         self, num_visible: int, units: Units, order: Any = None, **roles: Unpack[Roles]
@@ -130,8 +139,18 @@ class Autoregressive(Tabular):
         early = unknown & (ranks <= jnp.where(unknown, -1, ranks).max(1, keepdims=True))
         return jnp.where(early, jnp.nan, terms).reshape(rows.shape)
 
+    def goodness(self, states: Any) -> jax.Array:
+        """G, which is `log_prob`."""
+        return self.log_prob(states)
+
     def __call__(self, states: jax.Array) -> jax.Array:
         """log p of units, which makes the model a goodness for `Undirected`."""
+        if written.is_written(self):
+            return self.goodness(self.coding().decode(states.reshape(len(states), -1)))
+        return self.family_goodness(states)
+
+    def family_goodness(self, states: jax.Array) -> jax.Array:
+        """Of units, whatever a subclass adds to it."""
         terms = self._log_chances(states.reshape(len(states), self.columns.space.size))
         return jnp.where(self.turns.ranks < self.turns.num_given, 0, terms).sum(1)
 
@@ -171,12 +190,13 @@ class Autoregressive(Tabular):
     ) -> Self:
         """For `from_arrays`. `sizes` are the constructor's, after the first."""
         size = len(checks.parameter("bias", arrays["bias"], (None,)))
-        family: Any = cls  # its constructor, unlike this one, takes rngs
         n = columns_in("bias", size, units)
-        model = nnx.eval_shape(lambda: family(n, *sizes, units=units, **options, rngs=nnx.Rngs(0)))
+        model = cls._unfilled(n, *sizes, units=units, **options)
         arrays = {**arrays, "centre": np.zeros(size)} if arrays["centre"] is None else arrays
         masks = model.masks()
         for name, parameter in model._parameters().items():
+            if name not in arrays:  # a subclass's own
+                continue
             array = checks.parameter(name, arrays[name], parameter.shape)
             for index in np.argwhere((array != 0) & ~np.asarray(masks.get(name, True)))[:1]:
                 raise InputError(

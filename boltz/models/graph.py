@@ -15,7 +15,7 @@ from boltz.core.graph import Graph
 from boltz.core.labels import Labels
 from boltz.core.protocols import Parameters
 from boltz.core.structures import Sparse
-from boltz.models import networkx_graphs
+from boltz.models import networkx_graphs, written
 from boltz.models.edges import checked_edges, for_each
 from boltz.models.pairwise import Pairwise, small_weights
 
@@ -184,6 +184,7 @@ class GraphMachine(Pairwise):
 
     def to_networkx(self) -> Any:
         """A graph whose edges have a "weight", and its nodes "bias", "visible" and "units"."""
+        written.require_family_form(self, "its graph")
         return networkx_graphs.write(self)
 
     def to_arrays(self) -> dict[str, Any]:

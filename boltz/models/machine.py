@@ -125,7 +125,7 @@ class BoltzmannMachine(Pairwise):
 
     def to_arrays(self) -> dict[str, Any]:
         """The arguments of `from_arrays`."""
-        structure = self.structure()
+        structure = self._inherited()
         return {
             "weights": np.array(structure.weights),
             "bias": np.array(structure.bias),

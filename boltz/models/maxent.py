@@ -19,7 +19,7 @@ from boltz.core.space import backend
 from boltz.core.structures import Dense, Sparse, Structure
 from boltz.core.terms import HigherOrder, Terms, Triplets
 from boltz.core.units import OFF
-from boltz.models import centred
+from boltz.models import centred, written
 from boltz.models.base import Machine, check_room
 from boltz.models.maxent_arrays import checked_terms, in_convention, on_host, optional
 from boltz.models.triplets import checked_triplets, most_active
@@ -217,6 +217,7 @@ class MaxEnt(Machine):
         coupled = self.pairs or self.synchrony
         terms = self._terms(on_host) if coupled else Terms(on_host(self.bias[...]), None)
         if convention is not None:
+            written.require_family_form(self, "its couplings")
             terms = in_convention(convention, terms, self._triplets, self.columns.off, self.pairs)
         arrays = {
             **terms._replace(weights=terms.weights if self.pairs else None)._asdict(),

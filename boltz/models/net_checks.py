@@ -1,6 +1,7 @@
 """Trying a user's network on a few states, to catch a mistake before any long work."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -30,11 +31,32 @@ def _states(space: Space, seed: int) -> np.ndarray:
     return space.largest_in_groups(scores, states).astype(np.float32)
 
 
+def one_for_each(goodness: Any, batch: jax.Array) -> jax.Array:
+    """What the user's code returned for `batch`, as float32 [batch]."""
+    found = getattr(goodness, "shape", None)
+    if found != batch.shape[:1] and not (len(batch) == 1 and found == ()):
+        found = f"a {type(goodness).__name__}" if found is None else f"the shape {list(found)}"
+        raise InputError(
+            f"For states of the shape {list(batch.shape)} the network returned {found}, but a "
+            f"goodness is one number for each state: [{len(batch)}]. After a layer with one "
+            "output, take [:, 0]."
+        )
+    return goodness.astype(jnp.float32).reshape(len(batch))
+
+
 def examine(network: Network) -> float:
-    """Checks that the network runs. Returns its flops for one state."""
-    states = _states(network.space, 0)
+    """Checks that the network can be compiled. Returns its flops for one state."""
+    leaves, tree = jax.tree.flatten(network)
+    types = (jax.ShapeDtypeStruct(np.shape(x), jax.typeof(x).dtype) for x in leaves)
+    return _examined(tree, tuple(types))
+
+
+@functools.lru_cache(maxsize=16)
+def _examined(tree: Any, types: tuple[jax.ShapeDtypeStruct, ...]) -> float:
+    network = jax.tree.unflatten(tree, types)
+    states = jax.ShapeDtypeStruct((_NUM_STATES, network.space.size), np.float32)
     try:
-        compiled_goodness(network, states)
+        lowered = compiled_goodness.trace(network, states).lower(lowering_platforms=("cpu",))
     except InputError:
         raise
     except Exception as error:  # the network is the user's own code
@@ -43,11 +65,10 @@ def examine(network: Network) -> float:
             f"The network failed on float32 states of the shape {shape}: {type(error).__name__}: "
             f"{error}\nIt must take such a batch, work under jax.jit, and return [batch]."
         ) from error
-    lowered = compiled_goodness.trace(network, states).lower(lowering_platforms=("cpu",))
     analysis: Any = lowered.cost_analysis() or {}
     # Effort is reckoned for a CPU, where a convolution and its gradient run far below the peak.
     slowness = _CONVOLUTION if "convolution" in lowered.as_text() else 1
-    weights = sum(np.size(array) for array in jax.tree.leaves(network.variables))
+    weights = sum(array.size for array in types)
     return max(2.0 * weights, slowness * analysis.get("flops", 0) / _NUM_STATES)
 
 

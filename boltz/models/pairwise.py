@@ -84,20 +84,19 @@ class Pairwise(Machine):
     def start(self, coding: Coding, fields: np.ndarray) -> None:
         """Sets the visible biases, and the centre and scale of the Gaussian columns."""
         bias = jnp.asarray(np.append(fields, self._bias()[len(fields) :]), jnp.float32)
-        nnx.update(self, self.parameters_of(dataclasses.replace(self.structure(), bias=bias)))
+        nnx.update(self, self.parameters_of(dataclasses.replace(self._inherited(), bias=bias)))
         if self.columns.real.any():
             self.centre[...], self.log_scale[...] = coding.centre, coding.log_scale
 
     def _bias(self) -> np.ndarray:
-        return np.asarray(self.structure().bias)
+        return np.asarray(self._inherited().bias)
 
     @classmethod
     def _outline(
         cls, *sizes: Any, centre: Any = None, log_scale: Any = None, **options: Any
     ) -> Self:
         """A constructor's model, whose couplings and biases are yet to be assigned."""
-        family: Any = cls  # its constructor, unlike this one, takes rngs
-        model = nnx.eval_shape(lambda: family(*sizes, **options, rngs=nnx.Rngs(0)))
+        model = cls._unfilled(*sizes, **options)
         model._set_scales(centre, log_scale)
         return model
 

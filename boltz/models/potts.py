@@ -10,6 +10,7 @@ from boltz.core import checks
 from boltz.core.columns import Roles
 from boltz.core.errors import InputError
 from boltz.core.units import Categorical
+from boltz.models import written
 from boltz.models.machine import BoltzmannMachine
 
 
@@ -70,11 +71,12 @@ class Potts(BoltzmannMachine):
         With `gauge="zero_sum"`, each site's biases and each row and column of a pair's couplings
         sum to zero. That shifts G by a constant, and leaves the distribution as it is.
         """
-        structure, shape = self.structure(), (self.num_sites, self.num_states)
+        structure, shape = self._inherited(), (self.num_sites, self.num_states)
         weights = np.array(structure.weights).reshape(shape * 2)
         bias = np.array(structure.bias).reshape(shape)
         if gauge is not None:
             checks.one_of("gauge", gauge, ("zero_sum",))
+            written.require_family_form(self, "its couplings in a gauge")
             bias = bias + weights.mean(3).sum(2)
             weights = weights - weights.mean(1, keepdims=True)
             weights, bias = (x - x.mean(-1, keepdims=True) for x in (weights, bias))

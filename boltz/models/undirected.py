@@ -32,16 +32,7 @@ class _Call:
     def __call__(self, parameters: Any, rest: Any, states: jax.Array) -> jax.Array:
         batch = states.reshape(-1, *self.shape)
         goodness = nnx.merge(self.graph, parameters, rest, copy=True)(batch)
-        squeezed = len(batch) == 1 and getattr(goodness, "shape", None) == ()
-        if getattr(goodness, "shape", None) != batch.shape[:1] and not squeezed:
-            found = getattr(goodness, "shape", None)
-            found = f"a {type(goodness).__name__}" if found is None else f"the shape {list(found)}"
-            raise InputError(
-                f"For states of the shape {list(batch.shape)} the network returned {found}, but a "
-                f"goodness is one number for each state: [{len(batch)}]. After a layer with one "
-                "output, take [:, 0]."
-            )
-        return goodness.astype(jnp.float32).reshape(states.shape[:-1])
+        return net_checks.one_for_each(goodness, batch).reshape(states.shape[:-1])
 
 
 class Undirected(Machine):
@@ -82,11 +73,10 @@ class Undirected(Machine):
         self.net.eval()
         _hold_arrays(self.net)
         self.flops = 0.0
-        self.flops = net_checks.examine(self.structure())
-        self.check()
-        net_checks.check_alone(
-            net_checks.shaken(self.structure())
-        )  # weights of zero would hide a fault
+        self.flops = net_checks.examine(self._inherited())
+        self._check_net()
+        # Weights of zero would hide a fault.
+        net_checks.check_alone(net_checks.shaken(self._inherited()))
 
     def structure(self) -> Network:
         columns, shape = self.columns, self.shape
@@ -106,13 +96,16 @@ class Undirected(Machine):
         )
 
     def check(self) -> None:
+        self._check_net()
+
+    def _check_net(self) -> None:
         for number, block in enumerate(map(set, self.blocks)):
             for group in self.groups:
                 if 0 < len(block & set(group)) < len(group):
                     raise InputError(
                         f"blocks[{number}] holds part of the group {list(group)}. Give all or none."
                     )
-        net_checks.check(self.structure())
+        net_checks.check(self._inherited())
 
     def check_as_it_learns(self, rows: np.ndarray, *, everywhere: bool) -> None:
         """G must be finite on `rows` of units. With `everywhere`, the blocks must hold for any

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
+from boltz.core.attached import bare
 from boltz.core.errors import InputError
 from boltz.models import undirected
+from boltz.models.base import Tabular
 from boltz.models.dbm import DBM
 from boltz.models.directed import Autoregressive
 from boltz.models.fvsbn import FVSBN, NeuralFVSBN
@@ -26,7 +28,7 @@ from boltz.models.rbm import RBM
 from boltz.models.semi_rbm import SemiRBM
 from boltz.models.undirected import Undirected
 
-VERSION = 3
+VERSION = 4
 FAMILIES: dict[str, Any] = {
     "potts": Potts,  # these two before the class that they derive from
     "semi_rbm": SemiRBM,
@@ -59,7 +61,9 @@ def describe(model: Any) -> dict[str, Any]:
         "units": _spelled(columns.units),
         **columns.roles(),
     }
-    if isinstance(model, DBM):
+    if model.has_own_code():
+        description["net"] = _layout(model)
+    elif isinstance(model, DBM):
         description["layers"] = list(model.layers)
     elif isinstance(model, Autoregressive):
         description["order"] = hashlib.sha256(json.dumps(model.order).encode()).hexdigest()[:8]
@@ -75,18 +79,29 @@ def describe(model: Any) -> dict[str, Any]:
         )
         description |= {"pairs": model.pairs, "synchrony": model.synchrony, "triplets": triplets}
     elif isinstance(model, Undirected):
-        shapes = {name: x.shape for name, x in undirected.named_arrays(model.net).items()}
-        layout = json.dumps([model.shape, model.blocks, shapes], sort_keys=True)
-        description["net"] = (
-            f"{type(model.net).__name__}:{hashlib.sha256(layout.encode()).hexdigest()[:8]}"
-        )
+        description["net"] = _layout(model.net, model.shape, model.blocks)
         if type(model.net) in NETS.values():
             description["layers"] = [layer.out_features for layer in model.net.layers]
     return description
 
 
+def _layout(module: Any, *settings: Any) -> str:
+    """Its class, and a digest of its arrays' shapes."""
+    shapes = {name: x.shape for name, x in undirected.named_arrays(module).items()}
+    layout = json.dumps([*settings, shapes], sort_keys=True)
+    return f"{type(module).__name__}:{hashlib.sha256(layout.encode()).hexdigest()[:8]}"
+
+
+def own_class(header: dict[str, Any]) -> str | None:
+    """The name of the user's class without which a file is no model, if there is one."""
+    net = header.get("net", {})
+    return header.get("class") or (None if "shipped" in net else net.get("class"))
+
+
 def contents(model: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Returns the header and the tensors."""
+    if model.has_own_code():
+        return _subclass_contents(model)
     family, arguments, tensors = family_of(model), model.to_arrays(), {}
     if "units" in arguments:
         arguments["units"] = _spelled(arguments["units"])
@@ -112,6 +127,15 @@ def contents(model: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     return header, {name: np.asarray(array, order="C") for name, array in tensors.items()}
 
 
+def _subclass_contents(model: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Its constructor is unknown, so its arrays are stored as it holds them."""
+    arguments = {name: x for name, x in describe(model).items() if name not in ("family", "net")}
+    header = {"version": 4, "family": family_of(model), "class": type(model).__name__}
+    arrays = undirected.named_arrays(model).items()
+    tensors = {name: np.asarray(array, order="C") for name, array in arrays}
+    return header | {"arguments": arguments}, tensors
+
+
 def _spelled(units: Any) -> str | list[str]:
     return list(map(str, units)) if isinstance(units, tuple) else str(units)
 
@@ -120,9 +144,12 @@ def rebuild(
     path: Path,
     header: dict[str, Any],
     tensors: dict[str, np.ndarray],
-    net_for: Callable[[int], Any] | None,
+    code_for: Callable[[int], Any] | None,
 ) -> Any:
-    """The inverse of `contents`, which came from `path`."""
+    """The inverse of `contents`, which came from `path`. If that needs the user's code,
+    `code_for(columns)` gives a model or a network that was built with it."""
+    if "class" in header:
+        return _subclass(path, header, tensors, code_for)
     arguments = dict(header["arguments"])
     for name, tensor in tensors.items():
         argument, nested, key = name.partition("/")
@@ -133,7 +160,7 @@ def rebuild(
     family = FAMILIES[header["family"]]
     if family is Undirected:
         size = math.prod(arguments["shape"])
-        net = _network(path, header["net"], arguments.pop("net", {}), net_for, size)
+        net = _network(path, header["net"], arguments.pop("net", {}), code_for, size)
         return Undirected(net, **arguments)
     for name, value in arguments.items():
         if isinstance(value, dict):
@@ -141,23 +168,52 @@ def rebuild(
     return (family.from_edges if family is GraphMachine else family.from_arrays)(**arguments)
 
 
+def _subclass(
+    path: Path,
+    header: dict[str, Any],
+    arrays: dict[str, np.ndarray],
+    code_for: Callable[[int], Any] | None,
+) -> Any:
+    name, stored = header["class"], header["arguments"]
+    like = code_for(stored["num_visible"]) if code_for else None
+    if not (isinstance(like, Tabular) and like.has_own_code()):
+        given = "" if like is None else f" The {type(like).__name__} that was given has none."
+        raise InputError(
+            f"{path} holds the arrays of {name!r}, a subclass with a goodness of its own, but a "
+            f"file holds no code.{given} Pass one as boltz.load(path, like={name}(...)), or give "
+            "a command the --config that trained it."
+        )
+    found = json.loads(json.dumps(_subclass_contents(like)[0]["arguments"]))
+    for key in sorted(found.keys() | stored.keys()):
+        if found.get(key) != stored.get(key):
+            raise InputError(
+                f"{path} holds a different model: {key} is {stored.get(key)} there and "
+                f"{found.get(key)} here. Build the model as {name!r} was built."
+            )
+    return _filled(path, name, bare(like), arrays)
+
+
 def _network(
     path: Path,
     stored: dict[str, Any],
     arrays: dict[str, np.ndarray],
-    net_for: Callable[[int], Any] | None,
+    code_for: Callable[[int], Any] | None,
     num_columns: int,
 ) -> Any:
     if "shipped" in stored:
         net = NETS[stored["shipped"]](**stored["arguments"], rngs=nnx.Rngs(0))
-    elif net_for is None:
+    elif code_for is None:
         raise InputError(
             f"{path} holds the arrays of a network of your own, {stored['class']!r}, but a file "
             "holds no code. Pass the module as boltz.load(path, net=...), or give a command the "
             "--config that trained it."
         )
-    elif not isinstance(net := net_for(num_columns), nnx.Module):
+    elif not isinstance(net := code_for(num_columns), nnx.Module):
         raise InputError(f"net is {net!r}, but must be an instance of a flax.nnx.Module.")
+    return _filled(path, stored["class"], net.net if isinstance(net, Undirected) else net, arrays)
+
+
+def _filled(path: Path, class_name: str, net: Any, arrays: dict[str, np.ndarray]) -> Any:
     shapes = {name: x.shape for name, x in undirected.named_arrays(net).items()}
     for name in sorted(shapes.keys() | arrays.keys()):
         here = list(shapes[name]) if name in shapes else "absent"
@@ -165,6 +221,6 @@ def _network(
         if here != there:
             raise InputError(
                 f"{path} holds a different network: the array {name} is {there} there and {here} "
-                f"here. Build the module as {stored['class']!r} was built."
+                f"here. Build the module as {class_name!r} was built."
             )
     return undirected.with_arrays(net, arrays)

@@ -3,7 +3,8 @@
 The metadata has one entry, "boltz": JSON with the format's version, the family, the arguments of
 its `from_arrays` that are not arrays, the schema of its data if that says anything, its origin if
 it has one, and a checksum of all that and of the tensors. The entries of a list or dict of arrays
-are tensors named "argument/key".
+are tensors named "argument/key". A model with the user's own code also has that code's
+`fingerprint`.
 """
 
 import os
@@ -11,11 +12,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from boltz.core.errors import InputError
+from boltz.core.errors import ChangedCode, InputError
 from boltz.core.files import expanded
 from boltz.core.protocols import check_model, is_directed
 from boltz.data.schema import Schema
-from boltz.runs import families, ladder_file, replica_file, tensor_file
+from boltz.runs import families, fingerprint, ladder_file, replica_file, tensor_file
 
 NAME = "model.safetensors"  # in a work directory
 
@@ -40,9 +41,11 @@ def save_without_replicas(model: Any, path: Path) -> str:
     check_model(model)
     header, tensors = families.contents(model)
     if model.schema not in (None, Schema(model.num_visible)):
-        header |= {"version": families.VERSION, "schema": model.schema.to_json()}
+        header |= {"version": max(3, header["version"]), "schema": model.schema.to_json()}
     if model.origin is not None:
         header["origin"] = model.origin
+    if families.own_class(header):
+        header["goodness"] = fingerprint.of(model)
     path.parent.mkdir(parents=True, exist_ok=True)
     digest = tensor_file.write(path, header, tensors)
     if model.ladder is not None:
@@ -50,33 +53,62 @@ def save_without_replicas(model: Any, path: Path) -> str:
     return digest
 
 
-def load(path: str | os.PathLike[str], net: Any = None) -> Any:
+def load(path: str | os.PathLike[str], net: Any = None, *, like: Any = None) -> Any:
     """Reads a model from a file, or from a work directory, with any ladder and replicas beside it.
 
     A file holds no code. So for an `Undirected` model with a module of your own, pass `net`: one
-    built as that was. It is left as it is, and the model gets a copy with the stored arrays.
+    built as that was. For a subclass with its own goodness, pass such a model as `like`. It is left
+    as it is, and a copy gets the stored arrays.
+
+    Raises:
+        ChangedCode: If that code does not give the goodness that it gave when the file was written.
     """
-    return load_with(path, None if net is None else lambda _: net)
+    code = net if like is None else like
+    return load_with(path, None if code is None else lambda _: code)
 
 
 def load_like(model: Any, path: Path) -> Any:
     """`load`, for a file that holds a model of the same kind as `model`."""
-    return load(path, getattr(model, "net", None))
+    return load(path, like=model)
 
 
-def load_with(path: str | os.PathLike[str], net_for: Callable[[int], Any] | None) -> Any:
-    """`load`, where `net_for(columns)` builds the network if one is needed."""
+def check_code(model: Any, path: Path) -> None:
+    """Raises ChangedCode if `path` holds `model`'s arrays for other code. Other faults pass."""
+    if not (model.has_own_code() or hasattr(model, "net")):
+        return
+    try:
+        _rebuilt(path, *_read(path)[:2], lambda _: model)
+    except ChangedCode:
+        raise
+    except InputError:
+        return
+
+
+def load_with(path: str | os.PathLike[str], code_for: Callable[[int], Any] | None) -> Any:
+    """`load`, where `code_for(columns)` builds a model or a network if the file needs the code."""
     path = _file(path)
     header, tensors, digest = _read(path)
-    model = families.rebuild(path, header, tensors, net_for)
+    model = _rebuilt(path, header, tensors, code_for)
     model.schema = Schema.from_json(header["schema"]) if "schema" in header else None
     model.origin = header.get("origin")
     ladder = ladder_file.load(path, digest)
     if ladder is not None and not is_directed(model) and ladder.suits(model.structure()):
         model.ladder = ladder
     model.replicas = replica_file.load(
-        path, digest, lambda own: families.rebuild(path, header, own, net_for)
+        path, digest, lambda own: families.rebuild(path, header, own, code_for)
     )
+    return model
+
+
+def _rebuilt(
+    path: Path,
+    header: tensor_file.Header,
+    tensors: tensor_file.Tensors,
+    code_for: Callable[[int], Any] | None,
+) -> Any:
+    model = families.rebuild(path, header, tensors, code_for)
+    if "goodness" in header:
+        fingerprint.check(model, header["goodness"], path, str(families.own_class(header)))
     return model
 
 

@@ -52,11 +52,11 @@ def fill_hidden(
 ) -> jax.Array:
     """Draws the hidden units given every visible one: [rows, visible] -> [rows, units]."""
     space = structure.space.hidden
-    if isinstance(structure, Network) or not space.size:
+    if not space.size:
         return visible
     if (fields := hidden_fields(structure, visible)) is not None:
         hidden = sweeps.independent(space, key, beta * fields)
-    elif isinstance(structure, Sparse):
+    elif isinstance(structure, Sparse | Network):
         return fill_unknown(structure, key, visible, num_sweeps, beta)
     else:
         # Only the hidden units are swept, with the visible ones folded into their biases.
