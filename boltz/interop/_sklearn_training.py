@@ -30,6 +30,7 @@ _STEPS_IN_A_CALL = 64
 _MERGED_ROWS = 128  # minibatches are merged up to this size,
 _ENOUGH_STEPS = 2000  # while this many steps remain
 _LEAST_CHAINS = 64  # with fewer, the weights of separate modes swing as single chains cross over
+_FORGETTING_SWEEPS = 4
 _TYPICAL_ROWS = 256
 _LEAST_ODDS = 0.01  # that a hidden unit is on at the start
 
@@ -43,6 +44,19 @@ def typical_bits(table: Any, rng: np.random.RandomState) -> np.ndarray:
     """Rows of bits, drawn from random rows of probabilities."""
     rows = _dense(table[rng.randint(table.shape[0], size=min(table.shape[0], _TYPICAL_ROWS))])
     return rng.uniform(size=rows.shape) < rows
+
+
+def dreams_from(bits: np.ndarray, parameters: Parameters) -> np.ndarray:
+    """Gibbs chains begun at `bits`. They keep to the modes of those rows, and forget the rows."""
+    p, rng = jax.device_get(parameters), np.random.default_rng(0)
+
+    def draw(fields: np.ndarray) -> np.ndarray:
+        return rng.random(fields.shape, np.float32) < special.expit(fields)
+
+    for _ in range(_FORGETTING_SWEEPS):
+        hidden = draw(bits @ p["weights"] + p["hidden_bias"])
+        bits = draw(hidden @ p["weights"].T + p["visible_bias"])
+    return bits
 
 
 def rows_in_a_step(batch_size: int, num_rows: int, num_passes: int) -> int:

@@ -53,7 +53,9 @@ class BernoulliRBM(neural_network.BernoulliRBM):
     """
 
     _state: State | None = None  # all that training needs to go on, but the parameters
-    _bits: np.ndarray | None = None  # starts for reverse annealing
+    _bits: np.ndarray | None = (
+        None  # starts for reverse annealing: dreams, as a pickle may be shared
+    )
     _log_z: tuple[bytes, Estimate] | None = None  # with the digest of its parameters
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -207,7 +209,7 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         chains = np.array(state.dream.states, dtype)
         self.h_samples_ = chains[: self.batch_size, self.n_features_in_ :]
         self._state = jax.tree.map(np.array, state._replace(parameters={}, average={}))
-        self._bits, self.random_state_ = bits, rng
+        self._bits, self.random_state_ = training.dreams_from(bits, state.parameters), rng
         return self
 
 
