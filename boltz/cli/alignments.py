@@ -1,6 +1,5 @@
 """What the commands for proteins and RNA share: the model, and the sequence that numbers it."""
 
-import contextlib
 import logging
 import re
 from pathlib import Path
@@ -10,7 +9,7 @@ from absl import flags
 
 from boltz.cli import common, reading
 from boltz.core.errors import InputError
-from boltz.core.files import expanded
+from boltz.core.files import expanded, is_same
 from boltz.data.focus import Focus
 from boltz.data.opening import start_of
 from boltz.data.options import OPTIONS
@@ -61,18 +60,21 @@ def focus_of(values: flags.FlagValues, model: Any, source: str | None) -> Focus:
     return proteins.focus(model, path, values.focus, **reading.given(values, _UNUSED))
 
 
-def _own_data(model: Path) -> str:
-    from boltz.runs.workdir import Workdir
+def _own_data(model: Path) -> Path:
+    """The file or the folder, if it still holds what the run read."""
+    from boltz.runs import sources
 
-    folder, name = Workdir(model if model.is_dir() else model.parent), None
-    with contextlib.suppress(InputError):
-        if model in (folder.path, folder.model) and (identity := folder.identity()):
-            name = identity.values.get("data.name")
-    if name and Path(name).exists():
-        _log.info("Reading %s, which the model was trained on. See --data.", name)
-        return str(name)
-    lack = f"was trained on {name}, which is not found from here" if name else "names no data"
-    raise InputError(f"{model} {lack}. Give the alignment with --data.")
+    folder = sources.run_of(model)
+    identity = folder and is_same(sources.model_files(model)[0], folder.model) and folder.identity()
+    if not folder or not identity:
+        raise InputError(f"{model} names no data. Give the alignment with --data.")
+    if (path := sources.data_of(folder)) is None:
+        raise InputError(
+            f"{model} was trained on {identity.values.get('data.name')}, but no file is found that "
+            "is known to hold the same. Give the alignment with --data."
+        )
+    _log.info("Reading %s, which the model was trained on. See --data.", path)
+    return path
 
 
 def score_columns(found: Any) -> dict[str, Any]:

@@ -36,6 +36,7 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
     for name in names:
         checks.one_of("--workloads", name, tuple(workloads.RECIPES))
         workloads.check_fits(name, values.chains)
+    checks.memory(f"{values.rounds:,} timings", 32 * values.rounds, "Lower --rounds.", on="host")
     scaled = [name for name in names if values.scaling and name in workloads.SWEEPS]
     if values.scaling and not scaled:
         raise InputError(f"--scaling is for sweeps. Add one of: {', '.join(workloads.SWEEPS)}.")

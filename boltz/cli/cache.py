@@ -15,6 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from boltz.core.errors import InputError
+
 MOST_BYTES = 2**29
 
 _SETTINGS = {
@@ -90,7 +92,7 @@ def _folder() -> Path | None:
             # An entry is machine code, so whoever can write one can run anything as this user.
             if status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
                 raise PermissionError(f"other users can write to {path}")
-    except (OSError, RuntimeError) as error:  # the latter if the user has no home
+    except (InputError, OSError, RuntimeError) as error:  # the last if the user has no home
         _log.info("Compiled programs are not kept (%s). BOLTZ_CACHE can name a folder.", error)
         return None
     return folder

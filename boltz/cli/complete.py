@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from absl import flags
 
-from boltz.cli import common, output
+from boltz.cli import common, learned, output
 from boltz.data import stored
 from boltz.data.schema import Schema
 from boltz.data.selection import columns_of
@@ -29,12 +29,11 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
     from boltz.inference.completion import complete
     from boltz.kernels.random import key_of
 
-    path = output.path_of("output", values.output, output.ROWS, sources=[values.data])
-    second = None
-    if values.probabilities is not None:
-        second = output.path_of("probabilities", values.probabilities, sources=[values.data, path])
+    path = output.path_of(values, "output", output.ROWS)
+    second = None if values.probabilities is None else output.path_of(values, "probabilities")
     model = common.model_of(values)
     output.check_letters(path, model)
+    learned.mention(values.model, model)
     scored = common.scored(values, model, verbatim=path.suffix.lower() != ".npy")
     rows, table = scored.checked(model), scored.table
     if values.hide is not None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from absl import flags
 
-from boltz.cli import alignments, output
+from boltz.cli import alignments, learned, output
 from boltz.core.errors import InputError
 from boltz.core.files import replacing
 from boltz.data.opening import start_of
@@ -29,14 +29,15 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
-    from boltz.interop import proteins
+    from boltz.interop import _potts, proteins
 
-    sources = (values.data, values.distances, values.model)
-    path = output.path_of("output", values.output, sources=sources)
-    picture = _picture(values.map, path)
+    path = output.path_of(values, "output")
+    picture = _picture(values, path)
     if values.data is not None and values.focus is None:
         _log.warning("--data has no effect without --focus, so the sites are numbered from 1.")
     model = alignments.model_of(values)
+    if _potts.is_potts(model):  # any other is refused as such
+        learned.require(values.model, model, "contacts")
     focus = None if values.focus is None else alignments.focus_of(values, model, values.data)
     found = proteins.contacts(
         model,
@@ -65,22 +66,22 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         )
 
 
-def _picture(given: str | None, table: Path) -> Path | None:
-    if given is None:
+def _picture(values: flags.FlagValues, table: Path) -> Path | None:
+    if values.map is None:
         beside = table.with_suffix(".png")
         if beside.exists() and not _is_own_map(beside):
             raise InputError(
                 f"The contact map would overwrite {beside}. Name its file with --map, or give "
                 "--map=none."
             )
-        return beside
-    if given.lower() in ("", "none"):
+        values["map"].value = str(beside)
+    if (given := values.map).lower() in ("", "none"):
         return None
     if Path(given).suffix.lower() not in _PICTURES:
         raise InputError(
             f"--map={given}: give none, or a file that ends in {', '.join(_PICTURES)}."
         )
-    return output.path_of("map", given, _PICTURES)
+    return output.path_of(values, "map", _PICTURES)
 
 
 def _is_own_map(path: Path) -> bool:

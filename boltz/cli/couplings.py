@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from boltz.cli import common, output
+from boltz.cli import common, learned, output
 
 USAGE = "boltz couplings --model=DIR|FILE --output=F.csv|.tsv|.xlsx [--level=0.9]"
 
@@ -17,12 +17,11 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
     from boltz.interop import couplings
     from boltz.runs import model_file
 
-    path = output.path_of(
-        "output", values.output, (".csv", ".tsv", ".xlsx"), sources=[values.model]
-    )
+    path = output.path_of(values, "output", (".csv", ".tsv", ".xlsx"))
     model = model_file.load(values.model)
     common.check_level(values, model)
     header, count, blocks = couplings.table(model, level=values.level)
+    learned.require(values.model, model, "couplings")
     output.write_cells(path, count, (header, blocks))
     form = "in the zero-sum gauge, with sites counted from 1"
     if "spin" in header:

@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from boltz.cli import common, output
+from boltz.cli import common, learned, output
 
 USAGE = "boltz features --model=DIR|FILE --data=NAME|FILE --output=F.csv|.npy|.xlsx"
 
@@ -15,8 +15,10 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
     from boltz.inference.completion import features_posterior
     from boltz.kernels.random import key_of
 
-    path = output.path_of("output", values.output, sources=[values.data])
+    path = output.path_of(values, "output")
     model = common.model_of(values)
+    if model.num_hidden:
+        learned.require(values.model, model, "features")
     scored = common.scored(values, model)
     means, errors, method = features_posterior(
         model, scored.checked(model), key_of(values.seed), effort=values.effort

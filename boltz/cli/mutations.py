@@ -1,14 +1,13 @@
 """Scores mutants by G(mutant) - G(wild type): those that are given, or else every single one."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
-from boltz.cli import alignments, output
+from boltz.cli import alignments, learned, output
 from boltz.core.errors import InputError
-from boltz.core.files import expanded
+from boltz.core.files import existing, expanded
 from boltz.data import recognition
 from boltz.data.focus import Focus
 from boltz.data.mutants import Mutants
@@ -31,10 +30,11 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     from boltz.kernels.random import key_of
 
     given = [*(values.mutations or ()), *arguments]
-    sources = filter(_exists, (values.data, values.wild_type, values.model, *given))
-    path = output.path_of("output", values.output, sources=sources)
+    path = output.path_of(values, "output", arguments=arguments)
     table = _mutations.mutants_of(",".join(given)) if given else None
     model = alignments.model_of(values)
+    if not alignments.is_parameter_file(expanded(values.model)):  # which may be a mere profile
+        learned.require(values.model, model, "scores of mutants")
     wild_type = _wild_type(values, model)
     found = proteins.mutations(
         model,
@@ -69,15 +69,10 @@ def _given_columns(table: Mutants) -> list[tuple[str, Any]]:
     return columns
 
 
-def _exists(text: str | None) -> bool:
-    """Path's own test raises on a sequence that is too long to be a name."""
-    return text is not None and os.path.exists(expanded(text))  # noqa: PTH110
-
-
 def _wild_type(values: flags.FlagValues, model: Any) -> str | Focus:
     if values.wild_type is None:
         return alignments.focus_of(values, model, values.data)
-    if _exists(values.wild_type) and values.data is None:
+    if values.wild_type and existing(expanded(values.wild_type)) and values.data is None:
         return alignments.focus_of(values, model, values.wild_type)
     if values.focus is not None or values.data is not None:
         raise InputError(

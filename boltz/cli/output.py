@@ -2,17 +2,20 @@
 
 import dataclasses
 import itertools
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from absl import flags
 
 from boltz.core.errors import InputError
 from boltz.core.extras import need
-from boltz.core.files import expanded
+from boltz.core.files import check_room, existing, expanded, is_same
 from boltz.data import restoring, stored, writers
-from boltz.data.folders import split_files
+from boltz.data.members import files_of
+from boltz.data.options import OPTIONS
 from boltz.data.recognition import SUFFIXES
 from boltz.data.schema import Schema
 from boltz.data.table import Dialect, Table
@@ -23,20 +26,55 @@ _LINES = 2**14  # of a table, written at a time
 
 
 def path_of(
-    flag: str, value: str, suffixes: Sequence[str] = TABLES, *, sources: Iterable[Any] = ()
+    values: flags.FlagValues,
+    flag: str,
+    suffixes: Sequence[str] = TABLES,
+    *,
+    arguments: Iterable[str] = (),
 ) -> Path:
-    """The file to write, which must not be read as one of `sources`: files, folders or None."""
-    path = expanded(value)
+    """The file that `flag` names, if it may be written. `arguments` are those that are no flag."""
+    path = expanded(getattr(values, flag))
     suffix = ".fasta" if _is_fasta(path) else path.suffix.lower()
     if suffix not in suffixes or path.is_dir():
         raise InputError(f"--{flag}={path}: give a file that ends in {', '.join(suffixes)}.")
     if suffix == ".xlsx":
         need("openpyxl", "Writing .xlsx")
-    for source in (expanded(x) for x in sources if x is not None):
-        for read in itertools.chain(*split_files(source).values()) if source.is_dir() else [source]:
-            if path.resolve() == read.resolve():
-                raise InputError(f"--{flag}={path} would overwrite {read}. Give another file.")
+    if lost := _loss(path, values, flag, arguments):
+        raise InputError(f"--{flag}={path} would overwrite {lost}. Give another file.")
     return path
+
+
+def _loss(path: Path, values: flags.FlagValues, flag: str, arguments: Iterable[str]) -> str | None:
+    """What writing `path` would destroy: whatever else the command names, or a part of a run."""
+    from boltz.runs import sources
+
+    model = expanded(values.model)
+    settings = [values[name].value for name in values if name not in (flag, "model", *OPTIONS)]
+    named = [x for value in settings for x in (value if isinstance(value, list) else [value])]
+    read = [file for x in map(existing, [*named, *arguments]) if x for file in files_of(x)]
+    for file in (*read, *sources.model_files(model)):
+        if is_same(path, file):
+            return f"{file}, which this command uses"
+    if flag != "output" and is_same(path, expanded(values.output)):
+        return "the file of --output"
+    run = sources.run_of(model)
+    for other in (run, *map(sources.run_of, Path(os.path.realpath(path)).parents)):
+        if other and sources.is_of_run(path, other):
+            return f"a file of the run in {other.path}"
+    if run and sources.was_read(path, run, read):
+        return f"a file that the run in {run.path} read"
+    return None
+
+
+def check_room_for(path: Path, count: int, schema: Schema, itemsize: int) -> None:
+    """For samples. Text is taken at its shortest, so nothing is refused that would fit."""
+    if path.suffix.lower() == ".npy":
+        row = itemsize * schema.width
+    elif _is_fasta(path):
+        row = schema.width + len(">sample_1\n\n")
+    else:
+        row = sum(1 + min(map(len, schema.words(x) or "0")) for x in range(schema.width))
+    check_room(f"{count:,} samples", count * row, path, "Lower --num_samples, or write elsewhere.")
 
 
 def check_letters(path: Path, model: Any) -> None:

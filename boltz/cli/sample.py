@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from boltz.cli import common, output, reading
+from boltz.cli import common, learned, output, reading
 from boltz.core.errors import InputError
 from boltz.data.cells import Spelling
 from boltz.data.coders import RefusedError, Words
@@ -51,7 +51,7 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
     from boltz.kernels.random import key_of
     from boltz.runs import hardware, pictures
 
-    path = output.path_of("output", values.output, (*output.ROWS, ".png"), sources=[values.given])
+    path = output.path_of(values, "output", (*output.ROWS, ".png"))
     model = common.model_of(values)
     output.check_letters(path, model)
     schema = schema_of(model) or Schema(model.num_visible)
@@ -61,6 +61,10 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         raise InputError(
             f"A picture shows at most {pictures.MAX_ROWS} samples. Write .npy or .csv."
         )
+    whole = np.int8 if columns.widths.max() <= 128 else np.int32
+    dtype = np.dtype("f4" if columns.real.any() else whole)
+    output.check_room_for(path, count, schema, dtype.itemsize)
+    learned.mention(values.model, model)
     _log.info("Sampling on %s.", hardware.describe(model, jax.local_devices()))
     chunks = sampling.chunks(
         model,
@@ -71,8 +75,7 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         temperature=_temperature(values),
         effort=values.effort,
     )
-    whole = np.int8 if columns.widths.max() <= 128 else np.int32
-    rows = (x[:, : model.num_visible].astype("f4" if columns.real.any() else whole) for x in chunks)
+    rows = (x[:, : model.num_visible].astype(dtype) for x in chunks)
     if drawn:
         dreams = np.concatenate(list(rows))
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -90,6 +93,8 @@ def _temperature(values: flags.FlagValues) -> Any:
         return values.temperature
     if values.num_sweeps is None:
         raise InputError("--start_temperature begins a schedule, so give --num_sweeps too.")
+    sweeps = values.num_sweeps
+    checks.memory(f"A schedule of {sweeps:,} sweeps", 80 * sweeps, "Lower --num_sweeps.", on="host")
     start = checks.positive("--start_temperature", values.start_temperature)
     end = checks.positive("--temperature", values.temperature)
     return lambda progress: start * (end / start) ** progress

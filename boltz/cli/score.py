@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from boltz.cli import common, output
+from boltz.cli import common, learned, output
 
 USAGE = "boltz score --model=DIR|FILE --data=NAME|FILE --output=F.csv|.npy|.xlsx"
 
@@ -15,8 +15,9 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
     from boltz.inference.likelihood import score_estimate
     from boltz.kernels.random import key_of
 
-    path = output.path_of("output", values.output, sources=[values.data])
+    path = output.path_of(values, "output")
     model = common.model_of(values)
+    learned.mention(values.model, model)
     scored = common.scored(values, model)
     rows = scored.checked(model)
     estimate = score_estimate(model, rows, key_of(values.seed), effort=values.effort)

@@ -7,11 +7,13 @@ import logging
 from absl import flags
 
 from boltz.core.errors import InputError
-from boltz.core.files import expanded
+from boltz.core.files import check_room, expanded
 from boltz.studies import CLAIMS, NUM_SEEDS
 
 USAGE = f"boltz study {'|'.join(CLAIMS)} --output=DIR [--quick]"
 TAKES_ARGUMENTS = True
+
+_TRIAL_BYTES = 512  # the least that a file takes
 
 _log = logging.getLogger("boltz")
 
@@ -33,6 +35,8 @@ def run(values: flags.FlagValues, names: list[str]) -> None:
     folder = expanded(values.output)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--output={folder} is a file, but must be a folder.")
+    seeds = values.num_seeds
+    check_room(f"The trials of {seeds:,} seeds", _TRIAL_BYTES * seeds, folder, "Lower --num_seeds.")
 
     from boltz.studies.conduct import conduct
 

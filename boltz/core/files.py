@@ -2,17 +2,62 @@
 
 import contextlib
 import os
+import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from boltz.core.errors import InputError
+
 PARTIAL = ".partial"
+
+# A Path has made one slash of the two. A single letter is a drive of Windows.
+_ADDRESS = re.compile(r"([A-Za-z][\w+.:-]+:)/")
 
 
 def expanded(name: str | os.PathLike[str]) -> Path:
-    """With "~" as the home folder. Path's own method raises on a name such as "~$book.csv"."""
-    return Path(os.path.expanduser(name))  # noqa: PTH111
+    """A local path, with "~" as the home folder."""
+    if address := _ADDRESS.match(text := os.fspath(name)):
+        scheme = address[1]
+        local = f" For the local folder {scheme}, write ./{text}." * Path(scheme).is_dir()
+        raise InputError(
+            f"{text} is the address of a bucket or a server ({scheme}//), but boltz reads and "
+            "writes only local files. Give a local path and copy to or from it, or mount the "
+            f"bucket as a folder.{local}"
+        )
+    # Path's own method raises on a name such as "~$book.csv".
+    path = Path(os.path.expanduser(text))  # noqa: PTH111
+    return path.absolute() if _ADDRESS.match(str(path)) else path
+
+
+def existing(value: object) -> Path | None:
+    """The file or folder that `value` names, if it does. It may be any setting, of any length."""
+    if not isinstance(value, str | os.PathLike):
+        return None
+    name = os.path.expanduser(value)  # noqa: PTH111
+    return Path(name) if os.path.exists(name) else None  # noqa: PTH110
+
+
+def is_same(first: Path, second: Path) -> bool:
+    """Whether two paths lead to one file, by any link, or would once it is written."""
+    first, second = (Path(os.path.realpath(x)) for x in (first, second))
+    with contextlib.suppress(OSError):
+        return first.samefile(second)
+    return first == second
+
+
+def check_room(what: str, num_bytes: int, path: Path, remedy: str) -> None:
+    """Refuses what cannot fit on the disk of `path`, before any of it is written."""
+    path = Path(os.path.realpath(path))
+    folder = next(x for x in (path, *path.parents) if x.is_dir())
+    usage = shutil.disk_usage(folder)
+    if usage.total and num_bytes > usage.free:  # some mounts report no size
+        raise InputError(
+            f"{what} would need at least {num_bytes / 1e9:,.1f} GB of disk, but {folder} has "
+            f"{usage.free / 1e9:,.1f} GB free. {remedy}"
+        )
 
 
 @contextlib.contextmanager

@@ -73,6 +73,11 @@ def contacts(
     """
     least = checks.whole("min_separation", min_separation, 1)
     scores = _potts.with_bounds(model, lambda x: contact_scores(x, alphabet=alphabet), level)
+    if not _potts.arrays_of(model, "Ranking contacts")[0].any():
+        raise InputError(
+            "Every coupling of this model is zero, so it has learned nothing by which to rank "
+            "contacts. Train it for longer, on more sequences, or with a smaller l1 or group_l1."
+        )
     count = len(scores[0])
     if focus is not None and (not isinstance(focus, Focus) or len(focus.numbers) != count):
         raise InputError(

@@ -80,6 +80,8 @@ class BoltzSampler(dimod.Sampler, dimod.Initialized):
         check_bqm(bqm)
         seed = secrets.randbits(32) if seed is None else checks.whole("seed", seed, 0)
         count = None if num_reads is None else checks.whole("num_reads", num_reads, 1)
+        size = 4 * (count or 1) * bqm.num_variables
+        checks.memory(f"{count or 1:,} reads", size, "Lower num_reads.", on="host")
         beta, plan = _plan(beta, temperature, beta_range, beta_schedule, num_sweeps)
         labels, init = list(bqm.variables), None
         if initial_states is not None:

@@ -1,0 +1,188 @@
+"""The files that a run read and those that it is made of, which nothing may replace.
+
+sources.json lies in the work directory, since a model file may be published and paths are private.
+It has the `version`, and a `Source` for each of the `files`.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from boltz.core.errors import InputError
+from boltz.core.files import existing, is_same, replacing
+from boltz.data.dataset import Dataset
+from boltz.data.load import load_data
+from boltz.data.members import files_of
+from boltz.data.named import names
+from boltz.runs import tensor_file
+from boltz.runs.workdir import Workdir
+
+NAME = "sources.json"
+VERSION = 1
+
+_log = logging.getLogger("boltz")
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    path: str  # absolute, with no links
+    relative: str  # to the work directory, for a project that is moved whole
+    size: int
+    sha256: str
+    split: str | None  # of the data; None for any other file
+
+    def places(self, folder: Workdir) -> list[Path]:
+        return [Path(self.path), (folder.path.resolve() / self.relative).resolve()]
+
+    def is_at(self, path: Path) -> bool:
+        return path.is_file() and path.stat().st_size == self.size and _sha256(path) == self.sha256
+
+
+def run_of(model: Path) -> Workdir | None:
+    """The run that `model` is the work directory or a file of, through any symbolic link."""
+    path = Path(os.path.realpath(model))
+    folder = Workdir(path if path.is_dir() else path.parent)
+    with contextlib.suppress(InputError, OSError):
+        return folder if folder.config.is_file() and folder.identity() else None
+    return None
+
+
+def model_files(model: Path) -> list[Path]:
+    """A model file, and what is saved beside it."""
+    path = Workdir(model).model if model.is_dir() else model
+    return [path, *(tensor_file.beside(path, kind) for kind in ("ladder", "replicas"))]
+
+
+def is_of_run(path: Path, folder: Workdir) -> bool:
+    """Whether the run in `folder` has written `path`, or may yet."""
+    own = [x for x in vars(folder).values() if isinstance(x, Path) and x != folder.path]
+    own += [folder.path / NAME, *model_files(folder.model), *model_files(folder.found)]
+    return any(is_same(x, y) for x in (path, *Path(os.path.realpath(path)).parents) for y in own)
+
+
+def check(folder: Workdir, data: Dataset, others: Iterable[Any]) -> None:
+    """Refuses a run that would write over what it reads. `others` may hold any settings."""
+    for path in _read(data, others):
+        if is_of_run(path, folder):
+            raise InputError(
+                f"Training in {folder.path} would overwrite {path}, which it reads. Use another "
+                "work directory, or rename the file."
+            )
+
+
+def record(folder: Workdir, data: Dataset, others: Iterable[Any]) -> None:
+    """Adds to what the earlier jobs of the run have read."""
+    earlier, home, found = _recorded(folder), folder.path.resolve(), []
+    for path, split in _read(data, others).items():
+        relative = os.path.relpath(path, home)
+        found.append(Source(str(path), relative, path.stat().st_size, _sha256(path), split))
+    if (sources := [*dict.fromkeys(found + earlier)]) != earlier:
+        content = {"version": VERSION, "files": [*map(dataclasses.asdict, sources)]}
+        with replacing(folder.path / NAME) as file:
+            file.write((json.dumps(content, indent=2) + "\n").encode())
+
+
+def was_read(path: Path, folder: Workdir, others: Collection[Path]) -> bool:
+    """Whether the run read `path`: there, or elsewhere before it was moved.
+
+    A copy does not count while the original is in its place, or is one of `others`. So an output
+    that happens to equal its input can be written again.
+    """
+    sources = _recorded(folder)
+    if any(is_same(path, place) for x in sources for place in x.places(folder)):
+        return True
+    for source in sources:
+        if source.is_at(path) and not any(map(source.is_at, [*source.places(folder), *others])):
+            return True
+    return not any(x.split for x in sources) and _may_be_data(path, folder)
+
+
+def data_of(folder: Workdir) -> Path | None:
+    """The file or the folder that the run was trained on, if it can be found and is unchanged."""
+    if not (sources := [x for x in _recorded(folder) if x.split]):
+        return next((x for x in _guesses(folder) if _holds_data(x, folder)), None)
+    files = [place for source in sources for place in source.places(folder)]
+    splits = {source.split for source in sources}
+    for path in dict.fromkeys([*files, *(x.parent for x in files), *_guesses(folder)]):
+        found = files_of(path, images=False)
+        if {*found.values()} == splits and all(
+            any(x.split == split and x.is_at(file) for x in sources)
+            for file, split in found.items()
+        ):
+            return path
+    return None
+
+
+def _read(data: Dataset, others: Iterable[Any]) -> dict[Path, str | None]:
+    files = {x.resolve(): None for x in map(existing, others) if x and x.is_file()}
+    path = getattr(data, "path", None)
+    return files | {x.resolve(): y for x, y in (files_of(path) if path else {}).items()}
+
+
+def _recorded(folder: Workdir) -> list[Source]:
+    try:
+        return [Source(**x) for x in json.loads((folder.path / NAME).read_bytes())["files"]]
+    except FileNotFoundError:
+        return []
+    except (LookupError, TypeError, ValueError):
+        _log.warning("%s is damaged, and is not used.", folder.path / NAME)
+        return []
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+# Without sources.json, config.json still has the data's name as it was typed, and its checksum.
+
+
+def _stated(folder: Workdir, key: str) -> str:
+    return str((identity := folder.identity()) and identity.values.get(f"data.{key}"))
+
+
+def _guesses(folder: Workdir) -> list[Path]:
+    """What has the data's name, seen from here or from the work directory or one above it."""
+    home, name = folder.path.resolve(), _stated(folder, "name")
+    images, found = name not in names() and Path(name).name not in ("", ".."), []
+    for path in dict.fromkeys(x / name for x in (Path.cwd(), home, *home.parents)):
+        with contextlib.suppress(OSError):
+            found += [path] * bool(files_of(path, images=images))
+    return found
+
+
+def _may_be_data(path: Path, folder: Workdir) -> bool:
+    guesses, name = _guesses(folder), Path(_stated(folder, "name"))
+    if any(is_same(path, file) for guess in guesses for file in files_of(guess)):
+        return True
+    if not path.is_file():
+        return False
+    path = path.resolve()
+    whole = path.parent if not name.suffix and path in files_of(path.parent, images=False) else path
+    # An earlier output may be large, so it is read only if the data has gone from its place.
+    moved = name.suffix == whole.suffix and not guesses and _holds_data(whole, folder)
+    return (moved or whole.name == name.name) and not any(_holds_data(x, folder) for x in guesses)
+
+
+def _holds_data(path: Path, folder: Workdir) -> bool:
+    """The flags that it was read with are not stored, so those of the bundled configs are tried."""
+    for options in ({}, {"reweight": "auto"}):
+        with contextlib.suppress(InputError), _quiet():
+            if load_data(path, **options).fingerprint() == _stated(folder, "sha256"):
+                return True
+    return False
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    was, _log.disabled = _log.disabled, True
+    try:
+        yield
+    finally:
+        _log.disabled = was
