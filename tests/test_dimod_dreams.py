@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import reference as ref
 import zoo
+from dwave import samplers
 from dwave.samplers import SimulatedAnnealingSampler, TreeDecompositionSampler
 from scipy import optimize, special
 from test_docs import example
@@ -183,3 +184,11 @@ def test_the_worked_page_fits_within_the_hardwares_ranges_and_passes_its_audit()
     assert names["verdict"].passed
     exec(example("docs/ising.md", 1), names)
     assert names["samples"].first.energy == -2.5
+
+
+@pytest.mark.parametrize("name", ["TabuSampler", "SteepestDescentSampler", "PlanarGraphSolver"])
+def test_an_optimiser_is_refused_as_a_source_of_dreams(name):
+    optimiser = getattr(samplers, name)()
+    for sampler in (optimiser, dimod.TrackingComposite(optimiser)):
+        with pytest.raises(boltz.InputError, match="seeks ground states"):
+            Dreams(sampler)

@@ -19,6 +19,13 @@ _SWEEPS = 64  # of a simulated annealer
 _HOTTEST = 0.1  # the share of β at which it starts
 _PIECE = 2**13  # numbers in each argument of a callback
 
+_OPTIMISERS = (
+    "TabuSampler",
+    "SteepestDescentSolver",
+    "PlanarGraphSolver",
+    "TreeDecompositionSolver",
+)
+
 
 class SamplerError(InputError):
     """The sampler raised an exception, which is the cause of this one, or gave no usable reads."""
@@ -41,6 +48,7 @@ class Dreams:
 
     def __init__(self, sampler: Any, *, beta: float | None = None, **parameters: Any) -> None:
         checks.has_methods("sampler", sampler, "sample", "parameters")
+        _check_draws(sampler)
         self.sampler, self.num_calls = sampler, 0
         self._takes = {*(sampler.parameters or ()), *inspect.signature(sampler.sample).parameters}
         given = {name: value for name, value in parameters.items() if value is not None}
@@ -124,6 +132,17 @@ class Dreams:
         for u, v in pairs:
             if v not in adjacency[u]:
                 raise InputError(f"The model has the edge {(u, v)!r}, which {name} lacks. {remedy}")
+
+
+def _check_draws(sampler: Any) -> None:
+    """Refuses D-Wave's optimisers, also within a composite."""
+    if (name := type(sampler).__name__) in _OPTIMISERS:
+        raise InputError(
+            f"{name} seeks ground states and draws from no exp(−βE), so it would train a wrong "
+            "model. Use a sampler that has a β, such as SimulatedAnnealingSampler."
+        )
+    for child in getattr(sampler, "children", ()):
+        _check_draws(child)
 
 
 def _on_host(function: Callable[..., Any], results: Any, arguments: tuple[Any, ...]) -> Any:
