@@ -174,12 +174,11 @@ def test_distances_are_found_by_name_and_never_misread(model, text, found):
         (None, (1, 2, 3, 4, 5, 6)),
     ],
 )
-def test_a_focus_counts_its_own_residues(model, name, numbers, caplog):
+def test_a_focus_counts_its_own_residues(model, name, numbers):
     assert proteins.focus(model, "family.a2m", name).numbers == numbers
-    assert "range spans" not in caplog.text
 
 
-def test_a3m_stockholm_and_chosen_columns_are_numbered_alike(model, caplog):
+def test_a3m_stockholm_and_chosen_columns_are_numbered_alike(model):
     pytest.importorskip("Bio")
     Path("x.a3m").write_text(A2M.replace(".", ""))
     Path("x.sto").write_text(
@@ -192,8 +191,8 @@ def test_a3m_stockholm_and_chosen_columns_are_numbered_alike(model, caplog):
     part = boltz.load_data("family.a2m", columns="1-3")
     assert proteins.focus(part, "family.a2m", "P1").numbers == (None, 12, 15)
     Path("x.fasta").write_text(">P1/11-17\nA-GUAC\n")
-    proteins.focus(model, "x.fasta", "P1")
-    assert "has 5 residues here, but its range spans 7" in caplog.text
+    with pytest.raises(boltz.InputError, match="has 5 residues here, but its range spans 7"):
+        proteins.focus(model, "x.fasta", "P1")
 
 
 @pytest.mark.exactness

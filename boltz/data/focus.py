@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,8 +20,6 @@ from boltz.data.selection import some
 
 GAPS = "-.~"
 _RANGE = re.compile(r"(.+)/([0-9]+)-([0-9]+)")
-
-_log = logging.getLogger("boltz")
 
 _Found = tuple[Path, Sequence, np.ndarray | None]  # the last marks the sites, if the file does
 
@@ -60,10 +57,11 @@ def read_focus(path: Path, name: str | None, options: Options) -> Focus:
         return focus.by_sites()
     count = len(focus.unmodelled) + sum(x is not None for x in focus.numbers)
     if (span := _RANGE.fullmatch(focus.name)) and abs(int(span[3]) - int(span[2])) + 1 != count:
-        _log.warning(
-            "%s: %s has %d residues here, but its range spans %d. They are numbered from %s on, "
-            "which is wrong after any that were removed. An A2M or Stockholm file keeps inserts.",
-            *(where, focus.name, count, abs(int(span[3]) - int(span[2])) + 1, span[2]),
+        raise InputError(
+            f"{where}: {focus.name} has {count} residues here, but its range spans "
+            f"{abs(int(span[3]) - int(span[2])) + 1}, so their numbers cannot be told. Give an A2M "
+            "or Stockholm file that keeps its inserts as --data, or correct the range. Without "
+            "--focus, the sites are numbered from 1."
         )
     return focus
 
