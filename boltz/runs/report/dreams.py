@@ -26,10 +26,17 @@ class Dreams:
     doubts: tuple[str, ...]  # what that test could not confirm
     findings: tuple[str, ...] = ()  # and how it reached equilibrium, if it did
 
+    @property
+    def title(self) -> str:
+        unmixed = self.doubts or not self.tested
+        return (
+            "Samples"
+            if self.exact
+            else "Dreams, from noise" + " (may not have mixed)" * bool(unmixed)
+        )
+
     def beside_data(self) -> dict[str, np.ndarray]:
-        title = "Samples" if self.exact else "Dreams, from noise"
-        unmixed = not self.exact and (self.doubts or not self.tested)
-        return {"Data": self.data, title + " (may not have mixed)" * bool(unmixed): self.rows}
+        return {"Data": self.data, self.title: self.rows}
 
 
 def dream(model: Any, data: Dataset, seconds: float) -> Dreams:
