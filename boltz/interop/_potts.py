@@ -12,17 +12,19 @@ from boltz.core.units import Categorical
 from boltz.data.formats import alphabets
 from boltz.data.options import Options
 from boltz.inference.intervals import interval
+from boltz.models import written
 from boltz.models.machine import BoltzmannMachine
 
 
 def is_potts(model: Any) -> bool:
     """Whether it is fully connected, with one kind of categorical unit and no other."""
     dense = isinstance(model, BoltzmannMachine) and not model.num_hidden
-    return dense and isinstance(model.units, Categorical)
+    return dense and isinstance(model.units, Categorical) and not written.is_written(model)
 
 
 def arrays_of(model: Any, purpose: str) -> tuple[np.ndarray, np.ndarray]:
     """W [sites, states, sites, states] and b [sites, states], in float32 and read-only."""
+    written.require_family_form(model, "its couplings")
     if not is_potts(model):
         raise InputError(
             f"{purpose} needs a Potts model, which couples categorical sites and has no hidden "

@@ -44,7 +44,9 @@ def prepare(model: Any, rows: np.ndarray, counts: np.ndarray | None = None) -> S
         model.start(coding, np.where(space.visible.real, 0, fitted.fields))
     means = fitted.means
     if space.num_hidden:
-        hidden_bias = np.asarray(model.structure().bias)[space.num_visible :]
+        # A network has no biases, and is not centred.
+        bias = getattr(model.structure(), "bias", np.zeros(space.size))
+        hidden_bias = np.asarray(bias)[space.num_visible :]
         means = np.append(means, independent.mean(space.hidden, hidden_bias))
     return Start(model, means, len(rows) if counts is None else float(counts.sum()), least)
 

@@ -17,6 +17,8 @@ _HIDDEN = Axis("hidden units")
 
 
 def panels(model: Any, look: Look) -> list[Panel]:
+    if model.has_own_code():
+        return _network(families.contents(model)[1], model.columns.space.size, look)
     family, arrays = families.family_of(model), model.to_arrays()
     if family in ("bm", "potts", "semi_rbm"):
         n, size = model.columns.space.num_visible, model.columns.space.size
