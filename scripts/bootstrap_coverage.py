@@ -42,6 +42,18 @@ def spins(random: np.random.Generator, count: int = 5000, size: int = 16) -> Pla
     return truth, start, exact_rows(truth, (-1, 1), count, random)
 
 
+def small_table(random: np.random.Generator, size: int = 8, least: float = 1.5) -> Planted:
+    """300 rows of bits, with a coupling for every two columns, from `least` to 1 more."""
+    weights, pairs = np.zeros((size, size)), np.transpose(np.triu_indices(size, 1))
+    first, second = random.choice(pairs, size // 2, replace=False).T
+    weights[first, second] = random.choice((-1, 1), size // 2) * (least + random.random(size // 2))
+    weights += weights.T
+    bias = random.normal(0, 0.5, size) - weights.sum(1) / 2
+    truth = boltz.BoltzmannMachine.from_arrays(weights=weights, bias=bias)
+    start = boltz.BoltzmannMachine(size, 0, rngs=nnx.Rngs(0))
+    return truth, start, exact_rows(truth, (0, 1), 300, random)
+
+
 def potts(random: np.random.Generator) -> Planted:
     sites, states = 8, 4
     upper = np.triu(np.ones((sites, sites)), 1)[:, None, :, None]
@@ -70,6 +82,8 @@ def families(random: np.random.Generator) -> Planted:
 CASES: dict[str, tuple[Callable[[np.random.Generator], Planted], dict[str, Any]]] = {
     "spins": (spins, {}),
     "few-rows": (lambda random: spins(random, 500), {}),
+    "small-table": (small_table, {}),
+    "small-and-wide": (lambda random: small_table(random, 16, 0.5), {}),
     "potts": (potts, {}),
     "series": (series, {}),
     "series-by-row": (series, {"resample": "row"}),
@@ -81,7 +95,7 @@ CASES: dict[str, tuple[Callable[[np.random.Generator], Planted], dict[str, Any]]
 
 def measure(case: str, trials: int, **settings: Any) -> dict[str, Any]:
     plant, own = CASES[case]
-    held, misses, errors = [], [], []
+    held, misses, errors, truths, zeros = [], [], [], [], []
     for trial in range(trials):
         truth, start, data = plant(np.random.default_rng(trial))
         run = boltz.fit(start, data, seed=trial, **settings, **own)
@@ -89,12 +103,24 @@ def measure(case: str, trials: int, **settings: Any) -> dict[str, Any]:
         held.append((found.lower <= true) & (true <= found.upper))
         misses.append(found.value - true)
         errors.append(found.error)
+        truths.append(true)
+        zeros.append((found.lower <= 0) & (found.upper >= 0))
+    real, sparse = np.array(truths) != 0, {}
+    if not real.all():
+        shares = {
+            "held_of_real": np.array(held)[real],
+            "held_of_absent": np.array(held)[~real],
+            "real_found": ~np.array(zeros)[real],
+            "value_over_truth": 1 + np.array(misses)[real] / np.array(truths)[real],
+        }
+        sparse = {name: round(float(x.mean()), 3) for name, x in shares.items()}
     return {
         "case": case,
         "method": found.method,
         "steps": run.step,
         "couplings": np.size(held),
         "held": round(float(np.mean(held)), 3),
+        **sparse,
         "held_by_trial": np.mean(held, 1).round(3).tolist(),
         "rms_miss": round(float(np.sqrt(np.square(misses).mean())), 4),
         "rms_error": round(float(np.sqrt(np.square(errors).mean())), 4),

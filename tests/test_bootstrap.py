@@ -159,23 +159,25 @@ def test_the_first_format_still_opens_and_a_later_one_is_refused(tmp_path, monke
     model = boltz.load(ROOT / "tests" / "saved" / "replicated_v1.safetensors")
     assert [x.to_arrays()["weights"][0, 1] for x in (model, *model.replicas)] == [0.5, 1, 2, 3]
     with monkeypatch.context() as later:
-        later.setattr(replica_file, "VERSION", 2)
+        later.setattr(replica_file, "VERSION", replica_file.VERSION + 1)
         boltz.save(model, tmp_path)
     with pytest.raises(boltz.InputError, match="Upgrade"):
         boltz.load(tmp_path)
 
 
-def test_a_model_kept_from_step_0_has_the_replicas_of_a_later_step(monkeypatch, caplog):
+def test_the_intervals_of_a_model_kept_from_step_0_reach_to_the_settled_fit(monkeypatch):
+    settled = PLANTED["couplings"](fit(bootstrap=None, steps=150).model)
     monkeypatch.setattr(validation, "displaces", lambda new, best: best is None)
-    run = fit()
+    run = fit(steps=150, bootstrap=10)
     assert run.best_step == 0
-    assert (boltz.interval(run.model, PLANTED["couplings"]).error > 1e-3).all()
-    assert "Its replicas are those of step 60" in caplog.text
+    found = boltz.interval(run.model, PLANTED["couplings"])
+    assert ((found.lower < settled) & (settled < found.upper)).all()
+    assert np.abs(settled).max() > 3 * found.error.max()
     assert fit(steps=0).model.replicas is None
 
 
 def test_a_fit_that_has_not_settled_says_so(caplog):
-    fit(steps=400)
+    fit(steps=400, folds=0)
     assert not caplog.text
     fit(steps=8)
     assert "may not have settled" in caplog.text

@@ -180,6 +180,49 @@ def test_the_files_of_a_data_folder_are_kept(project, refused, kind):
     refused(f"sample --model=other --output={victim}", "would overwrite")
 
 
+def test_no_command_replaces_a_mask_or_what_a_config_opened(project, refused):
+    refused("sample --model=run --output=mask.npy", "would overwrite", "read")
+    Path("edges.csv").write_text("from,to\n0,1\n1,2\n")
+    Path("rate.csv").write_text("0.01")
+    Path("mine.py").write_text(
+        "import numpy as np\n"
+        "def get_config():\n"
+        "    model = {'family': 'graph', 'edges': 'edges.csv'}\n"
+        "    return {'model': model, 'train': {'learning_rate': float(np.loadtxt('rate.csv'))}}\n"
+    )
+    assert boltz_(f"train --config=mine.py --data=survey.csv --workdir=graph {BM}") == 0
+    Path("mine.py").rename("mine.csv")
+    for name in ("edges.csv", "rate.csv", "mine.csv"):
+        refused(f"couplings --model=graph --output={name}", "would overwrite", "read")
+    assert b"survey.csv" not in Path("graph/model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+def test_a_run_from_python_knows_its_data(project, refused, loaded):
+    model, data = boltz.load("run"), "survey.csv"
+    if loaded:
+        data = boltz.load_data(data, split="none")
+        os.chdir(project.parent)
+    boltz.fit(model, data, steps=0, workdir=project.parent / "python")
+    moved = (project / "survey.csv").rename(project / "moved.tsv")
+    refused(f"sample --model={project.parent}/python --output={moved}", "would overwrite")
+
+
+@pytest.mark.parametrize("name", ["model.replicas.safetensors", "sources.json"])
+def test_training_does_not_write_over_its_own_data(project, refused, name):
+    Path("survey.csv").rename(name)
+    refused(
+        f"train --data={name} --format=csv --workdir=. {BM}", f"would overwrite {project / name}"
+    )
+
+
+def test_a_stored_record_of_sources_is_read(project, refused):
+    saved = Path(__file__).parent / "saved"
+    shutil.copy(saved / "sources_v1.json", "run/sources.json")
+    shutil.copy(saved / "run_v1.csv", "renamed.csv")
+    refused("sample --model=run --output=renamed.csv", "would overwrite")
+
+
 def test_contacts_reads_the_alignment_of_its_run_and_no_other(either, refused):
     os.chdir(either.parent)
     write_family("family.fasta", "wild/101-106", 1)

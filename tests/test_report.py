@@ -15,6 +15,7 @@ from types import SimpleNamespace
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import zoo
 from flax import nnx
@@ -30,7 +31,7 @@ from boltz.runs.report import charts, curves, dreams, mixing, page, statistics, 
 from boltz.runs.report.panels import NEGATIVE, POSITIVE
 from boltz.runs.workdir import Workdir
 
-SECTIONS = ["Mixing", "Learning curves", "Data beside dreams", "Day against dream", "Weights"]
+SECTIONS = ["Mixing", "Learning curves", "Dreams", "Day against dream", "Weights"]
 SECTIONS += ["Data, model and settings"]
 MARKUP = "\"'><u x=&lt;$_$"
 HISTORY = tuple(
@@ -88,7 +89,8 @@ def drawn(data, rows, doubts=(), tested=True):
 def written(path, model, data, history=HISTORY):
     model.schema = data.schema
     (path / "report.html").unlink(missing_ok=True)
-    training = SimpleNamespace(ledger=Ledger(history, best_step=50), step=100)
+    ledger = Ledger(history, best_step=50)
+    training = SimpleNamespace(ledger=ledger, history=history, score=None, step=100)
     page.write(Workdir(path), training, model, data, "finished", drawn(data, noise(model, 30, 1)))
     return Page(path / "report.html")
 
@@ -123,6 +125,17 @@ def test_every_family_gets_a_whole_page_that_needs_no_other_file(name, tmp_path,
         for address in filter(None, map(attributes.get, ("src", "href"))):
             png = base64.b64decode(address.removeprefix("data:image/png;base64,"), validate=True)
             Image.open(io.BytesIO(png)).load()
+
+
+@pytest.mark.parametrize("inputs", [[], [0]])
+def test_the_page_holds_no_entry_of_a_training_row(inputs, tmp_path):
+    """Two columns are people's own numbers, such as no dream will repeat."""
+    table = pd.DataFrame({"pay": 1111.0 + 101 * np.arange(12), "age": 20.5 + 3 * np.arange(12)})
+    model = boltz.RBM(2, 2, units="gaussian", inputs=inputs, rngs=nnx.Rngs(0))
+    boltz.fit(model, table, steps=1, validations=1, workdir=tmp_path)
+    cells = re.findall("<td[^>]*>(.*?)</td>", (tmp_path / "report.html").read_text())
+    assert len(cells) >= 12
+    assert len({f"{x:g}" for x in table["pay"]} & {x.replace(",", "") for x in cells}) < 3
 
 
 def test_rows_on_disk_give_the_page_that_they_give_in_memory(tmp_path):
@@ -278,11 +291,11 @@ def test_an_interrupted_run_says_so_and_shows_no_dreams_of_an_earlier_model(copy
     found = Page(copy / "report.html")
     assert "interrupted at step 14" in found.text
     assert "Mixing was not tested" in found.text
-    assert found.sections == [x for x in SECTIONS if "dream" not in x]
+    assert found.sections == [x for x in SECTIONS if "dream" not in x.lower()]
 
 
 def test_a_run_that_is_stopped_before_any_record_has_a_report(tmp_path):
-    training = SimpleNamespace(ledger=Ledger(), step=0)
+    training = SimpleNamespace(ledger=Ledger(), history=[], score=None, step=0)
     page.write(Workdir(tmp_path), training, zoo.rbm(6, 3), dataset(ROWS), "diverged")
     assert "diverged at step 0" in Page(tmp_path / "report.html").text
 

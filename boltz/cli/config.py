@@ -58,6 +58,8 @@ TRAIN: dict[str, type] = {
     "bootstrap": int,
     "resample": str,
     "block_rows": int,
+    "folds": int,
+    "refit": bool,
 }
 
 AMOUNTS = ("weights", "counts")  # the options of reading whose keys are outside `read`

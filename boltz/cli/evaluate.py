@@ -1,6 +1,7 @@
 """Prints the log-likelihood, the day–dream gap and the sample quality of a model.
 
-They are measured on the test split, or on a single whole table."""
+They are measured on the test split, or on a single whole table. Of the table that the model was
+trained on, only the rows that were held out are scored."""
 
 import dataclasses
 import json
@@ -34,6 +35,7 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
+    from boltz.cli import own_table
     from boltz.inference.likelihood import log_likelihood
     from boltz.kernels.random import key_of
 
@@ -41,28 +43,40 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         raise InputError("--train is only for the sample quality. Drop it, or drop --noquality.")
     model = common.model_of(values)
     scored = common.scored(values, model)
-    rows, name, split = scored.checked(model), scored.data.name, scored.data.scored_name
-    real = quality.real_rows(values, model, scored, rows) if values.quality else None
+    rows, name = scored.checked(model), scored.data.name
+    if (judged := own_table.recognised(values, model, scored, rows)) is None:
+        real = quality.RealRows(rows, scored.weights, None)
+        judged = own_table.Judged(scored.data.scored_name, len(rows), real)
+        if values.quality:
+            real = quality.real_rows(values, model, scored, rows)
+    else:
+        real = judged.real
+    rows, weights, counted = judged.real.rows, judged.real.weights, scored.data.counted
     key, method = key_of(values.seed), "conservative" if values.conservative else "auto"
-    estimate = log_likelihood(
-        model, rows, key, weights=scored.weights, method=method, effort=values.effort
+    estimate = judged.recorded or log_likelihood(
+        model, rows, key, weights=weights, method=method, effort=values.effort
     )
     if not values.json:
-        print(f"Log-likelihood of {name} ({split}, {len(rows)} rows), in nats per row: {estimate}")
+        which = f"{judged.split}, {judged.count} rows"
+        print(f"Log-likelihood of {name} ({which}), in nats per row: {estimate}")
         print(f"Method: {estimate.detail}.", flush=True)
-    result = {"log_likelihood": estimate.to_dict(), "data": name, "split": split, "rows": len(rows)}
+    if judged.note:
+        (_log.info if values.json else print)(f"The model was trained on this table. {judged.note}")
+    result: dict[str, Any] = {"log_likelihood": estimate.to_dict(), "data": name}
+    result |= {"split": judged.split, "rows": judged.count}
     effort, dreams = _dream_effort(model, values.effort), None
     if values.gap:
-        gap, dreams = _gap(model, rows, key, scored, effort)
+        gap, dreams = _gap(model, rows, key, weights, counted, effort)
         result["gap"] = gap and dataclasses.asdict(gap)
         if gap and not values.json:
             print(f"Gap between day and dream statistics: {gap}", flush=True)
-    if real is not None:
-        found, doubts = quality.measure(model, real, key, effort, dreams, scored.data.counted)
+    if values.quality:
+        found, doubts = quality.measure(model, real, key, effort, dreams, counted)
         result["quality"] = {**found.to_dict(), "mixed": None if doubts is None else not doubts}
         if not values.json:
+            against = " against the training rows" * real.seen
             caution = ", which may not have mixed" if doubts else ""
-            print(f"\nQuality of fresh dreams{caution}:\n{found}")
+            print(f"\nQuality of fresh dreams{against}{caution}:\n{found}")
     if values.json:
         print(json.dumps(result))
 
@@ -77,12 +91,12 @@ def _dream_effort(model: Any, effort: int | None) -> int | None:
 
 
 def _gap(
-    model: Any, rows: Any, key: Any, scored: common.Scored, effort: int | None
+    model: Any, rows: Any, key: Any, amounts: Any, counted: bool, effort: int | None
 ) -> "tuple[Gap | None, Dreams | None]":
     """None if it cannot be measured, which must not cost the likelihood."""
     from boltz.inference.gap import NUM_DREAMS, gap_and_dreams
 
-    weights, counts = (None, scored.weights) if scored.data.counted else (scored.weights, None)
+    weights, counts = (None, amounts) if counted else (amounts, None)
     try:
         gap, dreams = gap_and_dreams(model, rows, key, weights, NUM_DREAMS, effort, counts)
     except InputError as error:

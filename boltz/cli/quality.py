@@ -27,6 +27,7 @@ class RealRows(NamedTuple):
     rows: np.ndarray
     weights: np.ndarray | None
     train: np.ndarray | None
+    seen: bool = False  # whether the model has learned from them
 
 
 def real_rows(
@@ -93,6 +94,9 @@ def measure(
         )
     except InputError as error:
         return SampleQuality(detail=str(error)), None
-    notes = [found.detail, "Name them with --train." if real.train is None else ""]
+    notes = [
+        found.detail,
+        "Name them with --train." if real.train is None and not real.seen else "",
+    ]
     notes.append(dreams.doubts and f"{dreams.doubts}.")
     return dataclasses.replace(found, detail=" ".join(filter(None, notes))), dreams.doubts

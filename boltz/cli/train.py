@@ -5,6 +5,7 @@ import logging
 from absl import flags
 
 from boltz.cli import cluster, config, reading
+from boltz.core import watching
 
 USAGE = "boltz train --workdir=DIR [--config=NAME|FILE] [--data=NAME|FILE] [--config.KEY=VALUE]"
 
@@ -30,21 +31,24 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
 def _train(values: flags.FlagValues) -> None:
     from boltz.learning.standing import kept_step
     from boltz.runs import experiment
+    from boltz.runs.origin import SCORES
     from boltz.runs.workdir import Workdir
 
-    chosen = config.chosen(values)
+    with watching.files_read() as read:
+        chosen = config.chosen(values)
     chosen |= {key: values[key].value for key in ("data", *config.AMOUNTS) if values[key].present}
     chosen |= {f"read.{name}": x for name, x in reading.given(values, config.AMOUNTS).items()}
     folder = Workdir(values.workdir)
     try:
-        result = experiment.run(chosen, folder)
+        result = experiment.run(chosen, folder, read)
     except (KeyboardInterrupt, SystemExit):
         _log.info("Stopped. The same command resumes the run.")
         raise
     step = kept_step(result.history, result.best_step)
     no_run = not result.step and folder.found.exists()
     when = "in a trial" if step is None or no_run else f"at step {step}"
-    print(f"Validation log-likelihood: {result.validation}, {when}")
+    kind = SCORES[folder.read_summary().get("scored_on", "valid")].capitalize()
+    print(f"{kind} log-likelihood: {result.validation}, {when}")
     files = {"Model": folder.model, "Data beside dreams": folder.picture, "Report": folder.report}
     for title, path in files.items():
         if path.exists():

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from boltz.core import checks, lazy
+from boltz.core import checks, column_order, lazy
 from boltz.core.coding import broken
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
@@ -23,7 +23,8 @@ def readable(model: Any, rows: Any, *, partial: bool = False) -> Any:
     if partial and hasattr(rows, "to_frame"):
         rows = rows.to_frame().T.infer_objects()
     if lazy.is_frame(rows):
-        schema = getattr(model, "schema", None)
+        rows = column_order.for_model(rows, model)
+        schema = column_order.schema_for(model, getattr(model, "schema", None))
         return _numbers_of(rows) if schema is None else schema.encode(rows, partial=partial)
     if lazy.is_sparse(rows):
         return lazy.of_sparse(rows)

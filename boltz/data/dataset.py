@@ -5,6 +5,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -73,6 +74,7 @@ class Dataset:
     reweight: float | None = None  # the identity from which the weights were made, if they were
     # [training rows]: each one's group or cluster, if the split keeps those whole.
     clusters: np.ndarray | None = None
+    path: Path | None = None  # absolute: of the file or the folder that was read
     typed_by: tuple[str, ...] = ("train", "valid")  # the splits of which the census is taken
 
     def __repr__(self) -> str:

@@ -132,9 +132,9 @@ def _from_name(name: str, options: Options) -> Dataset:
         if path.is_dir():
             # A work directory is often called after its data, and must not hide it.
             if not named or "train" in split_files(path):
-                return read_folder(path, options)
+                return dataclasses.replace(read_folder(path, options), path=path.absolute())
         elif path.is_file():
-            return read_file(path, options)
+            return dataclasses.replace(read_file(path, options), path=path.absolute())
         if named:
             return load_named(name, options)
     raise InputError(f"{name}: found no such file, folder or named set. {_suggestion(path)}")

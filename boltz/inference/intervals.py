@@ -46,7 +46,11 @@ def interval(model: Any, statistic: Callable[[Any], Any], *, level: float = 0.9)
     Student's quantile for B − 1 degrees of freedom (the bootstrap is Efron's, 1979).
 
     Percentiles would need hundreds of replicas. The interval tells how the fit would vary with
-    other data of the same kind. It does not cover bias, such as a penalty's pull towards zero.
+    other data of the same kind.
+
+    A model that cross-validation or an early stop held back leans towards its start, and its
+    replicas are fitted without that. The interval then reaches t·s beyond both the value and their
+    mean. It covers no other bias, such as the pull of a penalty that you chose.
 
     Args:
         model: One with `replicas`, such as `fit(..., bootstrap=20)` gives.
@@ -81,7 +85,11 @@ def interval(model: Any, statistic: Callable[[Any], Any], *, level: float = 0.9)
     reach = special.stdtrit(len(replicas) - 1, (1 + level) / 2) * error
     resampled = getattr(replicas, "resampled", None)
     method = f"bootstrap, {len(replicas)} replicas" + (f" by {resampled}" if resampled else "")
-    numbers = {"value": value, "lower": value - reach, "upper": value + reach, "error": error}
+    low, high = value, value
+    if getattr(replicas, "settled", False):
+        low, high = np.fmin(value, mean), np.fmax(value, mean)
+        method += ", widened for shrinkage"
+    numbers = {"value": value, "lower": low - reach, "upper": high + reach, "error": error}
     return Interval(
         **{name: x if x.ndim else float(x) for name, x in numbers.items()},
         level=level,

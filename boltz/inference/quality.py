@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from boltz.core import checks, lazy, values
+from boltz.core import checks, column_order, lazy, values
 from boltz.core.columns import Columns, Units
 from boltz.core.errors import InputError
 from boltz.core.units import OFF, Gaussian, Unit
@@ -156,6 +156,12 @@ def sample_quality(
 
 
 def _checked(given: dict[str, Any], units: Units | None) -> tuple[dict[str, np.ndarray], Columns]:
+    frames = {name: table for name, table in given.items() if lazy.is_frame(table)}
+    if frames:  # beside an array, whose columns have only their numbers, a frame goes by those
+        first = next(iter(frames.values())).columns
+        numbered = len(frames) < len(given) and column_order.is_reordering(first, range(len(first)))
+        titles = range(len(first)) if numbered else first
+        given = given | {name: column_order.ordered(x, titles) for name, x in frames.items()}
     tables = {
         name: checks.table(name, values.readable(None, table)) for name, table in given.items()
     }

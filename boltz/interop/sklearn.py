@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from scipy import sparse, special
 
+from boltz.core import column_order, lazy
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.extras import need
@@ -186,6 +187,12 @@ class BernoulliRBM(neural_network.BernoulliRBM):
     def _probabilities(self, X: Any, *, reset: bool = False, named: bool = True) -> Any:
         """`X` as a dense or CSR table in [0, 1]. If `named`, its columns' names are checked."""
         form: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
+        if named and reset:
+            self._titles = tuple(X.columns) if lazy.is_frame(X) else None
+        elif named and lazy.is_frame(X) and not hasattr(self, "feature_names_in_"):
+            # scikit-learn checks only names that are text.
+            titles = getattr(self, "_titles", X.columns)
+            X = column_order.ordered(X, range(X.shape[1]) if titles is None else titles)
         table = validate_data(self, X, reset=reset, **form) if named else check_array(X, **form)
         if not reset and table.shape[1] != (expected := self.components_.shape[1]):
             raise InputError(f"Found {table.shape[1]} features, but the RBM has {expected}.")

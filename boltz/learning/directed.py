@@ -17,7 +17,7 @@ from boltz.learning.rule import NO_CAUTION, BaseRule, normalised
 from boltz.learning.settings import Settings
 from boltz.learning.standing import Ledger, Record, Standing
 from boltz.learning.start import Start
-from boltz.learning.state import Caution, Observed, State
+from boltz.learning.state import Caution, Decay, Observed, State
 from boltz.learning.validation import displaces, entries, on_host
 
 
@@ -45,7 +45,8 @@ class DirectedRule(BaseRule):
         batch = sharding.spread(batch, sharding.mesh_under(state))
 
         def loss(parameters: Parameters) -> jax.Array:
-            penalty = self.settings.weight_decay * self.build(parameters).penalty()
+            decay = caution.decay or Decay(self.settings.weight_decay)
+            penalty = decay.strength * self.build(parameters).penalty()
             return penalty - self._mean_log_prob(parameters, batch)
 
         gradient = jax.grad(loss)(state.parameters)

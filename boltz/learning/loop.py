@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from boltz.core.errors import DivergenceError
+from boltz.core.estimate import Estimate
 from boltz.core.ladder import Ladder
 from boltz.core.packing import packed, unpacked
 from boltz.core.protocols import Parameters, is_directed
@@ -18,14 +20,16 @@ from boltz.kernels.random import key_of
 from boltz.learning import budget as budgets
 from boltz.learning import hosts, replicas, supply
 from boltz.learning.batches import Batches
+from boltz.learning.cross_validation import Chooser, CrossValidation
 from boltz.learning.mistakes import MOST_ROWS, Quiz
 from boltz.learning.resampling import Resampled
 from boltz.learning.rival import Rival
 from boltz.learning.rule import BaseRule
 from boltz.learning.standing import Ledger, Record, Standing
-from boltz.learning.state import Caution, Observed, State
+from boltz.learning.state import Caution, Decay, Observed, State
 from boltz.learning.trajectory import Trajectory
-from boltz.learning.validation import on_host
+from boltz.learning.trial import Fold
+from boltz.learning.validation import entries, on_host
 from boltz.learning.validators import validator_for
 
 _CALL_SECONDS = 2.0  # a signal waits for the compiled call
@@ -34,7 +38,8 @@ _CHUNK_BYTES = 2**24  # of batches, sent to the device at once
 
 
 class Training:
-    """A run in progress. Call `record` when `record_due`, and else `advance`, until `finished`."""
+    """A run in progress. Call `choose` once. Then, until `finished`, call `record` when
+    `record_due`, and else `advance`."""
 
     def __init__(
         self,
@@ -46,9 +51,16 @@ class Training:
         team: hosts.Team | None = None,
         resampled: Resampled | None = None,
         rival: Rival | None = None,
+        folds: Sequence[Fold] = (),
+        *,
+        held_out: bool = True,
+        own_decay: bool = False,
     ) -> None:
-        """`valid` holds the validation rows and their weights. `ladder` is the first model's.
-        `resampled` holds the batches of its bootstrap replicas, if it has any."""
+        """`valid` holds the validation rows and their weights, which unless `held_out` are the
+        training rows. `ladder` is the first model's. `resampled` holds the batches of its bootstrap
+        replicas, if it has any."""
+        self._folds, self._seed, self._own_decay = folds, seed, own_decay
+        self.scored_on = "valid" if held_out else "folds" if folds else "train"
         self._clock = time.monotonic()
         self.rule, self.settings, self._batches = rule, rule.settings, batches
         self._validator = validator_for(rule, batches, valid, rival)
@@ -78,10 +90,26 @@ class Training:
 
     def restore(self, standing: Standing) -> None:
         self.take(standing)
-        ledger = standing.ledger
-        self._clock -= ledger.seconds
-        if ledger.history and not self.finished:
-            # Under a raised budget, the last record lies earlier in the schedule than it did.
+        self._clock -= standing.ledger.seconds
+        self._reschedule()
+
+    def choose(self) -> None:
+        """Cross-validates, if the run has folds and has not yet done so for its budget."""
+        settings, earlier = self.settings, self.ledger.choice
+        if not self._folds or (earlier and earlier.budget == [settings.steps, settings.minutes]):
+            return
+        left = settings.minutes and max(60 * settings.minutes - self.seconds, 1e-3)
+        chooser = Chooser(CrossValidation(self.rule, self._folds, self._seed), left)
+        if earlier is None:
+            choice = chooser.choose(own_decay=self._own_decay)
+        else:
+            choice = chooser.extend(earlier, self.step)
+        self.ledger = dataclasses.replace(self.ledger, choice=choice)
+        self._reschedule()
+
+    def _reschedule(self) -> None:
+        """Under a raised budget, the last record lies earlier in the schedule than it did."""
+        if (ledger := self.ledger).history and not self.finished:
             last = ledger.history[-1]
             progress = float(self._budget().progress(last["step"], last["seconds"]))
             self.ledger = dataclasses.replace(ledger, recorded=min(ledger.recorded, progress))
@@ -89,10 +117,33 @@ class Training:
     def best_model(self, *, with_replicas: bool = False) -> Any:
         model = self.rule.build(jax.tree.map(jnp.array, self.best))
         if with_replicas and self.state.replicas is not None:
-            model.replicas = replicas.as_models(self.rule, self.state.replicas)
+            model.replicas = replicas.as_models(self.rule, self.state.replicas, self.ledger)
         if not is_directed(model):
             model.ladder = self.trajectory.ladder(self.ledger.best_step)
         return model
+
+    @property
+    def score(self) -> Estimate | None:
+        """The log-likelihood of the model that is kept, on the rows that `scored_on` names."""
+        best, choice = self.ledger.best, self.ledger.choice
+        if self.scored_on == "folds":  # which speak only for a fit that has reached its end
+            return Estimate(**choice.score) if self.finished and choice and choice.score else None
+        if self.scored_on == "train" and best is not None:
+            return dataclasses.replace(best, detail=f"of the training rows; {best.detail}")
+        return best
+
+    @property
+    def history(self) -> list[Record]:
+        """The records. Where folds give the score, what was measured on the way is not held out."""
+        if self.scored_on != "folds":
+            return list(self.ledger.history)
+        records = [
+            {key.replace("valid_", "train_"): x for key, x in record.items()}
+            for record in self.ledger.history
+        ]
+        if self.score is not None:
+            records[-1] |= entries(self.score)
+        return records
 
     @property
     def step(self) -> int:
@@ -151,7 +202,9 @@ class Training:
         progress, *state = order.arrays
         if state:
             self.state = unpacked(state, self.state)
-        self._call(progress, order.fields["num_steps"], Caution(*order.fields["caution"]))
+        rate, renewal, decay = order.fields["caution"]
+        caution = Caution(rate, renewal, decay and Decay(*decay))
+        self._call(progress, order.fields["num_steps"], caution)
 
     def _call(self, progress: np.ndarray, num_steps: int, caution: Caution) -> bool:
         """Returns whether the parameters are still finite."""
@@ -182,7 +235,9 @@ class Training:
             standing, found = self._validate(standing, observed, last=progress >= 1)
             record |= found
             if ensemble is not None:
-                ensemble, record["replica_spread"] = replicas.follow(ensemble, standing, found)
+                ensemble, record["replica_spread"] = replicas.follow(
+                    ensemble, standing, found, last=progress >= 1
+                )
         if ensemble is not None:
             ensemble = replicas.passing(ensemble, step, progress)
         record["seconds"] = round(self.seconds, 3)
@@ -221,6 +276,8 @@ class Training:
 
     def _budget(self) -> budgets.Budget:
         start = math.inf if self.ledger.start is None else self.ledger.start
+        if self.ledger.choice is not None:  # as long as the folds' fits, which kept to the clock
+            return budgets.Budget(self.ledger.choice.steps, None)
         return budgets.Budget(
             self.settings.steps, self.settings.minutes, start, self.ledger.reserve
         )

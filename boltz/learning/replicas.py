@@ -16,7 +16,7 @@ from boltz.core.replicas import Replicas
 from boltz.learning.batches import Batch
 from boltz.learning.parallel import Parallel
 from boltz.learning.rule import BaseRule
-from boltz.learning.settling import sketch, spread
+from boltz.learning.settling import MOST_BIAS, has_moved, sketch, spread
 from boltz.learning.standing import Ledger, Record, Standing
 from boltz.learning.state import State, fresh_copy
 
@@ -41,6 +41,7 @@ class Together:
 
     def __init__(self, rule: BaseRule) -> None:
         self._alone, self._advance = rule.advance, rule._advance
+        self._usual = rule.settings.weight_decay, rule.settings.decay_knee
         self.replicas: Any = jax.jit(self._each, donate_argnums=0)
         if len(rule.devices) > 1:
             self.replicas = Parallel(self._each, rule.devices)
@@ -48,10 +49,15 @@ class Together:
     def __call__(
         self, state: State, key: jax.Array, batches: Sequence[Batch], *rest: Any
     ) -> tuple[State, jax.Array]:
-        """`batches` holds the model's, and the replicas'."""
-        ensemble = state.replicas
+        """`batches` holds the model's, and the replicas'. The last of the `rest` is a Caution."""
+        ensemble, (*span, caution) = state.replicas, rest
         state, finite = self._alone(state._replace(replicas=None), key, batches[0], *rest)
-        states, all_finite = self.replicas(ensemble.states, key, batches[1], *rest)
+        if (decay := caution.decay) is not None:
+            # The penalty that predicts best pulls on couplings, and would in every replica alike.
+            strength, knee = self._usual
+            lighter = decay._replace(strength=min(decay.strength, strength), knee=knee)
+            caution = caution._replace(decay=lighter)
+        states, all_finite = self.replicas(ensemble.states, key, batches[1], *span, caution)
         return state._replace(replicas=ensemble._replace(states=states)), finite & all_finite
 
     def _each(
@@ -90,18 +96,24 @@ def passing(ensemble: Ensemble, step: int, progress: float) -> Ensemble:
     return ensemble._replace(halfway=sketch(ensemble.states.average), halfway_step=jnp.int32(step))
 
 
-def follow(ensemble: Ensemble, standing: Standing, record: Record) -> tuple[Ensemble, float]:
+def follow(
+    ensemble: Ensemble, standing: Standing, record: Record, *, last: bool
+) -> tuple[Ensemble, float]:
     """After a validation of the model, which led to `standing` and `record`. Also gives the spread.
 
     The replicas are kept with the best model. But one that was stopped before the data had their
-    say has replicas that are too much alike, and at step 0 all the same. So later ones that
-    clearly spread more take their place.
+    say has replicas that are too much alike, and lean as it does. So later ones take their place
+    if they clearly spread more, or at the end if they have clearly moved on.
     """
     states, step, ledger = ensemble.states, int(standing.state.step), standing.ledger
     found = spread(sketch(states.average))
     if record.get("setback"):
         ensemble = ensemble._replace(states=_set_back(ensemble, standing))
-    elif ledger.best_step == step or found > _WIDER * _spread_of_best(ledger):
+    elif (
+        ledger.best_step == step
+        or found > _WIDER * _spread_of_best(ledger)
+        or (last and has_moved(sketch(ensemble.kept), sketch(states.average), MOST_BIAS))
+    ):
         kept = jax.tree.map(fresh_copy, states.average)
         ensemble = ensemble._replace(kept=kept, kept_step=jnp.int32(step))
     return ensemble, found
@@ -125,7 +137,7 @@ def _spread_of_best(ledger: Ledger) -> float:
     return spreads[ledger.best_step]
 
 
-def as_models(rule: BaseRule, ensemble: Ensemble) -> Replicas | None:
+def as_models(rule: BaseRule, ensemble: Ensemble, ledger: Ledger) -> Replicas | None:
     """Those that are kept, or None if they have yet to differ."""
     if not ensemble.kept_step:
         return None
@@ -135,4 +147,5 @@ def as_models(rule: BaseRule, ensemble: Ensemble) -> Replicas | None:
         len(ensemble.states.step),
         lambda i: build(jax.tree.map(lambda x: jnp.array(x[i]), kept)),
         resampled,
+        settled=ledger.choice is not None or int(ensemble.kept_step) != ledger.best_step,
     )

@@ -37,10 +37,11 @@ class BaseRule:
         self._graph, *variables = nnx.split(start.model, nnx.Param, ...)
         self._first, self._rest = variables
         self.devices = visible() if devices is None else tuple(devices)
-        self.advance: Any = jax.jit(self._advance, donate_argnums=0)
+        self.alone: Any = jax.jit(self._advance, donate_argnums=0)  # on one device
+        self.advance: Any = self.alone
         if len(self.devices) > 1:
             self.advance = Parallel(self._advance, self.devices)
-        self.observe = jax.jit(self._observe)
+        self.observe, self._init = jax.jit(self._observe), jax.jit(self._initial)
 
     def step(
         self,
@@ -65,25 +66,31 @@ class BaseRule:
         """The arrays that a ladder keeps of the first model."""
         return ()
 
+    def first_model(self) -> Any:
+        return self._start.model
+
     def build(self, parameters: Parameters) -> Any:
         return nnx.merge(self._graph, parameters, self._rest, copy=True)
 
-    def init(self, key: jax.Array) -> State:
-        def init(parameters: Parameters) -> State:
-            state = State(
-                step=jnp.int32(0),
-                parameters=parameters,
-                average=parameters,
-                optimizer=self._optimizer.init(parameters),
-                means=jnp.asarray(self._start.means, jnp.float32),
-                dream=None,
-            )
-            return self._first_state(key, state)
-
+    def init(self, key: jax.Array, start: Start | None = None) -> State:
+        """From the rule's own start, or from another of the same model."""
+        first = self._first if start is None else nnx.state(start.model, nnx.Param)
         # Each leaf gets a buffer of its own, as all are donated, and a firm type, so that a step
         # returns the types that it was given.
-        state = jax.jit(init)(nnx.to_pure_dict(self._first))
+        means = jnp.asarray((start or self._start).means, jnp.float32)
+        state = self._init(key, nnx.to_pure_dict(first), means)
         return jax.tree.map(fresh_copy, state)
+
+    def _initial(self, key: jax.Array, parameters: Parameters, means: jax.Array) -> State:
+        state = State(
+            step=jnp.int32(0),
+            parameters=parameters,
+            average=parameters,
+            optimizer=self._optimizer.init(parameters),
+            means=means,
+            dream=None,
+        )
+        return self._first_state(key, state)
 
     def _moved(
         self, parameters: Parameters, updates: Any, progress: jax.Array, caution: Caution
@@ -94,7 +101,11 @@ class BaseRule:
 
     def _averaged(self, step: jax.Array, average: Any, newest: Any) -> Any:
         """The average spans the latest `averaging` share of the steps, however long the run is."""
-        return optax.incremental_update(newest, average, 1 / (1 + self.settings.averaging * step))
+        mixed = optax.incremental_update(newest, average, 1 / (1 + self.settings.averaging * step))
+        # Rounding would move a parameter that stands still.
+        return jax.tree.map(
+            lambda x, old, new: jnp.where(old == new, old, x), mixed, average, newest
+        )
 
     def _advance(
         self,

@@ -56,6 +56,8 @@ class Settings:
     bootstrap: int | None = None
     resample: str | None = None
     block_rows: int | None = None
+    folds: int = 0
+    refit: bool = False
 
     def __post_init__(self) -> None:
         for name, kind in TYPES.items():
@@ -92,6 +94,7 @@ FOR_CHAINS: dict[str, Any] = {
     **dict.fromkeys(("decay_knee", "receptive_field")),
 }
 RESTRAINTS = ("l1", "group_l1", "weight_range", "bias_range", "frozen", "absent")
+_LEAST = {"steps": 0, "folds": 0, "num_rungs": 2, "bootstrap": 2}
 _SHARES = ("pseudolikelihood_start", "pseudocount")
 _OR_ZERO = ("weight_decay", "averaging", "l1", "group_l1", *_SHARES)
 _FOR_DREAMS = {
@@ -102,7 +105,7 @@ _FOR_DREAMS = {
 
 def _checked(name: str, kind: type, value: Any) -> Any:
     if kind is int:
-        return checks.whole(name, value, {"steps": 0, "num_rungs": 2, "bootstrap": 2}.get(name, 1))
+        return checks.whole(name, value, _LEAST.get(name, 1))
     if kind is float:
         value = checks.positive(name, value, or_zero=name in _OR_ZERO)
         if name in _SHARES and value >= 1:

@@ -14,7 +14,7 @@ from boltz.core.protocols import Parameters
 from boltz.learning.standing import Ledger
 
 _SKETCH = 2**14  # parameters that stand for all
-_MOST_BIAS = 0.5  # in standard errors. With it, a 90% interval holds 86%.
+MOST_BIAS = 0.5  # in standard errors. With it, a 90% interval holds 86%.
 _MOST_DRIFT = 0.25  # in the second half of a cosine schedule, after which more may be left
 _CHANCE = 2  # times what chance gives on average
 
@@ -46,15 +46,11 @@ def has_moved(earlier: Any, later: Any, most: float) -> bool:
 def advise(ensemble: Any, ledger: Ledger) -> None:
     """What the end of a run says of its intervals."""
     step, last = int(ensemble.kept_step), sketch(ensemble.states.average)
-    if step != ledger.best_step or has_moved(sketch(ensemble.kept), last, _MOST_BIAS):
-        _log.warning(
-            "Validation kept the model of step %d, from before the fit had settled. Its couplings "
-            "lean towards their first values, and no interval covers that.%s "
-            'keep="last" keeps the last model instead.',
-            ledger.best_step,
-            f" Its replicas are those of step {step}, which spread more."
-            if step != ledger.best_step
-            else "",
+    if step != ledger.best_step:
+        _log.info(
+            "Validation kept the model of step %d, from before the fit had settled. Its replicas "
+            "are those of step %d, and its intervals reach from it to them.",
+            *(ledger.best_step, step),
         )
     elif has_moved(ensemble.halfway, last, _MOST_DRIFT):
         _log.warning(

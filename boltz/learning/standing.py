@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import Parameters
+from boltz.learning.cross_validation import Choice
 from boltz.learning.state import Caution, State
 from boltz.learning.trajectory import Trajectory
 
@@ -28,11 +29,15 @@ class Ledger:
     validating: float = 0.0  # the seconds spent on validation
     recorded: float = 0.0  # the progress at the last record
     ended: tuple[int | None, float | None] | None = None  # the (steps, minutes) that were completed
+    choice: Choice | None = None  # of a run that is cross-validated
 
     @property
     def caution(self) -> Caution:
-        setbacks = sum("setback" in record for record in self.history)
-        return Caution(max(0.5**setbacks, _LEAST_RATE), _RENEWAL * (setbacks > 0))
+        setbacks, choice = sum("setback" in record for record in self.history), self.choice
+        rate, renewal = max(0.5**setbacks, _LEAST_RATE), _RENEWAL * (setbacks > 0)
+        if choice is None:
+            return Caution(rate, renewal)
+        return Caution(rate * choice.rate, renewal, choice.decay)
 
     @property
     def lags(self) -> list[Record]:

@@ -25,12 +25,22 @@ class Decay(NamedTuple):
 
     strength: Any
     knee: Any = None
+    hidden: Any = None  # in a fully connected machine: a λ, with no knee, for the hidden units
 
-    def square(self, weights: jax.Array) -> jax.Array:
+    def square(self, weights: jax.Array, num_visible: int) -> jax.Array:
         """Beyond the knee only a logarithm, which leaves the few large couplings alone."""
-        if self.knee is None:
-            return jnp.square(weights)
-        return self.knee**2 * jnp.log1p(jnp.square(weights / self.knee))
+        plain = bent = jnp.square(weights)
+        if self.knee is not None:
+            bent = self.knee**2 * jnp.log1p(jnp.square(weights / self.knee))
+        if self.hidden is None:
+            return bent
+        visible = jnp.arange(len(weights)) < num_visible
+        return jnp.where(visible[:, None] & visible, bent, self.hidden / self.strength * plain)
+
+    def __str__(self) -> str:
+        knee = "" if self.knee is None else f" up to {self.knee:g}"
+        hidden = "" if self.hidden is None else f", and {self.hidden:g} for the hidden units"
+        return f"weight decay {self.strength:g}{knee}{hidden}"
 
 
 class Caution(NamedTuple):

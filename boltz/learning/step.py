@@ -16,6 +16,7 @@ from boltz.kernels import sharding
 from boltz.learning import dreams, pseudolikelihood
 from boltz.learning import optimizer as optimizers
 from boltz.learning.batches import Batch
+from boltz.learning.frozen import silent_entries
 from boltz.learning.phases import weighted_contrast, with_hidden_means
 from boltz.learning.rule import NO_CAUTION, normalised
 from boltz.learning.settings import Settings
@@ -54,6 +55,7 @@ class Rule(UpdatingRule):
         optimizer = optimizer or optimizers.default(start.model, settings.learning_rate)
         super().__init__(start, settings, optimizer, devices)
         self.sampler, self._complete = dreams.sampler_for(settings, dream), complete
+        self._silent = silent_entries(start.model)
 
     def first_structure(self) -> Structure:
         return self._start.model.structure()
@@ -130,15 +132,25 @@ class Rule(UpdatingRule):
 
         def square(couplings: jax.Array) -> jax.Array:
             shares = self._start.decay_shares
-            return decay.square(couplings) if shares is None else shares * decay.square(couplings)
+            squares = decay.square(couplings, self._start.model.columns.space.num_visible)
+            return squares if shares is None else shares * squares
 
-        def penalised(parameters: Parameters) -> jax.Array:
-            squares = once(self.build(parameters)).squared_couplings(square)
-            return has_weight * (loss(parameters, weights) + decay.strength / 2 * squares)
+        def penalty(parameters: Parameters) -> jax.Array:
+            return decay.strength / 2 * once(self.build(parameters)).squared_couplings(square)
 
+        def grad(function: Callable[[Parameters], jax.Array]) -> Parameters:
+            return jax.grad(lambda x: has_weight * function(x))(state.parameters)
+
+        if self._silent is None:
+            gradient = grad(lambda x: loss(x, weights) + penalty(x))
+        else:
+            gradient = jax.tree.map(
+                lambda silent, own, pull: jnp.where(silent & (own == 0), 0, own + pull),
+                *(self._silent, grad(lambda x: loss(x, weights)), grad(penalty)),
+            )
         day_means = product(weights, day) / len(day)
         means = state.means + _MEANS_RATE * has_weight * (day_means - state.means)
-        return jax.grad(penalised)(state.parameters), means
+        return gradient, means
 
     def _keys(self, state: State, key: jax.Array) -> jax.Array:
         """The day's and the dream's."""

@@ -1,5 +1,6 @@
 """Short runs of one rule that differ only in their length, rate and decay, and so compile once."""
 
+import contextlib
 import dataclasses
 import time
 from typing import Any, NamedTuple
@@ -11,11 +12,14 @@ import numpy as np
 from boltz.core.estimate import Estimate
 from boltz.core.ladder import Ladder
 from boltz.core.protocols import Parameters
+from boltz.inference.directed import Overflow, log_probs
 from boltz.inference.population import NUM_CHAINS, Population
 from boltz.kernels.random import key_of
 from boltz.learning import balance, measures
 from boltz.learning.batches import Batches
 from boltz.learning.dreams import states_per_chain
+from boltz.learning.rule import BaseRule
+from boltz.learning.start import Start
 from boltz.learning.state import Caution, State, fresh_copy
 from boltz.learning.step import Rule
 from boltz.learning.trajectory import Trajectory
@@ -28,6 +32,19 @@ _CHAINS, _SHARE = 1024, 0.25
 _TYPICAL_ROWS = 4096
 
 
+class Fold(NamedTuple):
+    """Rows to learn from, and others to score, with their weights."""
+
+    batches: Batches
+    valid: tuple[np.ndarray, np.ndarray | None]
+    start: Start | None = None  # if it is not the rule's, which has seen the rows to score
+
+    @property
+    def size(self) -> float:
+        rows, weights = self.valid
+        return len(rows) if weights is None else float(weights.sum())
+
+
 class Tried(NamedTuple):
     model: Any
     validation: Estimate
@@ -36,13 +53,13 @@ class Tried(NamedTuple):
 class Trials:
     """They share their start and their random numbers. Each is validated once, at its end."""
 
-    def __init__(
-        self, rule: Rule, batches: Batches, valid: tuple[np.ndarray, np.ndarray | None], seed: int
-    ) -> None:
-        self.rule, self._batches = rule, batches
-        self._valid, self._typical = valid, batches.typical(_TYPICAL_ROWS)
+    def __init__(self, rule: BaseRule, fold: Fold, seed: int, *, alone: bool = False) -> None:
+        """With `alone` they use one device, and so need no other process."""
+        self.rule, self._advance = rule, rule.alone if alone else rule.advance
+        self._batches, self._valid = fold.batches, fold.valid
+        self._typical = fold.batches.typical(_TYPICAL_ROWS)
         first_key, self._key, self._dream_key, self._score_key = jax.random.split(key_of(seed), 4)
-        self._first = rule.init(first_key)
+        self._first = rule.init(first_key, fold.start)
 
     def seconds_per_step(self, caution: Caution) -> float:
         self._train(1, caution)  # which compiles
@@ -57,6 +74,11 @@ class Trials:
         """After a whole schedule of `steps`. None if it diverged."""
         if (state := self._train(steps, caution)) is None:
             return None
+        if not isinstance(self.rule, Rule):
+            with contextlib.suppress(Overflow):
+                model = self.rule.build(state.average)
+                return Tried(model, log_probs(model, *self._valid))
+            return None
         structure = self.rule.first_structure()
         settings = dataclasses.replace(self.rule.settings, steps=steps)
         work = measures.work(structure, settings, states_per_chain(self.rule.sampler))
@@ -65,6 +87,7 @@ class Trials:
         if measures.needs_dreams(self.rule.build(parameters), effort):
             batch = jax.tree.map(lambda x: x[0], self._batches.chunk(steps, 1, 1))
             chains = np.asarray(self.rule.observe(state, self._key, batch).dream)
+            chains = chains if len(chains) else None  # the pseudolikelihood has none
             parameters, dreams = self._dreamed(parameters, chains, effort)
             ladder = Trajectory().with_chains(chains).ladder(0)
         model = self.rule.build(jax.tree.map(jnp.array, parameters))
@@ -73,7 +96,7 @@ class Trials:
         return Tried(model, estimate)
 
     def _dreamed(
-        self, parameters: Parameters, chains: np.ndarray, effort: int
+        self, parameters: Parameters, chains: np.ndarray | None, effort: int
     ) -> tuple[Parameters, Population]:
         """Many chains from a mixture where that is easy, which also show any lag to be mended.
         Otherwise a few, along the best of several paths."""
@@ -96,7 +119,7 @@ class Trials:
             count = min(_CHUNK, steps - step)
             progress = np.float32((step + np.arange(_CHUNK) + 0.5) / steps)
             batches = self._batches.chunk(step, count, _CHUNK)
-            state, finite = self.rule.advance(state, self._key, batches, progress, count, caution)
+            state, finite = self._advance(state, self._key, batches, progress, count, caution)
             if not finite:
                 return None
         return state

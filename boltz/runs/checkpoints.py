@@ -2,7 +2,8 @@
 
 The arrays are a flat dict named by their place in the state. Since version 2, those named
 "trajectory-..." may come in any number and shape. The manifest has the format's version, the host's
-ledger, and a checksum of every file, since Orbax does not notice changed bytes.
+ledger, which since version 3 holds what cross-validation chose, and a checksum of every file, since
+Orbax does not notice changed bytes.
 """
 
 import errno
@@ -23,7 +24,7 @@ from boltz.core import packing
 from boltz.core.errors import InputError
 from boltz.core.files import PARTIAL, replacing
 
-VERSION = 2
+VERSION = 3
 _LOOSE = "trajectory-"
 KEPT = 3
 

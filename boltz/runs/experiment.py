@@ -1,19 +1,22 @@
 """A run described by a config."""
 
+import contextlib
+import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
 from flax import nnx
 
-from boltz.core import checks
+from boltz.core import checks, watching
 from boltz.core.errors import InputError
 from boltz.core.protocols import check_model, is_directed
 from boltz.data.groups import adjacent_groups
 from boltz.data.load import load_data
 from boltz.kernels.random import key_of
-from boltz.runs import hardware, recipes, table_options
+from boltz.runs import hardware, recipes, sources, table_options
 from boltz.runs.fit import fit_dataset
 from boltz.runs.identity import Identity, section
 from boltz.runs.job import Run
@@ -26,13 +29,19 @@ _HINT_ROWS = 2000
 _log = logging.getLogger("boltz")
 
 
-def run(chosen: Mapping[str, Any], folder: Workdir) -> Run:
-    """Trains with the config keys in `chosen`, and with defaults for the rest."""
+def run(chosen: Mapping[str, Any], folder: Workdir, read: Collection[Path] = ()) -> Run:
+    """Trains with the config keys in `chosen`, and with defaults for the rest.
+
+    `read` has the files that those came from.
+    """
     if chosen.get("data") == "":
         raise InputError("This config has no data of its own. Give a table with --data.")
     options = {key: chosen.get(key) for key in ("weights", "counts")} | section(chosen, "read")
     data = load_data(str(chosen.get("data", "digits")), **options)
+    data = table_options.as_begun(data, _stored_units(folder))
     seed = checks.whole("seed", chosen.get("seed", 0), 0)
+    used = [*read, chosen.get("model.edges"), chosen.get("model.triplets")]
+    sources.check(folder, data, used)  # before a search writes anything
     found, rival = None, None
     if chosen.get("model.family") == "auto":
         chosen, found, rival = auto.settled(chosen, data, seed, folder)
@@ -44,7 +53,9 @@ def run(chosen: Mapping[str, Any], folder: Workdir) -> Run:
             raise InputError(
                 f"model.build makes the model, so model.{name} has no effect. Unset it."
             )
-        check_model(model := keys["build"](data.train.shape[1], rngs))
+        with watching.files_read() as opened:
+            check_model(model := keys["build"](data.train.shape[1], rngs))
+        used += opened
     else:
         # Two keys set the sizes of layers, so to choose one is to choose both.
         sized = {"num_hidden", "layers"} if keys.keys() & {"num_hidden", "layers"} else set()
@@ -76,7 +87,17 @@ def run(chosen: Mapping[str, Any], folder: Workdir) -> Run:
         # A function of the user's may load trained weights, but a network gives no sign of that.
         fresh=hasattr(model, "net"),
         rival=rival,
+        read=used,
     )
+
+
+def _stored_units(folder: Workdir) -> Any:
+    """Those of the run in `folder`, or of the search that is yet to choose one."""
+    if (stored := folder.identity()) is not None:
+        return stored.values.get("model.units")
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # the search will say
+        return json.loads(folder.search.read_bytes())["terms"]["units"]
+    return None
 
 
 def _first_defaults(stored: Identity | None, family: str, names: list[str]) -> dict[str, Any]:

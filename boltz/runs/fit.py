@@ -7,9 +7,11 @@ import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
 import optax
 
 from boltz.core import checks
+from boltz.core.column_order import schema_for
 from boltz.core.errors import InputError
 from boltz.core.protocols import Sampler, check_model, is_directed, ladder_of
 from boltz.data.dataset import Dataset
@@ -21,8 +23,20 @@ from boltz.learning.batches import Batches
 from boltz.learning.loop import Training
 from boltz.learning.rival import Rival
 from boltz.learning.settings import Settings
-from boltz.learning.start import prepare
-from boltz.runs import board, bootstrap, families, following, masks, model_file, preflight, programs
+from boltz.learning.start import Start, prepare
+from boltz.runs import (
+    board,
+    bootstrap,
+    families,
+    folds,
+    following,
+    masks,
+    model_file,
+    origin,
+    preflight,
+    programs,
+    sources,
+)
 from boltz.runs.finished import finished_run
 from boltz.runs.identity import Identity, section
 from boltz.runs.job import Callback, Job, Run
@@ -51,8 +65,8 @@ def fit(
     Args:
         model: Where to start. Visible biases that are all zero are first set from the data's means.
         data: What `load_data` returns or takes, such as an array of rows, of which a tenth is
-            held out for validation. NaN is an unknown entry. If the model has a schema, the
-            columns are matched with it.
+            held out for validation; a small table is cross-validated instead. NaN is an unknown
+            entry. If the model has a schema, the columns are matched with it.
         weights: One for each row of an array, or for each training row, or a mapping with those of
             each split. They only say how the rows compare, and whole rows are held out.
         counts: In place of `weights`, and given likewise: how often each row was observed. The
@@ -71,7 +85,8 @@ def fit(
         the exception carries it as `.run`. After `jax.distributed.initialize`, every process makes
         the same call and gets the same Run, but only process 0 writes files and calls `callback`.
     """
-    data = as_dataset(data, getattr(model, "schema", None))
+    may_refit = not isinstance(data, Dataset)
+    data = as_dataset(data, schema_for(model, getattr(model, "schema", None)))
     return fit_dataset(
         model,
         weighted(data, weights, counts),
@@ -82,6 +97,7 @@ def fit(
         callback=callback,
         workdir=workdir,
         progress=progress,
+        may_refit=may_refit,
     )
 
 
@@ -99,19 +115,27 @@ def fit_dataset(
     defaulted: Collection[str] = (),
     fresh: bool = False,
     rival: Rival | None = None,
+    may_refit: bool = True,
+    read: Collection[Any] = (),
 ) -> Run:
     """`fit`. `defaulted` names those of the model's settings that the user did not choose, and
-    `fresh` says that the model has just been constructed."""
+    `fresh` says that the model has just been constructed. `read` has the other files
+    that the run was made from."""
+    read = [*read, *given.values()]
     with hosts.together() as team:
         check_model(model)
         seed = checks.whole("seed", seed, 0)
         preflight.check_data(data, model, training=True)
-        start = prepare(model, data.train, data.weights.get("train"))
-        given = {key: x for key, x in given.items() if x is not None or key not in defaults.TYPES}
-        start, given = masks.applied(start, given, data.schema.names)
+        asked = {key: x for key, x in given.items() if x is not None or key not in defaults.TYPES}
+
+        def begun(rows: np.ndarray, weights: np.ndarray | None) -> tuple[Start, dict[str, Any]]:
+            return masks.applied(prepare(model, rows, weights), asked, data.schema.names)
+
+        start, given = begun(data.train, data.weights.get("train"))
         settings = defaults.resolve(
             given, start, own_optimizer=optimizer is not None, own_dream=dream is not None
         )
+        settings = folds.settled(settings, given, start.model, data, dream, may_refit=may_refit)
         settings = bootstrap.settled(settings, data)
         preflight.check_parts(given, settings, optimizer, dream, callback)
         board.check(settings, workdir)
@@ -122,23 +146,34 @@ def fit_dataset(
         def training(settings: Settings) -> Training:
             if team is not None and team.leads:
                 following.begin(team, terms, settings)
-            held = "valid" if len(data.valid) else "train"
-            if held == "train":
+            used = folds.used(data, settings)
+            held, weights = "valid" if len(used.valid) else "train", used.weights.get("train")
+            if held == "train" and not settings.folds:
                 _log.info(
                     "No rows are held out, so the model is chosen by its training likelihood."
                 )
-            weights = data.weights.get("train")
-            batches = Batches(data.train, model.columns, settings.batch_size, seed, weights)
-            local = locality.applied(start, batches, settings.receptive_field)
+            first = start if used is data else begun(used.train, weights)[0]
+            batches = Batches(used.train, model.columns, settings.batch_size, seed, weights)
+            local = locality.applied(first, batches, settings.receptive_field)
             rule = programs.rule_for(local, settings, optimizer, dream, batches.complete)
-            valid = (getattr(data, held), data.weights.get(held))
-            resampled = bootstrap.resampled(settings, data, batches, seed)
-            return Training(rule, batches, valid, seed, ladder_of(model), team, resampled, rival)
+            return Training(
+                *(rule, batches, (getattr(used, held), used.weights.get(held))),
+                *(seed, ladder_of(model), team),
+                resampled=bootstrap.resampled(settings, used, batches, seed),
+                rival=rival,
+                folds=folds.folds_of(used, settings.folds, batches, lambda *x: begun(*x)[0], seed),
+                held_out=held == "valid",
+                own_decay="weight_decay" in given,
+            )
+
+        def carry_out(training: Training, home: tuple[Workdir, Lock] | None = None) -> Run:
+            used = folds.used(data, training.settings)
+            return Job(training, used, callback, progress, origin.of_data(data), home).run()
 
         def job() -> Run:
             if workdir is None:
-                return Job(training(settings), data, callback, progress).run()
-            folder = Workdir(workdir)
+                return carry_out(training(settings))
+            sources.check(folder := Workdir(workdir), data, read)
             values = _values(model, data, seed, optimizer, dream) | _origin(model, folder, fresh)
             chosen = (values.keys() - set(defaulted)) | {f"train.{name}" for name in given}
             unused = defaults.FOR_CHAINS if is_directed(model) else {}
@@ -146,7 +181,9 @@ def fit_dataset(
             values |= {f"train.{name}": x for name, x in stated if name not in unused}
             identity = Identity(values, frozenset(chosen), _hint(data))
             # Settled once before the lock, so that a refusal writes nothing, and again under it.
-            if (run := finished_run(folder, _settle(identity, folder)[1], model)) is not None:
+            settled = _settle(identity, folder)[1]
+            model_file.check_code(model, folder.model)
+            if (run := finished_run(folder, settled, model)) is not None:
                 return run
             folder.path.mkdir(parents=True, exist_ok=True)
             with Lock(folder.path) as lock:
@@ -154,7 +191,8 @@ def fit_dataset(
                 resumed = training(settled)
                 folder.resume(resumed)
                 folder.begin(identity)
-                return Job(resumed, data, callback, progress, (folder, lock)).run()
+                sources.record(folder, data, read)
+                return carry_out(resumed, (folder, lock))
 
         if team is None:
             return job()

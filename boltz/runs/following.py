@@ -114,7 +114,8 @@ def _send(team: Team, run: Run) -> None:
         steps=[run.best_step, run.step],
         betas=ladder.betas,
         num_earlier=len(ladder.earlier),
-        replicas=[len(replicas), getattr(replicas, "resampled", None)],
+        replicas=[len(replicas), *(getattr(replicas, x, None) for x in ("resampled", "settled"))],
+        origin=run.model.origin,
     )
 
 
@@ -124,9 +125,10 @@ def _received(order: Order, like: Any) -> Run:
     def nth(index: int) -> Any:
         return unpacked(order.arrays[index * count : (index + 1) * count], like)
 
-    size, resampled = fields["replicas"]
+    size, resampled, settled = fields["replicas"]
     model, rest = nth(0), order.arrays[(size + 1) * count :]
-    model.replicas = Replicas(size, lambda i: nth(i + 1), resampled) if size else None
+    replicas = Replicas(size, lambda i: nth(i + 1), resampled, settled=settled)
+    model.replicas, model.origin = replicas if size else None, fields["origin"]
     earlier, chains = rest[: fields["num_earlier"]], rest[fields["num_earlier"] :]
     if not is_directed(model):
         last = next(iter(chains), None)

@@ -18,7 +18,13 @@ _FREE = (
     "model.handed_back",
 )
 # What a run did that began before there was such a setting.
-_UNSTATED = {"train.catch_up": False, "train.pseudocount": 0.0, "train.keep": "best"}
+_UNSTATED = {
+    "train.catch_up": False,
+    "train.pseudocount": 0.0,
+    "train.keep": "best",
+    "train.folds": 0,
+    "train.refit": False,
+}
 _DERIVED = {
     "model.graph": "the graph",
     "model.order": "the order of the columns",

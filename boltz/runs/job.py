@@ -21,6 +21,7 @@ from boltz.learning.loop import Training
 from boltz.learning.standing import Record
 from boltz.runs import board, model_file, pictures
 from boltz.runs.lock import Lock
+from boltz.runs.origin import with_score
 from boltz.runs.report import dreams, page
 from boltz.runs.signals import Signals, Terminated
 from boltz.runs.workdir import Workdir
@@ -39,9 +40,10 @@ class Run:
     """What `fit` returns.
 
     Attributes:
-        model: The model with the best validation log-likelihood.
+        model: The model with the best validation log-likelihood; after cross-validation, the last.
         history: The records, as in metrics.jsonl.
-        validation: That log-likelihood; None if the run was stopped before it had one.
+        validation: That log-likelihood; None if the run was stopped before it had one. If no rows
+            were held out it is cross-validated, or else of the training rows, as its `detail` says.
         best_step: The step at which `model` was taken; 0 for the model of a search's trial.
         step: How many steps were made.
     """
@@ -60,8 +62,10 @@ class Job:
         data: Dataset,
         callback: Callback | None,
         progress: bool | None,
+        origin: dict[str, Any],
         home: tuple[Workdir, Lock] | None = None,
     ) -> None:
+        self._origin = origin
         self._training, self._data, self._callback, self._home = training, data, callback, home
         self._show = sys.stderr.isatty() if progress is None else progress
         self._signals = Signals(termination=home is not None)
@@ -79,6 +83,7 @@ class Job:
         with self._signals:
             try:
                 self._write(lambda folder: folder.write_summary(training, "running"))
+                training.choose()
                 self._train()
                 self._save("running")
                 self._write(self._draw)
@@ -138,7 +143,7 @@ class Job:
                 advice.on_record(training.ledger)
         if self._callback is not None:
             model = training.rule.build(jax.tree.map(jnp.array, training.state.parameters))
-            self._callback(model, dict(training.ledger.history[-1]))
+            self._callback(model, dict(training.history[-1]))
 
     def _checkpoint_due(self) -> bool:
         step, every = self._training.step, self._training.settings.checkpoint_every
@@ -188,17 +193,18 @@ class Job:
     def _log_records(self, folder: Workdir) -> None:
         folder.write_metrics(self._training)
         if self._board is not None:
-            self._board.update(self._training.ledger.history)
+            self._board.update(self._training.history)
 
     def _best_model(self, *, with_replicas: bool = False) -> Any:
         model = self._training.best_model(with_replicas=with_replicas)
         model.schema = self._data.schema
+        model.origin = with_score(self._origin, self._training.scored_on, self._training.score)
         return model
 
     def _result(self) -> Run:
         training, ledger = self._training, self._training.ledger
-        model, history = self._best_model(with_replicas=True), list(ledger.history)
-        return Run(model, history, ledger.best, ledger.best_step, training.step)
+        model, history = self._best_model(with_replicas=True), training.history
+        return Run(model, history, training.score, ledger.best_step, training.step)
 
 
 @contextlib.contextmanager
@@ -213,5 +219,5 @@ def _dispensable(path: Path) -> Iterator[None]:
 
 
 def _describe(training: Training) -> str:
-    best = training.ledger.best
-    return f"step {training.step}" + ("" if best is None else f", best validation {best.value:.2f}")
+    best, rows = training.ledger.best, "validation" if training.scored_on == "valid" else "training"
+    return f"step {training.step}" + ("" if best is None else f", best {rows} {best.value:.2f}")

@@ -66,7 +66,7 @@ def rule_for(
     )
     for theirs, earlier in list(_kept):
         if theirs == built_in:
-            rule.advance, rule.observe = earlier.advance, earlier.observe
+            rule.advance, rule.alone, rule.observe = earlier.advance, earlier.alone, earlier.observe
             return rule
     _kept.append((built_in, rule))
     return rule

@@ -1,7 +1,8 @@
 """A model's bootstrap replicas, in a safetensors file beside the model's own.
 
 Its tensors are those of the model's file, with a leading axis of replicas. Its header has the
-format's version, their number as `size`, what was `resampled`, and the checksum of the model.
+format's version, their number as `size`, what was `resampled`, and the checksum of the model. Since
+version 2 it also says whether they are `settled`.
 """
 
 import logging
@@ -15,7 +16,7 @@ from boltz.core.errors import InputError
 from boltz.core.replicas import Replicas
 from boltz.runs import families, tensor_file
 
-VERSION = 1
+VERSION = 2
 _KIND = "replicas"
 
 _log = logging.getLogger("boltz")
@@ -33,10 +34,9 @@ def save(replicas: Sequence[Any] | None, model_path: Path, model_checksum: str) 
                 stacked[name] = np.empty((len(replicas), *array.shape), array.dtype)
             stacked[name][index] = array
     header = {"version": VERSION, "model": model_checksum, "size": len(replicas)}
-    resampled = getattr(replicas, "resampled", None)
-    tensor_file.write(
-        tensor_file.beside(model_path, _KIND), header | {"resampled": resampled}, stacked
-    )
+    header["resampled"] = getattr(replicas, "resampled", None)
+    header["settled"] = getattr(replicas, "settled", False)
+    tensor_file.write(tensor_file.beside(model_path, _KIND), header, stacked)
 
 
 def load(
@@ -63,4 +63,5 @@ def load(
         header["size"],
         lambda i: rebuild({name: x[i, ...] for name, x in stacked.items()}),
         header["resampled"],
+        settled=header.get("settled", False),
     )

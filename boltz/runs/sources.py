@@ -121,8 +121,7 @@ def data_of(folder: Workdir) -> Path | None:
 
 def _read(data: Dataset, others: Iterable[Any]) -> dict[Path, str | None]:
     files = {x.resolve(): None for x in map(existing, others) if x and x.is_file()}
-    path = getattr(data, "path", None)
-    return files | {x.resolve(): y for x, y in (files_of(path) if path else {}).items()}
+    return files | {x.resolve(): y for x, y in (files_of(data.path) if data.path else {}).items()}
 
 
 def _recorded(folder: Workdir) -> list[Source]:

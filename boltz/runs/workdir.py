@@ -11,8 +11,10 @@ from typing import Any
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.files import PARTIAL, expanded, replacing
+from boltz.learning.cross_validation import Choice
 from boltz.learning.loop import Training
 from boltz.learning.standing import Ledger, Standing
+from boltz.learning.state import Decay
 from boltz.learning.trajectory import Trajectory
 from boltz.runs import checkpoints, model_file
 from boltz.runs.identity import Identity
@@ -62,6 +64,8 @@ class Workdir:
             ledger["history"] = tuple(ledger["history"])
             ledger["best"] = ledger["best"] and Estimate(**ledger["best"])
             ledger["ended"] = ledger["ended"] and tuple(ledger["ended"])
+            if choice := ledger.get("choice"):
+                ledger["choice"] = Choice(Decay(*choice[0]), *choice[1:])
             trajectory = Trajectory.from_arrays(loose, training.rule.first_rung())
             training.restore(
                 Standing(arrays["state"], arrays["best"], trajectory, Ledger(**ledger))
@@ -75,7 +79,7 @@ class Workdir:
 
     def write_metrics(self, training: Training) -> None:
         # Written whole each time, so a restart leaves no line from after its checkpoint.
-        lines = (json.dumps(_finite(record)) + "\n" for record in training.ledger.history)
+        lines = (json.dumps(_finite(record)) + "\n" for record in training.history)
         with replacing(self.metrics) as file:
             file.write("".join(lines).encode())
 
@@ -87,8 +91,11 @@ class Workdir:
             "seconds": round(training.seconds, 1),
             "budget": {"steps": settings.steps, "minutes": settings.minutes},
             "best_step": ledger.best_step,
-            "valid_log_likelihood": ledger.best and ledger.best.to_dict(),
+            "valid_log_likelihood": training.score and training.score.to_dict(),
+            "scored_on": training.scored_on,
         }
+        if ledger.choice is not None:
+            summary["chosen"] = {"decay": ledger.choice.decay._asdict(), "rate": ledger.choice.rate}
         _write_json(self.summary, summary)
 
     def read_summary(self) -> dict[str, Any]:

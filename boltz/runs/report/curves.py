@@ -35,15 +35,19 @@ _OTHERS = (
     ),
     (
         "Training log-likelihood",
-        "Exact, for one batch at a time.",
+        "Of rows that the model learns from, which flatters it.",
         "nats per row",
-        {"batch_log_likelihood": "batch"},
+        {"batch_log_likelihood": "batch", "train_log_likelihood": "all"},
     ),
     (
         "Pseudolikelihood",
         "The sum of each site's log-probability given the rest. It is not a likelihood.",
         "nats per row",
-        {"batch_pseudolikelihood": "batch", "valid_pseudolikelihood": "validation"},
+        {
+            "batch_pseudolikelihood": "batch",
+            "valid_pseudolikelihood": "validation",
+            "train_pseudolikelihood": "training",
+        },
     ),
     (
         "Error on a hidden entry",

@@ -5,6 +5,8 @@ from html import escape
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
+
 import boltz
 from boltz.core.files import replacing
 from boltz.core.protocols import is_directed
@@ -12,6 +14,7 @@ from boltz.data.dataset import SPLITS, Dataset
 from boltz.learning.loop import Training
 from boltz.learning.standing import origin
 from boltz.runs.identity import section
+from boltz.runs.origin import SCORES
 from boltz.runs.pictures import Look
 from boltz.runs.report import curves, markup, mixing, rows, statistics, weights
 from boltz.runs.report.dreams import Dreams
@@ -41,7 +44,7 @@ def write(
     ledger, title = training.ledger, f"{type(model).__name__} on {source}"
     verdict = mixing.verdict(ledger.history, dreams, directed=is_directed(model))
     box = f"<h3>{escape(verdict.headline)}</h3>{markup.paragraphs(verdict.reasons)}"
-    charts = curves.charts(ledger.history, ledger.best_step)
+    charts = curves.charts(training.history, ledger.best_step)
     facts = {"Data": _data(data, model), "Model": _model(model)}
     facts["Settings"] = _settings(folder)
     arrays = weights.panels(model, Look.of_model(model))
@@ -67,16 +70,17 @@ def write(
 
 
 def _drawings(model: Any, data: Dataset, dreams: Dreams) -> list[str]:
-    look, tables = Look.of_model(model), dreams.beside_data()
-    if rows.as_text(look, tables):
-        step = -(-len(dreams.data) // _WRITTEN_ROWS)
-        tables = {title: x[::step][: len(dreams.data[::step])] for title, x in tables.items()}
-    given = ["Each dream was given the inputs of one of these rows."] * bool(model.inputs)
+    """The page is made to be passed on, so it shows no entry of a training row."""
+    look, shown = Look.of_model(model), dreams.rows.copy()
+    shown[:, list(model.inputs)] = np.nan
+    if rows.as_text(look, {dreams.title: shown}):
+        shown = shown[:: -(-len(shown) // _WRITTEN_ROWS)]
+    given = ["Each dream was given the inputs of a training row, which are left out here."]
     return [
         markup.section(
-            "Data beside dreams",
-            markup.paragraphs(given),
-            markup.figures(rows.panels(tables, look, sort=not model.inputs)),
+            "Dreams",
+            markup.paragraphs(given * bool(model.inputs)),
+            markup.figures(rows.panels({dreams.title: shown}, look, sort=True)),
         ),
         markup.section(
             "Day against dream", markup.figures(statistics.charts(data, dreams, model.columns))
@@ -86,13 +90,15 @@ def _drawings(model: Any, data: Dataset, dreams: Dreams) -> list[str]:
 
 def _outcome(training: Training, data: Dataset, status: str) -> list[str]:
     ledger, lines = training.ledger, [_STATUS[status].format(training.step)]
-    if ledger.best is not None:
+    if training.score is not None:
         lines.append(
             f"The model kept is that of {origin(ledger.history, ledger.best_step)}. Its "
-            f"validation log-likelihood, in nats per row, is {ledger.best}."
+            f"{SCORES[training.scored_on]} log-likelihood, in nats per row, is {training.score}."
         )
+    if ledger.choice is not None:
+        lines.append(f"It was fitted with {ledger.choice.decay}.")
     if not len(data.valid):
-        lines.append("No rows were held out, so validation used the training rows.")
+        lines.append("No rows were held out, so the curves are of the training rows.")
     return lines
 
 

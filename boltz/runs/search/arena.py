@@ -7,10 +7,11 @@ import numpy as np
 
 from boltz.learning import defaults, settings
 from boltz.learning.batches import Batches
+from boltz.learning.cross_validation import CrossValidation
 from boltz.learning.start import Start, prepare
 from boltz.learning.state import Caution, Decay
 from boltz.learning.step import Rule
-from boltz.learning.trial import Trials
+from boltz.learning.trial import Fold, Trials
 from boltz.runs.search.candidates import Candidate, Field
 
 Rows = tuple[np.ndarray, np.ndarray | None]  # with their weights
@@ -35,11 +36,14 @@ class Arena:
         valid: Rows,
         given: Mapping[str, Any],
         seed: int,
+        folds_of: Callable[[Batches, Any], list[Fold]] | None = None,
     ) -> None:
-        """`build(family, num_hidden)` makes a model. `given` are settings for every trial."""
+        """`build(family, num_hidden)` makes a model. `given` are settings for every trial. With
+        `folds_of(batches, model)`, trials are cross-validated on `train`, and leave no model."""
+        self._folds_of = folds_of
         self._build, self._train, self._valid = build, train, valid
         self._given, self._seed = {**given, "steps": 1, "validations": 1}, seed
-        self._trials: dict[tuple[str, int], Trials] = {}
+        self._trials: dict[tuple[str, int], Trials | CrossValidation] = {}
         self._paces: dict[tuple[str, int], float] = {}
         self._best: dict[tuple[str, int], _Best] = {}
         self._least = self._start("rbm", 1)
@@ -71,7 +75,10 @@ class Arena:
 
     def run(self, x: Candidate, steps: int) -> float | None:
         """The validation log-likelihood, unless it diverged or collapsed weights may flatter it."""
-        if (tried := self._of(x).run(steps, self._caution(x))) is None:
+        if isinstance(trials := self._of(x), CrossValidation):
+            each = trials.run(steps, self._caution(x))
+            return None if not each or any(x.collapsed for x in each) else trials.pooled(each).value
+        if (tried := trials.run(steps, self._caution(x))) is None:
             return None
         model, estimate = tried
         if estimate.collapsed or not np.isfinite(estimate.value):
@@ -84,21 +91,27 @@ class Arena:
         """Of a trial that gave a value. It is made again unless it is in memory."""
         if (best := self._best.get(x.shape)) and best.trial == (x, steps):
             return best.model
-        tried = self._of(x).run(steps, self._caution(x))
+        trials = self._of(x)
+        assert isinstance(trials, Trials)
+        tried = trials.run(steps, self._caution(x))
         return tried and tried.model
 
     def _caution(self, x: Candidate) -> Caution:
-        strength, knee = self.decay(x)
+        strength, knee, _ = self.decay(x)
         return Caution(x.rate, 0.0, Decay(strength, knee or _NO_KNEE))
 
     def _start(self, family: str, num_hidden: int) -> Start:
         return prepare(self._build(family, num_hidden), *self._train)
 
-    def _of(self, x: Candidate) -> Trials:
+    def _of(self, x: Candidate) -> Trials | CrossValidation:
         if (shape := x.shape) not in self._trials:
             start, (rows, weights) = self._start(*shape), self._train
             resolved = settings.resolve(self.habits(x) | self._given, start)
             batches = Batches(rows, start.model.columns, resolved.batch_size, self._seed, weights)
             rule = Rule(start, resolved, complete=batches.complete)
-            self._trials[shape] = Trials(rule, batches, self._valid, self._seed)
+            if self._folds_of is None:
+                self._trials[shape] = Trials(rule, Fold(batches, self._valid), self._seed)
+            else:
+                folds = self._folds_of(batches, self._build(*shape))
+                self._trials[shape] = CrossValidation(rule, folds, self._seed)
         return self._trials[shape]

@@ -1,5 +1,6 @@
 """From a config whose family is `auto` to the config of the model that its search chooses."""
 
+import functools
 import logging
 import time
 from collections.abc import Mapping
@@ -13,9 +14,11 @@ from boltz.data.dataset import Dataset
 from boltz.data.groups import detect_groups
 from boltz.kernels.random import key_of
 from boltz.learning import settings
+from boltz.learning.batches import Batches
 from boltz.learning.rival import Rival
 from boltz.learning.start import prepare
-from boltz.runs import board, bootstrap, model_file, preflight, recipes
+from boltz.learning.trial import Fold
+from boltz.runs import board, bootstrap, folds, model_file, preflight, recipes
 from boltz.runs.identity import section
 from boltz.runs.lock import Lock
 from boltz.runs.search import strategy
@@ -41,7 +44,7 @@ _ITS_OWN = (
 )
 _NOT_FOR_TRIALS = (
     *("steps", "minutes", "validations", "log_errors", "tensorboard", "checkpoint_every"),
-    *("gap_tolerance", "bootstrap", "resample", "block_rows"),
+    *("gap_tolerance", "bootstrap", "resample", "block_rows", "folds", "refit"),
 )
 
 _log = logging.getLogger("boltz")
@@ -65,11 +68,14 @@ def settled(config: Mapping[str, Any], data: Dataset, seed: int, folder: Workdir
         raise InputError(f"{folder.path} holds a run of another family. Use a new work directory.")
     journal = Journal.at(folder.search, terms)
     if journal.chosen is None:
-        arena = _arena(config, data, given, seed, folder)
+        # A search that has begun goes on as it did, or its scores could not be compared.
+        begun = {"train.folds": journal.folds} if journal.results else {}
+        arena, count = _arena(config | begun, data, given, seed, folder)
         folder.path.mkdir(parents=True, exist_ok=True)
         with Lock(folder.path) as lock, Signals(termination=True):
             journal = Journal.at(folder.search, terms)
             journal.keep_to([config.get("train.steps"), config.get("train.minutes")], folder.path)
+            journal.folds = count
             while journal.chosen is None:
                 _advance(journal, arena, config)
                 lock.confirm()
@@ -78,7 +84,8 @@ def settled(config: Mapping[str, Any], data: Dataset, seed: int, folder: Workdir
                 journal.write(folder.search)
     if (minutes := config.get("train.minutes")) is not None:
         config["train.minutes"] = _minutes_left(minutes, journal, folder)
-    config = {"train.validations": _VALIDATIONS} | config | journal.chosen
+    usual = {"train.validations": _VALIDATIONS, "train.folds": journal.folds}
+    config = usual | config | journal.chosen
     _log.info("%s\nAs flags: %s", journal.reason, _flags(config, found, journal))
     if journal.kept is not None:
         return Settled(config | {"train.steps": 0}, kept=model_file.load(folder.found))
@@ -106,10 +113,11 @@ def _rival(trial: strategy.Result | None, folder: Workdir) -> Rival | None:
 
 
 def _to_store(journal: Journal, config: Mapping[str, Any]) -> strategy.Result | None:
-    """The trial whose model may be the result. A trial has no replicas, as a bootstrap needs."""
+    """The trial whose model may be the result. A trial has no replicas, as a bootstrap needs,
+    and one that is cross-validated has no single model."""
     if journal.kept is not None:
         return strategy.standings(journal.results)[0].result
-    if journal.chosen is None or config.get("train.bootstrap"):
+    if journal.chosen is None or config.get("train.bootstrap") or journal.folds:
         return None
     return strategy.fallback(journal.results)
 
@@ -154,19 +162,28 @@ def _columns(config: Mapping[str, Any], data: Dataset) -> dict[str, Any]:
 
 def _arena(
     config: Mapping[str, Any], data: Dataset, given: dict[str, Any], seed: int, folder: Workdir
-) -> Arena:
+) -> tuple[Arena, int]:
+    """With the number of its folds."""
+
     def build(family: str, num_hidden: int) -> Any:
         keys = {**section(config, "model"), "family": family, "num_hidden": num_hidden}
         return recipes.build(keys, data, nnx.Rngs(key_of(seed)))
 
     # Whatever would stop the run that follows must stop its search.
     preflight.check_data(data, model := build("rbm", 1), training=True)
-    train, held = (data.train, data.weights.get("train")), "valid" if len(data.valid) else "train"
-    resolved = settings.resolve(section(config, "train"), prepare(model, *train))
+    asked, start = section(config, "train"), prepare(model, data.train, data.weights.get("train"))
+    resolved = folds.settled(settings.resolve(asked, start), asked, model, data)
     resolved = bootstrap.settled(resolved, data)
     board.check(resolved, folder.path)
     preflight.check_learning(model, resolved, data, None, None)
-    return Arena(build, train, (getattr(data, held), data.weights.get(held)), given, seed)
+    data, count = folds.used(data, resolved), resolved.folds
+
+    def folds_of(batches: Batches, model: Any) -> list[Fold]:
+        return folds.folds_of(data, count, batches, functools.partial(prepare, model), seed)
+
+    held = "valid" if len(data.valid) else "train"
+    train, valid = ((getattr(data, split), data.weights.get(split)) for split in ("train", held))
+    return Arena(build, train, valid, given, seed, folds_of if count else None), count
 
 
 def _advance(journal: Journal, arena: Arena, config: Mapping[str, Any]) -> None:
@@ -178,7 +195,7 @@ def _advance(journal: Journal, arena: Arena, config: Mapping[str, Any]) -> None:
         _log.info("Validation log-likelihood of independent columns: %.2f", journal.independent)
     if (trial := strategy.next_trial(field, journal.results, journal.independent)) is None:
         # Replicas learn beside their model, so with them even a trial's length is run again.
-        _choose(journal, arena, may_keep=not config.get("train.bootstrap"))
+        _choose(journal, arena, may_keep=not config.get("train.bootstrap") and not journal.folds)
         return
     length = _MOST_STEPS if steps is None else steps // 16
     if minutes is not None:
@@ -198,9 +215,10 @@ def _choose(journal: Journal, arena: Arena, *, may_keep: bool) -> None:
     winner = strategy.standings(journal.results)[0]
     x, steps = winner.result.candidate, winner.result.steps
     longer = strategy.worth_a_run(winner, journal.results, journal.independent or 0)
-    (decay, knee), rate = arena.decay(x), arena.learning_rate(x) / (_GENTLER if longer else 1)
+    (decay, knee, _), rate = arena.decay(x), arena.learning_rate(x) / (_GENTLER if longer else 1)
     settings = {"weight_decay": decay, "decay_knee": knee, "learning_rate": float(f"{rate:.3g}")}
     settings |= arena.habits(x) | ({} if longer else {"steps": steps, "keep": "last"})
+    settings |= {"folds": journal.folds or None}
     journal.chosen = {"model.family": x.family, "model.num_hidden": x.num_hidden}
     journal.chosen |= {
         f"train.{key}": value for key, value in settings.items() if value is not None

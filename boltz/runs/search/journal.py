@@ -10,7 +10,7 @@ from boltz.core.files import replacing
 from boltz.runs.search.candidates import Candidate
 from boltz.runs.search.strategy import Result
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclasses.dataclass
@@ -22,6 +22,7 @@ class Journal:
         independent: The validation log-likelihood of independent columns.
         chosen: The config keys of the winner, or None while the search goes on.
         kept: The steps of the trial whose model is the result, or None if a run trains it anew.
+        folds: Over how many the trials are cross-validated, or 0 if held-out rows score them.
     """
 
     terms: dict[str, Any]
@@ -31,6 +32,7 @@ class Journal:
     chosen: dict[str, Any] | None = None
     kept: int | None = None
     reason: str = ""
+    folds: int = 0
 
     @property
     def seconds(self) -> float:

@@ -1,0 +1,207 @@
+"""K-fold cross-validation (Stone 1974), which chooses how far to hold back a small table's fit.
+
+Each fold is the run's own fit, made without one part of the rows and scored on that part. Short
+fits find the weight decay. Fits of the run's full length then give the score that is reported.
+"""
+
+import functools
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boltz.core.estimate import Estimate
+from boltz.core.protocols import is_directed
+from boltz.core.structures import Dense, Sparse
+from boltz.learning import defaults
+from boltz.learning.rule import BaseRule
+from boltz.learning.state import Caution, Decay
+from boltz.learning.trial import Fold, Trials
+
+_SHORT = 400  # the steps of the fits that compare penalties
+SHORT_SHARE = 0.04  # of a budget in minutes, that the folds of one such fit learn for
+
+_STRIDE, _MOST_STRIDES = 3, 6
+_PRECISION, _KNEE = 3, 0.3  # of the first prior tried, between bits. λ is that over the rows
+_WORTHWHILE = 0.5  # nats, summed over all the rows
+_SEARCHING, _FITTING = 0.35, 0.6  # shares of the time: of all, and then of what is left
+
+_log = logging.getLogger("boltz")
+
+
+class Choice(NamedTuple):
+    """How the final fit is made, and what fits of that kind scored. It is stored as JSON."""
+
+    decay: Decay
+    rate: float  # a factor on the learning rate
+    steps: int
+    score: dict[str, Any] | None  # an Estimate's fields; None if a fold diverged
+    budget: list[float | None]  # the steps and minutes that it was made for
+
+
+class _Fit(NamedTuple):
+    decay: Decay
+    steps: int
+    rate: float = 1.0
+
+    def __str__(self) -> str:
+        slower = "" if self.rate == 1 else f", at {self.rate:.2g} of the learning rate"
+        return f"{self.decay}, for {self.steps:,} steps{slower}"
+
+
+class CrossValidation:
+    """Fits of one rule to each of the folds, on one device."""
+
+    def __init__(self, rule: BaseRule, folds: Sequence[Fold], seed: int) -> None:
+        self.rule, self._folds = rule, folds
+        self._trials = [Trials(rule, fold, seed, alone=True) for fold in folds]
+        self._sizes = np.array([fold.size for fold in folds])
+        self.num_rows = float(self._sizes.sum())
+
+    def seconds_per_step(self, caution: Caution) -> float:
+        """Of all the folds."""
+        return len(self._folds) * self._trials[0].seconds_per_step(caution)
+
+    def run(self, steps: int, caution: Caution) -> list[Estimate] | None:
+        """The log-likelihood of each fold's held-out rows. None if a fit diverged."""
+        found = []
+        for trials in self._trials:
+            if (tried := trials.run(steps, caution)) is None:
+                return None
+            found.append(tried.validation)
+        return found if all(math.isfinite(x.value) for x in found) else None
+
+    def pooled(self, each: Sequence[Estimate]) -> Estimate:
+        """The mean over all the rows. The intervals' ends add, which errs on the wide side."""
+        bounds = np.average([(x.value, x.lower, x.upper) for x in each], 0, self._sizes)
+        return Estimate(
+            *bounds.tolist(),
+            method="exact" if all(x.method == "exact" for x in each) else "anneal",
+            reliable=all(x.reliable for x in each),
+            collapsed=any(x.collapsed for x in each),
+            detail=f"cross-validated: the rows of each of {len(each)} folds are scored by the same "
+            "fit to the other folds",
+        )
+
+
+class Chooser:
+    """Chooses for one run. It fits each setting once, and reads the clock only under `minutes`."""
+
+    def __init__(self, validation: CrossValidation, seconds: float | None) -> None:
+        """`seconds` are those left of a budget in minutes."""
+        self._validation, self._settings = validation, validation.rule.settings
+        self._num_rows, self._seconds = validation.num_rows, seconds or math.inf
+        self._began = time.monotonic()
+        self._scores = functools.cache(self._run)
+        self._paces: dict[_Fit, float] = {}  # seconds a step, with the scoring
+
+    def choose(self, *, own_decay: bool) -> Choice:
+        """With `own_decay` that of the settings stands, since the user has given it."""
+        settings = self._settings
+        decay = Decay(settings.weight_decay, settings.decay_knee)
+        fit = _Fit(
+            decay if own_decay else self._first_decay(), min(_SHORT, settings.steps or _SHORT)
+        )
+        if settings.minutes is not None:
+            affordable = math.ceil(SHORT_SHARE * self._seconds / self._pace(fit))
+            fit = fit._replace(steps=min(fit.steps, affordable))
+        for name in () if own_decay else ("strength", "hidden"):
+            fit = fit if getattr(fit.decay, name) is None else self._best(fit, name)
+        # Where no penalty keeps a model from overfitting, as with many networks or a model that
+        # was trained before, an early stop may. A lower rate is one that keeps the run's length.
+        brief = self._climb(fit, lambda x: x._replace(steps=max(1, x.steps // _STRIDE**2)))
+        full = fit._replace(steps=max(fit.steps, self._full_length(fit)))
+        if self._clearly_better(brief, full):
+            full = max(full, full._replace(rate=brief.steps / full.steps), key=self._total)
+        return self._choice(full)
+
+    def extend(self, earlier: Choice, step: int) -> Choice:
+        """Under a raised budget, from `step`. Only the score is found anew."""
+        fit = _Fit(earlier.decay, earlier.steps, earlier.rate)
+        return self._choice(fit._replace(steps=max(self._full_length(fit), step, 1)))
+
+    def _choice(self, fit: _Fit) -> Choice:
+        scores, budget = self._scores(fit), [self._settings.steps, self._settings.minutes]
+        score = self._validation.pooled(scores).to_dict() if scores else None
+        _log.info("Fitting with %s.", fit)
+        return Choice(fit.decay, fit.rate, fit.steps, score, budget)
+
+    def _first_decay(self) -> Decay:
+        """Between two columns it has a knee. A square that is strong enough to quiet the many
+        absent couplings would halve the few real ones."""
+        settings, model = self._settings, self._validation.rule.first_model()
+        if is_directed(model):
+            return Decay(settings.weight_decay)
+        structure, scale = model.structure(), defaults.coupling_scale(model.columns)
+        plain = _rounded(max(settings.weight_decay, _PRECISION * scale**2 / self._num_rows))
+        hidden = bool(model.columns.num_hidden)
+        lateral = isinstance(structure, Dense) or (isinstance(structure, Sparse) and not hidden)
+        if settings.decay_knee or not lateral:
+            return Decay(plain, settings.decay_knee)
+        return Decay(_rounded(_STRIDE**2 * plain), _KNEE / scale, plain if hidden else None)
+
+    def _best(self, first: _Fit, name: str) -> _Fit:
+        """Along one of the decay's two strengths."""
+
+        def times(factor: float, fit: _Fit) -> _Fit:
+            strength = _rounded(factor * getattr(fit.decay, name))
+            return fit._replace(decay=fit.decay._replace(**{name: strength}))
+
+        if (stronger := self._climb(first, functools.partial(times, _STRIDE))) != first:
+            return stronger
+        return self._climb(first, functools.partial(times, 1 / _STRIDE))
+
+    def _climb(self, fit: _Fit, move: Callable[[_Fit], _Fit]) -> _Fit:
+        """Moves for as long as that raises the score."""
+        for _ in range(_MOST_STRIDES):
+            late = self._spent() > _SEARCHING * self._seconds
+            if late or self._total(move(fit)) <= self._total(fit) + _WORTHWHILE:
+                break
+            fit = move(fit)
+        return fit
+
+    def _full_length(self, fit: _Fit) -> int:
+        """Under `minutes`, as long as the folds, the model and its replicas can all afford."""
+        settings = self._settings
+        if settings.minutes is None:
+            return settings.steps or 0
+        fits = 1 + (1 + (settings.bootstrap or 0)) / settings.folds
+        pace = self._paces.get(fit) or 2 * self._pace(fit)
+        steps = int(_FITTING * (self._seconds - self._spent()) / (fits * pace))
+        return min(steps, settings.steps or steps)
+
+    def _clearly_better(self, one: _Fit, other: _Fit) -> bool:
+        """By two standard errors of the difference between the folds' scores."""
+        first, second = self._scores(one), self._scores(other)
+        if first is None or second is None or self._total(other) == -math.inf:
+            return self._total(one) > self._total(other)
+        gains = np.array([x.value - y.value for x, y in zip(first, second, strict=True)])
+        error = gains.std(ddof=1) / len(gains) ** 0.5
+        return gains.mean() > 2 * error and self._total(one) > self._total(other) + _WORTHWHILE
+
+    def _total(self, fit: _Fit) -> float:
+        """Collapsed weights flatter a model by an amount that nothing bounds."""
+        if (scores := self._scores(fit)) is None or any(x.collapsed for x in scores):
+            return -math.inf
+        return self._num_rows * self._validation.pooled(scores).value
+
+    def _run(self, fit: _Fit) -> list[Estimate] | None:
+        began = time.monotonic()
+        scores = self._validation.run(fit.steps, Caution(fit.rate, 0.0, fit.decay))
+        self._paces[fit] = (time.monotonic() - began) / fit.steps
+        outcome = "a fold diverged" if scores is None else self._validation.pooled(scores)
+        _log.info("Cross-validating %s: %s", fit, outcome)
+        return scores
+
+    def _pace(self, fit: _Fit) -> float:
+        return self._validation.seconds_per_step(Caution(fit.rate, 0.0, fit.decay))
+
+    def _spent(self) -> float:
+        return time.monotonic() - self._began
+
+
+def _rounded(decay: float) -> float:
+    return float(f"{decay:.3g}")
