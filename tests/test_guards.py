@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import runpy
 import shutil
 from pathlib import Path
 
@@ -270,6 +271,22 @@ def test_samples_of_independent_columns_say_what_they_are(project, capsys):
     assert "idle has learned nothing" in capsys.readouterr().err
     assert boltz_("sample --model=potts --output=o.fasta") == 0
     assert "learned nothing" not in capsys.readouterr().err
+
+
+def test_a_goodness_of_ones_own_is_not_judged_by_its_family(project, capsys):
+    Path("own.py").write_text(
+        "import boltz\n"
+        "class Triple(boltz.BoltzmannMachine):\n"
+        "    def goodness(self, states):\n"
+        "        return super().goodness(states) + 5 * states.prod(-1)\n"
+        "def get_config():\n"
+        "    return {'model': {'build': lambda n, rngs: Triple(n, 0, rngs=rngs)}}\n"
+    )
+    boltz.save(runpy.run_path("own.py")["Triple"](3, 0, rngs=nnx.Rngs(0)), "m.safetensors")
+    line = "score --model=m.safetensors --config=own.py --data=survey.csv --output=o.npy"
+    assert boltz_(line) == 0
+    assert "learned nothing" not in capsys.readouterr().err
+    assert np.ptp(np.load("o.npy")) == pytest.approx(5, abs=0.1)
 
 
 def test_contacts_of_no_couplings_are_refused_in_python(project):

@@ -27,7 +27,7 @@ def mention(source: str, model: Any) -> None:
     """For a command whose answer is right for independent columns too, which may be the truth."""
     if cause := _cause(source, model):
         _log.warning(
-            "%s has learned nothing: %s. So it treats the columns as independent. %s",
+            "%s has learned nothing: %s. So the results lack the data's correlations. %s",
             *(source, cause, _REMEDY),
         )
 

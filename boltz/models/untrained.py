@@ -19,6 +19,8 @@ _MOST_TESTED = 10_000  # weights
 
 def has_first_weights(model: Any) -> bool | None:
     """Whether what couples its columns is as a constructor leaves it. None if nothing tells."""
+    if isinstance(model, MaxEnt | Autoregressive | Pairwise) and model.has_own_code():
+        return None
     if isinstance(model, MaxEnt):
         arrays = model.to_arrays()
         terms = [arrays[x] for x in ("weights", "triplet_weights", "potential") if x in arrays]
