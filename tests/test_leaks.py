@@ -45,10 +45,12 @@ def test_one_weight_of_one_changes_neither_the_split_nor_the_fit(key):
     for least in (1, 2):
         weights[0] = least
         model = boltz.RBM(20, 16, rngs=nnx.Rngs(0))
-        fitted = boltz.fit(model, rows, weights=weights, steps=190, learning_rate=0.04).model
-        scores.append(boltz.log_likelihood(fitted, fresh, key).value)
+        fitted = boltz.fit(model, rows, weights=weights, steps=190, learning_rate=0.04)
+        scores.append(
+            [boltz.log_likelihood(fitted.model, fresh, key).value, fitted.validation.value]
+        )
     assert scores[0] == pytest.approx(scores[1], abs=0.15)
-    assert scores[0] > -9.5  # independent items give -13.9
+    assert scores[0][0] > -9.5  # independent items give -13.9
 
 
 @pytest.mark.parametrize("scale", [1, 3, 1e-4])
@@ -294,6 +296,8 @@ def test_a_first_row_that_may_be_column_numbers_is_not_guessed_at():
     assert boltz.load_data("t.csv", header=True).schema.names == ("2", "0", "1")
     Path("ranks.csv").write_text("2,0,1\n0,2,1\n" * 10)
     assert len(boltz.load_data("ranks.csv").train) == 20
+    Path("margin.csv").write_text("2,0,1,\n" + "0,1,1,\n1,0,0,\n" * 10)
+    assert boltz.load_data("margin.csv").schema.names == ("2", "0", "1")
     (NUMBERED[[1, 0]] + 0.25).to_csv("two.csv", index=False)
     assert boltz.load_data("two.csv").schema.names == ("1", "0")
 

@@ -32,7 +32,7 @@ def schema_for(model: Any, schema: Any) -> Any:
 
     Without them, a column called 2 would be matched with the third node, and not with node 2.
     """
-    if schema is None or schema.names or not hasattr(model, "labels"):
+    if not hasattr(model, "labels") or schema is None or schema.names:
         return schema
     if not is_reordering(titles := titles_of(model), range(schema.width)):
         return schema

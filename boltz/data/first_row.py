@@ -178,7 +178,8 @@ def _numbered(first: Row, columns: list[Row], options: Options) -> tuple[bool | 
     rankings = all({*row} == {*texts} for row in zip(*below, strict=False))
     pair = texts == ["1", "0"] or (options.like is not None and options.like.names == ("1", "0"))
     shuffled = from_zero and not rankings and (len(at) > 2 or (pair and unlike and long))
-    if (_counts(texts) or shuffled) and (words or len(at) == len(first)):
+    filled = all(i in at or not columns[i] for i in range(len(first)))  # but for a margin
+    if (_counts(texts) or shuffled) and (words or len(at) == len(first) or (filled and long)):
         new_word = any(is_closed(columns[i]) for i in words)
         above_words = any(x and all(map(is_word, x)) for x in below)
         beyond = max(numbers) > max(values, default=0) and (long or _counts(texts))
