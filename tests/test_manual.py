@@ -61,6 +61,12 @@ def follows(samples, model, given=()):
     return len(samples) == 1000 and ref.Exact(model, given).p_value(samples) > ref.THRESHOLD
 
 
+def chance_of_three_ones(family, key):
+    model = family(3, rngs=nnx.Rngs(0))
+    model.strength[...] += 5
+    return np.exp(boltz.log_likelihood(model, np.ones((1, 3)), key).value)
+
+
 def digits():
     return {"model": boltz.RBM(64, 16, rngs=nnx.Rngs(0)), "data": boltz.load_data("digits")}
 
@@ -136,7 +142,11 @@ FRAGMENTS = {
         "np.array_equal(shown[1].edges, edges)",
         "shown[2].goodness((-1.0) ** np.arange(120)[None])[0] == -119",
     ),
-    ("own-goodness", 1): (board, "model.num_visible == 64"),
+    ("own-goodness", 1): (
+        lambda: {"jnp": jax.numpy},
+        "chance_of_three_ones(WithTriple, key) == approx(np.exp(5) / (np.exp(5) + 7), abs=0.005)",
+    ),
+    ("own-goodness", 2): (board, "model.num_visible == 64"),
     ("quality", 0): (digits, "quality.classifier.excess > 3"),  # the model is untrained
     ("report", 0): (dict, "Path('run.png').exists()"),
     ("sampling", 0): (
@@ -174,7 +184,7 @@ ELSEWHERE = {
     "ising": ("dimod_dreams", [0, 1]),
     "neurons": ("maxent", [0]),
     "objectives": ("objectives", [0]),
-    "own-goodness": ("docs", [0, 2]),
+    "own-goodness": ("docs", [0, 3]),
     "own-loop": ("docs", [0]),
     "proteins": ("proteins", [0]),
     "scikit-learn": ("sklearn", [0]),
