@@ -18,7 +18,7 @@ class Replicas(Sequence):
     Attributes:
         resampled: What was drawn again, such as "row" or "block of 40 rows", if that is known.
         schema: That of the model which they belong to.
-        settled: Whether they were taken once the fit had stopped moving.
+        settled: Whether they were fitted on beyond a penalty or a stop that held their model back.
     """
 
     size: int

@@ -21,12 +21,12 @@ from boltz.learning.rule import BaseRule
 from boltz.learning.state import Caution, Decay
 from boltz.learning.trial import Fold, Trials
 
-_SHORT = 400  # the steps of the fits that compare penalties
+_SHORT = 250  # the steps of the fits that compare penalties
 SHORT_SHARE = 0.04  # of a budget in minutes, that the folds of one such fit learn for
 
 _STRIDE, _MOST_STRIDES = 3, 6
 _PRECISION, _KNEE = 3, 0.3  # of the first prior tried, between bits. λ is that over the rows
-_WORTHWHILE = 0.5  # nats, summed over all the rows
+_WORTHWHILE, _CLEAR = 0.5, 3  # gains in nats, summed over all the rows
 _SEARCHING, _FITTING = 0.35, 0.6  # shares of the time: of all, and then of what is left
 
 _log = logging.getLogger("boltz")
@@ -180,7 +180,7 @@ class Chooser:
             return self._total(one) > self._total(other)
         gains = np.array([x.value - y.value for x, y in zip(first, second, strict=True)])
         error = gains.std(ddof=1) / len(gains) ** 0.5
-        return gains.mean() > 2 * error and self._total(one) > self._total(other) + _WORTHWHILE
+        return gains.mean() > 2 * error and self._total(one) > self._total(other) + _CLEAR
 
     def _total(self, fit: _Fit) -> float:
         """Collapsed weights flatter a model by an amount that nothing bounds."""

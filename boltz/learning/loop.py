@@ -202,8 +202,8 @@ class Training:
         progress, *state = order.arrays
         if state:
             self.state = unpacked(state, self.state)
-        rate, renewal, decay = order.fields["caution"]
-        caution = Caution(rate, renewal, decay and Decay(*decay))
+        rate, renewal, decay, brake = order.fields["caution"]
+        caution = Caution(rate, renewal, decay and Decay(*decay), brake)
         self._call(progress, order.fields["num_steps"], caution)
 
     def _call(self, progress: np.ndarray, num_steps: int, caution: Caution) -> bool:

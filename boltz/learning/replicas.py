@@ -56,7 +56,7 @@ class Together:
             # The penalty that predicts best pulls on couplings, and would in every replica alike.
             strength, knee = self._usual
             lighter = decay._replace(strength=min(decay.strength, strength), knee=knee)
-            caution = caution._replace(decay=lighter)
+            caution = caution._replace(decay=lighter, brake=1.0)
         states, all_finite = self.replicas(ensemble.states, key, batches[1], *span, caution)
         return state._replace(replicas=ensemble._replace(states=states)), finite & all_finite
 

@@ -96,7 +96,7 @@ class BaseRule:
         self, parameters: Parameters, updates: Any, progress: jax.Array, caution: Caution
     ) -> Parameters:
         cosine = self.settings.schedule == "cosine"
-        rate = caution.rate * (optimizers.cosine(progress) if cosine else 1)
+        rate = caution.rate * caution.brake * (optimizers.cosine(progress) if cosine else 1)
         return optax.apply_updates(parameters, jax.tree.map(lambda x: rate * x, updates))
 
     def _averaged(self, step: jax.Array, average: Any, newest: Any) -> Any:

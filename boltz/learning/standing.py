@@ -37,7 +37,7 @@ class Ledger:
         rate, renewal = max(0.5**setbacks, _LEAST_RATE), _RENEWAL * (setbacks > 0)
         if choice is None:
             return Caution(rate, renewal)
-        return Caution(rate * choice.rate, renewal, choice.decay)
+        return Caution(rate, renewal, choice.decay, choice.rate)
 
     @property
     def lags(self) -> list[Record]:

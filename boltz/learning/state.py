@@ -49,6 +49,7 @@ class Caution(NamedTuple):
     rate: Any = 1.0  # the factor on the learning rate
     renewal: Any = 0.0  # the chance that a step restarts a chain from a day state
     decay: Decay | None = None  # in place of that of the settings
+    brake: Any = 1.0  # a further factor on the rate, which stands in for an early stop
 
 
 class Observed(NamedTuple):
