@@ -60,6 +60,9 @@ def test_a_fit_to_every_row_gives_its_cross_validated_score(capsys):
     run = fitted(steps=200)
     assert evaluated(capsys, "t.csv") == ("cross-validated", 120, run.validation.value)
     assert run.validation.value < COINS < score(run.model, FRAME)
+    run.model.bias[...] += 1  # of which that score says nothing
+    boltz.save(run.model, "m.safetensors")
+    assert evaluated(capsys, "t.csv") == ("train", 120, score(run.model, FRAME))
 
 
 def test_where_no_row_was_held_out_the_score_is_called_a_training_one(capsys):

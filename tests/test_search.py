@@ -145,10 +145,11 @@ def test_a_table_too_wide_for_lateral_couplings_gets_none():
     assert {x.candidate.family for x in results} == {"rbm"}
 
 
-def test_a_search_of_version_1_opens():
-    stored = json.loads((SAVED / "search_v1.json").read_text())
-    journal = Journal.at(SAVED / "search_v1.json", stored["terms"])
-    assert journal.chosen["model.family"] == "bm"
+@pytest.mark.parametrize(("name", "folds"), [("search_v1.json", 0), ("search_v2.json", 5)])
+def test_a_search_of_each_version_opens(name, folds):
+    stored = json.loads((SAVED / name).read_text())
+    journal = Journal.at(SAVED / name, stored["terms"])
+    assert (journal.chosen["model.family"], journal.folds) == ("bm", folds)
     assert [x.value for x in journal.results] == [x["value"] for x in stored["trials"]]
 
 

@@ -17,7 +17,8 @@ from boltz.cli.main import run as cli
 
 HERE = Path(__file__).parent
 KEY = jax.random.key(0)
-QUICK = {"steps": 200, "num_chains": 64, "dream_sweeps": 2, "validations": 1}
+LEAN = {"num_chains": 64, "dream_sweeps": 2}  # which only save time
+QUICK = {"steps": 200, "validations": 1, **LEAN}
 
 
 def items(count, seed):
@@ -48,7 +49,9 @@ def score(model, rows):
 
 def test_a_hundred_answers_beat_independent_columns():
     rows, fresh = items(100, 0), items(5000, 1)
-    run = boltz.fit(boltz.BoltzmannMachine(8, 4, units="categorical:5", rngs=nnx.Rngs(0)), rows)
+    run = boltz.fit(
+        boltz.BoltzmannMachine(8, 4, units="categorical:5", rngs=nnx.Rngs(0)), rows, **LEAN
+    )
     shares = np.array([np.bincount(x, minlength=5) + 1 for x in rows.T.astype(int)]) / 105
     independent = np.log(shares[np.arange(8), fresh.astype(int)]).sum(1).mean()
     assert score(run.model, fresh) > independent + 0.7
@@ -118,6 +121,17 @@ def test_a_stopped_run_resumes_bit_for_bit_and_a_longer_one_is_scored_anew(finis
     longer = boltz.fit(machine(), folder / "t.csv", **options | {"steps": 300})
     assert longer.step == 300
     assert 0 < abs(longer.validation.value - whole.validation.value) < 0.02
+
+
+def test_a_model_that_has_seen_the_table_keeps_its_penalty_and_claims_no_test(finished):
+    first = finished[0].model
+    again = boltz.fit(first, pair(300, 0), **QUICK)
+    assert "training rows" in again.validation.detail
+    assert again.validation.value == pytest.approx(score(again.model, pair(300, 0)))
+    np.testing.assert_allclose(weights(again.model)[2:], weights(first)[2:], atol=0.05)
+    assert again.model.origin["chosen"] == first.origin["chosen"]
+    with pytest.raises(boltz.InputError, match="already"):
+        boltz.fit(first, pair(300, 0), folds=5)
 
 
 def test_a_saved_run_keeps_what_cross_validation_chose(tmp_path):

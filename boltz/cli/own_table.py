@@ -21,7 +21,7 @@ from boltz.runs.workdir import Workdir
 _HELD_OUT = "Only the rows that were held out of training are scored."
 _FOLDS = "Its fit used every row, so the score is the run's cross-validated one."
 _RECORDED = "The score is the one that the run recorded for the rows that it held out."
-_NONE = "No rows were held out, so the score is of training rows, and flatters the model."
+_NONE = "It has no score on unseen rows, so this one is of training rows, and flatters it."
 
 
 class Judged(NamedTuple):
@@ -38,18 +38,19 @@ def recognised(
     values: flags.FlagValues, model: Any, scored: common.Scored, rows: np.ndarray
 ) -> Judged | None:
     """None if `rows` are not the training table, which is known under any name and in any order."""
-    seen, known = RealRows(rows, scored.weights, None, seen=True), model.origin
-    if known is None:
+    seen = RealRows(rows, scored.weights, None, seen=True)
+    if model.origin is None:
         data = _by_its_run(values, model) if scored.data.single else None
         if data is None:
             return None
         return _held_out(data) if len(data.valid) else Judged("train", len(rows), seen, note=_NONE)
-    if origin.digest(scored.table.values) != known["table"]:
+    if (known := origin.if_trained_on(model, scored.table.values)) is None:
         return None
     for data in _readings(values, model, [known["split"]]) if known["scored_on"] == "valid" else ():
         if origin.digest(data.valid) == known["held_out"]:
             return _held_out(data)
-    if known["scored_on"] == "train" or known["score"] is None:
+    changed = known["model"] != model_file.checksum(model)
+    if known["scored_on"] == "train" or known["score"] is None or changed:
         return Judged("train", len(rows), seen, note=_NONE)
     score, held = Estimate(**known["score"]), int(known["held_out"].partition(":")[0])
     if known["scored_on"] == "folds":
@@ -63,7 +64,7 @@ def _held_out(data: Dataset) -> Judged:
 
 
 def _by_its_run(values: flags.FlagValues, model: Any) -> Dataset | None:
-    """A model file of format 3 or earlier has no origin, but its run has the splits' checksum."""
+    """A model may have been saved with no origin, but its run has the splits' checksum."""
     path = expanded(values.model)
     folder = Workdir(path if path.is_dir() else path.parent)
     if not folder.config.is_file() or not (path.is_dir() or path.name == model_file.NAME):

@@ -9,7 +9,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -37,9 +37,16 @@ class Choice(NamedTuple):
 
     decay: Decay
     rate: float  # a factor on the learning rate
-    steps: int
-    score: dict[str, Any] | None  # an Estimate's fields; None if a fold diverged
-    budget: list[float | None]  # the steps and minutes that it was made for
+    steps: int | None = None  # these three are None in a choice that an earlier run made
+    score: dict[str, Any] | None = None  # an Estimate's fields, unless a fold diverged
+    budget: list[float | None] | None = None  # the steps and minutes that it was made for
+
+    def penalty(self) -> dict[str, Any]:
+        return {"decay": self.decay._asdict(), "rate": self.rate}
+
+    @classmethod
+    def from_penalty(cls, penalty: dict[str, Any]) -> Self:
+        return cls(Decay(**penalty["decay"]), penalty["rate"])
 
 
 class _Fit(NamedTuple):
@@ -120,7 +127,7 @@ class Chooser:
 
     def extend(self, earlier: Choice, step: int) -> Choice:
         """Under a raised budget, from `step`. Only the score is found anew."""
-        fit = _Fit(earlier.decay, earlier.steps, earlier.rate)
+        fit = _Fit(earlier.decay, earlier.steps or 1, earlier.rate)
         return self._choice(fit._replace(steps=max(self._full_length(fit), step, 1)))
 
     def _choice(self, fit: _Fit) -> Choice:

@@ -20,7 +20,7 @@ from boltz.kernels.random import key_of
 from boltz.learning import budget as budgets
 from boltz.learning import hosts, replicas, supply
 from boltz.learning.batches import Batches
-from boltz.learning.cross_validation import Chooser, CrossValidation
+from boltz.learning.cross_validation import Choice, Chooser, CrossValidation
 from boltz.learning.mistakes import MOST_ROWS, Quiz
 from boltz.learning.resampling import Resampled
 from boltz.learning.rival import Rival
@@ -55,10 +55,11 @@ class Training:
         *,
         held_out: bool = True,
         own_decay: bool = False,
+        choice: Choice | None = None,
     ) -> None:
         """`valid` holds the validation rows and their weights, which unless `held_out` are the
         training rows. `ladder` is the first model's. `resampled` holds the batches of its bootstrap
-        replicas, if it has any."""
+        replicas, if it has any. `choice` is one that an earlier run made for these rows."""
         self._folds, self._seed, self._own_decay = folds, seed, own_decay
         self.scored_on = "valid" if held_out else "folds" if folds else "train"
         self._clock = time.monotonic()
@@ -76,7 +77,7 @@ class Training:
             columns = rule.build(self.best).columns
             splits = {"train": (batches.typical(MOST_ROWS), None), "valid": valid}
             self._quizzes = {name: Quiz(name, columns, *x) for name, x in splits.items()}
-        self.trajectory, self.ledger = Trajectory.continuing(ladder), Ledger()
+        self.trajectory, self.ledger = Trajectory.continuing(ladder), Ledger(choice=choice)
         self._capacity = int(np.clip(_CHUNK_BYTES // num_bytes, 1, 256))
         if isinstance(self.state.dream, supply.Reads):  # which are good for one step
             self._capacity = 1
@@ -276,8 +277,8 @@ class Training:
 
     def _budget(self) -> budgets.Budget:
         start = math.inf if self.ledger.start is None else self.ledger.start
-        if self.ledger.choice is not None:  # as long as the folds' fits, which kept to the clock
-            return budgets.Budget(self.ledger.choice.steps, None)
+        if (choice := self.ledger.choice) and choice.steps:
+            return budgets.Budget(choice.steps, None)  # as the folds' fits, which kept to the clock
         return budgets.Budget(
             self.settings.steps, self.settings.minutes, start, self.ledger.reserve
         )

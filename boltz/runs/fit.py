@@ -20,6 +20,7 @@ from boltz.data.weights import weighted
 from boltz.learning import hosts, locality
 from boltz.learning import settings as defaults
 from boltz.learning.batches import Batches
+from boltz.learning.cross_validation import Choice
 from boltz.learning.loop import Training
 from boltz.learning.rival import Rival
 from boltz.learning.settings import Settings
@@ -135,7 +136,11 @@ def fit_dataset(
         settings = defaults.resolve(
             given, start, own_optimizer=optimizer is not None, own_dream=dream is not None
         )
-        settings = folds.settled(settings, given, start.model, data, dream, may_refit=may_refit)
+        earlier = origin.if_trained_on(model, data.tables[0].values)
+        settings = folds.settled(
+            settings, given, start.model, data, dream, may_refit=may_refit, earlier=earlier
+        )
+        penalty = earlier and "weight_decay" not in given and earlier["chosen"]
         settings = bootstrap.settled(settings, data)
         preflight.check_parts(given, settings, optimizer, dream, callback)
         board.check(settings, workdir)
@@ -150,7 +155,7 @@ def fit_dataset(
             held, weights = "valid" if len(used.valid) else "train", used.weights.get("train")
             if held == "train" and not settings.folds:
                 _log.info(
-                    "No rows are held out, so the model is chosen by its training likelihood."
+                    "No rows are held out, so the model is scored by its training likelihood."
                 )
             first = start if used is data else begun(used.train, weights)[0]
             batches = Batches(used.train, model.columns, settings.batch_size, seed, weights)
@@ -164,6 +169,7 @@ def fit_dataset(
                 folds=folds.folds_of(used, settings.folds, batches, lambda *x: begun(*x)[0], seed),
                 held_out=held == "valid",
                 own_decay="weight_decay" in given,
+                choice=Choice.from_penalty(penalty) if penalty and not settings.folds else None,
             )
 
         def carry_out(training: Training, home: tuple[Workdir, Lock] | None = None) -> Run:

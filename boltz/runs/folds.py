@@ -36,10 +36,20 @@ def settled(
     dream: Any = None,
     *,
     may_refit: bool = True,
+    earlier: Mapping[str, Any] | None = None,
 ) -> Settings:
     """With the defaults for this table. Unless `may_refit`, the caller holds `data.valid`, and may
-    go on to score it as rows that the model has never seen."""
+    go on to score it as rows that the model has never seen. `earlier` is the model's origin, if it
+    has learned from this table before: no fold is then new to it."""
     folds = settings.folds
+    if earlier is not None:
+        if folds:
+            raise InputError(
+                f"The model has learned from {data.name} already, so no fold of it is a fair test. "
+                "Start from a new model, or leave folds unset."
+            )
+        keep = "last" if earlier["chosen"] and "keep" not in given else settings.keep
+        return dataclasses.replace(settings, keep=keep, refit=earlier["scored_on"] != "valid")
     if "folds" not in given:
         stops = settings.keep == "last" or given.keys() & _OWN_STOPS or is_external(dream)
         folds = FOLDS if is_small(data) and not stops and _affords(settings, model) else 0
@@ -74,12 +84,7 @@ def settled(
 
 def is_small(data: Dataset) -> bool:
     """Whether it is a sample with too few validation rows to judge a fit by."""
-    train, valid = (
-        data.weights[split].sum()
-        if data.counted and split in data.weights
-        else len(getattr(data, split))
-        for split in ("train", "valid")
-    )
+    train, valid = _num_rows(data, "train"), _num_rows(data, "valid")
     if valid >= _FEW_HELD_OUT or not _LEAST_ROWS <= train < _FEW_ROWS or data.enumerated:
         return False
     return _num_parts(data) >= FOLDS and (data.counted or not weights.is_histogram(data.train))
@@ -99,7 +104,12 @@ def _affords(settings: Settings, model: Any) -> bool:
 def _num_parts(data: Dataset) -> int:
     if data.clusters is not None:
         return len(np.unique(data.clusters))
-    return int(data.weights["train"].sum()) if data.counted else len(data.train)
+    return _num_rows(data, "train")
+
+
+def _num_rows(data: Dataset, split: str) -> int:
+    counts = data.weights.get(split) if data.counted else None
+    return len(getattr(data, split)) if counts is None else int(counts.sum())
 
 
 def used(data: Dataset, settings: Settings) -> Dataset:

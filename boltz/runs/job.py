@@ -21,7 +21,7 @@ from boltz.learning.loop import Training
 from boltz.learning.standing import Record
 from boltz.runs import board, model_file, pictures
 from boltz.runs.lock import Lock
-from boltz.runs.origin import with_score
+from boltz.runs.origin import of_run
 from boltz.runs.report import dreams, page
 from boltz.runs.signals import Signals, Terminated
 from boltz.runs.workdir import Workdir
@@ -198,7 +198,7 @@ class Job:
     def _best_model(self, *, with_replicas: bool = False) -> Any:
         model = self._training.best_model(with_replicas=with_replicas)
         model.schema = self._data.schema
-        model.origin = with_score(self._origin, self._training.scored_on, self._training.score)
+        model.origin = of_run(self._origin, self._training, model)
         return model
 
     def _result(self) -> Run:

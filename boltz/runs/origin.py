@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from boltz.core.estimate import Estimate
 from boltz.data import stored
 from boltz.data.dataset import Dataset
+from boltz.learning.loop import Training
+from boltz.runs import model_file
 
 # What a run's score was measured on, in words.
 SCORES = {"valid": "validation", "folds": "cross-validated", "train": "training"}
@@ -18,8 +19,22 @@ def of_data(data: Dataset) -> dict[str, Any]:
     return {"table": digest(table), "split": data.split, "held_out": digest(data.valid)}
 
 
-def with_score(origin: dict[str, Any], scored_on: str, score: Estimate | None) -> dict[str, Any]:
-    return {**origin, "scored_on": scored_on, "score": score and score.to_dict()}
+def of_run(table: dict[str, Any], training: Training, model: Any) -> dict[str, Any]:
+    """`table` is from `of_data`. The score is of `model`, and of no other parameters."""
+    score, choice = training.score, training.ledger.choice
+    return {
+        **table,
+        "scored_on": training.scored_on,
+        "score": score and score.to_dict(),
+        "model": model_file.checksum(model),
+        "chosen": choice and choice.penalty(),
+    }
+
+
+def if_trained_on(model: Any, rows: np.ndarray) -> dict[str, Any] | None:
+    """The model's origin, if `rows` are its table, in any order."""
+    known = model.origin
+    return known if known and known.get("table") == digest(rows) else None
 
 
 def digest(rows: np.ndarray) -> str:

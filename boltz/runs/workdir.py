@@ -95,7 +95,7 @@ class Workdir:
             "scored_on": training.scored_on,
         }
         if ledger.choice is not None:
-            summary["chosen"] = {"decay": ledger.choice.decay._asdict(), "rate": ledger.choice.rate}
+            summary["chosen"] = ledger.choice.penalty()
         _write_json(self.summary, summary)
 
     def read_summary(self) -> dict[str, Any]:
