@@ -145,11 +145,13 @@ def test_a_table_too_wide_for_lateral_couplings_gets_none():
     assert {x.candidate.family for x in results} == {"rbm"}
 
 
-@pytest.mark.parametrize(("name", "folds"), [("search_v1.json", 0), ("search_v2.json", 5)])
-def test_a_search_of_each_version_opens(name, folds):
+@pytest.mark.parametrize(
+    ("name", "wanted"), [("search_v1.json", ("bm", 0)), ("search_v2.json", ("rbm", 5))]
+)
+def test_a_search_of_each_version_opens(name, wanted):
     stored = json.loads((SAVED / name).read_text())
     journal = Journal.at(SAVED / name, stored["terms"])
-    assert (journal.chosen["model.family"], journal.folds) == ("bm", folds)
+    assert (journal.chosen["model.family"], journal.folds) == wanted
     assert [x.value for x in journal.results] == [x["value"] for x in stored["trials"]]
 
 

@@ -57,13 +57,13 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         model, rows, key, weights=weights, method=method, effort=values.effort
     )
     if not values.json:
-        which = f"{judged.split}, {judged.count} rows"
+        which = f"{judged.split}, {judged.num_rows} rows"
         print(f"Log-likelihood of {name} ({which}), in nats per row: {estimate}")
         print(f"Method: {estimate.detail}.", flush=True)
     if judged.note:
         (_log.info if values.json else print)(f"The model was trained on this table. {judged.note}")
     result: dict[str, Any] = {"log_likelihood": estimate.to_dict(), "data": name}
-    result |= {"split": judged.split, "rows": judged.count}
+    result |= {"split": judged.split, "rows": judged.num_rows}
     effort, dreams = _dream_effort(model, values.effort), None
     if values.gap:
         gap, dreams = _gap(model, rows, key, weights, counted, effort)

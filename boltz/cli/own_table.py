@@ -28,7 +28,7 @@ class Judged(NamedTuple):
     """What a likelihood is of."""
 
     split: str
-    count: int
+    num_rows: int
     real: RealRows
     recorded: Estimate | None = None  # the run's own score, if that stands in for a new one
     note: str = ""

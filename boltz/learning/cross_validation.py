@@ -84,8 +84,11 @@ class CrossValidation:
     def pooled(self, each: Sequence[Estimate]) -> Estimate:
         """The mean over all the rows. The intervals' ends add, which errs on the wide side."""
         bounds = np.average([(x.value, x.lower, x.upper) for x in each], 0, self._sizes)
+        value, lower, upper = bounds.tolist()
         return Estimate(
-            *bounds.tolist(),
+            value=value,
+            lower=lower,
+            upper=upper,
             method="exact" if all(x.method == "exact" for x in each) else "anneal",
             reliable=all(x.reliable for x in each),
             collapsed=any(x.collapsed for x in each),

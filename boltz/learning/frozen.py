@@ -23,7 +23,8 @@ def silent_entries(model: Any) -> Parameters | None:
     """
     if all(type(x).__module__.startswith("boltz.") for x in (model, getattr(model, "net", model))):
         return None  # only code of the user's own stops a gradient
-    graph, parameters, rest = nnx.split(model, nnx.Param, ...)
+    graph, *variables = nnx.split(model, nnx.Param, ...)
+    parameters, rest = variables
     random = np.random.default_rng(0)
     shaken = jax.tree.map(
         lambda x: x + random.normal(0, _NOISE, x.shape).astype(x.dtype),

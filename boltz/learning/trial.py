@@ -86,8 +86,8 @@ class Trials:
         parameters, dreams, ladder = state.average, None, Ladder()
         if measures.needs_dreams(self.rule.build(parameters), effort):
             batch = jax.tree.map(lambda x: x[0], self._batches.chunk(steps, 1, 1))
-            chains = np.asarray(self.rule.observe(state, self._key, batch).dream)
-            chains = chains if len(chains) else None  # the pseudolikelihood has none
+            seen = np.asarray(self.rule.observe(state, self._key, batch).dream)
+            chains = seen if len(seen) else None  # the pseudolikelihood has none
             parameters, dreams = self._dreamed(parameters, chains, effort)
             ladder = Trajectory().with_chains(chains).ladder(0)
         model = self.rule.build(jax.tree.map(jnp.array, parameters))

@@ -76,9 +76,7 @@ def settled(
         folds=folds,
         refit=given.get("refit", may_refit and data.held is not None),
         keep="last",
-        steps=settings.steps
-        if given.keys() & {"steps", "minutes"}
-        else min(settings.steps, _STEPS),
+        steps=settings.steps if given.keys() & {"steps", "minutes"} else _STEPS,
     )
 
 

@@ -39,11 +39,11 @@ def if_trained_on(model: Any, rows: np.ndarray) -> dict[str, Any] | None:
 
 def digest(rows: np.ndarray) -> str:
     """The same for the same rows in any order: "their number:the sum of their hashes"."""
-    factors, total = np.random.PCG64(0).random_raw(rows.shape[1]) | np.uint64(1), 0
+    factors, total = np.asarray(np.random.PCG64(0).random_raw(rows.shape[1])) | np.uint64(1), 0
     for chunk in stored.chunks(rows):
         with np.errstate(over="ignore"):
             # Zero and NaN each have several bit patterns.
-            cells = np.nan_to_num(chunk.astype(np.float32) + 0, nan=np.finfo(np.float32).min)
+            cells = np.nan_to_num(chunk.astype(np.float32) + 0, nan=-1e38)
         hashes = np.einsum("ij,j->i", cells.view(np.uint32), factors)
         for _ in range(2):  # without this, the sum would depend on the columns' totals alone
             hashes = (hashes ^ hashes >> np.uint64(32)) * factors[0]
