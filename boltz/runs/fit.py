@@ -153,7 +153,13 @@ def fit_dataset(
                 following.begin(team, terms, settings)
             used = folds.used(data, settings)
             held, weights = "valid" if len(used.valid) else "train", used.weights.get("train")
-            if held == "train" and not settings.folds:
+            if settings.folds:
+                _log.info(
+                    "The fit has %d folds, and learns from %d rows.",
+                    settings.folds,
+                    len(used.train),
+                )
+            elif held == "train":
                 _log.info(
                     "No rows are held out, so the model is scored by its training likelihood."
                 )
