@@ -119,7 +119,8 @@ def test_every_command_takes_a_directed_model(tmp_path, monkeypatch, capsys):
     capsys.readouterr()
     assert cli(["evaluate", *using, "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
-    assert report["log_likelihood"]["value"] == pytest.approx(np.load("score.npy").mean())
+    held_out = np.load("score.npy")[boltz.load_data("rows.csv").held]
+    assert report["log_likelihood"]["value"] == pytest.approx(held_out.mean())
     assert report["log_likelihood"]["method"] == "exact"
     assert report["gap"]["mixed"]
 

@@ -47,3 +47,10 @@ def test_a_layer_that_zeros_hide_for_now_still_decays(start):
     options = {**QUICK, "steps": 1, "optimizer": optax.sgd(0.1), "weight_decay": 1.0}
     after = boltz.fit(start, ROWS, **options).model.net
     np.testing.assert_allclose(after.first.kernel[1:], 0.9 * start.net.first.kernel[1:], rtol=1e-5)
+
+
+def test_rows_that_the_frozen_part_has_learned_are_no_test():
+    made = boltz.fit(boltz.MADE(4, [8], rngs=nnx.Rngs(0)), ROWS, steps=200).model
+    model = boltz.Undirected(Corrected(made), 4)
+    run = boltz.fit(model, ROWS, steps=1, num_chains=32, validations=1)
+    assert "training rows" in run.validation.detail

@@ -33,9 +33,9 @@ def fitted(data="t.csv", **options):
     return run
 
 
-def evaluated(capsys, data, model="m.safetensors"):
+def evaluated(capsys, data, model="m.safetensors", *more):
     flags = [f"--model={model}", f"--data={data}", "--nogap", "--noquality", "--json"]
-    assert cli(["evaluate", *flags]) == 0
+    assert cli(["evaluate", *flags, *more]) == 0
     found = json.loads(capsys.readouterr().out)
     return found["split"], found["rows"], pytest.approx(found["log_likelihood"]["value"], abs=1e-4)
 
@@ -85,3 +85,21 @@ def test_a_run_of_the_first_release_knows_its_table_too(capsys):
     wanted = score(boltz.load(folder), boltz.load_data(table).valid)
     for model in (folder, "w/model.safetensors"):
         assert evaluated(capsys, table, model) == ("valid", 30, wanted)
+
+
+def test_the_same_patterns_with_other_counts_are_another_table(capsys):
+    for name, counts in (("first.csv", np.arange(120) % 7 + 1), ("second.csv", 120 - FRAME.index)):
+        FRAME.assign(n=counts).to_csv(name, index=False)
+    model = fitted(boltz.load_data("first.csv", counts="n")).model
+    assert evaluated(capsys, "first.csv", "m.safetensors", "--counts=n")[0] == "valid"
+    wanted = boltz.log_likelihood(model, FRAME, jax.random.key(0), counts=counts.to_numpy()).value
+    assert evaluated(capsys, "second.csv", "m.safetensors", "--counts=n") == ("all", 120, wanted)
+
+
+def test_compare_ranks_a_training_score_last(capsys):
+    held = fitted(workdir="held", keep="last")
+    whole = fitted(boltz.load_data("t.csv", split="none"), workdir="whole")
+    assert whole.validation.value > held.validation.value
+    assert cli(["compare", "whole", "held"]) == 0
+    _, first, second, *_ = capsys.readouterr().out.splitlines()
+    assert (first.split()[0], second.split()[-1]) == ("held", "training")

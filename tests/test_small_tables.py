@@ -130,8 +130,29 @@ def test_a_model_that_has_seen_the_table_keeps_its_penalty_and_claims_no_test(fi
     assert again.validation.value == pytest.approx(score(again.model, pair(300, 0)))
     np.testing.assert_allclose(weights(again.model)[2:], weights(first)[2:], atol=0.05)
     assert again.model.origin["chosen"] == first.origin["chosen"]
-    with pytest.raises(boltz.InputError, match="already"):
-        boltz.fit(first, pair(300, 0), folds=5)
+    own = boltz.fit(first, {"train": pair(300, 0), "valid": pair(30, 1)}, **QUICK)
+    assert own.validation.value == pytest.approx(score(own.model, pair(30, 1)))
+
+
+def test_a_run_that_is_extended_with_its_own_model_claims_no_test(finished, tmp_path):
+    folder = shutil.copytree(finished[1] / "run", tmp_path / "run")
+    longer = boltz.fit(finished[0].model, pair(300, 0), workdir=folder, **QUICK | {"steps": 210})
+    assert longer.step == 210
+    assert "training rows" in longer.validation.detail
+
+
+def test_a_trained_model_of_unknown_origin_is_scored_on_the_fixed_split(finished):
+    start = boltz.BoltzmannMachine.from_arrays(**finished[0].model.to_arrays())
+    run, data = boltz.fit(start, pair(300, 0), **QUICK), boltz.load_data(pair(300, 0))
+    assert run.validation.value == pytest.approx(score(run.model, data.valid))
+
+
+def test_a_wild_value_in_one_column_erases_no_coupling_between_others():
+    rows = pair(300, 0)
+    rows[:, 4] = rows[:, 0] + np.random.default_rng(0).normal(size=300)
+    rows[7, 4] = 99
+    start = boltz.BoltzmannMachine(5, 0, units=[*["binary"] * 4, "gaussian"], rngs=nnx.Rngs(0))
+    assert weights(boltz.fit(start, rows, **QUICK).model)[0, 1] > 1.5
 
 
 def test_a_saved_run_keeps_what_cross_validation_chose(tmp_path):

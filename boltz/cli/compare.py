@@ -47,6 +47,8 @@ def run(values: flags.FlagValues, paths: list[str]) -> None:
         return
     header = ["run", *differing, "status", "step", "seconds", "validation log-likelihood"]
     print(aligned([header, *map(_row, runs)]))
+    if len({run["scored_on"] for run in runs}) > 1:
+        print("The runs were scored on different rows, so compare them on a test split.")
     if "data.sha256" in differing:
         print("The runs' data differ, so their likelihoods cannot be compared.")
 
@@ -66,17 +68,24 @@ def _describe(folder: "Workdir") -> dict[str, Any]:
         "settings": identity.values,
         "status": status,
         **{key: summary.get(key) for key in ("step", "seconds", "valid_log_likelihood")},
+        "scored_on": summary.get("scored_on", "valid"),
     }
 
 
-def _rank(run: dict[str, Any]) -> tuple[bool, float]:
+def _rank(run: dict[str, Any]) -> tuple[bool, bool, float]:
     estimate = run["valid_log_likelihood"]
-    return (estimate["collapsed"], -estimate["value"]) if estimate else (True, math.inf)
+    if not estimate:
+        return True, True, math.inf
+    return run["scored_on"] == "train", estimate["collapsed"], -estimate["value"]
 
 
 def _row(run: dict[str, Any]) -> list[object]:
+    from boltz.runs.origin import SCORES
+
     settings = (_short(key, value) for key, value in run["settings"].items())
     estimate = run["valid_log_likelihood"] and Estimate(**run["valid_log_likelihood"])
+    if estimate and run["scored_on"] != "valid":
+        estimate = f"{estimate}, {SCORES[run['scored_on']]}"
     return [run["workdir"], *settings, run["status"], run["step"], run["seconds"], estimate]
 
 

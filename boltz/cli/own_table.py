@@ -39,15 +39,16 @@ def recognised(
 ) -> Judged | None:
     """None if `rows` are not the training table, which is known under any name and in any order."""
     seen = RealRows(rows, scored.weights, None, seen=True)
-    if model.origin is None:
+    if (known := model.origin) is None:
         data = _by_its_run(values, model) if scored.data.single else None
         if data is None:
             return None
         return _held_out(data) if len(data.valid) else Judged("train", len(rows), seen, note=_NONE)
-    if (known := origin.if_trained_on(model, scored.table.values)) is None:
+    counts = scored.weights if scored.data.counted else None
+    if not origin.has_seen(known, origin.digest((scored.table.values, counts))):
         return None
     for data in _readings(values, model, [known["split"]]) if known["scored_on"] == "valid" else ():
-        if origin.digest(data.valid) == known["held_out"]:
+        if origin.digest(origin.rows_of(data, "valid")) == known["held_out"]:
             return _held_out(data)
     changed = known["model"] != model_file.checksum(model)
     if known["scored_on"] == "train" or known["score"] is None or changed:

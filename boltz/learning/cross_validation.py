@@ -37,7 +37,7 @@ class Choice(NamedTuple):
 
     decay: Decay
     rate: float  # a factor on the learning rate
-    steps: int | None = None  # these three are None in a choice that an earlier run made
+    steps: int | None = None  # that the folds made, if they give a score
     score: dict[str, Any] | None = None  # an Estimate's fields, unless a fold diverged
     budget: list[float | None] | None = None  # the steps and minutes that it was made for
 
@@ -81,6 +81,15 @@ class CrossValidation:
             found.append(tried.validation)
         return found if all(math.isfinite(x.value) for x in found) else None
 
+    def typical(self, each: Sequence[Estimate]) -> float:
+        """The mean by which fits are compared. It has a floor, since one wild value in a Gaussian
+        column can cost its fold more than all the other rows gain."""
+        values = np.array([x.value for x in each])
+        floor = np.median(values) - 1 - 3 * (values.max() - np.median(values))
+        return float(
+            np.average(np.where(values < floor, np.median(values), values), 0, self._sizes)
+        )
+
     def pooled(self, each: Sequence[Estimate]) -> Estimate:
         """The mean over all the rows. The intervals' ends add, which errs on the wide side."""
         bounds = np.average([(x.value, x.lower, x.upper) for x in each], 0, self._sizes)
@@ -100,10 +109,13 @@ class CrossValidation:
 class Chooser:
     """Chooses for one run. It fits each setting once, and reads the clock only under `minutes`."""
 
-    def __init__(self, validation: CrossValidation, seconds: float | None) -> None:
-        """`seconds` are those left of a budget in minutes."""
+    def __init__(self, validation: CrossValidation, seconds: float | None, *, fair: bool) -> None:
+        """`seconds` are those left of a budget in minutes. Unless `fair`, the first model has seen
+        every fold. Their scores then flatter it, and the more so the less it moves."""
+        self._fair = fair
         self._validation, self._settings = validation, validation.rule.settings
         self._num_rows, self._seconds = validation.num_rows, seconds or math.inf
+        self._budget = [self._settings.steps, self._settings.minutes]
         self._began = time.monotonic()
         self._scores = functools.cache(self._run)
         self._paces: dict[_Fit, float] = {}  # seconds a step, with the scoring
@@ -120,6 +132,8 @@ class Chooser:
             fit = fit._replace(steps=min(fit.steps, affordable))
         for name in () if own_decay else ("strength", "hidden"):
             fit = fit if getattr(fit.decay, name) is None else self._best(fit, name)
+        if not self._fair:
+            return Choice(fit.decay, 1.0, budget=self._budget)
         # Where no penalty keeps a model from overfitting, as with many networks or a model that
         # was trained before, an early stop may. A lower rate is one that keeps the run's length.
         brief = self._climb(fit, lambda x: x._replace(steps=max(1, x.steps // _STRIDE**2)))
@@ -130,14 +144,19 @@ class Chooser:
 
     def extend(self, earlier: Choice, step: int) -> Choice:
         """Under a raised budget, from `step`. Only the score is found anew."""
+        if not self._fair:
+            return Choice(earlier.decay, earlier.rate, budget=self._budget)
         fit = _Fit(earlier.decay, earlier.steps or 1, earlier.rate)
-        return self._choice(fit._replace(steps=max(self._full_length(fit), step, 1)))
+        if (steps := self._full_length(fit, step)) > fit.steps:
+            return self._choice(fit._replace(steps=max(steps, step)))
+        _log.warning("The minutes left cannot pay for the folds of a longer fit. Raise them more.")
+        return earlier._replace(budget=self._budget)
 
     def _choice(self, fit: _Fit) -> Choice:
-        scores, budget = self._scores(fit), [self._settings.steps, self._settings.minutes]
+        scores = self._scores(fit)
         score = self._validation.pooled(scores).to_dict() if scores else None
         _log.info("Fitting with %s.", fit)
-        return Choice(fit.decay, fit.rate, fit.steps, score, budget)
+        return Choice(fit.decay, fit.rate, fit.steps, score, self._budget)
 
     def _first_decay(self) -> Decay:
         """Between two columns it has a knee. A square that is strong enough to quiet the many
@@ -173,14 +192,16 @@ class Chooser:
             fit = move(fit)
         return fit
 
-    def _full_length(self, fit: _Fit) -> int:
+    def _full_length(self, fit: _Fit, done: int = 0) -> int:
         """Under `minutes`, as long as the folds, the model and its replicas can all afford."""
         settings = self._settings
         if settings.minutes is None:
             return settings.steps or 0
-        fits = 1 + (1 + (settings.bootstrap or 0)) / settings.folds
-        pace = self._paces.get(fit) or 2 * self._pace(fit)
-        steps = int(_FITTING * (self._seconds - self._spent()) / (fits * pace))
+        models = (1 + (settings.bootstrap or 0)) / settings.folds  # which have `done` some already
+        pace = self._paces.get(fit) or self._pace(fit)
+        steps = int(
+            (_FITTING * (self._seconds - self._spent()) / pace + models * done) / (1 + models)
+        )
         return min(steps, settings.steps or steps)
 
     def _clearly_better(self, one: _Fit, other: _Fit) -> bool:
@@ -196,7 +217,7 @@ class Chooser:
         """Collapsed weights flatter a model by an amount that nothing bounds."""
         if (scores := self._scores(fit)) is None or any(x.collapsed for x in scores):
             return -math.inf
-        return self._num_rows * self._validation.pooled(scores).value
+        return self._num_rows * self._validation.typical(scores)
 
     def _run(self, fit: _Fit) -> list[Estimate] | None:
         began = time.monotonic()

@@ -54,14 +54,16 @@ class Training:
         folds: Sequence[Fold] = (),
         *,
         held_out: bool = True,
+        fair: bool = True,
         own_decay: bool = False,
         choice: Choice | None = None,
     ) -> None:
         """`valid` holds the validation rows and their weights, which unless `held_out` are the
         training rows. `ladder` is the first model's. `resampled` holds the batches of its bootstrap
-        replicas, if it has any. `choice` is one that an earlier run made for these rows."""
+        replicas, if it has any. `choice` is one that an earlier run made for these rows. The
+        folds are not `fair` if the first model has learned from them."""
         self._folds, self._seed, self._own_decay = folds, seed, own_decay
-        self.scored_on = "valid" if held_out else "folds" if folds else "train"
+        self._held_out, self._fair = held_out, fair
         self._clock = time.monotonic()
         self.rule, self.settings, self._batches = rule, rule.settings, batches
         self._validator = validator_for(rule, batches, valid, rival)
@@ -100,7 +102,9 @@ class Training:
         if not self._folds or (earlier and earlier.budget == [settings.steps, settings.minutes]):
             return
         left = settings.minutes and max(60 * settings.minutes - self.seconds, 1e-3)
-        chooser = Chooser(CrossValidation(self.rule, self._folds, self._seed), left)
+        chooser = Chooser(
+            CrossValidation(self.rule, self._folds, self._seed), left, fair=self._fair
+        )
         if earlier is None:
             choice = chooser.choose(own_decay=self._own_decay)
         else:
@@ -124,6 +128,13 @@ class Training:
         return model
 
     @property
+    def scored_on(self) -> str:
+        if self._held_out:
+            return "valid"
+        choice = self.ledger.choice
+        return "folds" if (choice.score if choice else self._folds and self._fair) else "train"
+
+    @property
     def score(self) -> Estimate | None:
         """The log-likelihood of the model that is kept, on the rows that `scored_on` names."""
         best, choice = self.ledger.best, self.ledger.choice
@@ -135,14 +146,14 @@ class Training:
 
     @property
     def history(self) -> list[Record]:
-        """The records. Where folds give the score, what was measured on the way is not held out."""
-        if self.scored_on != "folds":
+        """The records. After cross-validation, what was measured on the way may not be held out."""
+        if self._held_out or self.ledger.choice is None:
             return list(self.ledger.history)
         records = [
             {key.replace("valid_", "train_"): x for key, x in record.items()}
             for record in self.ledger.history
         ]
-        if self.score is not None:
+        if self.scored_on == "folds" and self.score is not None:
             records[-1] |= entries(self.score)
         return records
 

@@ -18,7 +18,7 @@ from boltz.core.errors import InputError
 from boltz.core.structures import Network
 from boltz.core.units import Categorical
 from boltz.models import net_checks
-from boltz.models.base import Machine
+from boltz.models.base import Machine, Tabular
 from boltz.models.nets import NETS
 
 
@@ -70,6 +70,9 @@ class Undirected(Machine):
             )
         self.blocks = () if blocks is None else checks.disjoint("blocks", blocks, self.num_visible)
         self.net: Any = bare(net)
+        for _, part in nnx.iter_modules(net):  # it has seen what a fitted model within it has
+            if isinstance(part, Tabular) and part.origin:
+                self.origin = part.origin | {"score": None, "chosen": None}
         self.net.eval()
         _hold_arrays(self.net)
         self.flops = 0.0

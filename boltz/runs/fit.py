@@ -136,11 +136,12 @@ def fit_dataset(
         settings = defaults.resolve(
             given, start, own_optimizer=optimizer is not None, own_dream=dream is not None
         )
-        earlier = origin.if_trained_on(model, data.tables[0].values)
+        table = origin.of_data(data)
+        past = origin.past(model, table["table"])
         settings = folds.settled(
-            settings, given, start.model, data, dream, may_refit=may_refit, earlier=earlier
+            settings, given, start.model, data, dream, may_refit=may_refit, past=past
         )
-        penalty = earlier and "weight_decay" not in given and earlier["chosen"]
+        penalty = "weight_decay" not in given and past.penalty
         settings = bootstrap.settled(settings, data)
         preflight.check_parts(given, settings, optimizer, dream, callback)
         board.check(settings, workdir)
@@ -174,13 +175,14 @@ def fit_dataset(
                 rival=rival,
                 folds=folds.folds_of(used, settings.folds, batches, lambda *x: begun(*x)[0], seed),
                 held_out=held == "valid",
+                fair=not past.saw_table,
                 own_decay="weight_decay" in given,
                 choice=Choice.from_penalty(penalty) if penalty and not settings.folds else None,
             )
 
         def carry_out(training: Training, home: tuple[Workdir, Lock] | None = None) -> Run:
             used = folds.used(data, training.settings)
-            return Job(training, used, callback, progress, origin.of_data(data), home).run()
+            return Job(training, used, callback, progress, table, home).run()
 
         def job() -> Run:
             if workdir is None:

@@ -19,6 +19,7 @@ from boltz.learning.settings import Settings
 from boltz.learning.start import Start
 from boltz.learning.supply import is_external
 from boltz.learning.trial import Fold
+from boltz.runs.origin import Past
 
 FOLDS = 5
 _FEW_HELD_OUT, _FEW_ROWS, _LEAST_ROWS = 100, 1000, 10
@@ -26,6 +27,7 @@ _STEPS = 2000  # which are 500 passes over a small table, or more
 _LEAST_STEPS = 200  # in fewer, the length holds a fit back more than any penalty
 _LEAST_MINUTES, _LEAST_SHORT = 0.2, 20  # to compile in; and the steps of the shortest useful fit
 _OWN_STOPS = {"keep", "gap_tolerance"}
+_NEW = Past()
 
 
 def settled(
@@ -36,29 +38,24 @@ def settled(
     dream: Any = None,
     *,
     may_refit: bool = True,
-    earlier: Mapping[str, Any] | None = None,
+    past: Past = _NEW,
 ) -> Settings:
     """With the defaults for this table. Unless `may_refit`, the caller holds `data.valid`, and may
-    go on to score it as rows that the model has never seen. `earlier` is the model's origin, if it
-    has learned from this table before: no fold is then new to it."""
-    folds = settings.folds
-    if earlier is not None:
-        if folds:
-            raise InputError(
-                f"The model has learned from {data.name} already, so no fold of it is a fair test. "
-                "Start from a new model, or leave folds unset."
-            )
-        keep = "last" if earlier["chosen"] and "keep" not in given else settings.keep
-        return dataclasses.replace(settings, keep=keep, refit=earlier["scored_on"] != "valid")
+    go on to score it as rows that the model has never seen."""
+    folds, own_stop = settings.folds, bool(given.keys() & _OWN_STOPS)
+    # A model that was trained before may know some of these rows, but not those that the fixed
+    # split holds out. If it is known to have seen those too, they can no longer validate it.
+    refit = data.held is not None and (past.saw_held_out or (may_refit and not past.trained))
     if "folds" not in given:
-        stops = settings.keep == "last" or given.keys() & _OWN_STOPS or is_external(dream)
+        stops = settings.keep == "last" or own_stop or is_external(dream) or past.penalty
         folds = FOLDS if is_small(data) and not stops and _affords(settings, model) else 0
-    if not folds:
-        if settings.refit:
+    if not folds or settings.steps == 0:
+        if settings.refit and not folds:
             raise InputError(
                 f"refit leaves no rows to score, so it needs folds. Set folds={FOLDS}."
             )
-        return settings
+        keep = "last" if past.penalty and not own_stop else settings.keep
+        return dataclasses.replace(settings, folds=0, refit=refit and past.saw_held_out, keep=keep)
     if folds < 2 or folds > _num_parts(data):
         raise InputError(
             f"folds is {folds:,}, but must be 0, or from 2 to the {_num_parts(data):,} rows or "
@@ -69,12 +66,10 @@ def settled(
             'folds does not go with keep="best", gap_tolerance or a dimod sampler, since each fold '
             "is fitted to its end by compiled chains. Leave one of them out."
         )
-    if settings.steps == 0:
-        return dataclasses.replace(settings, folds=0, refit=False)
     return dataclasses.replace(
         settings,
         folds=folds,
-        refit=given.get("refit", may_refit and data.held is not None),
+        refit=given.get("refit", refit),
         keep="last",
         steps=settings.steps if given.keys() & {"steps", "minutes"} else _STEPS,
     )
@@ -85,7 +80,10 @@ def is_small(data: Dataset) -> bool:
     train, valid = _num_rows(data, "train"), _num_rows(data, "valid")
     if valid >= _FEW_HELD_OUT or not _LEAST_ROWS <= train < _FEW_ROWS or data.enumerated:
         return False
-    return _num_parts(data) >= FOLDS and (data.counted or not weights.is_histogram(data.train))
+    rows = np.asarray(data.train)
+    discrete = np.array_equal(rows, np.round(rows), equal_nan=True)
+    listed = discrete and not data.counted and weights.is_histogram(rows)
+    return _num_parts(data) >= FOLDS and not listed
 
 
 def _affords(settings: Settings, model: Any) -> bool:

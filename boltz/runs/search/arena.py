@@ -77,7 +77,7 @@ class Arena:
         """The validation log-likelihood, unless it diverged or collapsed weights may flatter it."""
         if isinstance(trials := self._of(x), CrossValidation):
             each = trials.run(steps, self._caution(x))
-            return None if not each or any(x.collapsed for x in each) else trials.pooled(each).value
+            return None if not each or any(x.collapsed for x in each) else trials.typical(each)
         if (tried := trials.run(steps, self._caution(x))) is None:
             return None
         model, estimate = tried

@@ -37,6 +37,7 @@ _HEATS_IN_STEPS = 12  # under a budget in steps, each a sixteenth of it
 _MOST_STEPS = 2000  # of a heat
 _KEPT = " That trial's model is kept, and is final: a longer search needs a new work directory."
 _OPEN = ("family", "units", "hidden_units", "groups", "label", "inputs")
+_PENALTY = ("train.weight_decay", "train.decay_knee")
 _INFERRED = {"model.units": "mixed", "model.groups": "detect"}  # as flags
 _ITS_OWN = (
     *("weight_decay", "decay_knee", "receptive_field", "learning_rate", "keep"),
@@ -86,6 +87,9 @@ def settled(config: Mapping[str, Any], data: Dataset, seed: int, folder: Workdir
         config["train.minutes"] = _minutes_left(minutes, journal, folder)
     usual = {"train.validations": _VALIDATIONS, "train.folds": journal.folds}
     config = usual | config | journal.chosen
+    if journal.folds and config.get("train.bootstrap"):
+        # The run chooses its penalty again, since its replicas would share one that it was given.
+        config = {key: x for key, x in config.items() if key not in _PENALTY}
     _log.info("%s\nAs flags: %s", journal.reason, _flags(config, found, journal))
     if journal.kept is not None:
         return Settled(config | {"train.steps": 0}, kept=model_file.load(folder.found))
