@@ -189,6 +189,6 @@ def test_overfitting_is_no_cause_for_a_setback():
     rows = np.random.default_rng(0).integers(0, 2, (80, 12)).astype(float)
     rows[20:, ::2] = np.nan
     data = {"train": rows[:20], "valid": rows[20:]}
-    run = boltz.fit(boltz.RBM(12, 10, rngs=nnx.Rngs(0)), data, steps=600, weight_decay=0)
+    run = boltz.fit(boltz.RBM(12, 10, rngs=nnx.Rngs(0)), data, steps=600, weight_decay=0, folds=0)
     assert run.history[-1]["valid_log_likelihood"] < run.validation.value - 1
     assert not any("setback" in record for record in run.history)

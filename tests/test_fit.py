@@ -144,7 +144,11 @@ def test_minutes_end_the_run_after_a_whole_schedule(monkeypatch):
     monkeypatch.setattr(loop.Training, "seconds", property(lambda self: self.step / 100))
     seen = []
     run = boltz.fit(
-        fresh(), ROWS, minutes=0.2, callback=lambda model, _: seen.append(ref.dense(model)[0])
+        fresh(),
+        ROWS,
+        minutes=0.2,
+        folds=0,
+        callback=lambda model, _: seen.append(ref.dense(model)[0]),
     )
     assert run.step == pytest.approx(1200, abs=2)
     assert len(validations(run)) == 14
@@ -159,7 +163,7 @@ def test_slow_validation_does_not_crowd_out_learning(monkeypatch):
     )
     clock = property(lambda self: self.step / 100 + 2 * len(calls))
     monkeypatch.setattr(loop.Training, "seconds", clock)
-    run = boltz.fit(fresh(), ROWS, minutes=0.2)
+    run = boltz.fit(fresh(), ROWS, minutes=0.2, folds=0)
     assert run.step >= 350
     assert run.history[-1]["seconds"] == pytest.approx(12, abs=0.1)
     assert run.history[-1] in validations(run)

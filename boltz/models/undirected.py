@@ -1,6 +1,7 @@
 """Any Flax module as the goodness."""
 
 import dataclasses
+import json
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Unpack
@@ -72,7 +73,7 @@ class Undirected(Machine):
         self.net: Any = bare(net)
         for _, part in nnx.iter_modules(net):  # it has seen what a fitted model within it has
             if isinstance(part, Tabular) and part.origin:
-                self.origin = part.origin | {"score": None, "chosen": None}
+                self._attach(origin=json.dumps(part.origin | {"score": None, "chosen": None}))
         self.net.eval()
         _hold_arrays(self.net)
         self.flops = 0.0
