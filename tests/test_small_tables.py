@@ -92,7 +92,8 @@ def test_the_fit_uses_every_row_and_no_score_of_them_passes_for_validation(finis
     assert "cross-validated" in run.validation.detail
     assert run.history[-1]["train_log_likelihood"] == pytest.approx(score(run.model, pair(300, 0)))
     scores = [x["valid_log_likelihood"] for x in run.history if "valid_log_likelihood" in x]
-    assert scores == [run.validation.value]
+    assert scores == [run.history[0]["valid_log_likelihood"], run.validation.value]
+    assert scores[0] < run.history[0]["train_log_likelihood"] < scores[1]
     assert run.validation.value < run.history[-1]["train_log_likelihood"]
 
 

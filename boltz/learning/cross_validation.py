@@ -40,6 +40,7 @@ class Choice(NamedTuple):
     steps: int | None = None  # that the folds made, if they give a score
     score: dict[str, Any] | None = None  # an Estimate's fields, unless a fold diverged
     budget: list[float | None] | None = None  # the steps and minutes that it was made for
+    first_score: dict[str, Any] | None = None  # before any step
 
     def penalty(self) -> dict[str, Any]:
         return {"decay": self.decay._asdict(), "rate": self.rate}
@@ -153,10 +154,10 @@ class Chooser:
         return earlier._replace(budget=self._budget)
 
     def _choice(self, fit: _Fit) -> Choice:
-        scores = self._scores(fit)
-        score = self._validation.pooled(scores).to_dict() if scores else None
+        both = self._scores(fit._replace(steps=0, rate=1.0)), self._scores(fit)
+        first, score = (self._validation.pooled(x).to_dict() if x else None for x in both)
         _log.info("Fitting with %s.", fit)
-        return Choice(fit.decay, fit.rate, fit.steps, score, self._budget)
+        return Choice(fit.decay, fit.rate, fit.steps, score, self._budget, first)
 
     def _first_decay(self) -> Decay:
         """Between two columns it has a knee. A square that is strong enough to quiet the many
@@ -222,7 +223,7 @@ class Chooser:
     def _run(self, fit: _Fit) -> list[Estimate] | None:
         began = time.monotonic()
         scores = self._validation.run(fit.steps, Caution(fit.rate, 0.0, fit.decay))
-        self._paces[fit] = (time.monotonic() - began) / fit.steps
+        self._paces[fit] = (time.monotonic() - began) / max(fit.steps, 1)
         outcome = "a fold diverged" if scores is None else self._validation.pooled(scores)
         _log.info("Cross-validating %s: %s", fit, outcome)
         return scores

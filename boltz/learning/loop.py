@@ -153,6 +153,8 @@ class Training:
             {key.replace("valid_", "train_"): x for key, x in record.items()}
             for record in self.ledger.history
         ]
+        if records and (first := self.ledger.choice.first_score):
+            records[0] |= entries(Estimate(**first))
         if self.scored_on == "folds" and self.score is not None:
             records[-1] |= entries(self.score)
         return records

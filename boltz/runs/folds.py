@@ -45,7 +45,8 @@ def settled(
     folds, own_stop = settings.folds, bool(given.keys() & _OWN_STOPS)
     # A model that was trained before may know some of these rows, but not those that the fixed
     # split holds out. If it is known to have seen those too, they can no longer validate it.
-    refit = data.held is not None and (past.saw_held_out or (may_refit and not past.trained))
+    unseen = past.trained or settings.log_errors or not may_refit  # the errors are of such rows
+    refit = data.held is not None and (past.saw_held_out or not unseen)
     if "folds" not in given:
         stops = settings.keep == "last" or own_stop or is_external(dream) or past.penalty
         folds = FOLDS if is_small(data) and not stops and _affords(settings, model) else 0
