@@ -209,7 +209,8 @@ def test_a_saved_run_resumes_whatever_the_defaults_are(name, tmp_path, monkeypat
     command = ["train", f"--workdir={workdir}", f"--data={SAVED / 'run_v1.csv'}"]
     (workdir / "model.safetensors").unlink()
     assert cli([*command, "--config.train.steps=4"]) == 0
-    assert outcome(workdir) == outcome(SAVED / name)
+    assert ref.same_parameters(boltz.load(workdir), boltz.load(SAVED / name))
+    assert outcome(workdir)[1] == outcome(SAVED / name)[1]
     stored = json.loads((workdir / "config.json").read_text())["train"]
     assert stored["catch_up"] == (name != "run_v1")
     assert cli([*command, "--config.train.steps=6"]) == 0

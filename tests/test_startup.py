@@ -172,11 +172,15 @@ def fit(seed=0, **options):
 
 def test_training_compiles_nothing_between_steps_and_no_step_for_a_second_fit(compiled):
     counts = {}
-    fit(steps=300, callback=lambda _, record: counts.update({record["step"]: len(compiled)}))
+    fit(
+        steps=300,
+        folds=0,
+        callback=lambda _, record: counts.update({record["step"]: len(compiled)}),
+    )
     assert counts[60] == counts[300]  # by then, each kind of call has been made
     compiled.clear()
     second = fit(seed=1)
-    assert set(compiled) <= {"jit(init)"}
+    assert set(compiled) <= {"jit(_initial)"}
     programs._kept.clear()
     alone = fit(seed=1)
     assert "jit(_advance)" in compiled
