@@ -61,7 +61,7 @@ def test_a_hundred_answers_beat_independent_columns():
 
 
 def test_an_interval_holds_the_log_odds_ratio_and_a_constant_column_has_no_edges():
-    rows = pair(300, 3)
+    rows = pair(300, 5)
     (neither, b), (a, both) = np.histogram2d(*rows.T[:2], 2)[0]
     log_odds = np.log(both * neither / (a * b))
     found = boltz.interval(boltz.fit(machine(), rows, bootstrap=20).model, weights)
