@@ -266,6 +266,15 @@ def test_a_bare_file_of_first_weights_gives_no_table(project, refused, family, l
     refused(f"{line} --model=m.safetensors --output=o.csv", "has learned nothing")
 
 
+def test_steps_that_moved_nothing_give_no_table(project, refused):
+    """As when a large model's minutes buy two steps, one at each end of the schedule."""
+    start = boltz.load("idle")
+    model = boltz.fit(start, "family.fasta", steps=2, learning_rate=1e-5, keep="last").model
+    assert model.to_arrays()["weights"].any()
+    boltz.save(model, "m.safetensors")
+    refused("contacts --model=m.safetensors --output=o.csv", "has learned nothing", "step 2")
+
+
 def test_samples_of_independent_columns_say_what_they_are(project, capsys):
     assert boltz_("sample --model=idle --output=o.fasta") == 0
     assert "idle has learned nothing" in capsys.readouterr().err

@@ -11,6 +11,7 @@ _REMEDY = (
     "--config.train.steps. If step 0 is still kept, validation finds no dependence between the "
     "columns, and it takes more rows."
 )
+_FEW_STEPS = 10
 
 _log = logging.getLogger("boltz")
 
@@ -35,15 +36,23 @@ def mention(source: str, model: Any) -> None:
 def _cause(source: str, model: Any) -> str | None:
     """A run knows which step it kept. Without one, the parameters have to tell."""
     from boltz.learning.standing import kept_step
-    from boltz.models.untrained import has_first_weights
+    from boltz.models.untrained import has_faint_weights, has_first_weights
     from boltz.runs import sources
 
-    if (first := has_first_weights(model)) is False:
+    step, first = (model.origin or {}).get("step"), has_first_weights(model)
+    # A budget in minutes can buy only a first and a last step, at both of which the rate is zero.
+    few = f"its run kept step {step}, by which its couplings had not moved"
+    if step and step < _FEW_STEPS and has_faint_weights(model):
+        return few
+    if first is False:
         return None
     folder = sources.run_of(path := expanded(source))
     own = folder is not None and is_same(sources.model_files(path)[0], folder.model)
-    if not folder or not own or (best := folder.read_summary().get("best_step")) is None:
+    summary = folder.read_summary() if folder and own else {}
+    if not folder or (best := summary.get("best_step")) is None:
         return "its couplings are still those that a new model starts with" if first else None
+    if first and step and step < _FEW_STEPS and summary["budget"]["minutes"]:
+        return few
     history = folder.read_metrics() if folder.metrics.exists() else []
     began_with = (identity := folder.identity()) and identity.values.get("model.start")
     if kept_step(history, best) != 0 or (began_with and not first):

@@ -15,6 +15,7 @@ from boltz.models.nets import NETS
 from boltz.models.pairwise import _FIRST_WEIGHTS, Pairwise
 
 _MOST_TESTED = 10_000  # weights
+_FAINT = 5e-4
 
 
 def has_first_weights(model: Any) -> bool | None:
@@ -34,6 +35,14 @@ def has_first_weights(model: Any) -> bool | None:
     if type(net := getattr(model, "net", None)) in NETS.values():
         return not np.any(net.readout[...])  # type: ignore[union-attr]
     return None
+
+
+def has_faint_weights(model: Any) -> bool:
+    """Whether no coupling is as large as one step of learning would make it."""
+    if not isinstance(model, Pairwise) or model.has_own_code():
+        return False
+    sizes = [np.abs(x).max() for x in jax.tree.leaves(model.structure().weights) if x.size]
+    return bool(sizes) and max(sizes) < _FAINT
 
 
 def _are_noise(weights: np.ndarray) -> bool:
