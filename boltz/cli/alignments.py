@@ -9,7 +9,7 @@ from absl import flags
 
 from boltz.cli import common, reading
 from boltz.core.errors import InputError
-from boltz.core.files import expanded, is_same
+from boltz.core.files import expanded
 from boltz.data.focus import Focus
 from boltz.data.opening import start_of
 from boltz.data.options import OPTIONS
@@ -64,9 +64,7 @@ def _own_data(model: Path) -> Path:
     """The file or the folder, if it still holds what the run read."""
     from boltz.runs import sources
 
-    folder = sources.run_of(model)
-    identity = folder and is_same(sources.model_files(model)[0], folder.model) and folder.identity()
-    if not folder or not identity:
+    if not (folder := sources.run_keeping(model)) or not (identity := folder.identity()):
         raise InputError(f"{model} names no data. Give the alignment with --data.")
     if (path := sources.data_of(folder)) is None:
         raise InputError(

@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from boltz.core.errors import InputError
-from boltz.core.files import expanded, is_same
+from boltz.core.files import expanded
 
 _REMEDY = (
     "Train for longer, by repeating its command with a larger --config.train.minutes or "
@@ -46,9 +46,8 @@ def _cause(source: str, model: Any) -> str | None:
         return few
     if first is False:
         return None
-    folder = sources.run_of(path := expanded(source))
-    own = folder is not None and is_same(sources.model_files(path)[0], folder.model)
-    summary = folder.read_summary() if folder and own else {}
+    folder = sources.run_keeping(expanded(source))
+    summary = folder.read_summary() if folder else {}
     if not folder or (best := summary.get("best_step")) is None:
         return "its couplings are still those that a new model starts with" if first else None
     if first and step and step < _FEW_STEPS and summary["budget"]["minutes"]:

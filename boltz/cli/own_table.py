@@ -15,8 +15,7 @@ from boltz.core.estimate import Estimate
 from boltz.core.files import expanded
 from boltz.data.dataset import Dataset
 from boltz.data.load import load_data
-from boltz.runs import model_file, origin
-from boltz.runs.workdir import Workdir
+from boltz.runs import model_file, origin, sources
 
 _HELD_OUT = "Only the rows that were held out of training are scored."
 _FOLDS = "Its fit used every row, so the score is the run's cross-validated one."
@@ -66,9 +65,7 @@ def _held_out(data: Dataset) -> Judged:
 
 def _by_its_run(values: flags.FlagValues, model: Any) -> Dataset | None:
     """A model may have been saved with no origin, but its run has the splits' checksum."""
-    path = expanded(values.model)
-    folder = Workdir(path if path.is_dir() else path.parent)
-    if not folder.config.is_file() or not (path.is_dir() or path.name == model_file.NAME):
+    if (folder := sources.run_keeping(expanded(values.model))) is None:
         return None
     stored = folder.identity()
     found = _readings(values, model, [None, "contiguous", "none"])

@@ -53,6 +53,12 @@ def run_of(model: Path) -> Workdir | None:
     return None
 
 
+def run_keeping(model: Path) -> Workdir | None:
+    """The run whose own model `model` is, and not merely a file in its folder."""
+    folder = run_of(model)
+    return folder if folder and is_same(model_files(model)[0], folder.model) else None
+
+
 def model_files(model: Path) -> list[Path]:
     """A model file, and what is saved beside it."""
     path = Workdir(model).model if model.is_dir() else model
