@@ -41,13 +41,15 @@ _HOMES = {
     "Schema": "data.schema",
     "SemiRBM": "models.semi_rbm",
     "Tempering": "samplers.tempering",
+    "TrainState": "learning.state",
     "Undirected": "models.undirected",
     "audit": "inference.audit",
     "complete": "inference.completion",
-    "contrast": "learning.phases",
+    "contrast": "learning.step",
     "day": "learning.phases",
     "day_dream_gap": "inference.gap",
     "default_config": "cli.config",
+    "default_optimizer": "runs.fit",
     "detect_groups": "data.groups",
     "diagnose": "inference.diagnosis",
     "entropy": "inference.entropy",
@@ -55,6 +57,7 @@ _HOMES = {
     "features": "inference.completion",
     "fit": "runs.fit",
     "heat_capacity": "inference.heat",
+    "init": "runs.fit",
     "interval": "inference.intervals",
     "load": "runs.model_file",
     "load_data": "data.load",
@@ -65,6 +68,7 @@ _HOMES = {
     "save": "runs.model_file",
     "score": "inference.likelihood",
     "show": "runs.report.show",
+    "step": "learning.step",
     "sweep": "samplers.gibbs",
     "trace": "inference.traces",
 }
@@ -104,8 +108,10 @@ if TYPE_CHECKING:
     from boltz.inference.quality import sample_quality as sample_quality
     from boltz.inference.sampling import sample as sample
     from boltz.inference.traces import trace as trace
-    from boltz.learning.phases import contrast as contrast
     from boltz.learning.phases import day as day
+    from boltz.learning.state import TrainState as TrainState
+    from boltz.learning.step import contrast as contrast
+    from boltz.learning.step import step as step
     from boltz.models.dbm import DBM as DBM
     from boltz.models.fvsbn import FVSBN as FVSBN
     from boltz.models.fvsbn import NeuralFVSBN as NeuralFVSBN
@@ -120,7 +126,9 @@ if TYPE_CHECKING:
     from boltz.models.rbm import RBM as RBM
     from boltz.models.semi_rbm import SemiRBM as SemiRBM
     from boltz.models.undirected import Undirected as Undirected
+    from boltz.runs.fit import default_optimizer as default_optimizer
     from boltz.runs.fit import fit as fit
+    from boltz.runs.fit import init as init
     from boltz.runs.job import Run as Run
     from boltz.runs.model_file import load as load
     from boltz.runs.model_file import save as save

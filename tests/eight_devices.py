@@ -25,12 +25,9 @@ from boltz.estimators import annealing, bases
 from boltz.inference import tempered
 from boltz.inference.meter import Meter
 from boltz.kernels import backends, sweeps
-from boltz.learning import settings
+from boltz.learning import defaults, loop, step
 from boltz.learning.batches import Batches
-from boltz.learning.directed import DirectedRule
 from boltz.learning.start import prepare
-from boltz.learning.state import Caution
-from boltz.learning.step import Rule
 
 COLLECTIVE = re.compile(
     r"= (\(.*?\)|\S+) (all-reduce|all-gather|all-to-all|reduce-scatter|collective-[a-z]+)"
@@ -199,19 +196,15 @@ def test_training_equals_one_devices_and_reduces_only_statistics(name, backend, 
     model = zoo.MATRIX[name]()
     rows = ref.exact_rows(model, 2 * given["batch_size"] - 1)
     start, batches = prepare(model, rows), Batches(rows, model.columns, given["batch_size"], 0)
-    chosen = settings.resolve(given, start)
-    rule, alone = Rule(start, chosen), Rule(start, chosen, devices=jax.devices()[:1])
-    first = jax.device_get(rule.init(key))
-
-    def arguments():
-        rest = (batches.chunk(0, 6, 6), np.zeros(6, np.float32), 6, Caution(1.0, 0.2))
-        return jax.tree.map(jnp.array, first), key, *rest
-
+    chosen, among = defaults.resolve(given, start), tuple(jax.devices())
+    first = step.init(start, chosen, 0).tuned(learning_rate=0)
+    first = first.tuned(renewal=0.2) if chosen.catch_up else first
     with backends.using(backend):
-        state, finite = rule.advance(*arguments())
-        same((state, finite), alone.advance(*arguments()))
-        text = rule.advance.lower(*arguments()).compile().as_text()
-    assert all(len(x.devices()) == 1 for x in jax.tree.leaves(state))
+        state = loop.Stepper(batches, devices=among).advance_to(first, 6)
+        same(state.learned(), loop.Stepper(batches).advance_to(first, 6).learned())
+        program, arguments = loop.on_mesh(among, first, batches.chunk(0, 6, batches.capacity), 6)
+        text = program.lower(*arguments).compile().as_text()
+    assert all(len(x.devices()) == 1 for x in jax.tree.leaves(state.learned()))
 
     # Outside the loop the chains are gathered, once. The renewal after a setback is in a branch.
     branches = ", ".join(re.findall(r"branch_computations={(.*?)}", text)).split(", ")
@@ -298,10 +291,9 @@ def test_a_directed_model_learns_as_on_one_device(family, key):
     model = build(family, "label")
     rows = every_row(model).repeat(4, 0)
     start, batches = prepare(model, rows), Batches(rows, model.columns, 16, 0)
-    chosen, found = settings.resolve({}, start), []
-    for devices in (None, jax.devices()[:1]):
-        rule = DirectedRule(start, chosen, optimizer=optax.sgd(0.1), devices=devices)
-        halfway = np.full(6, 0.5, np.float32)
-        found.append(rule.advance(rule.init(key), key, batches.chunk(0, 6, 6), halfway, 6)[0])
+    first = step.init(start, defaults.resolve({"steps": 6}, start), 0, optimizer=optax.sgd(0.1))
+    found = [
+        loop.Stepper(batches, devices=x).advance_to(first, 6).learned() for x in (jax.devices(), ())
+    ]
     same(*found)
-    assert not np.allclose(found[0].parameters["bias"], model.bias[...], atol=0.01)
+    assert not np.allclose(found[0]["parameters"]["bias"], model.bias[...], atol=0.01)

@@ -81,11 +81,6 @@ def test_a_wrong_file_of_weights_is_refused(length, message, capsys, monkeypatch
     assert message in capsys.readouterr().err
 
 
-def test_the_training_step_keeps_to_the_one_device_of_its_parts(monkeypatch):
-    monkeypatch.setattr("boltz.learning.rule.visible", lambda: pytest.fail("It took them all."))
-    workloads.build("training_step", 32, 1)
-
-
 def heated(model, beta):
     return jax.tree.map(lambda x: beta * x, model)
 

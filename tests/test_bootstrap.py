@@ -18,10 +18,10 @@ import boltz
 from boltz.cli.main import run as cli
 from boltz.core import capacity
 from boltz.core.columns import Columns
-from boltz.learning import resampling, validation
+from boltz.learning import validation
 from boltz.learning.batches import Batches
-from boltz.learning.resampling import Resampled, Resampling
-from boltz.learning.settings import resolve
+from boltz.learning.bootstrap import Resampling, autocorrelation_time, block_length
+from boltz.learning.defaults import resolve
 from boltz.learning.start import prepare
 from boltz.runs import bootstrap, replica_file, tensor_file
 
@@ -69,7 +69,7 @@ def test_clusters_and_blocks_are_drawn_whole():
 
 def test_an_epoch_of_a_replica_holds_its_resample_and_each_has_its_own():
     batches = Batches(np.arange(60)[:, None], Columns.of(1, 0, boltz.Categorical(60), None), 20, 0)
-    values = Resampled(batches, Resampling(60), 2, 0).chunk(0, 6, 6).values
+    values = np.stack([x.chunk(0, 6, 6).values for x in Resampling(60).streams(batches, 2, 0)])
     epochs = np.sort(values.reshape(2, 2, 60))
     np.testing.assert_array_equal(epochs[:, 0], epochs[:, 1])
     assert 30 < len(np.unique(epochs[0, 0])) < 46  # 1 − 1/e of them
@@ -79,12 +79,12 @@ def test_an_epoch_of_a_replica_holds_its_resample_and_each_has_its_own():
 def test_blocks_are_as_long_as_the_memory_of_the_rows_calls_for():
     random = np.random.default_rng(0)
     rows = random.integers(0, 2, (27_000, 4)).astype(float)
-    assert resampling.block_length(len(rows), resampling.memory_of(rows)) == 30
+    assert block_length(len(rows), autocorrelation_time(rows)) == 30
     rows[:, 0] = rows[np.cumsum(random.random(len(rows)) > 0.8), 0]  # τ = 1.8 / 0.2
     rows[:, 1], rows[:, 2], rows[::7, 3] = 1, np.nan, np.nan
-    assert resampling.memory_of(rows) == pytest.approx(9, rel=0.15)
-    assert resampling.block_length(len(rows), 9) == 93
-    assert resampling.block_length(200, 100) == 20
+    assert autocorrelation_time(rows) == pytest.approx(9, rel=0.15)
+    assert block_length(len(rows), 9) == 93
+    assert block_length(200, 100) == 20
 
 
 @pytest.mark.exactness
@@ -168,7 +168,7 @@ def test_the_first_format_still_opens_and_a_later_one_is_refused(tmp_path, monke
 def test_the_intervals_of_a_model_kept_from_step_0_reach_to_the_settled_fit(monkeypatch):
     settled = PLANTED["couplings"](fit(bootstrap=None, steps=150).model)
     monkeypatch.setattr(validation, "displaces", lambda new, best: best is None)
-    run = fit(steps=150, bootstrap=10)
+    run = fit(steps=150, bootstrap=10, validations=5)
     assert run.best_step == 0
     found = boltz.interval(run.model, PLANTED["couplings"])
     assert ((found.lower < settled) & (settled < found.upper)).all()
@@ -187,9 +187,9 @@ def test_a_setback_takes_the_replicas_back_too(monkeypatch):
     # The rate is all but zero in the last step, so that ends where the setback leads.
     monkeypatch.setattr(validation, "displaces", lambda new, best: True)
     monkeypatch.setattr(
-        validation.Validator, "_has_run_away", lambda _, __, now, ___: 1 < now.state.step < 8
+        validation.Validation, "_has_run_away", lambda _, __, now, ___: 1 < now.state.step < 8
     )
-    run = fit(steps=8, validations=8)
+    run = fit(steps=8, validations=12)
     spreads = [record["replica_spread"] for record in run.history]
     assert spreads[8] == pytest.approx(spreads[1], rel=0.01)
     assert spreads[2] > 1.1 * spreads[1]

@@ -10,7 +10,7 @@ import zoo
 
 import boltz
 from boltz.cli.main import run
-from boltz.runs import job
+from boltz.runs import hooks
 
 MIXED = zoo.rbm(5, 2, zoo.TABLE, label=1)
 GROUPS = [[0, 3, 5], [2, 4]]
@@ -28,7 +28,7 @@ def read_csv(name, skip=0):
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(job, "_PICTURE_SECONDS", 0.05)
+    monkeypatch.setattr(hooks, "_PICTURE_SECONDS", 0.05)
     boltz.save(MIXED, "m.safetensors")
     save_csv("table.csv", ref.exact_rows(MIXED, 60), 'smokes,"=kind, of",age,side,weight')
     np.save("real.npy", ref.exact_rows(zoo.MATRIX["rbm-gaussian"](), 60))

@@ -15,7 +15,7 @@ from scipy import special
 import boltz
 from boltz.core.ladder import rung_of
 from boltz.inference import population
-from boltz.learning import trajectory
+from boltz.learning import training
 
 SAVED = Path(__file__).parent / "saved"
 _rng = np.random.default_rng(0)
@@ -145,8 +145,8 @@ def test_training_on_keeps_the_ladder(trained):
 
 @pytest.mark.parametrize("most_bytes", [2**26, 3000, 10])
 def test_the_ladder_is_bounded_in_rungs_and_in_bytes(most_bytes, monkeypatch):
-    monkeypatch.setattr(trajectory, "MOST_BYTES", most_bytes)
-    run, rung = trajectory.Trajectory(), rung_of(zoo.rbm(10, 8).structure())
+    monkeypatch.setattr(training, "MOST_BYTES", most_bytes)
+    run, rung = training.Trajectory(), rung_of(zoo.rbm(10, 8).structure())
     for step in range(40):
         run = run.extended(step, [np.sqrt(np.float32(step)) * x for x in rung], None)
         run = run.with_chains(np.zeros((256, 18), np.float32))

@@ -13,10 +13,6 @@ from test_directed import FAMILIES, KEY, build, every_row
 
 import boltz
 from boltz.cli.main import run as cli
-from boltz.learning import settings
-from boltz.learning.batches import Batches
-from boltz.learning.directed import DirectedRule
-from boltz.learning.start import prepare
 from boltz.samplers import ancestral
 
 SAVED = Path(__file__).parent / "saved"
@@ -68,9 +64,7 @@ def test_a_stopped_run_resumes_bit_for_bit(tmp_path):
     assert [{**x, "seconds": 0} for x in resumed.history] == [
         {**x, "seconds": 0} for x in whole.history
     ]
-    assert (
-        not settings.FOR_CHAINS.keys() & json.loads((tmp_path / "config.json").read_text())["train"]
-    )
+    assert "num_chains" not in json.loads((tmp_path / "config.json").read_text())["train"]
     other = boltz.NADE(3, 16, order=(2, 1, 0), rngs=nnx.Rngs(0))
     with pytest.raises(boltz.InputError, match="the order of the columns is not the same"):
         boltz.fit(other, PARITY, workdir=tmp_path, **SHORT)
@@ -85,11 +79,10 @@ def test_divergence_is_reported():
 def test_the_step_and_the_sampler_lower_for_accelerators_at_full_accuracy(family):
     model = build(family, "label")
     rows = every_row(model)
-    start, batches = prepare(model, rows), Batches(rows, model.columns, 4, 0)
-    rule = DirectedRule(start, settings.resolve({}, start))
-    state, given = jax.eval_shape(rule.init, KEY), np.zeros((2, model.columns.space.size), "f4")
+    state, batches = boltz.init(model, rows, folds=0)
+    given = np.zeros((2, model.columns.space.size), "f4")
     for traced in (
-        rule.advance.trace(state, KEY, batches.chunk(0, 2, 2), np.zeros(2, "f4"), 2),
+        boltz.step.trace(state, next(batches)),
         jax.jit(ancestral.draw).trace(model, KEY, np.arange(2, dtype="u4"), given),
     ):
         text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()

@@ -12,7 +12,6 @@ from flax import nnx
 import boltz
 from boltz.core import independent
 from boltz.kernels import backends, proposals, sweeps
-from boltz.learning.phases import with_hidden_means
 
 pytestmark = pytest.mark.exactness
 
@@ -201,7 +200,7 @@ def test_day_draws_from_the_posterior(name, gap, key):
 def test_hidden_means_leave_the_statistics_as_they_are(name):
     model = zoo.MATRIX[name]()
     states, weights = ref.Exact(model).draw(200_000), np.full(200_000, 1 / 200_000)
-    units = with_hidden_means(model.structure(), model.coding().encode(jnp.float32(states)))
+    units = model.structure().with_hidden_means(model.coding().encode(jnp.float32(states)))
     means = model.coding().decode(units)
     assert (means % 1 != 0)[:, model.num_visible :].any()
     np.testing.assert_allclose(

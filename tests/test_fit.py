@@ -1,5 +1,7 @@
 import dataclasses
 import signal
+import time
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import jax
@@ -14,7 +16,8 @@ from scipy import optimize, special
 
 import boltz
 from boltz.data.load import as_dataset
-from boltz.learning import loop, measures
+from boltz.inference import validation
+from boltz.learning import loop
 
 SOURCE = zoo.rbm(4, 3, scale=2)
 ROWS = ref.exact_rows(SOURCE, 300)
@@ -104,15 +107,14 @@ def test_the_model_kept_is_the_best_on_validation(key):
 
 
 def test_a_flattering_collapsed_estimate_does_not_choose_the_model(monkeypatch, caplog):
-    real, seen = measures.log_likelihood, []
+    real, seen = validation.validate, []
 
     def collapsing(*arguments, **options):
-        seen.append(real(*arguments, **options))
-        return (
-            seen[-1] if len(seen) <= 5 else dataclasses.replace(seen[-1], value=0, collapsed=True)
-        )
+        seen.append((found := real(*arguments, **options)).estimate)
+        flattered = dataclasses.replace(found.estimate, value=0, collapsed=True)
+        return found if len(seen) <= 5 else found._replace(estimate=flattered)
 
-    monkeypatch.setattr(measures, "log_likelihood", collapsing)
+    monkeypatch.setattr(validation, "validate", collapsing)
     run = boltz.fit(fresh(), {"train": ROWS, "valid": ROWS}, steps=200)
     assert run.validation.value == max(estimate.value for estimate in seen[:5]) < seen[-1].value
     assert "collapsed" in caplog.text
@@ -139,9 +141,40 @@ def test_a_seed_fixes_the_run_however_its_steps_are_grouped(monkeypatch):
     assert not ref.same_parameters(first, other)
 
 
-def test_minutes_end_the_run_after_a_whole_schedule(monkeypatch):
-    """On a clock that gains a hundredth of a second at each step."""
-    monkeypatch.setattr(loop.Training, "seconds", property(lambda self: self.step / 100))
+@pytest.fixture
+def clock(monkeypatch):
+    """It gains a hundredth of a second at each step, and else stands still."""
+    clock, advance = SimpleNamespace(now=0.0), loop.advance
+
+    def timed(state, batches, count):
+        clock.now += count / 100
+        return advance(state, batches, count)
+
+    monkeypatch.setattr(loop, "advance", timed)
+    monkeypatch.setattr(time, "monotonic", lambda: clock.now)
+    return clock
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 4, 7, 14, 21])
+@pytest.mark.parametrize("budget", [{"steps": 20}, {"minutes": 0.1}])
+def test_there_are_as_many_validations_as_are_asked_for(count, budget, clock):
+    run = boltz.fit(fresh(), ROWS, validations=count, folds=0, **budget)
+    assert len(validations(run)) == count
+    assert (run.validation is None) == (count == 0)
+    assert (run.history[-1] in validations(run)) == (count > 0)
+    assert (run.history[0] in validations(run)) == (count > 3)
+
+
+def test_a_run_with_no_validation_keeps_its_last_model_and_resumes(tmp_path):
+    run = boltz.fit(fresh(), ROWS, steps=20, validations=0, workdir=tmp_path)
+    again = boltz.fit(fresh(), ROWS, steps=20, validations=0, workdir=tmp_path)
+    assert (run.best_step, again.best_step, again.validation) == (20, 20, None)
+    assert ref.same_parameters(run.model, boltz.load(tmp_path))
+    assert (tmp_path / "report.html").exists()
+    assert boltz.fit(fresh(), ROWS, steps=30, validations=1, workdir=tmp_path).validation
+
+
+def test_minutes_end_the_run_after_a_whole_schedule(clock):
     seen = []
     run = boltz.fit(
         fresh(),
@@ -150,21 +183,23 @@ def test_minutes_end_the_run_after_a_whole_schedule(monkeypatch):
         folds=0,
         callback=lambda model, _: seen.append(ref.dense(model)[0]),
     )
-    assert run.step == pytest.approx(1200, abs=2)
+    assert 1140 < run.step < 1200
+    assert clock.now == pytest.approx(12, abs=0.05)
     assert len(validations(run)) == 14
-    assert np.abs(seen[-1] - seen[-2]).max() < 0.01 * np.abs(seen[11] - seen[10]).max()
+    assert np.abs(seen[-1] - seen[-2]).max() < 0.01 * np.abs(seen[6] - seen[5]).max()
 
 
-def test_slow_validation_does_not_crowd_out_learning(monkeypatch):
+def test_slow_validation_does_not_crowd_out_learning(monkeypatch, clock):
     """Each validation takes two of the twelve seconds."""
-    real, calls = measures.log_likelihood, []
-    monkeypatch.setattr(
-        measures, "log_likelihood", lambda *a, **k: calls.append(1) or real(*a, **k)
-    )
-    clock = property(lambda self: self.step / 100 + 2 * len(calls))
-    monkeypatch.setattr(loop.Training, "seconds", clock)
+    real = validation.validate
+
+    def slow(*arguments, **options):
+        clock.now += 2
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(validation, "validate", slow)
     run = boltz.fit(fresh(), ROWS, minutes=0.2, folds=0)
-    assert run.step >= 350
+    assert run.step >= 550
     assert run.history[-1]["seconds"] == pytest.approx(12, abs=0.1)
     assert run.history[-1] in validations(run)
 

@@ -39,14 +39,14 @@ def get_config():
 COMMAND = """
 import signal, sys
 from boltz.cli.main import main
-from boltz.learning.loop import Training
+from boltz.learning.loop import Stepper
 step, number = map(int, sys.argv.pop(1).split(","))
-call = Training._call
-def signalled(self, *arguments):
-    if self.step == step:
+call = Stepper._call
+def signalled(self, state, *arguments):
+    if state.step == step:
         signal.raise_signal(number)
-    return call(self, *arguments)
-Training._call = signalled
+    return call(self, state, *arguments)
+Stepper._call = signalled
 main()
 """
 
@@ -86,7 +86,7 @@ attempt("finished", workdir=f"run-{index}")
 attempt("callback", callback=lambda model, record: 1 / (5 - record["step"]))
 attempt("diverged", optimizer=optax.sgd(float("inf")))
 attempt("bootstrap", bootstrap=2)
-validation.Validator._has_run_away = lambda self, found, standing, key: standing.state.step == 10
+validation.Validation._has_run_away = lambda self, found, now, key: now.state.step == 10
 attempt("setback", callback=lambda *given: keep("setback", *given))
 with hosts.together():
     program = jax.jit([lambda x: x + 1, lambda x: x + 1][index]).lower(1.0)
@@ -155,8 +155,8 @@ def test_two_processes_fit_what_one_does(name, pair, monkeypatch):
     folder, leader, _ = pair
     if name == "setback":  # the leader changes the state, and must tell the other
         monkeypatch.setattr(
-            "boltz.learning.validation.Validator._has_run_away",
-            lambda self, found, standing, key: standing.state.step == 10,
+            "boltz.learning.validation.Validation._has_run_away",
+            lambda self, found, now, key: now.state.step == 10,
         )
     models = []
     options = {**SETTINGS, "optimizer": optax.sgd(0.3, 0.5), "catch_up": True}

@@ -7,7 +7,7 @@ from flax import nnx
 from scipy import ndimage
 
 import boltz
-from boltz.learning import locality, settings
+from boltz.learning import defaults, priors
 from boltz.learning.start import prepare
 
 
@@ -35,7 +35,7 @@ def test_the_order_of_a_chain_is_found_in_shuffled_columns(gaps):
     rng = np.random.default_rng(1)
     rows, place = chain(4000, 30), rng.permutation(30)
     rows[rng.random(rows.shape) < gaps] = np.nan
-    ranks = ranks_in(locality.decay_shares(machine(30), rows[:, place], 6), 6)
+    ranks = ranks_in(priors.decay_shares(machine(30), rows[:, place], 6), 6)
     apart = np.abs(place[:, None] - place)
     # At most 2d − 1 columns are nearer than one that is d away, and at least d.
     assert (ranks[apart == 1] < 2.1).all() and (ranks[apart == 1] > 0.9).all()
@@ -45,7 +45,7 @@ def test_the_order_of_a_chain_is_found_in_shuffled_columns(gaps):
 def test_a_hidden_units_field_is_a_patch_of_the_image():
     noise = np.random.default_rng(0).normal(size=(4000, 12, 12))
     rows = (ndimage.gaussian_filter(noise, (0, 1.2, 1.2)) > 0).reshape(-1, 144)
-    shares = locality.decay_shares(boltz.RBM(144, 100, rngs=nnx.Rngs(0)), rows, 4)
+    shares = priors.decay_shares(boltz.RBM(144, 100, rngs=nnx.Rngs(0)), rows, 4)
     pixels = np.stack(np.divmod(np.argsort(shares, 0)[:5], 12))  # [2, nearest, hidden]
     assert np.abs(pixels - pixels[:, :1]).max() <= 2
     assert len(set(shares.argmin(0))) > 60  # the homes are spread out
@@ -55,7 +55,7 @@ def test_a_hidden_units_field_is_a_patch_of_the_image():
 
 def test_the_states_of_a_site_share_its_decay():
     model = machine(12, 3, units="categorical:3")
-    shares = locality.decay_shares(model, chain(2000, 12, states=3), 3)
+    shares = priors.decay_shares(model, chain(2000, 12, states=3), 3)
     np.testing.assert_array_equal(shares, shares.T)
     blocks = shares[:36, :36].reshape(12, 3, 12, 3)
     assert not np.ptp(blocks, axis=(1, 3)).any()
@@ -67,9 +67,9 @@ def test_the_states_of_a_site_share_its_decay():
 def test_a_column_that_never_varies_is_no_home_and_is_near_to_nothing(value):
     rows = chain(500, 12)
     rows[:, 4] = value
-    shares = locality.decay_shares(boltz.RBM(12, 20, rngs=nnx.Rngs(0)), rows, 2)
+    shares = priors.decay_shares(boltz.RBM(12, 20, rngs=nnx.Rngs(0)), rows, 2)
     np.testing.assert_array_equal(shares[4], shares.max(0))
-    shares = locality.decay_shares(machine(12, 2), np.full((5, 12), value), 2)
+    shares = priors.decay_shares(machine(12, 2), np.full((5, 12), value), 2)
     assert ((shares > 0) & (shares <= 1)).all()
 
 
@@ -121,10 +121,10 @@ def test_fields_that_cannot_apply_are_refused(make, size, message):
 
 def test_the_far_decay_is_strong_by_default_and_cannot_be_zero():
     start = prepare(machine(8, units="spin"), 2 * chain(200, 8) - 1)
-    assert settings.resolve({"receptive_field": 2}, start).weight_decay == 16 * 800 / 200
+    assert defaults.resolve({"receptive_field": 2}, start).weight_decay == 16 * 800 / 200
     with pytest.raises(boltz.InputError, match="weight_decay, which is 0"):
-        settings.resolve({"receptive_field": 2, "weight_decay": 0}, start)
+        defaults.resolve({"receptive_field": 2, "weight_decay": 0}, start)
 
 
 def test_an_endless_field_spares_all_alike():
-    np.testing.assert_allclose(locality.decay_shares(machine(8), chain(50, 8), 10**400), 1 / 501)
+    np.testing.assert_allclose(priors.decay_shares(machine(8), chain(50, 8), 10**400), 1 / 501)

@@ -15,7 +15,7 @@ from test_docs import example
 
 import boltz
 from boltz.cli.main import run as cli
-from boltz.learning import pseudolikelihood
+from boltz.learning.objectives import mean_pseudolikelihood
 from boltz.learning.start import Start
 from boltz.runs import masks
 
@@ -110,13 +110,13 @@ def test_the_pseudolikelihood_is_the_sum_of_enumerated_conditionals(make, key):
     model = make()
     rows = np.array([[0, 1, 2, 0.5], [1, -1, 0, -1.0], [1, 1, 1, 3.0]])[:, : model.num_visible]
     expected = np.average([by_enumeration(model, row) for row in rows], weights=[1, 2, 3])
-    found = pseudolikelihood.mean(model, key, rows, np.array([1.0, 2, 3]), 1)
+    found = mean_pseudolikelihood(model, key, rows, np.array([1.0, 2, 3]), 1)
     assert found == pytest.approx(expected, abs=1e-4)
 
 
 def test_an_unknown_entry_has_no_term(key):
     rows = np.array([[1, np.nan, -1]])
-    found = pseudolikelihood.mean(zoo.ferromagnet(3, 0.0), key, rows, None, 2)
+    found = mean_pseudolikelihood(zoo.ferromagnet(3, 0.0), key, rows, None, 2)
     assert found == pytest.approx(2 * np.log(0.5))
 
 

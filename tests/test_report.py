@@ -24,8 +24,7 @@ from PIL import Image
 
 import boltz
 from boltz.data import stored
-from boltz.learning.standing import Ledger
-from boltz.runs import board, job
+from boltz.runs import board, hooks
 from boltz.runs.pictures import Look
 from boltz.runs.report import charts, curves, dreams, mixing, page, statistics, weights
 from boltz.runs.report.panels import NEGATIVE, POSITIVE
@@ -89,9 +88,8 @@ def drawn(data, rows, doubts=(), tested=True):
 def written(path, model, data, history=HISTORY):
     model.schema = data.schema
     (path / "report.html").unlink(missing_ok=True)
-    ledger = Ledger(history, best_step=50)
-    training = SimpleNamespace(ledger=ledger, history=history, score=None, step=100)
-    page.write(Workdir(path), training, model, data, "finished", drawn(data, noise(model, 30, 1)))
+    outcome = page.Outcome("finished", 100, 50, None, history, history, "valid", None)
+    page.write(Workdir(path), outcome, model, data, drawn(data, noise(model, 30, 1)))
     return Page(path / "report.html")
 
 
@@ -246,7 +244,7 @@ ROWS = noise(zoo.rbm(6, 3), 60)
 def fit(workdir, **options):
     options = {"steps": 10, "validations": 1, "num_chains": 16, **options}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(job, "_PICTURE_SECONDS", 0.05)
+        patch.setattr(hooks, "_PICTURE_SECONDS", 0.05)
         return boltz.fit(zoo.rbm(6, 3, scale=0.1), ROWS, workdir=workdir, **options)
 
 
@@ -295,8 +293,8 @@ def test_an_interrupted_run_says_so_and_shows_no_dreams_of_an_earlier_model(copy
 
 
 def test_a_run_that_is_stopped_before_any_record_has_a_report(tmp_path):
-    training = SimpleNamespace(ledger=Ledger(), history=[], score=None, step=0)
-    page.write(Workdir(tmp_path), training, zoo.rbm(6, 3), dataset(ROWS), "diverged")
+    outcome = page.Outcome("diverged", 0, 0, None, [], [], "valid", None)
+    page.write(Workdir(tmp_path), outcome, zoo.rbm(6, 3), dataset(ROWS))
     assert "diverged at step 0" in Page(tmp_path / "report.html").text
 
 

@@ -16,7 +16,7 @@ from flax import nnx
 
 import boltz
 from boltz.cli.main import run as cli
-from boltz.learning import settings
+from boltz.learning import defaults
 from boltz.runs import recipes
 
 SAVED = Path(__file__).parent / "saved"
@@ -190,9 +190,9 @@ def test_someone_elses_files_are_not_overwritten(name, tmp_path):
 
 
 def test_a_run_keeps_its_settings_when_a_default_changes(half, whole, monkeypatch):
-    resolve = settings.resolve
+    resolve = defaults.resolve
     monkeypatch.setattr(
-        settings,
+        defaults,
         "resolve",
         lambda given, *a, **k: resolve({"learning_rate": 1.0, **given}, *a, **k),
     )

@@ -13,9 +13,10 @@ from flax import nnx
 
 import boltz
 from boltz.cli.main import run as cli
-from boltz.learning.rival import Rival
-from boltz.runs.fit import fit_dataset
+from boltz.learning.validation import Incumbent
+from boltz.runs.fit import carry_out
 from boltz.runs.identity import Identity
+from boltz.runs.job import Plan
 from boltz.runs.search import arena, auto, strategy
 from boltz.runs.search.candidates import Candidate, Field
 from boltz.runs.search.journal import Journal
@@ -256,7 +257,7 @@ def test_a_rival_is_kept_at_its_own_fresh_score_if_it_claims_to_be_better(claim,
 
     def fitted(rival):
         model, given = boltz.RBM(3, 4, rngs=nnx.Rngs(0)), {"steps": 5, "validations": 1}
-        return fit_dataset(model, data, given, seed=0, rival=Rival(rival, claim))
+        return carry_out(Plan(model, data, given, incumbent=Incumbent(rival, claim)), 0)
 
     run = fitted(good)
     truth = boltz.log_likelihood(run.model, data.valid, jax.random.key(0)).value

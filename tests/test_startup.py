@@ -14,11 +14,8 @@ import zoo
 from flax import nnx
 
 import boltz
-from boltz.cli import cache, config, main
+from boltz.cli import cache, main
 from boltz.kernels import backends
-from boltz.learning import settings
-from boltz.learning.start import prepare
-from boltz.runs import programs
 
 ROWS = ref.exact_rows(zoo.rbm(6, 3, scale=2), 60)
 SAMPLE = ["sample", "--model=m", "--output=s.npy", "--num_sweeps=2"]
@@ -57,11 +54,6 @@ def test_help_imports_nothing_slow(command):
     printed = python(code, command, "--help").stdout
     assert printed.startswith("Usage")
     assert not {"jax", "jaxlib", "flax", "optax", "scipy", "PIL"} & set(printed.split())
-
-
-def test_the_flags_know_every_setting():
-    loose = dict.fromkeys(("weight_range", "bias_range", "frozen", "absent"), object)
-    assert list(config.TRAIN.items()) == list((settings.TYPES | loose).items())
 
 
 def test_the_library_leaves_the_cache_off():
@@ -170,7 +162,7 @@ def fit(seed=0, **options):
     return boltz.fit(model, ROWS, seed=seed, **{"steps": 30, "validations": 1, **options})
 
 
-def test_training_compiles_nothing_between_steps_and_no_step_for_a_second_fit(compiled):
+def test_training_compiles_nothing_between_steps(compiled):
     counts = {}
     fit(
         steps=300,
@@ -178,13 +170,29 @@ def test_training_compiles_nothing_between_steps_and_no_step_for_a_second_fit(co
         callback=lambda _, record: counts.update({record["step"]: len(compiled)}),
     )
     assert counts[60] == counts[300]  # by then, each kind of call has been made
+
+
+@pytest.mark.parametrize("kind", ["rbm", "own net", "own optimizer"])
+def test_a_second_fit_with_another_rate_penalty_or_length_compiles_nothing(kind, compiled):
+    def run(**options):
+        if kind == "own net":
+            return boltz.fit(boltz.Undirected(Scaled(), 6), ROWS, folds=0, **options)
+        if kind == "own optimizer":
+            return fit(optimizer=optax.sgd(0.1), folds=0, **options)
+        return fit(folds=0, **{"l1": 0.01, **options})
+
+    first = run(steps=30)
     compiled.clear()
-    second = fit(seed=1)
-    assert set(compiled) <= {"jit(_initial)"}
-    programs._kept.clear()
-    alone = fit(seed=1)
-    assert "jit(_advance)" in compiled
-    np.testing.assert_equal(second.model.to_arrays(), alone.model.to_arrays())
+    changes = [{"weight_decay": 1.0, "decay_knee": 0.1}, {"averaging": 1.0}, {"steps": 45}]
+    changes += [{"learning_rate": 0.01}] * (kind != "own optimizer") + [{"l1": 0.1}] * (
+        kind == "rbm"
+    )
+    others = [run(**{"steps": 30, **change}) for change in changes]
+    assert compiled == []
+    for other in others[kind == "own net" :]:  # which has no matrix to decay
+        assert (
+            other.history[-1]["valid_log_likelihood"] != first.history[-1]["valid_log_likelihood"]
+        )
 
 
 @pytest.mark.parametrize("option", [{"weight_decay": 1.0}, {"optimizer": optax.sgd(1.0)}])
@@ -207,8 +215,8 @@ class Scaled(nnx.Module):
 def test_a_fit_sees_what_has_changed_in_the_users_code(monkeypatch):
     optimizer = optax.sgd(lambda _: Scaled.scale)
     fits = (
-        lambda: fit(steps=3, optimizer=optimizer),
-        lambda: boltz.fit(boltz.Undirected(Scaled(), 6), ROWS, steps=3, validations=1),
+        lambda: fit(steps=3, optimizer=optimizer, validations=4),
+        lambda: boltz.fit(boltz.Undirected(Scaled(), 6), ROWS, steps=3, validations=4),
     )
     for run in fits:
         monkeypatch.setattr(Scaled, "scale", 1.0)
@@ -222,10 +230,9 @@ def test_a_fit_sees_what_has_changed_in_the_users_code(monkeypatch):
 @pytest.mark.parametrize("name", ["potts", "dbm-table", "graph", "mlp", "conv"])
 def test_each_of_our_own_families_borrows(name):
     def rule(model):
-        start = prepare(model, ref.exact_rows(model, 20))
-        return programs.rule_for(start, settings.resolve({}, start), None, None, True)
+        return boltz.init(model, ref.exact_rows(model, 20), folds=0)[0].rule
 
-    assert rule(zoo.MATRIX[name]()).advance is rule(zoo.MATRIX[name]()).advance
+    assert rule(zoo.MATRIX[name]()) == rule(zoo.MATRIX[name]())
 
 
 HOLED = np.where(np.arange(6) < 2, np.nan, ROWS)

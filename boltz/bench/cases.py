@@ -19,10 +19,10 @@ from boltz.data.alignments import PROTEIN, read_fasta
 from boltz.data.files import damage
 from boltz.data.options import Options
 from boltz.kernels import backends
-from boltz.learning import settings
+from boltz.learning import defaults, step
 from boltz.learning.batches import Batches
+from boltz.learning.loop import Stepper
 from boltz.learning.start import prepare
-from boltz.learning.step import Rule
 from boltz.models.graph import GraphMachine
 from boltz.models.machine import BoltzmannMachine
 from boltz.models.potts import Potts
@@ -116,14 +116,10 @@ def _fitted(path: Path) -> tuple[Potts, np.ndarray]:
     """A Potts model of an alignment, by the default rule, and the sequences in a fixed shuffle."""
     rows = np.nan_to_num(np.random.default_rng(0).permutation(read_fasta(path, Options()).values))
     start = prepare(Potts(rows.shape[1], len(PROTEIN), rngs=nnx.Rngs(0)), rows)
-    chosen, key = settings.resolve({"steps": _FIT_STEPS}, start), jax.random.key(0)
-    rule = Rule(start, chosen, devices=jax.local_devices()[:1])
-    batches = Batches(rows, start.model.columns, rule.settings.batch_size, 0)
-    progress = np.arange(_FIT_STEPS, dtype=np.float32) / _FIT_STEPS
+    settings = defaults.resolve({"steps": _FIT_STEPS}, start)
+    stepper = Stepper(Batches(rows, start.model.columns, settings.batch_size, 0))
     with backends.using("jax"):  # so that the model does not depend on what is being timed
-        chunk = batches.chunk(0, _FIT_STEPS, _FIT_STEPS)
-        state, _ = rule.advance(rule.init(key), key, chunk, progress, _FIT_STEPS)
-    return rule.build(state.average), rows
+        return stepper.advance_to(step.init(start, settings, 0), _FIT_STEPS).average, rows
 
 
 def check_fits(name: str, num_chains: int, scale: float | None = None) -> None:

@@ -19,48 +19,7 @@ from boltz.cli.reading import DEFINERS
 from boltz.core.errors import InputError
 from boltz.core.files import expanded
 from boltz.data.options import OPTIONS
-
-# The fields of `learning.settings.Settings`, which cannot be imported without JAX.
-TRAIN: dict[str, type] = {
-    "steps": int,
-    "minutes": float,
-    "batch_size": int,
-    "num_chains": int,
-    "sampler": str,
-    "dream_sweeps": int,
-    "num_rungs": int,
-    "day": str,
-    "day_sweeps": int,
-    "persistent": bool,
-    "learning_rate": float,
-    "schedule": str,
-    "weight_decay": float,
-    "centring": bool,
-    "averaging": float,
-    "validations": int,
-    "log_errors": bool,
-    "tensorboard": bool,
-    "catch_up": bool,
-    "gap_tolerance": float,
-    "checkpoint_every": int,
-    "decay_knee": float,
-    "receptive_field": int,
-    "keep": str,
-    "objective": str,
-    "pseudolikelihood_start": float,
-    "pseudocount": float,
-    "l1": float,
-    "group_l1": float,
-    "weight_range": object,
-    "bias_range": object,
-    "frozen": object,
-    "absent": object,
-    "bootstrap": int,
-    "resample": str,
-    "block_rows": int,
-    "folds": int,
-    "refit": bool,
-}
+from boltz.learning.settings import RULES, TYPES
 
 AMOUNTS = ("weights", "counts")  # the options of reading whose keys are outside `read`
 
@@ -81,7 +40,7 @@ KEYS: dict[str, type] = {
         f"model.{name}": object
         for name in ("units", "layers", "shape", "edges", "groups", "label", "inputs", "order")
     },
-    **{f"train.{name}": kind for name, kind in TRAIN.items()},
+    **{f"train.{name}": RULES[name].get("flag", kind) for name, kind in TYPES.items()},
 }
 CODE = ("model.build", "optimizer", "dream")  # keys that only a file can set
 _BUDGETS = ("train.steps", "train.minutes")
@@ -99,7 +58,11 @@ def default_config() -> config_dict.ConfigDict:
 def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("config", "bm", "A config file, or the name of a bundled one.", values)
     for key, kind in KEYS.items():
-        DEFINERS[kind](f"config.{key}", None, f"Overrides {key}.", flag_values=values)
+        meaning = f"Overrides {key}."
+        if rules := RULES.get(key.removeprefix("train.")):
+            choices = f" One of: {', '.join(rules['choices'])}." if "choices" in rules else ""
+            meaning = rules["meaning"] + choices
+        DEFINERS[kind](f"config.{key}", None, meaning, flag_values=values)
 
 
 def chosen(values: flags.FlagValues) -> dict[str, Any]:

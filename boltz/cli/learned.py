@@ -35,7 +35,7 @@ def mention(source: str, model: Any) -> None:
 
 def _cause(source: str, model: Any) -> str | None:
     """A run knows which step it kept. Without one, the parameters have to tell."""
-    from boltz.learning.standing import kept_step
+    from boltz.learning.training import kept_step
     from boltz.models.untrained import has_faint_weights, has_first_weights
     from boltz.runs import sources
 

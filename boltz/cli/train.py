@@ -1,6 +1,7 @@
 """Trains a model into a work directory. The same command resumes it."""
 
 import logging
+import time
 
 from absl import flags
 
@@ -23,14 +24,16 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
+    started = time.monotonic()
     # Before the config is read, since that may start JAX.
     with cluster.joined(values):
-        _train(values)
+        _train(values, started)
 
 
-def _train(values: flags.FlagValues) -> None:
-    from boltz.learning.standing import kept_step
+def _train(values: flags.FlagValues, started: float) -> None:
+    from boltz.learning.training import kept_step
     from boltz.runs import experiment
+    from boltz.runs.fit import carry_out
     from boltz.runs.origin import SCORES
     from boltz.runs.workdir import Workdir
 
@@ -40,7 +43,10 @@ def _train(values: flags.FlagValues) -> None:
     chosen |= {f"read.{name}": x for name, x in reading.given(values, config.AMOUNTS).items()}
     folder = Workdir(values.workdir)
     try:
-        result = experiment.run(chosen, folder, read)
+        plan = experiment.plan(chosen, folder, read)
+        if chosen.get("model.family") == "auto":  # whose search has taken its share of the minutes
+            started = time.monotonic()
+        result = carry_out(plan, started, workdir=folder.path, progress=True)
     except (KeyboardInterrupt, SystemExit):
         _log.info("Stopped. The same command resumes the run.")
         raise
@@ -48,7 +54,8 @@ def _train(values: flags.FlagValues) -> None:
     no_run = not result.step and folder.found.exists()
     when = "in a trial" if step is None or no_run else f"at step {step}"
     kind = SCORES[folder.read_summary().get("scored_on", "valid")].capitalize()
-    print(f"{kind} log-likelihood: {result.validation}, {when}")
+    if result.validation is not None:
+        print(f"{kind} log-likelihood: {result.validation}, {when}")
     files = {"Model": folder.model, "Data beside dreams": folder.picture, "Report": folder.report}
     for title, path in files.items():
         if path.exists():

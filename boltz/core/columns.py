@@ -201,6 +201,11 @@ class Columns:
         group_of = {column: group for group in self.groups for column in group}
         return tuple(dict.fromkeys(group_of.get(i, (i,)) for i in listed))
 
+    @property
+    def coupling_scale(self) -> int:
+        """A coupling between spins acts like one four times as large between bits."""
+        return (1 - int(self.off[: self.num_visible].min())) * (1 - OFF[self.hidden_units])
+
     def roles(self) -> dict[str, Any]:
         """The roles that are set, as lists and numbers."""
         roles = {

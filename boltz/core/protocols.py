@@ -79,8 +79,8 @@ class Sampler(Protocol):
 
 
 def is_directed(model: Any) -> TypeGuard[Directed]:
-    """Whether it has an exact sampler. A subclass with its own `log_prob` has a structure."""
-    return isinstance(getattr(model, "turns", None), Order) and not hasattr(model, "structure")
+    """Whether it has an exact sampler. A subclass with its own `log_prob` has none."""
+    return isinstance(getattr(model, "turns", None), Order) and model.normalised
 
 
 def columns_of(model: Any) -> Columns:

@@ -1,4 +1,6 @@
-"""A goodness over the units of a `Space`, as a plain pytree. Kernels dispatch on these alone.
+"""The forms that a goodness can have, over the units of a `Space`, as plain pytrees.
+
+Kernels dispatch on their classes. All other code asks a structure what it can do.
 
 The pairwise ones have G(x) = xᵀWx/2 + bᵀx − Σ z²/2, the last over the real units z. `bias` is
 [units], or [chains, units] where each chain has its own. Their methods take JAX arrays, or NumPy
@@ -8,13 +10,14 @@ arrays throughout (see `in_float64`).
 import dataclasses
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from boltz.core import edges
+from boltz.core import edges, independent
 from boltz.core.graph import Wiring
 from boltz.core.space import Space, backend
 
@@ -36,9 +39,84 @@ def _own_terms(structure: "Pairwise | Triangle", states: Any) -> Any:
     return (states * (bias - space.real * states / 2 if space.has_reals else bias)).sum(-1)
 
 
+class Form:
+    """What every structure offers. These answers suit any goodness; a structure knows better."""
+
+    space: Space
+    pairwise: ClassVar[bool] = False  # it has `weights`, `bias` and `couple`
+    lateral: ClassVar[bool] = False  # and one square array of weights couples every pair
+    normalised: ClassVar[bool] = False  # G is log p, and can be sampled with no chain
+
+    def goodness(self, states: Any) -> Any:
+        """[..., units] -> [...]."""
+        raise NotImplementedError
+
+    @property
+    def layers(self) -> list[slice]:
+        """Where each layer lies in a state. If there are several, layer 0 is the visible one."""
+        return [slice(0, self.space.size)]
+
+    @property
+    def axes(self) -> list[tuple[slice, ...]]:
+        """For each array of pairwise weights, the units along each axis. Edges have none."""
+        return []
+
+    @property
+    def degree(self) -> float | None:
+        """The mean number of a unit's neighbours, if a graph limits it."""
+        return None
+
+    def fields(self, states: jax.Array) -> jax.Array:
+        """On each unit, from all the other sites: [rows, units] -> [rows, units]."""
+        space, goodness = self.space, self.goodness(states)
+        off, sites = jnp.asarray(space.off), jnp.asarray(space.sites)
+
+        @jax.checkpoint  # or a gradient would keep a network's layers for every unit
+        def gain(unit: jax.Array) -> jax.Array:
+            """From turning a unit of a group on, or from flipping any other."""
+            cleared = jnp.where(sites == sites[unit], off, states)
+            flips = jnp.asarray(space.two_valued)[unit] & (states[:, unit] > 0)
+            return self.goodness(cleared.at[:, unit].set(jnp.where(flips, off[unit], 1))) - goodness
+
+        gains = lax.map(gain, jnp.arange(space.size)).T
+        return jnp.where(space.two_valued & (states > 0), -gains, gains) / (1 - space.off)
+
+    def hidden_fields(self, visible: jax.Array) -> jax.Array | None:
+        """The fields on the hidden units, if they are independent given the visible ones."""
+        return None
+
+    def with_hidden_means(self, states: jax.Array) -> jax.Array:
+        """Sums out independent hidden units (Rao–Blackwellisation). G is linear in them, so their
+        means give E[∇θ G | the rest], with less noise than their draws."""
+        visible = states[:, : self.space.num_visible]
+        if (fields := self.hidden_fields(visible)) is None:
+            return states
+        return jnp.concatenate([visible, independent.mean(self.space.hidden, fields)], -1)
+
+
+class _Quadratic(Form):
+    bias: jax.Array
+    pairwise = True
+
+    def couple(self, states: Any) -> Any:
+        """Wx, the field on each unit from all the others: [..., units] -> [..., units]."""
+        raise NotImplementedError
+
+    def fields(self, states: jax.Array) -> jax.Array:
+        return self.couple(states) + self.bias
+
+
+class _Square(_Quadratic):
+    lateral = True
+
+    @property
+    def axes(self) -> list[tuple[slice, ...]]:
+        return [(*self.layers, *self.layers)]
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Dense:
+class Dense(_Square):
     """Every pair is coupled. `weights` is symmetric, and zero on its diagonal and within groups."""
 
     weights: jax.Array
@@ -52,12 +130,13 @@ class Dense:
         return self.space.size * (self.space.size - 1) // 2
 
     def goodness(self, states: Any) -> Any:
-        """[..., units] -> [...]."""
         return (states * self.couple(states)).sum(-1) / 2 + _own_terms(self, states)
 
     def couple(self, states: Any) -> Any:
-        """Wx, the field on each unit from all the others: [..., units] -> [..., units]."""
         return product(states, self.weights)
+
+    def hidden_fields(self, visible: jax.Array) -> jax.Array | None:
+        return None if self.hidden_coupled else self.given_visible(visible).bias
 
     def squared_couplings(self, square: Square = jnp.square) -> jax.Array:
         """Σ Wᵢⱼ², each pair once."""
@@ -81,7 +160,7 @@ class Dense:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Triangle:
+class Triangle(_Square):
     """A `Dense` that holds each coupling once, above the diagonal. No kernel takes it, but learning
     does: on a large machine, transposing W would be most of a step."""
 
@@ -101,7 +180,7 @@ class Triangle:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Layered:
+class Layered(_Quadratic):
     """`weights[k]` couples layer k to layer k + 1, and nothing else is coupled."""
 
     weights: tuple[jax.Array, ...]
@@ -114,11 +193,14 @@ class Layered:
 
     @property
     def layers(self) -> list[slice]:
-        """Where each layer lies in a state. Layer 0 is the visible one."""
         ends = itertools.accumulate(
             (w.shape[1] for w in self.weights), initial=len(self.weights[0])
         )
         return [slice(*span) for span in itertools.pairwise([0, *ends])]
+
+    @property
+    def axes(self) -> list[tuple[slice, ...]]:
+        return list(itertools.pairwise(self.layers))
 
     def split(self, array: Any) -> list[Any]:
         return [array[..., layer] for layer in self.layers]
@@ -141,6 +223,19 @@ class Layered:
         fields = [self.couple_layer(layers, k) for k in range(len(layers))]
         return backend(*fields).concatenate(fields, -1)
 
+    def hidden_fields(self, visible: jax.Array) -> jax.Array | None:
+        if len(self.weights) > 1:
+            return None
+        return product(visible, self.weights[0]) + self.split(self.bias)[1]
+
+    def with_hidden_means(self, states: jax.Array) -> jax.Array:
+        """Of the odd layers."""
+        layers, biases = self.split(states), self.split(self.bias)
+        for k in range(1, len(layers), 2):
+            field = self.couple_layer(layers, k) + biases[k]
+            layers[k] = independent.mean(self.space[self.layers[k]], field)
+        return jnp.concatenate(layers, -1)
+
     def squared_couplings(self, square: Square = jnp.square) -> jax.Array:
         return jnp.stack([square(w).sum() for w in self.weights]).sum()
 
@@ -160,7 +255,7 @@ class Layered:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Sparse:
+class Sparse(_Quadratic):
     """`weights[e]` couples the two ends of edge e. The units are two-valued."""
 
     weights: jax.Array
@@ -173,6 +268,20 @@ class Sparse:
     @property
     def num_couplings(self) -> int:
         return len(self.weights)
+
+    @property
+    def axes(self) -> list[tuple[slice, ...]]:
+        return [()]
+
+    @property
+    def degree(self) -> float:
+        return 2 * self.num_couplings / self.space.size
+
+    def hidden_fields(self, visible: jax.Array) -> jax.Array | None:
+        if self.hidden_coupled or not self.space.num_hidden:
+            return None
+        states = jnp.pad(visible, ((0, 0), (0, self.space.num_hidden)))
+        return self.fields(states)[:, self.space.num_visible :]
 
     def goodness(self, states: Any) -> Any:
         return edges.goodness(self.wiring.ends, self.weights, states) + _own_terms(self, states)
@@ -193,7 +302,7 @@ class Sparse:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Network:
+class Network(Form):
     """Any differentiable goodness of discrete units: `function(*variables, states)`."""
 
     variables: tuple[Any, Any]  # the parameters, and the rest
@@ -216,6 +325,23 @@ class Network:
 
     def summable(self, free: np.ndarray) -> np.ndarray:
         return np.zeros_like(free)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Conditionals(Network):
+    """A directed model: G = Σᵢ log p(xᵢ | the sites before i). `function.model(*variables)` gives
+    the model, whose conditionals can be asked for one at a time."""
+
+    normalised = True
+
+    @property
+    def model(self) -> Any:
+        return self.function.model(*self.variables)  # type: ignore[attr-defined]
+
+    def squared_couplings(self, square: Square = jnp.square) -> jax.Array:
+        model = self.model
+        return sum((square(model.masked(name)).sum() for name in model.masks()), jnp.float32(0))
 
 
 Pairwise = Dense | Layered | Sparse

@@ -50,7 +50,7 @@ def conservative(
     chosen = np.asarray(jax.random.choice(keys[1], len(rows), (NUM_ROWS,), p=shares))
     some, count = rows[chosen], NUM_ROWS * NUM_CHAINS
     complete, visible = not np.isnan(some).any(), jnp.repeat(jnp.float32(some), NUM_CHAINS, 0)
-    direct = not structure.space.num_hidden or clamped.hidden_fields(structure, visible) is not None
+    direct = not structure.space.num_hidden or structure.hidden_fields(visible) is not None
 
     affordable = meter.left / (
         count * structure.space.size * (path.cost + 1 - (complete and direct))

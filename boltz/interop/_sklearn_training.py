@@ -5,7 +5,6 @@ climbs log Σₕ exp G(v, h) − log Z at those probabilities. The constants wer
 accuracy of logistic regression on validation rows of MNIST and of the 8×8 digits.
 """
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,13 +14,14 @@ import numpy as np
 from scipy import sparse, special
 
 from boltz.core import checks, independent
+from boltz.core.columns import Columns
 from boltz.core.errors import InputError
 from boltz.core.protocols import Parameters
-from boltz.learning import optimizer, settings
+from boltz.learning import defaults, step
 from boltz.learning.batches import Batch
+from boltz.learning.loop import advance
 from boltz.learning.start import Start
-from boltz.learning.state import Caution, State
-from boltz.learning.step import Rule
+from boltz.learning.state import State, TrainState
 from boltz.models.rbm import RBM
 from boltz.samplers.gibbs import Chains
 
@@ -79,7 +79,7 @@ def first_parameters(table: Any, num_hidden: int, rng: np.random.RandomState) ->
     shape = (table.shape[1], int(num_hidden))
     what = f"Training {shape[0]:,} × {shape[1]:,} weights"
     checks.memory(what, 40 * shape[0] * shape[1], "Lower n_components, or use fewer features.")
-    space = _rule(*shape).first_structure().space.visible
+    space = Columns.of(*shape, "binary", None).space.visible
     fields = independent.fitted(space, ((_dense(rows), None) for rows in chunks(table))).fields
     # A wider table can lift a unit from further down. About one unit must be on, or none learns.
     bias = np.log(max(0.4 / shape[0] ** 0.5, 1 / num_hidden, _LEAST_ODDS))
@@ -90,38 +90,51 @@ def first_parameters(table: Any, num_hidden: int, rng: np.random.RandomState) ->
     }
 
 
-def first_state(parameters: Parameters, table: Any, size: int, rng: np.random.RandomState) -> State:
+def first_state(
+    parameters: Parameters, table: Any, size: int, rng: np.random.RandomState
+) -> TrainState:
     """For steps of `size` rows. Rows of the table start the chains and the centring offsets."""
     num_chains = max(size, _LEAST_CHAINS)
     rows = _dense(table[rng.randint(table.shape[0], size=max(num_chains, _TYPICAL_ROWS))])
     hidden = special.expit(rows @ parameters["weights"] + parameters["hidden_bias"])
     means = np.hstack([rows, hidden]).astype(np.float32)
     chains = Chains(jnp.asarray((rng.uniform(size=means.shape) < means)[:num_chains], jnp.float32))
-    memory = optimizer.default(RBM.from_arrays(**parameters), 1).init(parameters)
-    return State(np.int32(0), parameters, parameters, memory, means.mean(0), chains)  # type: ignore[arg-type]
+    return _begun(parameters, means.mean(0), num_chains).replace(dream=chains)
 
 
-def one_pass(
-    state: State,
-    table: Any,
-    rng: np.random.RandomState,
-    *,
-    size: int,
-    rate: float,
-    span: tuple[float, float],
-) -> State:
-    """Visits each row once, in steps of `size` rows. `span` is its part of the cosine schedule."""
-    rule, key = _rule(*state.parameters["weights"].shape), jax.random.key(rng.randint(2**31 - 1))
+def kept(state: TrainState) -> State:
+    """All that training needs to go on, but the parameters, as plain arrays."""
+    optimizer = jax.tree.leaves(state.opt_state["base"])
+    return jax.tree.map(
+        np.array, State(state.step, {}, {}, optimizer, state.opt_state["means"], state.dream)
+    )
+
+
+def resumed(memory: State, parameters: Parameters) -> TrainState:
+    state = _begun(parameters, memory.means, len(memory.dream.states))
+    base = jax.tree.unflatten(
+        jax.tree.structure(state.opt_state["base"]), jax.tree.leaves(memory.optimizer)
+    )
+    opt_state = state.opt_state | {"base": base}
+    return state.replace(step=memory.step, opt_state=opt_state, dream=memory.dream)
+
+
+def _begun(parameters: Parameters, means: np.ndarray, num_chains: int) -> TrainState:
+    start = Start(RBM.from_arrays(**parameters), means, 1, None)
+    chosen = {"dream_sweeps": 1, "weight_decay": 0, "catch_up": False, "num_chains": num_chains}
+    return step.init(start, defaults.resolve(chosen, start), 0)
+
+
+def one_pass(state: TrainState, table: Any, rng: np.random.RandomState, size: int) -> TrainState:
+    """Visits each row once, in steps of `size` rows."""
+    state = state.replace(key=jax.random.key(rng.randint(2**31 - 1)))
     num_steps = -(-table.shape[0] // size)
     order = np.full(num_steps * size, -1)
     order[: table.shape[0]] = rng.permutation(table.shape[0])
     order = order.reshape(size, num_steps).T  # dealt in turn, so that no step is nearly empty
-    progress = np.interp(np.arange(num_steps) + 0.5, (0, num_steps), span).astype(np.float32)
     capacity = int(np.clip(_CHUNK // (size * table.shape[1]), 1, _STEPS_IN_A_CALL))
-    for first in range(0, num_steps, capacity):
-        some, places = order[first : first + capacity], progress[first : first + capacity]
-        batches, places = _batches(table, some, capacity), np.resize(places, capacity)
-        state, finite = rule.advance(state, key, batches, places, len(some), Caution(rate))
+    for some in np.split(order, range(capacity, num_steps, capacity)):
+        state, _, finite = advance(state, _batches(table, some, capacity), len(some))
         if not finite:
             raise InputError("A weight stopped being finite in training. Lower learning_rate.")
     return state
@@ -133,21 +146,8 @@ def _batches(table: Any, order: np.ndarray, capacity: int) -> Batch:
     weights = np.zeros(values.shape[:2], np.float32)
     filled = np.nonzero(order >= 0)
     values[filled], weights[filled] = _dense(table[order[filled]]), 1
-    return Batch(values, weights)
+    return Batch(values, weights, complete=True)
 
 
 def _dense(rows: Any) -> np.ndarray:
     return rows.toarray() if sparse.issparse(rows) else rows
-
-
-@functools.lru_cache(8)
-def _rule(num_visible: int, num_hidden: int) -> Rule:
-    """It depends on the shape alone, so the folds and the rates of a search compile once."""
-    model = RBM.from_arrays(
-        weights=np.zeros((num_visible, num_hidden), np.float32),
-        visible_bias=np.zeros(num_visible),
-        hidden_bias=np.zeros(num_hidden),
-    )
-    start = Start(model, np.full(num_visible + num_hidden, 0.5), 1, None)
-    chosen = {"learning_rate": 1, "dream_sweeps": 1, "weight_decay": 0, "catch_up": False}
-    return Rule(start, settings.resolve(chosen, start), devices=jax.local_devices()[:1])

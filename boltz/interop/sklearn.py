@@ -21,13 +21,12 @@ from boltz.inference import effort
 from boltz.inference.partition import log_partition
 from boltz.interop import _sklearn_training as training
 from boltz.interop._sklearn_probabilities import clipped
-from boltz.learning.state import State
+from boltz.learning.state import State, TrainState
 from boltz.models.rbm import RBM
 
 __all__ = ["BernoulliRBM"]
 
 _LOG_Z_SECONDS = 30
-_STEADY = (0.5, 0.5)  # the place on the schedule at which the rate is half its peak
 
 
 class BernoulliRBM(neural_network.BernoulliRBM):
@@ -63,9 +62,10 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         parameters = training.first_parameters(table, self.n_components, rng)
         state = training.first_state(parameters, table, size, rng)
         rate, bits = training.peak_rate(self.learning_rate), training.typical_bits(table, rng)
+        state = state.tuned(learning_rate=rate, steps=self.n_iter * -(-table.shape[0] // size))
         for i in range(self.n_iter):
-            began, span = time.perf_counter(), (i / self.n_iter, (i + 1) / self.n_iter)
-            state = training.one_pass(state, table, rng, size=size, rate=rate, span=span)
+            began = time.perf_counter()
+            state = training.one_pass(state, table, rng, size)
             if self.verbose:
                 print(
                     f"[{type(self).__name__}] Iteration {i + 1}, reconstruction error = "
@@ -86,10 +86,12 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         else:
             parameters = training.first_parameters(table, self.n_components, rng)
             dtype = table.dtype
-        state = self._state or training.first_state(parameters, table, size, rng)
-        state = state._replace(parameters=parameters, average=parameters)
-        rate = training.peak_rate(self.learning_rate)
-        state = training.one_pass(state, table, rng, size=size, rate=rate, span=_STEADY)
+        if self._state is None:
+            state = training.first_state(parameters, table, size, rng)
+        else:
+            state = training.resumed(self._state, parameters)
+        state = state.tuned(learning_rate=training.peak_rate(self.learning_rate) / 2, cosine=0)
+        state = training.one_pass(state, table, rng, size)
         return self._keep(state, dtype, training.typical_bits(table, rng), rng)
 
     @classmethod
@@ -203,7 +205,7 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         copies = (np.array(array, np.float32, order="C") for array in arrays)
         return dict(zip(("weights", "visible_bias", "hidden_bias"), copies, strict=True))
 
-    def _keep(self, state: State, dtype: Any, bits: np.ndarray, rng: Any) -> Self:
+    def _keep(self, state: TrainState, dtype: Any, bits: np.ndarray, rng: Any) -> Self:
         parameters = jax.tree.map(lambda array: np.array(array, dtype), state.parameters)
         self.components_ = parameters["weights"].T
         self.intercept_visible_ = parameters["visible_bias"]
@@ -211,7 +213,7 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         self._n_features_out, self.n_features_in_ = self.components_.shape
         chains = np.array(state.dream.states, dtype)
         self.h_samples_ = chains[: self.batch_size, self.n_features_in_ :]
-        self._state = jax.tree.map(np.array, state._replace(parameters={}, average={}))
+        self._state = training.kept(state)
         self._bits, self.random_state_ = training.dreams_from(bits, state.parameters), rng
         return self
 

@@ -1,1 +1,1 @@
-"""The day/dream rule: its phases, one step, and the loop."""
+"""One step of the day/dream rule, and one loop that repeats it between hooks."""

@@ -1,7 +1,8 @@
 """Batches, as a pure function of (seed, step)."""
 
 import copy
-from typing import NamedTuple, Self
+import dataclasses
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +13,25 @@ from boltz.core.columns import Columns
 from boltz.core.weights import shares_of
 
 _UNKNOWN = -128
+_CHUNK_BYTES = 2**22  # sent to the device at once
 
 
-class Batch(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Batch:
     """With or without a leading axis of steps."""
 
-    values: np.ndarray  # [batch, visible]: float32, or int8 with _UNKNOWN for NaN
-    weights: np.ndarray  # float32 [batch]; zero for the rows that fill out a short batch
+    values: Any  # [batch, visible]: float32, or int8 with _UNKNOWN for NaN
+    weights: Any  # float32 [batch]; zero for the rows that fill out a short batch
+    # Whether no row has an unknown entry, which allows a faster day. None leaves it to be seen.
+    complete: bool | None = dataclasses.field(default=None, metadata={"static": True})
+
+    @classmethod
+    def of(cls, rows: Any) -> Self:
+        if isinstance(rows, cls):
+            return rows
+        rows = jnp.asarray(rows, jnp.float32)
+        return cls(rows, jnp.ones(rows.shape[:1], jnp.float32))
 
     def rows(self) -> jax.Array:
         """float32 [batch, visible], with NaN for unknown."""
@@ -61,8 +74,12 @@ class Batches:
         self._length = count if weights is None else max(count, self._batch_size)
         self.per_epoch = -(-self._length // self._batch_size)
         self.size = -(-self._length // self.per_epoch)
-        self.num_bytes = self.size * width * self._dtype.itemsize
+        step_bytes = self.size * width * self._dtype.itemsize
+        self.capacity = int(np.clip(_CHUNK_BYTES // step_bytes, 1, 256))  # steps in a call
         self._epoch, self._order = -1, np.empty(0, int)
+
+    def __getitem__(self, step: int) -> Batch:
+        return jax.tree.map(lambda x: x[0], self.chunk(step, 1, 1))
 
     def indices(self, step: int) -> np.ndarray:
         epoch, turn = divmod(step, self.per_epoch)
@@ -97,4 +114,4 @@ class Batches:
             coded = not self.complete and self._dtype == np.int8
             values[i] = np.nan_to_num(rows, nan=_UNKNOWN) if coded else rows
             weights[i, : len(indices)] = 1
-        return Batch(values, weights)
+        return Batch(values, weights, self.complete)

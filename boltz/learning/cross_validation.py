@@ -1,25 +1,38 @@
-"""K-fold cross-validation (Stone 1974), which chooses how far to hold back a small table's fit.
+"""Trials, which are short fits that are scored once, and k-fold cross-validation (Stone 1974),
+which uses them to choose how far to hold back a small table's fit.
 
 Each fold is the run's own fit, made without one part of the rows and scored on that part. Short
 fits find the weight decay. Fits of the run's full length then give the score that is reported.
 """
 
+import dataclasses
 import functools
 import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
+from boltz.core.errors import DivergenceError
 from boltz.core.estimate import Estimate
-from boltz.core.protocols import is_directed
-from boltz.core.structures import Dense, Sparse
-from boltz.learning import defaults
-from boltz.learning.rule import BaseRule
-from boltz.learning.state import Caution, Decay
-from boltz.learning.trial import Fold, Trials
+from boltz.inference.directed import Overflow
+from boltz.inference.population import NUM_CHAINS
+from boltz.inference.validation import Weighted, needs_dreams, validate
+from boltz.learning.batches import Batches
+from boltz.learning.loop import Stepper
+from boltz.learning.settings import Settings
+from boltz.learning.state import Decay, TrainState
+from boltz.learning.training import Choice, Trajectory
+from boltz.learning.validation import least_effort, work
+
+_TIMED_SECONDS = 0.1
+# The best of many noisy scores is flattered, so a trial gets far more chains than a validation
+# does: up to so many effective ones, from each of two annealings that take a share of its work.
+_CHAINS, _SHARE = 1024, 0.25
+_TYPICAL_ROWS = 4096
 
 _SHORT = 250  # the steps of the fits that compare penalties
 SHORT_SHARE = 0.04  # of a budget in minutes, that the folds of one such fit learn for
@@ -32,25 +45,9 @@ _SEARCHING, _FITTING = 0.35, 0.6  # shares of the time: of all, and then of what
 _log = logging.getLogger("boltz")
 
 
-class Choice(NamedTuple):
-    """How the final fit is made, and what fits of that kind scored. It is stored as JSON."""
+class Fit(NamedTuple):
+    """All that trials differ in, so they share a program. `rate` is a factor."""
 
-    decay: Decay
-    rate: float  # a factor on the learning rate
-    steps: int | None = None  # that the folds made, if they give a score
-    score: dict[str, Any] | None = None  # an Estimate's fields, unless a fold diverged
-    budget: list[float | None] | None = None  # the steps and minutes that it was made for
-    first_score: dict[str, Any] | None = None  # before any step
-
-    def penalty(self) -> dict[str, Any]:
-        return {"decay": self.decay._asdict(), "rate": self.rate}
-
-    @classmethod
-    def from_penalty(cls, penalty: dict[str, Any]) -> Self:
-        return cls(Decay(**penalty["decay"]), penalty["rate"])
-
-
-class _Fit(NamedTuple):
     decay: Decay
     steps: int
     rate: float = 1.0
@@ -60,26 +57,84 @@ class _Fit(NamedTuple):
         return f"{self.decay}, for {self.steps:,} steps{slower}"
 
 
-class CrossValidation:
-    """Fits of one rule to each of the folds, on one device."""
+class Trials:
+    """They share their first state, and so their random numbers."""
 
-    def __init__(self, rule: BaseRule, folds: Sequence[Fold], seed: int) -> None:
-        self.rule, self._folds = rule, folds
-        self._trials = [Trials(rule, fold, seed, alone=True) for fold in folds]
+    def __init__(
+        self,
+        first: TrainState,
+        settings: Settings,
+        batches: Batches,
+        valid: Weighted,
+        devices: Sequence[jax.Device] = (),
+    ) -> None:
+        self.first, self.settings, self._valid = first, settings, valid
+        self._stepper, self._typical = (
+            Stepper(batches, devices=devices),
+            batches.typical(_TYPICAL_ROWS),
+        )
+        self.size = len(valid[0]) if valid[1] is None else float(valid[1].sum())
+
+    def seconds_per_step(self) -> float:
+        state = self.first.tuned(learning_rate=0)
+        while self._stepper.seconds < _TIMED_SECONDS and state.step < 100:
+            state = self._stepper.advance(state, 1 + int(state.step))
+        return self._stepper.seconds_per_step or 0
+
+    def run(self, fit: Fit) -> tuple[Any, Estimate] | None:
+        """The model after a whole schedule, and its score. None if it diverged."""
+        rate = fit.rate * self.first.hyper.learning_rate
+        state = self.first.decayed(fit.decay).tuned(steps=fit.steps or 1, learning_rate=rate)
+        try:
+            return self._scored(self._stepper.advance_to(state, fit.steps))
+        except (DivergenceError, Overflow):
+            return None
+
+    def _scored(self, state: TrainState) -> tuple[Any, Estimate]:
+        """By many chains from a mixture where that is easy, which also show any lag to be mended.
+        Otherwise by a few, along the best of several paths."""
+        model, settings = state.average, dataclasses.replace(self.settings, steps=int(state.step))
+        structure, key = model.structure(), jax.random.fold_in(state.key, 2**31)
+        effort = max(
+            least_effort(structure), int(_SHARE * work(structure, settings, state.rule.sampler))
+        )
+        scored = functools.partial(validate, model, key, self._valid, self._typical, effort)
+        if not needs_dreams(model, effort):
+            return scored()[:2]
+        dream, chains = self._stepper.peek(state).dream, None
+        if dream is not None:
+            chains = np.asarray(model.coding().encode(dream.states))
+        rebalance = settings.catch_up and structure.pairwise and not settings.bias_range
+        found = scored(
+            chains=chains, day_sweeps=settings.day_sweeps, rebalance=rebalance, wanted=_CHAINS
+        )
+        effective = found.dreams.result.effective_chains if found.dreams else 0
+        if found.estimate.collapsed or effective < NUM_CHAINS:
+            found = scored(chains=chains)
+        if chains is not None:
+            found.model.ladder = Trajectory().with_chains(chains).ladder(0)
+        return found[:2]
+
+
+class CrossValidation:
+    """The same trials on each of the folds."""
+
+    def __init__(self, folds: Sequence[Trials]) -> None:
+        self.first, self.settings, self._folds = folds[0].first, folds[0].settings, folds
         self._sizes = np.array([fold.size for fold in folds])
         self.num_rows = float(self._sizes.sum())
 
-    def seconds_per_step(self, caution: Caution) -> float:
+    def seconds_per_step(self) -> float:
         """Of all the folds."""
-        return len(self._folds) * self._trials[0].seconds_per_step(caution)
+        return len(self._folds) * self._folds[0].seconds_per_step()
 
-    def run(self, steps: int, caution: Caution) -> list[Estimate] | None:
+    def run(self, fit: Fit) -> list[Estimate] | None:
         """The log-likelihood of each fold's held-out rows. None if a fit diverged."""
         found = []
-        for trials in self._trials:
-            if (tried := trials.run(steps, caution)) is None:
+        for trials in self._folds:
+            if (tried := trials.run(fit)) is None:
                 return None
-            found.append(tried.validation)
+            found.append(tried[1])
         return found if all(math.isfinite(x.value) for x in found) else None
 
     def typical(self, each: Sequence[Estimate]) -> float:
@@ -114,22 +169,24 @@ class Chooser:
         """`seconds` are those left of a budget in minutes. Unless `fair`, the first model has seen
         every fold. Their scores then flatter it, and the more so the less it moves."""
         self._fair = fair
-        self._validation, self._settings = validation, validation.rule.settings
+        self._validation, self._settings = validation, validation.settings
         self._num_rows, self._seconds = validation.num_rows, seconds or math.inf
         self._budget = [self._settings.steps, self._settings.minutes]
         self._began = time.monotonic()
         self._scores = functools.cache(self._run)
-        self._paces: dict[_Fit, float] = {}  # seconds a step, with the scoring
+        self._paces: dict[Fit, float] = {}  # seconds a step, with the scoring
 
     def choose(self, *, own_decay: bool) -> Choice:
         """With `own_decay` that of the settings stands, since the user has given it."""
         settings = self._settings
         decay = Decay(settings.weight_decay, settings.decay_knee)
-        fit = _Fit(
+        fit = Fit(
             decay if own_decay else self._first_decay(), min(_SHORT, settings.steps or _SHORT)
         )
         if settings.minutes is not None:
-            affordable = math.ceil(SHORT_SHARE * self._seconds / self._pace(fit))
+            affordable = math.ceil(
+                SHORT_SHARE * self._seconds / self._validation.seconds_per_step()
+            )
             fit = fit._replace(steps=min(fit.steps, affordable))
         for name in () if own_decay else ("strength", "hidden"):
             fit = fit if getattr(fit.decay, name) is None else self._best(fit, name)
@@ -147,13 +204,13 @@ class Chooser:
         """Under a raised budget, from `step`. Only the score is found anew."""
         if not self._fair:
             return Choice(earlier.decay, earlier.rate, budget=self._budget)
-        fit = _Fit(earlier.decay, earlier.steps or 1, earlier.rate)
+        fit = Fit(earlier.decay, earlier.steps or 1, earlier.rate)
         if (steps := self._full_length(fit, step)) > fit.steps:
             return self._choice(fit._replace(steps=max(steps, step)))
         _log.warning("The minutes left cannot pay for the folds of a longer fit. Raise them more.")
         return earlier._replace(budget=self._budget)
 
-    def _choice(self, fit: _Fit) -> Choice:
+    def _choice(self, fit: Fit) -> Choice:
         both = self._scores(fit._replace(steps=0, rate=1.0)), self._scores(fit)
         first, score = (self._validation.pooled(x).to_dict() if x else None for x in both)
         _log.info("Fitting with %s.", fit)
@@ -162,21 +219,21 @@ class Chooser:
     def _first_decay(self) -> Decay:
         """Between two columns it has a knee. A square that is strong enough to quiet the many
         absent couplings would halve the few real ones."""
-        settings, model = self._settings, self._validation.rule.first_model()
-        if is_directed(model):
-            return Decay(settings.weight_decay)
-        structure, scale = model.structure(), defaults.coupling_scale(model.columns)
+        settings, model = self._settings, self._validation.first.model
+        structure, scale = model.structure(), model.columns.coupling_scale
+        if structure.normalised:  # whose default is already for its number of rows
+            return Decay(settings.weight_decay, settings.decay_knee)
         plain = _rounded(max(settings.weight_decay, _PRECISION * scale**2 / self._num_rows))
         hidden = bool(model.columns.num_hidden)
-        lateral = isinstance(structure, Dense) or (isinstance(structure, Sparse) and not hidden)
+        lateral = structure.lateral or (structure.pairwise and not hidden)
         if settings.decay_knee or not lateral:
             return Decay(plain, settings.decay_knee)
         return Decay(_rounded(_STRIDE**2 * plain), _KNEE / scale, plain if hidden else None)
 
-    def _best(self, first: _Fit, name: str) -> _Fit:
+    def _best(self, first: Fit, name: str) -> Fit:
         """Along one of the decay's two strengths."""
 
-        def times(factor: float, fit: _Fit) -> _Fit:
+        def times(factor: float, fit: Fit) -> Fit:
             strength = _rounded(factor * getattr(fit.decay, name))
             return fit._replace(decay=fit.decay._replace(**{name: strength}))
 
@@ -184,7 +241,7 @@ class Chooser:
             return stronger
         return self._climb(first, functools.partial(times, 1 / _STRIDE))
 
-    def _climb(self, fit: _Fit, move: Callable[[_Fit], _Fit]) -> _Fit:
+    def _climb(self, fit: Fit, move: Callable[[Fit], Fit]) -> Fit:
         """Moves for as long as that raises the score."""
         for _ in range(_MOST_STRIDES):
             late = self._spent() > _SEARCHING * self._seconds
@@ -193,19 +250,19 @@ class Chooser:
             fit = move(fit)
         return fit
 
-    def _full_length(self, fit: _Fit, done: int = 0) -> int:
+    def _full_length(self, fit: Fit, done: int = 0) -> int:
         """Under `minutes`, as long as the folds, the model and its replicas can all afford."""
         settings = self._settings
         if settings.minutes is None:
             return settings.steps or 0
         models = (1 + (settings.bootstrap or 0)) / settings.folds  # which have `done` some already
-        pace = self._paces.get(fit) or self._pace(fit)
+        pace = self._paces.get(fit) or self._validation.seconds_per_step()
         steps = int(
             (_FITTING * (self._seconds - self._spent()) / pace + models * done) / (1 + models)
         )
         return min(steps, settings.steps or steps)
 
-    def _clearly_better(self, one: _Fit, other: _Fit) -> bool:
+    def _clearly_better(self, one: Fit, other: Fit) -> bool:
         """By two standard errors of the difference between the folds' scores."""
         first, second = self._scores(one), self._scores(other)
         if first is None or second is None or self._total(other) == -math.inf:
@@ -214,22 +271,19 @@ class Chooser:
         error = gains.std(ddof=1) / len(gains) ** 0.5
         return gains.mean() > 2 * error and self._total(one) > self._total(other) + _CLEAR
 
-    def _total(self, fit: _Fit) -> float:
+    def _total(self, fit: Fit) -> float:
         """Collapsed weights flatter a model by an amount that nothing bounds."""
         if (scores := self._scores(fit)) is None or any(x.collapsed for x in scores):
             return -math.inf
         return self._num_rows * self._validation.typical(scores)
 
-    def _run(self, fit: _Fit) -> list[Estimate] | None:
+    def _run(self, fit: Fit) -> list[Estimate] | None:
         began = time.monotonic()
-        scores = self._validation.run(fit.steps, Caution(fit.rate, 0.0, fit.decay))
+        scores = self._validation.run(fit)
         self._paces[fit] = (time.monotonic() - began) / max(fit.steps, 1)
         outcome = "a fold diverged" if scores is None else self._validation.pooled(scores)
         _log.info("Cross-validating %s: %s", fit, outcome)
         return scores
-
-    def _pace(self, fit: _Fit) -> float:
-        return self._validation.seconds_per_step(Caution(fit.rate, 0.0, fit.decay))
 
     def _spent(self) -> float:
         return time.monotonic() - self._began

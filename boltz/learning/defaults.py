@@ -1,115 +1,168 @@
-"""Settings that suit a model and the amount of its data."""
+"""Settings that suit a model and the amount of its data, and the checks that they go together."""
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Mapping, Set
 from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 
-from boltz.core.columns import Columns
-from boltz.core.structures import Layered, Network, Sparse
-from boltz.core.units import OFF
+from boltz.core import checks
+from boltz.core.errors import InputError
+from boltz.core.structures import Structure
 from boltz.inference import effort
+from boltz.learning.settings import DAY_METHODS, TYPES, Settings, needing
 from boltz.learning.start import Start
 
 _FAR_PRECISION = 800  # of the prior on couplings between bits, outside a receptive field
 
 
-def undirected(given: Mapping[str, Any], start: Start, own_optimizer: bool) -> dict[str, Any]:
-    structure, scale = start.model.structure(), coupling_scale(start.model.columns)
+def resolve(
+    given: Mapping[str, Any], start: Start, *, own_optimizer: bool = False, own_dream: bool = False
+) -> Settings:
+    """Completes the `given` settings."""
+    for name in given.keys() - TYPES.keys():
+        close = difflib.get_close_matches(name, TYPES, 1)
+        hint = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(TYPES)}."
+        raise InputError(f"There is no training setting {name!r}. {hint}")
+    model, asked = start.model, given.keys() | ({"dream"} if own_dream else set())
+    structure = model.structure()
+    for name in sorted(asked & inapplicable(structure)):
+        raise InputError(
+            f"{name} is for the day/dream rule, but {type(model).__name__} is a directed model, "
+            "which learns from its exact likelihood. Leave it unset."
+        )
+    chosen = {
+        "steps": None if "minutes" in given else int(np.clip(start.num_rows // 4, 4000, 10_000)),
+        # An optimiser of the user's own is applied as it stands.
+        "schedule": "constant" if own_optimizer else "cosine",
+        **_of_the_rule(given, start, structure),
+        "catch_up": _runs_free(given.get("persistent", True), model)
+        and not (own_optimizer or own_dream),
+    }
+    chosen = {name: x for name, x in chosen.items() if name not in inapplicable(structure)}
+    chosen |= model.training_defaults(start.num_rows, float(start.variances.sum()))
+    settings = Settings(**{**chosen, **given})
+    _check_structure(settings, model, structure)
+    _check_together(settings, model, asked)
+    return settings
+
+
+def inapplicable(structure: Structure) -> set[str]:
+    """With log Z = 0 there are no dreams, nor anything else that only the rule has."""
+    return (
+        {"dream", *needing("dreams", "undirected", "pairwise")} if structure.normalised else set()
+    )
+
+
+def _of_the_rule(given: Mapping[str, Any], start: Start, structure: Structure) -> dict[str, Any]:
+    scale = start.model.columns.coupling_scale
     sampler = given.get("sampler", "langevin" if effort.wants_gradients(structure) else "gibbs")
-    decay = _FAR_PRECISION / start.num_rows if "receptive_field" in given else _weight_decay(start)
+    local = "receptive_field" in given
+    decay = _FAR_PRECISION / start.num_rows if local else _weight_decay(start, structure)
     return {
-        **_shared(given, start, own_optimizer),
         "sampler": sampler,
-        "dream_sweeps": _dream_sweeps(start, sampler),
-        "learning_rate": _learning_rate(start, scale),
+        "dream_sweeps": _dream_sweeps(start, structure, sampler),
+        "learning_rate": _learning_rate(start, structure),
         "weight_decay": scale**2 * decay,
-        "centring": not isinstance(structure, Network) and "bias_range" not in given,
+        "centring": structure.pairwise and "bias_range" not in given,
         # An earlier model may have a higher likelihood, but not the zeros that were asked for.
         "keep": "last" if given.get("l1") or given.get("group_l1") else "best",
     }
 
 
-def coupling_scale(columns: Columns) -> int:
-    """A coupling between spins acts like one four times as large between bits."""
-    return (1 - int(columns.off[: columns.num_visible].min())) * (1 - OFF[columns.hidden_units])
-
-
-def _shared(given: Mapping[str, Any], start: Start, own_optimizer: bool) -> dict[str, Any]:
-    return {
-        "steps": None if "minutes" in given else int(np.clip(start.num_rows // 4, 4000, 10_000)),
-        "minutes": None,
-        "batch_size": 256,
-        # An optimiser of the user's own is applied as it stands.
-        "schedule": "constant" if own_optimizer else "cosine",
-        "averaging": 0.05,
-        "validations": 10,
-        "log_errors": False,
-        "tensorboard": False,
-        "checkpoint_every": None,
-    }
-
-
-def directed(given: Mapping[str, Any], start: Start, own_optimizer: bool) -> dict[str, Any]:
-    """The constants were chosen on the validation splits of the density benchmarks."""
+def _dream_sweeps(start: Start, structure: Structure, sampler: str) -> int:
     columns = start.model.columns
-    scale, rate = 1 - int(columns.off.min()), 0.2 if start.model.layers else 1
-    # The more the columns vary, the less each weight can matter. But a path through a hidden unit
-    # pays for two weights, and a strong enough prior shuts it altogether.
-    precision = min(3 * variances(start).sum(), 120 if start.model.layers else np.inf)
-    return {
-        **_shared(given, start, own_optimizer),
-        "batch_size": 64,
-        "learning_rate": min(0.1, rate / columns.size**0.5) / scale,
-        "weight_decay": float(f"{scale**2 * precision / start.num_rows:.3g}"),
-        "averaging": 0.2,
-        "validations": 25,
-    }
-
-
-def _dream_sweeps(start: Start, sampler: str) -> int:
-    structure, columns = start.model.structure(), start.model.columns
     if columns.inputs or sampler == "gradients":
         return 16
-    if sampler == "langevin":
-        return 8
-    if sampler == "tempering":
-        return 2
-    if isinstance(structure, Network):
+    if sampler in ("langevin", "tempering"):
+        return 8 if sampler == "langevin" else 2
+    if not structure.pairwise:
         return min(max(64 // columns.size, 2), 8)
     # Small machines can afford more sweeps, and need them: their rate is the highest.
-    return min(max(512 // columns.space.size, 8 if isinstance(structure, Layered) else 4), 32)
+    return min(max(512 // columns.space.size, 8 if len(structure.layers) > 1 else 4), 32)
 
 
-def _learning_rate(start: Start, scale: int) -> float:
+def _learning_rate(start: Start, structure: Structure) -> float:
     """Each parameter moves by about the rate, so it falls with how many of them add up."""
-    structure = start.model.structure()
-    if isinstance(structure, Network):
-        count = sum(np.size(array) for array in jax.tree.leaves(structure.variables[0]))
-        return min(0.05, 0.4 / max(count, 1) ** 0.5 / scale)
-    count = start.model.columns.size
-    if isinstance(structure, Sparse):
-        count = max(64, 2 * structure.num_couplings / count)
-    return min(0.05, 0.3 / count**0.5) / scale
+    columns = start.model.columns
+    if not structure.pairwise:
+        count = sum(np.size(x) for x in jax.tree.leaves(nnx.state(start.model, nnx.Param)))
+        return min(0.05, 0.4 / max(count, 1) ** 0.5 / columns.coupling_scale)
+    width = columns.size if structure.degree is None else max(64, structure.degree)
+    return min(0.05, 0.3 / width**0.5) / columns.coupling_scale
 
 
-def _weight_decay(start: Start) -> float:
+def _weight_decay(start: Start, structure: Structure) -> float:
     """A Gaussian prior on couplings between bits, which fades as the rows grow.
 
     The constants were chosen on the validation splits of the density benchmarks. The second term
     counts only for wide tables with few rows, and less where their columns seldom vary.
     """
-    structure, space = start.model.structure(), start.model.columns.space.visible
-    variance, width = float(variances(start).mean()), space.size
-    if isinstance(structure, Sparse):  # a node is as crowded as it has neighbours
-        width = min(width, 1 + 2 * structure.num_couplings // structure.space.size)
+    variance, width = float(start.variances.mean()), len(start.variances)
+    if structure.degree is not None:  # a node is as crowded as it has neighbours
+        width = min(width, 1 + int(structure.degree))
     crowding = min(width / start.num_rows, 1.25)
     return float(f"{crowding / 100 + (crowding * variance) ** 2 * width / 300:.3g}")
 
 
-def variances(start: Start) -> np.ndarray:
-    """Of the visible units, as bits."""
-    space = start.model.columns.space.visible
-    on = (start.means[: space.size] - space.off) / (1 - space.off)
-    return np.where(space.real, 0.25, on * (1 - on))
+def _runs_free(persistent: Any, model: Any) -> bool:
+    return bool(persistent) and not model.columns.inputs
+
+
+def check_day(name: str, method: str, structure: Structure) -> None:
+    checks.one_of(name, method, DAY_METHODS)
+    if method == "mean_field" and len(structure.layers) == 1:
+        raise InputError(f'{name} is "mean_field", which is for a DBM or an RBM. Use "gibbs".')
+
+
+def _check_structure(settings: Settings, model: Any, structure: Structure) -> None:
+    check_day("day", settings.day, structure)
+    for name in () if structure.pairwise else needing("pairwise"):
+        if getattr(settings, name):
+            raise InputError(
+                f"{name} is for pairwise models, which one with a network, triplets or a "
+                "potential is not. Leave it unset."
+            )
+    if settings.receptive_field and not (len(structure.layers) == 2 or structure.lateral):
+        raise InputError(
+            "receptive_field is for an RBM, or for a fully connected machine with no network, "
+            f"triplets or potential, which this {type(model).__name__} is not. Leave it unset."
+        )
+    if settings.pseudocount and structure.space.has_reals:
+        raise InputError("pseudocount is for discrete columns, and some are Gaussian. Unset it.")
+
+
+def _check_together(settings: Settings, model: Any, given: Set[str]) -> None:
+    if settings.receptive_field and not settings.weight_decay:
+        raise InputError("receptive_field shapes weight_decay, which is 0. Raise it, or unset it.")
+    if settings.centring and settings.bias_range:
+        raise InputError(
+            "With centring, a bias that is held at its limit would mislead the couplings. Leave "
+            "centring unset beside bias_range."
+        )
+    alone = settings.objective == "pseudolikelihood"
+    if (alone or settings.pseudolikelihood_start) and model.columns.num_hidden:
+        raise InputError(
+            f"The pseudolikelihood needs every unit to be seen, but the model has "
+            f"{model.columns.num_hidden} hidden ones. Set num_hidden to 0, or use the likelihood."
+        )
+    for name in sorted(given & {"dream", *needing("dreams")}) if alone else ():
+        raise InputError(
+            f"{name} does not apply to the pseudolikelihood alone, which has no dreams."
+        )
+    free = _runs_free(settings.persistent, model)
+    if settings.catch_up and not free:
+        raise InputError("catch_up is for persistent chains, in a model with no inputs.")
+    if settings.sampler == "tempering" and not free:
+        raise InputError(
+            "Tempering needs persistent chains, so it cannot go with persistent=False or inputs."
+        )
+    if "num_rungs" in given and settings.sampler != "tempering" and "dream" not in given:
+        raise InputError(
+            'num_rungs has no effect unless sampler is "tempering". Set both or neither.'
+        )
+    for name in ("gap_tolerance", "log_errors") if settings.validations == 0 else ():
+        if getattr(settings, name):
+            raise InputError(f"{name} is measured at each validation, but validations is 0.")

@@ -9,7 +9,7 @@ computation only when all have agreed to.
 import contextlib
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +19,7 @@ import numpy as np
 from boltz.core import devices
 from boltz.core.errors import DivergenceError, InputError
 
-END = "end"
+BEGIN, RESULT, END = "begin", "result", "end"  # the orders, besides one for each compiled call
 
 _POLL_MS = 500  # Python handles signals only between waits
 _PIECE_BYTES = 2**24
@@ -54,6 +54,7 @@ class Team:
         self.index, self.size = jax.process_index(), jax.process_count()
         self.leads = self.index == 0
         self.signal: int | None = None  # one that a follower has received
+        self.guard: Callable[[], Any] = contextlib.nullcontext  # holds signals back, in a call
         self._store: Any = global_state.client
         self._name, self._turn, self._over = f"boltz/{next(_numbers)}", 0, False
 

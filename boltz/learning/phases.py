@@ -1,27 +1,37 @@
-"""The learning rule, for the mean log-likelihood L (Ackley, Hinton and Sejnowski 1985):
+"""Where a step's day and dream come from.
 
-    ∂L/∂θ = E_day[∇θ G] − E_dream[∇θ G].
-
-By day the visible units are clamped to data, and in a dream every unit runs free. The sampled
-gradient is unbiased as far as both are at equilibrium.
+Persistent chains (PCD) lean towards earlier models. Those of contrastive divergence start at the
+day states, so they lean towards the data, and never lower a mode that lies far from them.
 """
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
-from boltz.core import checks, independent, values
+from boltz.core import checks, values
 from boltz.core.coding import Coding
-from boltz.core.errors import InputError
-from boltz.core.protocols import Model, as_model, is_directed
-from boltz.core.structures import Layered, Structure
+from boltz.core.protocols import Diagnostics, Model, Sampler, as_model
+from boltz.core.structures import Structure
 from boltz.kernels import sharding
+from boltz.learning.batches import Batch
+from boltz.learning.defaults import check_day
+from boltz.learning.settings import Settings
+from boltz.learning.state import Phase, TrainState
 from boltz.samplers import clamped
+from boltz.samplers.external import Dreams
+from boltz.samplers.gibbs import Chains, Gibbs, first_states
+from boltz.samplers.informed import GibbsWithGradients, Langevin
+from boltz.samplers.tempering import Tempering
 
-DAY_METHODS = ("gibbs", "mean_field")
+_NOISE_ROWS = 16  # in each batch, which carry the pseudocount
+
+# The sampler's next state, the dream, and diagnostics.
+Dreamed = tuple[Any, Phase | None, Diagnostics]
+Dreaming = Callable[[TrainState, jax.Array, Phase], Dreamed]
 
 
 def day(
@@ -49,7 +59,7 @@ def day(
         rows = rows if isinstance(rows, jax.Array) else checked[:]  # which keeps its sharding
     rows, num_sweeps = jnp.asarray(rows, jnp.float32), checks.whole("num_sweeps", num_sweeps, 1)
     checks.width("rows", rows.shape, columns.num_visible, "visible units")
-    check_method("method", method, structure)
+    check_day("method", method, structure)
     checks.chains(key, len(rows), structure.space.size, "Give fewer rows at a time.")
     checks.memory(f"{num_sweeps:,} sweeps", 4 * num_sweeps * len(rows), "Use fewer.", on="devices")
     options = {"num_sweeps": num_sweeps, "method": method}
@@ -66,62 +76,180 @@ def _day(
 ) -> jax.Array:
     states = clamped.fill(structure, key, coding.encode(rows), num_sweeps)
     if method == "mean_field":
-        assert isinstance(structure, Layered)
         states = clamped.mean_field(structure, states[:, : structure.space.num_visible], num_sweeps)
     return coding.restore(states, *clamped.widen(rows, coding.columns.num_hidden))
 
 
-def check_method(name: str, method: str, structure: Structure) -> None:
-    checks.one_of(name, method, DAY_METHODS)
-    if method == "mean_field" and not isinstance(structure, Layered):
-        raise InputError(f'{name} is "mean_field", which is for a DBM or an RBM. Use "gibbs".')
+def clamp(state: TrainState, key: jax.Array, batch: Batch) -> Phase:
+    """The day: each row, with its hidden units and its unknown entries drawn given the rest."""
+    model, rule = state.model, state.rule
+    checks.width("batch", batch.values.shape, model.columns.num_visible, "visible units")
+    rows, weights = batch.rows(), jnp.asarray(batch.weights)
+    if (share := state.hyper.pseudocount) is not None:
+        # Uniformly random rows turn every frequency f into (1 − α) f + α / states.
+        noise = first_states(jax.random.fold_in(key, 2**31), model, _NOISE_ROWS)
+        each = weights.sum() * share / (1 - share) / _NOISE_ROWS
+        rows = jnp.concatenate([rows, noise[:, : rows.shape[1]]])
+        weights = jnp.concatenate([weights, jnp.full(_NOISE_ROWS, each)])
+    rows, weights = sharding.spread((rows, weights / weights.mean()), sharding.mesh_under(state))
+    if rule.day is None:
+        return Phase(rows, weights, ~jnp.isnan(rows))
+    coding = model.coding()
+    fill: Any = {True: clamped.fill_hidden, False: clamped.fill_unknown, None: clamped.fill}
+    states = fill[batch.complete](model.structure(), key, coding.encode(rows), rule.day_sweeps)
+    states = coding.restore(states, *clamped.widen(rows, model.columns.num_hidden))
+    return Phase(states, weights, ~jnp.isnan(rows))
 
 
-def contrast(model: Model, day: Any, dream: Any, *, weights: jax.Array | None = None) -> jax.Array:
-    """The loss whose gradient is the learning rule: dream statistics minus day statistics.
-
-    Args:
-        model: The machine.
-        day: [batch, units].
-        dream: [chains, units].
-        weights: A weight for each day state, whose mean is one: [batch].
-    """
-    if is_directed(model):
-        raise InputError(
-            f"{type(model).__name__} is a directed model, which needs no dreams. Its loss is "
-            "-model.log_prob(rows).mean()."
-        )
-    return sharding.automatic(_contrast, None, (day, dream), model, weights)
+def relaxed(state: TrainState, day: Phase) -> Phase:
+    """Under the method "mean_field", with those values for the hidden units."""
+    if state.rule.day != "mean_field":
+        return day
+    model = state.model
+    visible = model.coding().encode(day.states[:, : model.columns.num_visible])
+    states = clamped.mean_field(model.structure(), visible, state.rule.day_sweeps)
+    return day._replace(states=_with_hidden(model, day.states, states))
 
 
-def _contrast(states: tuple, model: Model, weights: jax.Array | None) -> jax.Array:
-    day, dream = states
-    return weighted_contrast(model.goodness, day, dream, weights, None)
-
-
-def weighted_contrast(
-    goodness: Callable, day: Any, dream: Any, day_weights: Any, dream_weights: Any
-) -> jax.Array:
-    def mean(states: Any, weights: Any) -> jax.Array:
-        # The states are samples, not functions of the parameters.
-        each = goodness(lax.stop_gradient(states))
-        return (each if weights is None else weights * each).mean()
-
-    return mean(dream, dream_weights) - mean(day, day_weights)
-
-
-def with_hidden_means(structure: Structure, states: jax.Array) -> jax.Array:
-    """Sums out independent hidden units: G is linear in them, so their means give E[∇θ G | the
-    rest], with less noise than their draws. In a deep machine, those are the odd layers."""
-    space = structure.space
-    if isinstance(structure, Layered):
-        layers, biases = structure.split(states), structure.split(structure.bias)
-        for k in range(1, len(layers), 2):
-            field = structure.couple_layer(layers, k) + biases[k]
-            layers[k] = independent.mean(space[structure.layers[k]], field)
-        return jnp.concatenate(layers, -1)
-    visible = states[:, : space.num_visible]
-    fields = clamped.hidden_fields(structure, visible)
-    if fields is None:
+def with_hidden_means(model: Any, states: jax.Array) -> jax.Array:
+    """See `Form.with_hidden_means`, which takes units."""
+    if not model.columns.num_hidden:
         return states
-    return jnp.concatenate([visible, independent.mean(space.hidden, fields)], -1)
+    units = model.structure().with_hidden_means(model.coding().encode(states))
+    return _with_hidden(model, states, jax.lax.stop_gradient(units))
+
+
+def _with_hidden(model: Any, states: jax.Array, units: jax.Array) -> jax.Array:
+    visible = states[:, : model.columns.num_visible]
+    return jnp.concatenate([visible, units[:, model.columns.space.num_visible :]], 1)
+
+
+def dream(state: TrainState, key: jax.Array, day: Phase) -> Dreamed:
+    """Contrastive divergence (Hinton 2002) and a model with inputs have a dream for each day state,
+    which counts as much as that does. Chains cannot persist under inputs that change with every
+    batch, so those start from noise."""
+    model, (sampler, persistent) = state.model, (state.rule.sampler, state.rule.persistent)
+    if sampler is None:
+        return None, None, {}
+    coding, columns, chains = model.coding(), model.columns, _spread(state.dream)
+    if persistent and not columns.inputs:
+        if state.hyper.renewal is not None:
+            chains = _renewed(jax.random.fold_in(key, 2**31), chains, day, state.hyper.renewal)
+        chains, diagnostics = sampler.step(key, model, chains)
+        return chains, Phase(jnp.asarray(chains.states, jnp.float32)), _scalars(diagnostics)
+    held: Any = np.isin(np.arange(columns.size), columns.inputs) if columns.inputs else None
+    starts = day.states
+    if persistent and isinstance(sampler, Gibbs):  # which can cool, as the day does
+        given = coding.encode(jnp.where(held, starts, jnp.nan)[:, : columns.num_visible])
+        states = clamped.fill_unknown(model.structure(), key, given, sampler.num_sweeps)
+        return chains, Phase(coding.restore(states, starts, held), day.weights), {}
+    if persistent:
+        noise_key, key = jax.random.split(key)
+        starts = jnp.where(held, starts, first_states(noise_key, model, len(starts)))
+    ended, diagnostics = sampler.step(key, model, chains._replace(states=starts), clamp=held)
+    chains = ended._replace(states=chains.states)
+    return chains, Phase(ended.states, day.weights), _scalars(diagnostics)
+
+
+def wait(state: TrainState, key: jax.Array, day: Phase) -> Dreamed:
+    """In place of `dream`, while the pseudolikelihood is climbed. Plain chains wait at the data,
+    which is near where they will belong."""
+    chains, (_, like, diagnostics) = state.dream, jax.eval_shape(dream, state, key, day)
+    if isinstance(chains, Chains):
+        chains = _renewed(key, chains, day, 1.0)
+    waiting = Phase(jnp.asarray(chains.states, jnp.float32)) if like.weights is None else day
+    return chains, waiting._replace(known=None), jax.tree.map(jnp.zeros_like, diagnostics)
+
+
+def _renewed(key: jax.Array, chains: Any, day: Phase, chance: Any) -> Any:
+    """Restarts a few chains from day states, so that a mode which forms around the data has some.
+
+    The dreams then lean towards the data along any direction that is slower than the renewal.
+    """
+    keys, count = jax.random.split(key), len(chains.states)
+    fresh = day.states[jax.random.randint(keys[0], (count,), 0, len(day.states))]
+    chosen = jax.random.uniform(keys[1], (count, 1)) < chance
+    return chains._replace(
+        states=jnp.where(chosen, fresh.astype(chains.states.dtype), chains.states)
+    )
+
+
+def _spread(chains: Any) -> Any:
+    """A sampler's state, with its `states` sharded. The compiler has the rest follow them."""
+    mesh, states = sharding.mesh_under(chains), chains.states
+    return jax.tree.map(lambda x: sharding.spread(x, mesh) if x is states else x, chains)
+
+
+def _scalars(diagnostics: Any) -> Diagnostics:
+    """The entries of a sampler's diagnostics that can be logged: single numbers in a dict."""
+    entries = diagnostics.items() if isinstance(diagnostics, dict) else ()
+    return {
+        name: jnp.asarray(value)
+        for name, value in entries
+        if isinstance(value, jax.Array | int | float) and jnp.ndim(value) == 0
+    }
+
+
+def sampler_for(settings: Settings, own: Sampler | None) -> Any:
+    if isinstance(own, Langevin | Tempering) and own.warm_up:
+        # A step size or a ladder that suits the first, flat model would suit no later one.
+        return dataclasses.replace(own, warm_up=None)
+    if is_external(own):
+        return Supplied(own if isinstance(own, Dreams) else Dreams(own))
+    if own is not None:
+        return own
+    sweeps = settings.dream_sweeps
+    if settings.sampler == "langevin":
+        return Langevin(num_moves=sweeps, warm_up=None)
+    if settings.sampler == "tempering":
+        return Tempering(num_sweeps=sweeps, num_rungs=settings.num_rungs, warm_up=None)
+    if settings.sampler == "gradients":
+        return GibbsWithGradients(num_moves=sweeps)
+    return Gibbs(num_sweeps=sweeps)
+
+
+def is_ours(sampler: Any) -> bool:
+    """Whether its fields tell all that it does."""
+    return type(sampler) in (type(None), Gibbs, GibbsWithGradients, Langevin, Tempering)
+
+
+def states_per_chain(sampler: Any) -> int:
+    return sampler.size if isinstance(sampler, Tempering) else 1
+
+
+def is_external(sampler: Any) -> bool:
+    """Whether it is a dimod sampler, bare or in its adapter."""
+    bare = hasattr(sampler, "sample_ising") and not hasattr(sampler, "step")
+    return bare or isinstance(sampler, Dreams)
+
+
+class Reads(NamedTuple):
+    states: jax.Array  # [chains, units]: the last step's
+    coming: jax.Array  # the next step's
+    num_reads: jax.Array  # how many reads those were made from
+
+
+@dataclasses.dataclass(frozen=True)
+class Supplied:
+    """A sampler whose dreams the host fetches before each step.
+
+    A callback could do it within the step, but there an exception would cost the state, and a
+    sampler that itself uses JAX would wait for ever on one core.
+    """
+
+    source: Dreams
+
+    def init(self, key: jax.Array, model: Model, num_chains: int) -> Reads:
+        noise = self.source.init(key, model, num_chains).states
+        return Reads(noise, noise, jnp.float32(0))
+
+    def step(self, key: jax.Array, model: Model, state: Reads) -> tuple[Reads, Diagnostics]:
+        return state._replace(states=state.coming), {"reads": state.num_reads}
+
+    def fetched(self, state: TrainState) -> TrainState:
+        start = state.hyper.pseudolikelihood_start
+        if start is not None and (state.step + 0.5) / state.hyper.steps < start:
+            return state
+        key, last = jax.random.fold_in(state.key, state.step), state.dream.states
+        chains, diagnostics = self.source.step(key, state.model, Chains(last))
+        return state.replace(dream=Reads(last, chains.states, diagnostics["reads"]))

@@ -23,6 +23,13 @@ class Start(NamedTuple):
     held: Any = None  # a mask of the couplings that do not learn, shaped as a structure's weights
     decay_shares: np.ndarray | None = None  # of the weight decay, for each coupling
 
+    @property
+    def variances(self) -> np.ndarray:
+        """Of the visible units, as bits."""
+        space = self.model.columns.space.visible
+        on = (self.means[: space.size] - space.off) / (1 - space.off)
+        return np.where(space.real, 0.25, on * (1 - on))
+
 
 def prepare(model: Any, rows: np.ndarray, counts: np.ndarray | None = None) -> Start:
     """A copy of `model`. If it is as a constructor left it, its visible units start from `rows`.
@@ -30,6 +37,7 @@ def prepare(model: Any, rows: np.ndarray, counts: np.ndarray | None = None) -> S
     `counts` says how many rows each stands for.
     """
     model, space, least = bare(model), model.columns.space, None
+    model.eval()  # G is a function of the state alone
     coding, unstarted = model.coding(), model.is_unstarted()
     if space.has_reals:
         centre, log_spread = _moments(model.columns, rows, counts)

@@ -1,23 +1,42 @@
-"""What a step of learning is given, and what it hands on."""
+"""What a step of learning is given, and what it hands on.
 
-from typing import Any, NamedTuple
+A `Rule` holds all that shapes the compiled step, and `Hyperparameters` all that is only a number
+in it. So two runs with equal rules share one program, whatever their rates, penalties and lengths.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx, struct
 
 from boltz.core.protocols import Diagnostics, Parameters
 
+_NO_KNEE = 1e4  # so far out that the penalty is a square
 
-class State(NamedTuple):
-    """All that one step hands to the next."""
 
-    step: jax.Array
-    parameters: Parameters
-    average: Parameters
-    optimizer: Any
-    means: jax.Array  # [units]: the centring offsets
-    dream: Any  # the sampler's state
-    replicas: Any = None  # an `Ensemble`, which no step sees
+class Phase(NamedTuple):
+    """The day or the dream."""
+
+    states: jax.Array  # [batch, columns], hidden ones included
+    weights: Any = None  # [batch], with a mean of one
+    known: Any = None  # [batch, visible]: what the data gave
+
+
+class Objective(Protocol):
+    def __call__(self, model: Any, day: Phase, dream: Any) -> jax.Array:
+        """The loss. `dream` is a Phase, or None under a rule with no sampler."""
+
+
+class Metrics(NamedTuple):
+    """What a step saw, before its update."""
+
+    day: Phase
+    dream: Phase | None
+    diagnostics: Diagnostics  # the sampler's
 
 
 class Decay(NamedTuple):
@@ -27,15 +46,12 @@ class Decay(NamedTuple):
     knee: Any = None
     hidden: Any = None  # in a fully connected machine: a λ, with no knee, for the hidden units
 
-    def square(self, weights: jax.Array, num_visible: int) -> jax.Array:
-        """Beyond the knee only a logarithm, which leaves the few large couplings alone."""
-        plain = bent = jnp.square(weights)
-        if self.knee is not None:
-            bent = self.knee**2 * jnp.log1p(jnp.square(weights / self.knee))
-        if self.hidden is None:
-            return bent
-        visible = jnp.arange(len(weights)) < num_visible
-        return jnp.where(visible[:, None] & visible, bent, self.hidden / self.strength * plain)
+    def numbers(self) -> np.ndarray:
+        """(λ, k) between visible units, and then for the hidden ones."""
+        usual = self.strength, self.knee or _NO_KNEE
+        return np.array(
+            [usual, usual if self.hidden is None else (self.hidden, _NO_KNEE)], np.float32
+        )
 
     def __str__(self) -> str:
         knee = "" if self.knee is None else f" up to {self.knee:g}"
@@ -43,25 +59,114 @@ class Decay(NamedTuple):
         return f"weight decay {self.strength:g}{knee}{hidden}"
 
 
-class Caution(NamedTuple):
-    """What the host may change without a new program, as it does after a setback."""
+class Hyperparameters(NamedTuple):
+    """float32, and named as their settings are. None is a part that the step goes without."""
 
-    rate: Any = 1.0  # the factor on the learning rate
-    renewal: Any = 0.0  # the chance that a step restarts a chain from a day state
-    decay: Decay | None = None  # in place of that of the settings
-    brake: Any = 1.0  # a further factor on the rate, which stands in for an early stop
-
-
-class Observed(NamedTuple):
-    """The states are units."""
-
-    numbers: Diagnostics
-    day: jax.Array
-    dream: jax.Array
-    before: jax.Array | None  # the dreams a step earlier, if the chains persist
+    steps: Any
+    learning_rate: Any  # or a factor on the steps of the user's own optimiser
+    cosine: Any  # 1 for that schedule, and 0 for a constant rate
+    decay: Any  # `Decay.numbers`
+    averaging: Any
+    l1: Any  # and `group_l1`: [2]
+    weight_range: Any  # [2]
+    bias_range: Any
+    pseudocount: Any
+    pseudolikelihood_start: Any
+    renewal: Any  # the chance that a step restarts a chain from a day state
 
 
-def fresh_copy(array: jax.Array) -> jax.Array:
-    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
-        return array.copy()
-    return jnp.array(array, dtype=array.dtype, copy=True)
+class Constants(NamedTuple):
+    """Arrays that no step changes."""
+
+    variables: Any  # the model's, other than its parameters
+    least_log_scale: Any  # [Gaussian columns]
+    held: Any  # a mask of the couplings that do not learn, shaped as a structure's weights
+    decay_shares: Any  # a factor on the decay of each coupling
+    silent: Any  # a mask of the parameters that get no gradient
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """`code` stands for the sampler and the optimiser in a comparison; see `step.init`."""
+
+    graph: Any  # the model, without its arrays
+    objective: Objective
+    sampler: Any = dataclasses.field(compare=False)
+    optimizer: optax.GradientTransformation | None = dataclasses.field(compare=False)  # the user's
+    day: str | None  # the method. None leaves the rows as they are
+    day_sweeps: int
+    persistent: bool
+    centring: bool
+    code: Any
+
+
+@struct.dataclass
+class TrainState:
+    """All that one step hands to the next. It is a pytree.
+
+    Attributes:
+        step: How many steps have been made.
+        parameters: The model's, as a dict of arrays.
+        opt_state: A dict, with an entry or two for each transformation in `optimizer.chain`.
+        dream: The sampler's state, or None if the objective needs no dreams.
+    """
+
+    rule: Rule = struct.field(pytree_node=False)
+    hyper: Hyperparameters
+    constants: Constants
+    key: jax.Array
+    step: Any
+    parameters: Parameters
+    opt_state: dict[str, Any]
+    dream: Any
+
+    @property
+    def model(self) -> Any:
+        """The model as it now is."""
+        return self.build(self.parameters)
+
+    @property
+    def average(self) -> Any:
+        """The model whose parameters are the running average. `fit` validates and keeps this."""
+        return self.build(self.opt_state["average"])
+
+    def build(self, parameters: Parameters) -> Any:
+        arrays = jax.tree.map(jnp.asarray, (parameters, self.constants.variables))
+        return nnx.merge(self.rule.graph, *arrays, copy=True)
+
+    def replace(self, **changes: Any) -> "TrainState":
+        return dataclasses.replace(self, **changes)
+
+    def tuned(self, **numbers: Any) -> "TrainState":
+        """With other hyperparameters, which needs no new program."""
+        changes = {name: np.asarray(x, np.float32) for name, x in numbers.items()}
+        return self.replace(hyper=self.hyper._replace(**changes))
+
+    def decayed(self, decay: Decay) -> "TrainState":
+        """A `decay` with no knee keeps the one that there is."""
+        return self.tuned(decay=decay._replace(knee=decay.knee or self.hyper.decay[0, 1]).numbers())
+
+    def restarted(self, parameters: Parameters) -> "TrainState":
+        return self.replace(
+            parameters=parameters, opt_state=self.opt_state | {"average": parameters}
+        )
+
+    def learned(self) -> dict[str, Any]:
+        """The fields that a step changes, and so a checkpoint holds."""
+        return {name: getattr(self, name) for name in ("step", "parameters", "opt_state", "dream")}
+
+
+class State(NamedTuple):
+    """What the scikit-learn estimator keeps between calls. Its pickles name this class."""
+
+    step: Any
+    parameters: Any
+    average: Any
+    optimizer: Any
+    means: Any
+    dream: Any
+    replicas: Any = None
+
+
+def parameters_of(model: Any) -> Parameters:
+    return nnx.to_pure_dict(nnx.state(model, nnx.Param))

@@ -1,224 +1,189 @@
-"""One step of the day/dream rule, or of the pseudolikelihood that can stand in for it."""
+"""The learning rule, for the mean log-likelihood L (Ackley, Hinton and Sejnowski 1985):
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+    ∂L/∂θ = E_day[∇θ G] − E_dream[∇θ G].
+
+By day the visible units are clamped to data, and in a dream every unit runs free. The sampled
+gradient is unbiased as far as both are at equilibrium. `step` is the one update that every kind of
+training repeats, and `init` makes its first state.
+"""
+
+import dataclasses
+import hashlib
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+from flax import nnx
+from jax import lax
 
-from boltz.core.ladder import Rung, rung_of
-from boltz.core.protocols import Diagnostics, Parameters, Sampler, once
-from boltz.core.structures import Structure, product
-from boltz.estimators.gap import gap
-from boltz.kernels import sharding
-from boltz.learning import dreams, pseudolikelihood, smoothing
-from boltz.learning import optimizer as optimizers
+from boltz.core import packing
+from boltz.core.protocols import Model, Sampler
+from boltz.kernels import backends, sharding
+from boltz.kernels.random import key_of
+from boltz.learning import objectives, optimizer, phases, priors
 from boltz.learning.batches import Batch
-from boltz.learning.frozen import silent_entries
-from boltz.learning.phases import weighted_contrast, with_hidden_means
-from boltz.learning.rule import NO_CAUTION, normalised
 from boltz.learning.settings import Settings
 from boltz.learning.start import Start
-from boltz.learning.state import Caution, Decay, Observed, State
-from boltz.learning.update import UpdatingRule
-from boltz.samplers import clamped
-from boltz.samplers.gibbs import Chains, first_states
-
-_MEANS_RATE = 0.05  # how fast the centring offsets follow the day's means
-_MOST_FOR_GAP = 2**23  # parameters, of which the gap needs seven more copies
-_NOISE_ROWS = 16  # in each batch, which carry the pseudocount
-
-
-class _Found(NamedTuple):
-    gradient: Parameters
-    means: jax.Array
-    chains: Any
-    diagnostics: Diagnostics
+from boltz.learning.state import (
+    Constants,
+    Decay,
+    Hyperparameters,
+    Metrics,
+    Objective,
+    Phase,
+    Rule,
+    TrainState,
+)
 
 
-class Rule(UpdatingRule):
-    """Day statistics minus dream statistics."""
+def contrast(
+    model: Model, day: Any, dream: Any, *, weights: Any = None, dream_weights: Any = None
+) -> jax.Array:
+    """The loss whose gradient is the learning rule: dream statistics minus day statistics.
 
-    def __init__(
-        self,
-        start: Start,
-        settings: Settings,
-        *,
-        optimizer: optax.GradientTransformation | None = None,
-        dream: Sampler | None = None,
-        complete: bool = True,
-        devices: Sequence[jax.Device] | None = None,
-    ) -> None:
-        """`complete` says that no row has an unknown entry, which allows a faster day phase."""
-        optimizer = optimizer or smoothing.preconditioned(
-            optimizers.default(start.model, settings.learning_rate), self.build
-        )
-        super().__init__(start, settings, optimizer, devices)
-        self.sampler, self._complete = dreams.sampler_for(settings, dream), complete
-        self._silent = silent_entries(start.model)
-
-    def first_structure(self) -> Structure:
-        return self._start.model.structure()
-
-    def first_rung(self) -> Rung:
-        return rung_of(self.first_structure())
-
-    def _first_state(self, key: jax.Array, state: State) -> State:
-        state = super()._first_state(key, state)
-        if self.settings.objective == "pseudolikelihood":
-            return state
-        model = self.build(state.parameters)
-        return state._replace(dream=self.sampler.init(key, model, self.settings.num_chains))
-
-    def step(
-        self,
-        state: State,
-        key: jax.Array,
-        batch: Batch,
-        progress: jax.Array,
-        caution: Caution = NO_CAUTION,
-    ) -> tuple[State, Diagnostics]:
-        settings, model = self.settings, self.build(state.parameters)
-        if settings.pseudocount:
-            noise_key = jax.random.fold_in(jax.random.fold_in(key, state.step), 2**31)
-            batch = _with_pseudocount(model, noise_key, batch, settings.pseudocount)
-        arguments = (state, key, sharding.spread(batch, sharding.mesh_under(state)), caution)
-        if settings.objective == "pseudolikelihood":
-            found = self._by_conditionals(*arguments)
-        elif settings.pseudolikelihood_start:
-            found = jax.lax.cond(
-                progress < settings.pseudolikelihood_start,
-                lambda: self._by_conditionals(*arguments),
-                lambda: self._by_dreams(*arguments)._replace(diagnostics={}),
-            )
-        else:
-            found = self._by_dreams(*arguments)
-        state = state._replace(means=found.means, dream=found.chains)
-        return self._updated(state, found.gradient, progress, caution), found.diagnostics
-
-    def _by_dreams(self, state: State, key: jax.Array, batch: Batch, caution: Caution) -> _Found:
-        model = self.build(state.parameters)
-        day, dream, chains, diagnostics = self._phases(model, state, key, batch, caution)
-        day, dream = (with_hidden_means(model.structure(), states) for states in (day, dream))
-
-        def loss(parameters: Parameters, weights: jax.Array) -> jax.Array:
-            goodness = functools.partial(self._goodness, parameters)
-            return weighted_contrast(goodness, day, dream, weights, self._dream_weights(weights))
-
-        return _Found(*self._descent(loss, state, batch, day, caution), chains, diagnostics)
-
-    def _by_conditionals(
-        self, state: State, key: jax.Array, batch: Batch, caution: Caution
-    ) -> _Found:
-        """Any chains wait at the data, which is near where they will belong."""
-        model, key, chains = self.build(state.parameters), self._keys(state, key)[0], state.dream
-        day, known = self._day(model, key, batch), ~jnp.isnan(model.coding().encode(batch.rows()))
-
-        def loss(parameters: Parameters, weights: jax.Array) -> jax.Array:
-            return -(
-                weights * pseudolikelihood.of_states(self.build(parameters), day, known)
-            ).mean()
-
-        if isinstance(chains, Chains):
-            chains = dreams.renewed(model, jax.random.fold_in(key, 2**31), chains, day, 1.0)
-        return _Found(*self._descent(loss, state, batch, day, caution), chains, {})
-
-    def _descent(
-        self, loss: Callable, state: State, batch: Batch, day: jax.Array, caution: Caution
-    ) -> tuple[Parameters, jax.Array]:
-        """The gradient of `loss` with weight decay, and the next centring offsets."""
-        weights, has_weight = normalised(batch.weights)
-        decay = caution.decay or Decay(self.settings.weight_decay, self.settings.decay_knee)
-
-        def square(couplings: jax.Array) -> jax.Array:
-            shares = self._start.decay_shares
-            squares = decay.square(couplings, self._start.model.columns.space.num_visible)
-            return squares if shares is None else shares * squares
-
-        def penalty(parameters: Parameters) -> jax.Array:
-            structure = once(smoothing.whitened(self.build, parameters))
-            return decay.strength / 2 * structure.squared_couplings(square)
-
-        def grad(function: Callable[[Parameters], jax.Array]) -> Parameters:
-            return jax.grad(lambda x: has_weight * function(x))(state.parameters)
-
-        if self._silent is None:
-            gradient = grad(lambda x: loss(x, weights) + penalty(x))
-        else:
-            gradient = jax.tree.map(
-                lambda silent, own, pull: jnp.where(silent & (own == 0), 0, own + pull),
-                *(self._silent, grad(lambda x: loss(x, weights)), grad(penalty)),
-            )
-        day_means = product(weights, day) / len(day)
-        means = state.means + _MEANS_RATE * has_weight * (day_means - state.means)
-        return gradient, means
-
-    def _keys(self, state: State, key: jax.Array) -> jax.Array:
-        """The day's and the dream's."""
-        return jax.random.split(jax.random.fold_in(key, state.step))
-
-    def _day(self, model: Any, key: jax.Array, batch: Batch) -> jax.Array:
-        fill = clamped.fill_hidden if self._complete else clamped.fill_unknown
-        rows = model.coding().encode(batch.rows())
-        return fill(model.structure(), key, rows, self.settings.day_sweeps)
-
-    def _phases(
-        self, model: Any, state: State, key: jax.Array, batch: Batch, caution: Caution | None = None
-    ) -> tuple[jax.Array, jax.Array, Any, Diagnostics]:
-        """Returns the day and the dream as units, and the sampler's state and diagnostics."""
-        day_key, dream_key = self._keys(state, key)
-        settings, structure = self.settings, model.structure()
-        day, chains = self._day(model, day_key, batch), dreams.spread(state.dream)
-        if settings.catch_up and caution is not None:
-            renewal_key = jax.random.fold_in(day_key, 2**31)
-            chains = dreams.renewed(model, renewal_key, chains, day, caution.renewal)
-        dream = dreams.dream(self.sampler, settings.persistent, model, dream_key, chains, day)
-        if settings.day == "mean_field":
-            # Only unknown entries are kept from the draws; the compiler drops the rest.
-            rows = day[:, : structure.space.num_visible]
-            day = clamped.mean_field(structure, rows, settings.day_sweeps)
-        return day, *dream
-
-    def _dream_weights(self, weights: jax.Array) -> jax.Array | None:
-        """A dream that belongs to a row counts as much as that row."""
-        free = self.settings.persistent and not self._start.model.columns.inputs
-        return None if free else weights
-
-    def _observe(self, state: State, key: jax.Array, batch: Batch) -> Observed:
-        model = self.build(state.parameters)
-        if self.settings.objective == "pseudolikelihood":
-            day = self._day(model, self._keys(state, key)[0], batch)
-            each = pseudolikelihood.of_states(
-                model, day, ~jnp.isnan(model.coding().encode(batch.rows()))
-            )
-            each += model.coding().log_within(batch.rows()).sum(-1)
-            numbers = {"batch_pseudolikelihood": (normalised(batch.weights)[0] * each).mean()}
-            return Observed(numbers, day, day[:0], None)
-        day, dream, _, diagnostics = self._phases(model, state, key, batch)
-        goodness, weights = model.structure().goodness, normalised(batch.weights)[0]
-        dream_weights = self._dream_weights(weights)
-        numbers = {
-            **{f"dream_{name}": value for name, value in diagnostics.items()},
-            "day_goodness": (weights * goodness(day)).mean(),
-            "dream_goodness": jnp.average(goodness(dream), weights=dream_weights),
-        }
-        if sum(x.size for x in jax.tree.leaves(state.parameters)) <= _MOST_FOR_GAP:
-            sides = (day, weights), (dream, dream_weights)
-            numbers["gap"] = gap(self._goodness, state.parameters, *sides)
-        before = model.coding().encode(jnp.asarray(state.dream.states, jnp.float32))
-        return Observed(numbers, day, dream, before if dream_weights is None else None)
-
-    def _goodness(self, parameters: Parameters, states: jax.Array) -> jax.Array:
-        """Of units, whose columns stand still as the parameters change."""
-        model = self.build(parameters)
-        return once(model).goodness(model.coding().following_scales(states))
+    Args:
+        model: The machine.
+        day: [batch, units].
+        dream: [chains, units].
+        weights, dream_weights: One for each state, with a mean of one.
+    """
+    return sharding.automatic(_contrast, None, (day, dream), model, weights, dream_weights)
 
 
-def _with_pseudocount(model: Any, key: jax.Array, batch: Batch, share: float) -> Batch:
-    """Adds uniformly random rows, so that every frequency f becomes (1 − α) f + α / states."""
-    noise = first_states(key, model, _NOISE_ROWS)[:, : model.columns.num_visible]
-    each = batch.weights.sum() * share / (1 - share) / _NOISE_ROWS
-    parts: Any = (batch.rows(), noise), (batch.weights, jnp.full(_NOISE_ROWS, each))
-    return Batch._make(map(jnp.concatenate, parts))
+def _contrast(states: tuple, model: Model, day_weights: Any, dream_weights: Any) -> jax.Array:
+    # The states are samples, not functions of the parameters.
+    day, dream = lax.stop_gradient(states)
+
+    def mean_goodness(states: jax.Array, weights: Any) -> jax.Array:
+        return (model.goodness(states) * (1 if weights is None else weights)).mean()
+
+    return mean_goodness(dream, dream_weights) - mean_goodness(day, day_weights)
+
+
+def likelihood(model: Any, day: Phase, dream: Phase) -> jax.Array:
+    """`contrast`, as an objective. Independent hidden units count by their means."""
+    states = (phases.with_hidden_means(model, phase.states) for phase in (day, dream))
+    return contrast(model, *states, weights=day.weights, dream_weights=dream.weights)
+
+
+@jax.jit
+def step(state: TrainState, batch: Any) -> tuple[TrainState, Metrics]:
+    """One update. It is pure, so it also goes into `lax.scan` or a `jit` of your own.
+
+    Args:
+        state: From `boltz.init`, or from the step before.
+        batch: One of the batches that `init` gave, or rows: [batch, visible], with NaN for unknown.
+
+    Returns:
+        The next state, and the `day`, `dream` and `diagnostics` that led to it.
+    """
+    if (start := state.hyper.pseudolikelihood_start) is None:
+        return _step(state, batch, state.rule.objective, phases.dream)
+    return lax.cond(
+        (state.step + 0.5) / state.hyper.steps < start,
+        lambda: _step(state, batch, objectives.pseudolikelihood, phases.wait),
+        lambda: _step(state, batch, state.rule.objective, phases.dream),
+    )
+
+
+def _step(
+    state: TrainState, batch: Any, objective: Objective, dreaming: phases.Dreaming
+) -> tuple[TrainState, Metrics]:
+    day_key, dream_key = jax.random.split(jax.random.fold_in(state.key, state.step))
+    day = phases.clamp(state, day_key, Batch.of(batch))
+    chains, dream, diagnostics = dreaming(state, dream_key, day)
+    day = phases.relaxed(state, day)
+
+    gradient = jax.grad(lambda theta: objective(state.build(theta), day, dream))(state.parameters)
+    updates, opt_state = optimizer.chain(state).update(
+        gradient, state.opt_state, state.parameters, day=day
+    )
+    parameters = optax.apply_updates(state.parameters, updates)
+    state = state.replace(
+        step=state.step + 1, parameters=parameters, opt_state=opt_state, dream=chains
+    )
+    return state, Metrics(day, dream, diagnostics)
+
+
+def init(
+    start: Start,
+    settings: Settings,
+    seed: int,
+    *,
+    optimizer: optax.GradientTransformation | None = None,
+    dream: Sampler | None = None,
+    replica: int | None = None,
+) -> TrainState:
+    """The state before the first step. A bootstrap `replica` has random numbers of its own."""
+    graph, *arrays = nnx.split(start.model, nnx.Param, ...)
+    parameters, variables = map(nnx.to_pure_dict, arrays)
+    objective: Objective = likelihood
+    day: str | None = settings.day
+    if start.model.structure().normalised:
+        objective, day = objectives.exact, None
+    elif settings.objective == "pseudolikelihood":
+        objective = objectives.pseudolikelihood
+    sampler = phases.sampler_for(settings, dream) if objective is likelihood else None
+    own_net = priors.has_own_code(start.model)
+    foreign = own_net or optimizer is not None or not phases.is_ours(sampler)
+    rule = Rule(
+        *(graph, objective, sampler, optimizer, day),
+        *(settings.day_sweeps, settings.persistent, settings.centring),
+        code=object() if foreign else (sampler, backends.asked()),
+    )
+    silent = priors.silent_entries(start.model) if own_net else None
+    constants = Constants(variables, start.least_log_scale, start.held, start.decay_shares, silent)
+    keys = list(jax.random.split(key_of(seed), 3)[:2])
+    if replica is not None:  # no step has the number that is folded in first
+        keys = [jax.random.fold_in(jax.random.fold_in(key, 2**32 - 1), replica) for key in keys]
+    hyper = _hyperparameters(settings, own_optimizer=optimizer is not None)
+    state = TrainState(rule, hyper, constants, keys[1], np.int32(0), parameters, {}, None)
+    state = _begun(state, keys[0], np.float32(start.means), settings.num_chains)
+    code = _traced(state) if foreign else rule.code
+    return state.replace(rule=dataclasses.replace(rule, code=code))
+
+
+@jax.jit(static_argnums=3)
+def _begun(state: TrainState, key: jax.Array, means: jax.Array, num_chains: int) -> TrainState:
+    state = state.replace(parameters=optimizer.within_ranges(state, state.parameters))
+    sampler, opt_state = state.rule.sampler, optimizer.chain(state, means).init(state.parameters)
+    dream = None if sampler is None else sampler.init(key, state.model, num_chains)
+    # With no weak types, a step returns the types that it was given.
+    return jax.tree.map(
+        lambda x: x if packing.is_key(x) else jnp.asarray(x, jnp.result_type(x)),
+        state.replace(opt_state=opt_state, dream=dream),
+    )
+
+
+def _hyperparameters(settings: Settings, *, own_optimizer: bool) -> Hyperparameters:
+    def limits(ends: list | None) -> list | None:
+        widest = -np.inf, np.inf
+        return ends and [x if end is None else end for end, x in zip(ends, widest, strict=True)]
+
+    numbers = Hyperparameters(
+        steps=settings.steps or 1,
+        learning_rate=1 if own_optimizer else settings.learning_rate,
+        cosine=settings.schedule == "cosine",
+        decay=Decay(settings.weight_decay, settings.decay_knee).numbers(),
+        averaging=settings.averaging,
+        l1=(settings.l1, settings.group_l1) if settings.l1 or settings.group_l1 else None,
+        weight_range=limits(settings.weight_range),
+        bias_range=limits(settings.bias_range),
+        pseudocount=settings.pseudocount or None,
+        pseudolikelihood_start=settings.pseudolikelihood_start or None,
+        renewal=0 if settings.catch_up else None,
+    )
+    return Hyperparameters._make(None if x is None else np.asarray(x, np.float32) for x in numbers)
+
+
+def _traced(state: TrainState) -> str:
+    """A digest of what the step computes. A user's code may read a global that has changed since
+    an earlier run, and yet equal itself, so only its trace can tell whether a program serves."""
+    rows = jnp.zeros((2, state.model.columns.num_visible))
+    jaxpr = jax.make_jaxpr(lambda x: step.__wrapped__(x, Batch(rows, jnp.ones(2), True)))(state)  # type: ignore[attr-defined]
+    digest = hashlib.sha256(f"{jaxpr}{backends.asked()}".encode())
+    for array in packing.packed(jaxpr.consts):
+        digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -1,201 +1,286 @@
-"""A validation: it scores the averaged model, mends its lag, and decides which model is kept."""
+"""Validations: they score the averaged model, and decide which model is kept.
 
-import dataclasses
+They also react when the chains fall behind: by rebalancing the copy that is validated, or by a
+rollback. The model that learns is not rebalanced. Its chains would push it away again, so that each
+correction piled on the last and distorted the modes.
+"""
+
 import functools
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
+from boltz.core.errors import DivergenceError
 from boltz.core.estimate import Estimate
 from boltz.core.ladder import rung_of
-from boltz.core.protocols import Parameters
-from boltz.core.structures import Network
+from boltz.core.protocols import ladder_of
+from boltz.inference import effort as efforts
+from boltz.inference import validation
+from boltz.inference.directed import Overflow
 from boltz.inference.gap import day_dream_gap
-from boltz.inference.population import Population
-from boltz.learning import balance, measures
+from boltz.inference.prediction import MOST_ROWS, MaskedPrediction
+from boltz.inference.validation import Validated, Weighted
+from boltz.kernels.random import key_of
+from boltz.learning import objectives, phases
 from boltz.learning.batches import Batches
-from boltz.learning.dreams import states_per_chain
-from boltz.learning.phases import day
-from boltz.learning.standing import Ledger, Record, Standing, kept_step
-from boltz.learning.state import Observed, fresh_copy
-from boltz.learning.step import Rule
+from boltz.learning.hooks import Clock, validation_marks
+from boltz.learning.settings import Settings
+from boltz.learning.state import Metrics, TrainState, parameters_of
+from boltz.learning.training import Best, Record, Training, kept_step
 
+SHARE = 0.15  # of a run's work, spent on all its validations together
+SLOW = 0.8  # the autocorrelation across one step from which chains may fall behind
+
+_LEAST_SECONDS = 2.0  # the most that a validation takes beyond its share
 _RETRY = 4  # the factor by which the effort grows when a promising estimate has collapsed
 _TYPICAL_ROWS, _TYPICAL_ENTRIES = 8192, 2**23
 _FINAL_CHAINS = 4096  # effective ones, for the last rebalancing
 _LEAST_FINAL = 2**19  # sweeps of a chain that it may always spend, in a run of steps
 _GAP_SWEEPS = 2**20  # likewise, for the fresh dreams of `gap_tolerance`
-_FALL, _LEAST_FALL = 0.03, 0.5  # that calls for a setback: a share of the gain so far, and nats
+_FALL, _LEAST_FALL = 0.03, 0.5  # that calls for a rollback: a share of the gain so far, and nats
 _LEAST_CHAINS = 8  # fewer look slow by chance
 _LOGGED = ("lower", "upper", "method", "collapsed")
 
 
-class _Measured(NamedTuple):
-    parameters: Parameters  # the average, rebalanced if need be
-    dreams: Population | None
-    estimate: Estimate
-    record: Record
+class Incumbent(NamedTuple):
+    """A model from before a run, which is kept if the run does no better.
+
+    A longer run can overfit where a short one did not, and its earlier models are no substitute,
+    since their learning rate had not yet fallen.
+    """
+
+    model: Any  # of the run's own family and size
+    claim: float  # its validation log-likelihood, which being chosen for it has flattered
 
 
-class Validator:
+class Validation:
+    """By the log-likelihood of held-out rows."""
+
     def __init__(
-        self, rule: Rule, batches: Batches, rows: np.ndarray, weights: np.ndarray | None
+        self,
+        first: TrainState,
+        settings: Settings,
+        batches: Batches,
+        valid: Weighted,
+        seed: int,
+        clock: Clock,
+        incumbent: Incumbent | None = None,
     ) -> None:
-        self._rule, self._settings, self._batches = rule, rule.settings, batches
-        self._valid, structure = (rows, weights), rule.first_structure()
-        self._size = structure.space.size
-        self._rebalances = (
-            rule.settings.catch_up
-            and not isinstance(structure, Network)
-            and rule.settings.bias_range is None
+        self._settings, self._batches, self._valid = settings, batches, valid
+        self._clock, self._incumbent = clock, incumbent
+        self._key, structure = jax.random.split(key_of(seed), 3)[2], first.model.structure()
+        self._size, self._speed = structure.space.size, efforts.updates_in(1, structure) or 1
+        self._rebalances = settings.catch_up and structure.pairwise and not settings.bias_range
+        self._work = work(structure, settings, first.rule.sampler)
+        count = 4 if first.rule.sampler is None else len(validation_marks(settings.validations)) - 1
+        self._effort = max(least_effort(structure), int(SHARE * self._work / max(count, 2)))
+        self._anneals = settings.validations != 0 and validation.needs_dreams(
+            first.model, self._effort
         )
-        self._work = measures.work(structure, rule.settings, states_per_chain(rule.sampler))
-        self._effort = measures.effort(structure, self._work, rule.settings.validations)
 
     @functools.cached_property
     def _typical(self) -> np.ndarray:
         return self._batches.typical(int(np.clip(_TYPICAL_ENTRIES // self._size, 8, _TYPICAL_ROWS)))
 
-    def run(
-        self, standing: Standing, key: jax.Array, observed: Observed, *, last: bool
-    ) -> tuple[Standing, Record]:
-        """Returns what the run has then come to, and the entries for its record."""
-        state, best, trajectory, ledger = standing
-        step, keys = int(state.step), jax.random.split(key, 3)
-        found = self._measure(standing, keys[0], observed, self._effort)
-        promising = ledger.best is None or found.estimate.value > ledger.best.value
-        if last and found.estimate.collapsed and promising:
-            found = self._measure(standing, keys[0], observed, _RETRY * self._effort)
-        model, record = self._rule.build(found.parameters), found.record
-        latest = self._settings.keep == "last"
-        ran_away = (latest or not last) and self._has_run_away(found, standing, keys[1])
-        if ran_away and not last:
-            return self._set_back(standing, keys[2]), {**record, "setback": True}
-        trajectory = trajectory.extended(step, rung_of(model.structure()), found.dreams)
-        if self._settings.gap_tolerance is not None and step:
-            model.ladder = trajectory.ladder(step)
-            record |= self._match(model, keys[1])
-        if (
-            record.get("matched")
-            or (latest and not ran_away)
-            or displaces(found.estimate, ledger.best)
-        ):
-            best, trajectory = on_host(found.parameters), trajectory.with_chains(observed.dream)
-            ledger = dataclasses.replace(ledger, best_step=step, best=found.estimate)
-        standing = Standing(state, best, trajectory, ledger)
-        if last and not record.get("matched") and self._will_polish(ledger, record):
-            standing, polish = self._polish(standing, keys[2])
-            record |= polish
-        return standing, record
+    def __call__(self, training: Training, metrics: Metrics) -> Training:
+        state, last, best = training.state, training.finished, training.best
+        keys = jax.random.split(jax.random.fold_in(self._key, training.step), 4)
+        chains, slow = None, False
+        if metrics.dream is not None:
+            encode = state.model.coding().encode
+            day, chains = (np.asarray(encode(x.states)) for x in (metrics.day, metrics.dream))
+            if metrics.dream.weights is None and training.step and len(chains) >= _LEAST_CHAINS:
+                before = np.asarray(encode(np.float32(state.dream.states)))
+                memory = validation.autocorrelation(before, chains, day)
+                training, slow = training.noted(dream_memory=memory), memory >= SLOW
 
-    def reserve(self, ledger: Ledger, record: Record, took: float) -> float:
-        """The seconds to keep for the last validation, after one that `took` so many."""
-        minutes = self._settings.minutes
-        polish = (
-            measures.SHARE * 60 * minutes if minutes and self._will_polish(ledger, record) else 0
-        )
-        return took * (1 + _RETRY * record["valid_collapsed"]) + polish
-
-    def _measure(
-        self, standing: Standing, key: jax.Array, observed: Observed, effort: int
-    ) -> _Measured:
-        parameters, build, keys = standing.state.average, self._rule.build, jax.random.split(key)
-        record: Record = {}
-        dreams, chains = None, np.asarray(observed.dream)
-        if observed.before is not None and standing.state.step and len(chains) >= _LEAST_CHAINS:
-            before, days = np.asarray(observed.before), np.asarray(observed.day)
-            record["dream_memory"] = balance.memory(before, chains, days)
-        slow = record.get("dream_memory", 0) >= balance.SLOW
-        if slow or measures.needs_dreams(build(parameters), self._effort):
-            dreams, lag, raced = measures.dream_afresh(
-                build(parameters),
-                keys[0],
-                self._typical,
-                standing.trajectory,
-                effort,
-                chains=chains,
-                day_sweeps=self._settings.day_sweeps if slow else None,
-                race_first=any("raced" in earlier for earlier in standing.ledger.history),
+        def measured(effort: int) -> Validated:
+            options = {"rebalance": self._rebalances, "race_first": bool(training.having("raced"))}
+            options["day_sweeps"] = self._settings.day_sweeps if slow else None
+            if (dreams := training.trajectory.population) is not None:
+                options["earlier"] = training.trajectory.rungs[-1], dreams
+            return self._validate(
+                training, state.average, keys[0], effort, chains=chains, **options
             )
-            record |= {"raced": True} if raced else {}
-            if lag is not None and lag.measured:
-                record |= {"lag": lag.nats, "behind": lag.clear}
-            if lag is not None and lag.clear and self._rebalances:
-                parameters = balance.rebalanced(build, parameters, lag.bias)
-                dreams, record["rebalanced"] = dreams.tilted(lag.bias), True
-        estimate = measures.log_likelihood(
-            build(parameters), keys[1], *self._valid, dreams, self._effort
-        )
-        return _Measured(parameters, dreams, estimate, record | entries(estimate))
 
-    def _has_run_away(self, found: _Measured, standing: Standing, key: jax.Array) -> bool:
+        found = measured(self._effort)
+        promising = best.estimate is None or found.estimate.value > best.estimate.value
+        if last and found.estimate.collapsed and promising and self._affords(_RETRY * self._effort):
+            found = measured(_RETRY * self._effort)
+        training = training.noted(**found.record, **entries(found.estimate))
+
+        latest = self._settings.keep == "last"
+        ran_away = (latest or not last) and self._has_run_away(found, training, keys[1])
+        if ran_away and not last:
+            return self._rolled_back(training, keys[2])
+        if chains is not None:
+            rung = rung_of(found.model.structure())
+            trajectory = training.trajectory.extended(training.step, rung, found.dreams)
+            training = training.replace(trajectory=trajectory)
+        if self._settings.gap_tolerance is not None and training.step:
+            training = self._matched(training, found.model, keys[1])
+        matched = training.history[-1].get("matched")
+        if matched or (latest and not ran_away) or displaces(found.estimate, best.estimate):
+            training = _keeping(training, found, training.step, chains)
+        if last and not matched and self._will_polish(training):
+            training = self._polished(training, keys[2])
+        return self._against_incumbent(training, keys[3], chains) if last else training
+
+    def reserve(self, training: Training, took: float) -> float:
+        """The seconds to keep for the last validation, after one that `took` so many."""
+        took = took or self._anneals * self._effort / self._speed
+        more = self._will_polish(training) * SHARE / 2 * self._clock.budget
+        return took + more + bool(self._incumbent) * took
+
+    def _affords(self, effort: int) -> bool:
+        return effort / self._speed <= self._clock.left
+
+    def _validate(
+        self, training: Training, model: Any, key: jax.Array, effort: int, **options: Any
+    ) -> Validated:
+        try:
+            return validation.validate(model, key, self._valid, self._typical, effort, **options)
+        except Overflow as error:
+            raise DivergenceError(f"Training diverged by step {training.step}. {error}") from error
+
+    def _has_run_away(self, found: Validated, training: Training, key: jax.Array) -> bool:
         """Whether even the training rows score far below what they did under the best model.
 
         Overfitting cannot do that, but a mode that the chains never visit can take all the weight.
         """
-        best, history = standing.ledger.best, standing.ledger.history
+        (parameters, step, best), history = training.best, training.history
         if not self._settings.catch_up or best is None or best.collapsed:
             return False
-        if kept_step(history, standing.ledger.best_step) is None:
+        if kept_step(history, step) is None:
             return False  # the best is no model of this run
-        if self._settings.keep == "last" and not standing.ledger.best_step:
+        if self._settings.keep == "last" and not step:
             return False  # a penalty may rightly lower the likelihood of the first model
-        margin = max(_LEAST_FALL, _FALL * (best.value - history[0]["valid_log_likelihood"]))
+        first = next(x["valid_log_likelihood"] for x in history if "valid_log_likelihood" in x)
+        margin = max(_LEAST_FALL, _FALL * (best.value - first))
         if (fall := best.lower - found.estimate.upper) <= margin:
             return False
 
-        def overfit(parameters: Parameters) -> float:
+        def overfit(model: Any) -> float:
             """How much higher the training rows score than the validation rows. Z cancels."""
-            model, splits = self._rule.build(parameters), ((self._typical, None), self._valid)
-            train, valid = (measures.score(model, key, *rows, self._effort) for rows in splits)
+            splits = (self._typical, None), self._valid
+            train, valid = (validation.score(model, key, *rows, self._effort) for rows in splits)
             return train.value - valid.value
 
-        return fall + overfit(standing.best) - overfit(found.parameters) > margin
+        return fall + overfit(training.state.build(parameters)) - overfit(found.model) > margin
 
-    def _set_back(self, standing: Standing, key: jax.Array) -> Standing:
-        """Returns to the best model, with chains that start at the data."""
-        state, best, dream = standing.state, standing.best, standing.state.dream
-        model = self._rule.build(jax.tree.map(jnp.array, best))
+    def _rolled_back(self, training: Training, key: jax.Array) -> Training:
+        """Returns to the best model, with chains that start at the data. See `Schedule` too."""
+        state, dream = training.state.restarted(training.best.parameters), training.state.dream
         rows = self._typical[np.arange(len(dream.states)) % len(self._typical)]
-        dream = dream._replace(states=day(model, key, rows).astype(dream.states.dtype))
-        state = state._replace(parameters=best, average=best, dream=dream)
-        return standing._replace(state=jax.tree.map(fresh_copy, state))
+        states = phases.day(state.model, key, rows).astype(dream.states.dtype)
+        state = state.replace(dream=dream._replace(states=states))
+        return training.replace(state=state).noted(setback=True)
 
-    def _match(self, model: Any, key: jax.Array) -> Record:
+    def _matched(self, training: Training, model: Any, key: jax.Array) -> Training:
+        """Finishes the run if fresh dreams are within `gap_tolerance` of the data."""
+        model.ladder = training.trajectory.ladder(training.step)
         effort = max(_RETRY * self._effort, _GAP_SWEEPS * self._size)
+        effort = int(max(self._effort, min(effort, self._speed * self._clock.left)))
         gap = day_dream_gap(model, self._typical, key, effort=effort)
         matched = gap.mixed and gap.value <= (self._settings.gap_tolerance or 0)
-        return {"fresh_gap": gap.value, "fresh_mixed": gap.mixed, "matched": matched}
+        training = training.noted(fresh_gap=gap.value, fresh_mixed=gap.mixed, matched=matched)
+        return training.replace(finished=training.finished or matched)
 
-    def _will_polish(self, ledger: Ledger, record: Record) -> bool:
-        return self._rebalances and bool(ledger.lags or record.get("behind"))
+    def _will_polish(self, training: Training) -> bool:
+        return self._rebalances and bool(training.having("behind"))
 
-    def _polish(self, standing: Standing, key: jax.Array) -> tuple[Standing, Record]:
+    def _polished(self, training: Training, key: jax.Array) -> Training:
         """Rebalances the model that is kept, from many more dreams than a validation has."""
-        build, ledger, keys = self._rule.build, standing.ledger, jax.random.split(key)
-        if not ledger.best_step:
-            return standing, {}
         least = _LEAST_FINAL * self._size if self._settings.minutes is None else 0
-        dreams, lag, _ = measures.dream_afresh(
-            build(standing.best),
-            keys[0],
-            self._typical,
-            standing.trajectory,
-            max(least, self._effort, int(measures.SHARE * self._work)),
-            chains=None,
+        effort = int(min(max(least, SHARE * self._work), self._speed * self._clock.left))
+        if not (best := training.best).step or (self._settings.minutes and effort < self._effort):
+            return training
+        found = self._validate(
+            *(training, training.state.build(best.parameters), key, max(effort, self._effort)),
             day_sweeps=self._settings.day_sweeps,
+            rebalance=True,
             wanted=_FINAL_CHAINS,
         )
-        if lag is None or not lag.worth_mending:
-            return standing, {}
-        best, dreams = balance.rebalanced(build, standing.best, lag.bias), dreams.tilted(lag.bias)
-        estimate = measures.log_likelihood(build(best), keys[1], *self._valid, dreams, self._effort)
-        if estimate.collapsed:
-            return standing, {}
-        ledger = dataclasses.replace(ledger, best=estimate)
-        return standing._replace(best=on_host(best), ledger=ledger), {"last_lag": lag.nats}
+        if not found.record.get("rebalanced") or found.estimate.collapsed:
+            return training
+        return _keeping(training, found, best.step).noted(last_lag=found.record["lag"])
+
+    def _against_incumbent(self, training: Training, key: jax.Array, chains: Any) -> Training:
+        """One that claims to be better is measured afresh, as the run's own models are."""
+        best = training.best.estimate
+        if self._incumbent is None:
+            return training
+        model, claim = self._incumbent
+        if best is not None and not best.collapsed and best.value >= claim:
+            return training
+        theirs = ladder_of(model).chains  # which know its modes
+        chains = chains if theirs is None else theirs
+        found = self._validate(training, model, key, self._effort, chains=chains)
+        estimate = found.estimate
+        training = training.noted(
+            trial_log_likelihood=estimate.value, trial_collapsed=estimate.collapsed
+        )
+        if estimate.collapsed or not displaces(estimate, best):
+            return training
+        training = training.replace(trajectory=training.trajectory._replace(chains=theirs))
+        return _keeping(training, found, 0).noted(trial_kept=True)
+
+
+class PseudoValidation(Validation):
+    """Keeps the model with the highest pseudolikelihood. Its likelihood is estimated once, at the
+    end, so that every run's result is the same kind of number."""
+
+    def __call__(self, training: Training, metrics: Metrics) -> Training:
+        state, name = training.state, "valid_pseudolikelihood"
+        keys = jax.random.split(jax.random.fold_in(self._key, training.step))
+        value = objectives.mean_pseudolikelihood(
+            state.average, keys[0], *self._valid, self._settings.day_sweeps
+        )
+        if self._settings.keep == "last" or all(value > x[name] for x in training.having(name)):
+            training = training.replace(best=Best.of(state))
+        training, best = training.noted(**{name: value}), training.best
+        if not training.finished:
+            return training
+        found = self._validate(training, state.build(best.parameters), keys[1], self._effort)
+        training = _keeping(training, found, best.step)
+        return training.noted(**entries(found.estimate)) if best.step == training.step else training
+
+    def reserve(self, training: Training, took: float) -> float:
+        return took + super().reserve(training, 0)
+
+
+class Errors:
+    """Adds the masked prediction error of each split to a validation."""
+
+    def __init__(self, model: Any, batches: Batches, valid: Weighted) -> None:
+        splits = {"train": (batches.typical(MOST_ROWS), None), "valid": valid}
+        self._tasks = {
+            name: MaskedPrediction(name, model.columns, *x) for name, x in splits.items()
+        }
+
+    def __call__(self, training: Training, _: Metrics) -> Training:
+        state = training.state
+        for name, task in self._tasks.items():
+            error, loss = task.errors(state.average, jax.random.fold_in(state.key, state.step))
+            training = training.noted(**{f"{name}_error": error, f"{name}_log_loss": loss})
+        return training
+
+
+def work(structure: Any, settings: Settings, sampler: Any = None) -> int:
+    """Roughly how many updates the whole run makes."""
+    limits = []
+    if settings.steps is not None:
+        moves = settings.sampler in ("gradients", "langevin")
+        sweeps = phases.states_per_chain(sampler) * settings.dream_sweeps / (4 if moves else 1)
+        limits.append(settings.steps * settings.num_chains * (sweeps + 2) * structure.space.size)
+    if settings.minutes is not None:
+        limits.append(efforts.updates_in(60 * settings.minutes, structure))
+    return int(min(limits))
+
+
+def least_effort(structure: Any) -> int:
+    return validation.least_effort(structure, _LEAST_SECONDS)
 
 
 def entries(estimate: Estimate) -> Record:
@@ -211,6 +296,7 @@ def displaces(new: Estimate, best: Estimate | None) -> bool:
     return not new.collapsed and new.value > best.value
 
 
-def on_host(parameters: Parameters) -> Parameters:
-    """A copy, since the state's own buffers are donated to the next call."""
-    return jax.tree.map(np.array, parameters)
+def _keeping(training: Training, found: Validated, step: int, chains: Any = None) -> Training:
+    best = Best(jax.device_get(parameters_of(found.model)), step, found.estimate)
+    trajectory = training.trajectory if chains is None else training.trajectory.with_chains(chains)
+    return training.replace(best=best, trajectory=trajectory)

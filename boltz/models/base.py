@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -18,10 +18,14 @@ from boltz.core.coding import Coding
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
 from boltz.core.ladder import Ladder
+from boltz.core.protocols import Parameters
 from boltz.core.replicas import Replicas, checked_replicas
 from boltz.core.structures import Structure
 from boltz.core.units import Unit
 from boltz.models import written
+
+# Of an array of weights, and of those of its axes that begin with the visible units.
+AlongUnits = Callable[[jax.Array, Sequence[int]], jax.Array]
 
 
 class Tabular(nnx.Module):
@@ -116,6 +120,18 @@ class Tabular(nnx.Module):
 
     def coding(self) -> Coding:
         return Coding(self.columns)
+
+    def training_defaults(self, num_rows: float, variance: float) -> dict[str, Any]:
+        """Settings for which the family knows better. `variance` sums the units', as bits."""
+        return {}
+
+    def relative_rates(self) -> Parameters:
+        """Factors on the default optimiser's steps, for the parameters that need one."""
+        return {}
+
+    def along_units(self, change: AlongUnits) -> Parameters:
+        """The parameters, with each array of weights on the visible units changed."""
+        return nnx.to_pure_dict(nnx.state(self, nnx.Param))
 
     @property
     def num_visible(self) -> int:

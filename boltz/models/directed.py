@@ -1,5 +1,6 @@
 """What every directed model shares: p(x) = Πᵢ p(xᵢ | the columns before i)."""
 
+import dataclasses
 from typing import Any, ClassVar, Self, Unpack
 
 import jax
@@ -8,21 +9,37 @@ import numpy as np
 from flax import nnx
 
 from boltz.core import checks, independent, values
+from boltz.core.attached import bare
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns, Roles, Units, columns_in
 from boltz.core.errors import InputError
 from boltz.core.order import Order
+from boltz.core.protocols import Parameters
+from boltz.core.structures import Conditionals, Network
 from boltz.models import written
-from boltz.models.base import Tabular
+from boltz.models.base import AlongUnits, Tabular
 
 SMALL = 0.01  # the largest first weight onto a field
-_KNEE = 0.1  # the size of weight beyond which the penalty flattens
 
 Masks = dict[str, Any]
 
 
 class Options(Roles, total=False):
     order: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class _LogProb:
+    """log p as a pure function of units. Two are equal if they can share compiled code."""
+
+    graph: Any
+
+    def model(self, parameters: Any, rest: Any) -> "Autoregressive":
+        return nnx.merge(self.graph, parameters, rest, copy=True)
+
+    def __call__(self, parameters: Any, rest: Any, states: jax.Array) -> jax.Array:
+        units = states.reshape(-1, states.shape[-1])
+        return self.model(parameters, rest).family_goodness(units).reshape(states.shape[:-1])
 
 
 class Autoregressive(Tabular):
@@ -40,6 +57,7 @@ class Autoregressive(Tabular):
     _DEFINING = ("goodness", "log_prob", "log_conditionals", "fields", "field_at")
     # For each array of weights, its axes that run over the units.
     UNIT_AXES: ClassVar = {"weights": (0, 1), "hidden_weights": (0,), "output_weights": (0,)}
+    normalised: ClassVar = True
     layers: tuple[int, ...] = ()  # the widths of its hidden layers
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -93,13 +111,38 @@ class Autoregressive(Tabular):
     def masked(self, name: str) -> jax.Array:
         return jnp.where(self.masks()[name], self._parameters()[name][...], 0)
 
-    def penalty(self) -> jax.Array:
-        """What weight decay lowers: w²/2 for a small weight, but only a logarithm for a large one.
+    def structure(self) -> Network:
+        graph, *variables = nnx.split(bare(self), nnx.Param, ...)
+        parameters, rest = map(nnx.to_pure_dict, variables)
+        flops = 2.0 * sum(x.size for x in jax.tree.leaves(parameters))
+        return Conditionals((parameters, rest), _LogProb(graph), self.columns.space, (), flops)
 
-        A few conditionals are nearly certain, and need large weights that a square would forbid.
-        """
-        terms = (jnp.log1p(jnp.square(self.masked(x) / _KNEE)).sum() for x in self.masks())
-        return _KNEE**2 / 2 * sum(terms, jnp.float32(0))
+    def check(self) -> None:
+        """Any finite parameters give a distribution."""
+
+    def along_units(self, change: AlongUnits) -> Parameters:
+        def changed(path: tuple, array: jax.Array) -> jax.Array:
+            name = jax.tree_util.keystr(path, simple=True, separator="/")
+            return change(array, self.UNIT_AXES.get(name, ()))
+
+        parameters = super().along_units(change)
+        return jax.tree.map_with_path(changed, parameters) if self.normalised else parameters
+
+    def training_defaults(self, num_rows: float, variance: float) -> dict[str, Any]:
+        """The constants were chosen on the validation splits of the density benchmarks."""
+        if not self.normalised:
+            return {}
+        scale, rate = 1 - int(self.columns.off.min()), 0.2 if self.layers else 1
+        # The more the columns vary, the less each weight can matter. But a path through a hidden
+        # unit pays for two weights, and a strong enough prior shuts it altogether.
+        precision = min(3 * variance, 120 if self.layers else np.inf)
+        return {
+            "batch_size": 64,
+            "learning_rate": min(0.1, rate / self.columns.size**0.5) / scale,
+            "weight_decay": float(f"{scale**2 * precision / num_rows:.3g}"),
+            "decay_knee": 0.1,  # a few conditionals are nearly certain, and need large weights
+            "averaging": 0.2,
+        }
 
     @property
     def order(self) -> tuple[int, ...]:

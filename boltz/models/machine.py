@@ -14,6 +14,9 @@ from boltz.core.protocols import Parameters
 from boltz.core.structures import Dense, Triangle
 from boltz.models.pairwise import Options, Pairwise, small_weights
 
+_HIDDEN_PAIR_RATE = 0.3
+_LARGEST_EIGENVALUE = 0.999
+
 
 class BoltzmannMachine(Pairwise):
     """G(x) = xᵀWx/2 + bᵀx over x = (visible, hidden), with every pair of units coupled.
@@ -59,6 +62,23 @@ class BoltzmannMachine(Pairwise):
 
     def _parameters_of(self, structure: Dense | Triangle) -> Parameters:
         return {"couplings": self._used(structure.weights), "bias": structure.bias}
+
+    def relative_rates(self) -> Parameters:
+        """The data hardly constrain the couplings between hidden units. At the full rate they
+        wander until those units lock together, and then neither phase reaches equilibrium."""
+        space = self.columns.space
+        hidden = jnp.arange(space.size) >= space.num_visible
+        return {"couplings": jnp.where(hidden[:, None] & hidden, _HIDDEN_PAIR_RATE, 1)}
+
+    def normalisable(self, least_log_scale: jax.Array) -> Parameters:
+        """Also shrinks the couplings among Gaussian units, until I − W is positive definite."""
+        parameters = super().normalisable(least_log_scale)
+        if len(real := np.flatnonzero(self.columns.space.real)) < 2:
+            return parameters
+        among = self.triangle().weights[np.ix_(real, real)]
+        largest = jnp.linalg.eigvalsh(among + among.T)[-1]
+        among *= _LARGEST_EIGENVALUE / jnp.maximum(largest, _LARGEST_EIGENVALUE)
+        return parameters | {"couplings": self.couplings[...].at[np.ix_(real, real)].set(among)}
 
     def check(self) -> None:
         super().check()

@@ -160,7 +160,7 @@ class MaxEnt(Machine):
         else:
             self.bias[...] = jnp.asarray(fields, jnp.float32)
 
-    def training_defaults(self, num_rows: float) -> dict[str, Any]:
+    def training_defaults(self, num_rows: float, variance: float) -> dict[str, Any]:
         """A fit is judged by its constraints, so the prior is faint and there is no early stop."""
         n, scale = self.num_visible, (1 - self._off) ** 2
         rate = min(0.05, (0.15 if self._centred else 0.4) / n**0.5)

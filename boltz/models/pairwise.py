@@ -13,8 +13,8 @@ from boltz.core import checks, structures
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns, Roles, parse_units
 from boltz.core.errors import InputError
-from boltz.core.protocols import Parameters
-from boltz.models.base import Machine, check_room
+from boltz.core.protocols import Parameters, once
+from boltz.models.base import AlongUnits, Machine, check_room
 
 _FIRST_WEIGHTS = 0.01  # their standard deviation
 
@@ -58,6 +58,23 @@ class Pairwise(Machine):
         """The inverse of `structure`: the value of each parameter, by its attribute's name."""
         scale = {"log_scale": self.log_scale[...]} if self.columns.real.any() else {}
         return {**self._parameters_of(structure), **scale}
+
+    def along_units(self, change: AlongUnits) -> Parameters:
+        if not (structure := once(self)).pairwise:
+            return super().along_units(change)
+        arrays, tree = jax.tree.flatten(structure.weights)
+        arrays = [
+            change(array, [axis for axis, units in enumerate(axes) if not units.start])
+            for array, axes in zip(arrays, structure.axes, strict=True)
+        ]
+        return self.parameters_of(
+            dataclasses.replace(structure, weights=jax.tree.unflatten(tree, arrays))
+        )
+
+    def normalisable(self, least_log_scale: jax.Array) -> Parameters:
+        """The nearest parameters that keep its Gaussian columns a distribution."""
+        parameters = nnx.to_pure_dict(nnx.state(self, nnx.Param))
+        return parameters | {"log_scale": jnp.maximum(self.log_scale[...], least_log_scale)}
 
     def coding(self) -> Coding:
         if not self.columns.real.any():

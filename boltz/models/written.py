@@ -31,6 +31,7 @@ def depth(cls: type, names: Iterable[str]) -> int:
 def follow_goodness(cls: Any) -> None:
     """Has every algorithm take `cls.goodness` as a network, in place of its family's form."""
     cls.structure = cls.triangle = _AsWritten.structure
+    cls.normalised = False
     for name in ("check", "check_as_it_learns", "is_untrained"):
         if depth(cls, [name]) == len(cls.__mro__):
             setattr(cls, name, vars(_AsWritten)[name])

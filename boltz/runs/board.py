@@ -10,7 +10,7 @@ from typing import Any
 from boltz.core.errors import InputError
 from boltz.core.extras import need
 from boltz.learning.settings import Settings
-from boltz.learning.standing import Record
+from boltz.learning.training import Record
 
 _SUFFIX = ".boltz"  # tells these event files from any of the user's
 

@@ -9,19 +9,17 @@ import numpy as np
 
 from boltz.core import checks
 from boltz.core.errors import InputError
-from boltz.core.protocols import is_directed
 from boltz.core.weights import shares_of
 from boltz.data import clusters
 from boltz.data.dataset import Dataset
-from boltz.learning import resampling
 from boltz.learning.batches import Batches
-from boltz.learning.dreams import sampler_for, states_per_chain
-from boltz.learning.resampling import Resampled, Resampling
+from boltz.learning.bootstrap import Resampling, autocorrelation_time, block_length
+from boltz.learning.phases import sampler_for, states_per_chain
 from boltz.learning.settings import Settings
 
 _BY_SPLIT = {"contiguous": "block", "cluster": "cluster", "group": "cluster"}
 _FEW = 20  # independent parts, below which the spread among resamples is clearly too small
-_ALIKE, _LEAST_ROWS = 2.0, 200  # the memory that chance does not give so many rows
+_ALIKE, _LEAST_ROWS = 2.0, 200  # the autocorrelation time that chance does not give so many rows
 _COPIES = 8  # of a replica: present, averaged and kept, the optimiser's, and those being saved
 _ROW_BYTES = 12  # a replica's share of each row, and its place in the epoch
 
@@ -49,7 +47,7 @@ def settled(settings: Settings, data: Dataset) -> Settings:
         if resample == "cluster" and not np.ptp(_relatives(data)):
             resample = "row"
     if resample == "block" and length is None:
-        length = resampling.block_length(count, resampling.memory_of(data.train))
+        length = block_length(count, autocorrelation_time(data.train))
     if length and 2 * length > count:
         raise InputError(
             f"block_rows is {length:,}, but there are only {count:,} training rows. Use at most "
@@ -73,7 +71,7 @@ def check_memory(model: Any, settings: Settings, data: Dataset, dream: Any) -> N
         return
     count = sum(array.size for array in jax.tree.leaves(model))
     chains = settings.num_chains * states_per_chain(sampler_for(settings, dream))
-    states = 0 if is_directed(model) else chains * model.columns.space.size
+    states = chains * model.columns.space.size
     each = 4 * _COPIES * count + 8 * states + 4 * settings.batch_size * model.columns.num_visible
     what = f"{settings.bootstrap:,} replicas of {count:,} parameters"
     remedy = "Lower bootstrap, or use a smaller model."
@@ -86,10 +84,10 @@ def check_memory(model: Any, settings: Settings, data: Dataset, dream: Any) -> N
     )
 
 
-def resampled(settings: Settings, data: Dataset, batches: Batches, seed: int) -> Resampled | None:
-    """For settings that are `settled`. The log says what is drawn, and what may be amiss."""
+def streams(settings: Settings, data: Dataset, batches: Batches, seed: int) -> list[Batches]:
+    """Each replica's batches. The log says what is drawn, and what may be amiss."""
     if settings.bootstrap is None:
-        return None
+        return []
     count, given = len(data.train), data.weights.get("train")
     found = Resampling(count, given, settings.block_rows, counted=data.counted)
     if settings.resample == "cluster":
@@ -102,11 +100,11 @@ def resampled(settings: Settings, data: Dataset, batches: Batches, seed: int) ->
     else:
         worth = given.sum() if given is not None and data.counted else count
         parts = f"{int(worth):,} rows"
-        if worth == count >= _LEAST_ROWS and (memory := resampling.memory_of(data.train)) > _ALIKE:
+        if worth == count >= _LEAST_ROWS and (time := autocorrelation_time(data.train)) > _ALIKE:
             _log.warning(
                 "Neighbouring rows are alike: about %.0f are worth one independent row. Unless "
                 'they were merely sorted, intervals by row are too narrow. Use resample="block".',
-                memory,
+                time,
             )
     _log.info(
         "Fitting %d bootstrap replicas beside the model, each on a resample of %s.%s",
@@ -119,7 +117,7 @@ def resampled(settings: Settings, data: Dataset, batches: Batches, seed: int) ->
             "and too narrow.",
             *(worth, settings.resample),
         )
-    return Resampled(batches, found, settings.bootstrap, seed)
+    return found.streams(batches, settings.bootstrap, seed)
 
 
 def _relatives(data: Dataset) -> np.ndarray:

@@ -1,9 +1,9 @@
 """Checkpoints: checkpoints/STEP/ holds Orbax's `arrays/` and our `manifest.json`.
 
-The arrays are a flat dict named by their place in the state. Since version 2, those named
-"trajectory-..." may come in any number and shape. The manifest has the format's version, the host's
-ledger, which since version 3 holds what cross-validation chose, and a checksum of every file, since
-Orbax does not notice changed bytes.
+The arrays are a flat dict: "state-" and each of `TrainState.learned`, then "best-", "replicas-" and
+"trajectory-". The last may come in any number and shape. The manifest has the format's version, the
+rest of the run as its "ledger", and a checksum of every file, since Orbax does not notice changed
+bytes.
 """
 
 import errno
@@ -23,8 +23,9 @@ import numpy as np
 from boltz.core import packing
 from boltz.core.errors import InputError
 from boltz.core.files import PARTIAL, replacing
+from boltz.runs import migrations
 
-VERSION = 3
+VERSION = 4
 _LOOSE = "trajectory-"
 KEPT = 3
 
@@ -71,11 +72,14 @@ def restore(folder: Path, like: Any) -> tuple[Any, dict[str, np.ndarray], dict[s
         arrays = _checkpointer().restore((path / "arrays").resolve())
         names = [name for name in arrays if name.startswith(_LOOSE)]
         loose = {name.removeprefix(_LOOSE): np.asarray(arrays.pop(name)) for name in names}
+        arrays, ledger = migrations.checkpoint(
+            content["version"], arrays, content["ledger"], _flatten(like)
+        )
         tree = _unflatten(arrays, like, path)
         for other in damaged:
             kept = other.rename(_aside(other, ".damaged"))
             _log.warning("%s is damaged, and now lies in %s. Resuming from %s.", other, kept, path)
-        return tree, loose, content["ledger"]
+        return tree, loose, ledger
     if damaged:
         raise InputError(
             f"Every checkpoint in {folder} is damaged. Restore that folder from a copy, or train "

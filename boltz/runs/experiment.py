@@ -19,9 +19,8 @@ from boltz.data.groups import spelled_group
 from boltz.data.load import load_data
 from boltz.kernels.random import key_of
 from boltz.runs import hardware, model_file, recipes, sources, table_options
-from boltz.runs.fit import fit_dataset
 from boltz.runs.identity import Identity, section
-from boltz.runs.job import Run
+from boltz.runs.job import Plan
 from boltz.runs.search import auto
 from boltz.runs.workdir import Workdir
 
@@ -30,8 +29,8 @@ _DEFAULTED = ("num_hidden", "layers", "units", "hidden_units", "groups")
 _log = logging.getLogger("boltz")
 
 
-def run(chosen: Mapping[str, Any], folder: Workdir, read: Collection[Path] = ()) -> Run:
-    """Trains with the config keys in `chosen`, and with defaults for the rest.
+def plan(chosen: Mapping[str, Any], folder: Workdir, read: Collection[Path] = ()) -> Plan:
+    """To train with the config keys in `chosen`, and with defaults for the rest.
 
     `read` has the files that those came from.
     """
@@ -42,9 +41,9 @@ def run(chosen: Mapping[str, Any], folder: Workdir, read: Collection[Path] = ())
     seed = checks.whole("seed", chosen.get("seed", 0), 0)
     used = [*read, chosen.get("model.edges"), chosen.get("model.triplets")]
     sources.check(folder, data, used)  # before a search writes anything
-    found, rival = None, None
+    found, incumbent = None, None
     if chosen.get("model.family") == "auto":
-        chosen, found, rival = auto.settled(chosen, data, seed, folder)
+        chosen, found, incumbent = auto.settled(chosen, data, seed, folder)
     keys, rngs, defaulted = section(chosen, "model"), nnx.Rngs(key_of(seed)), []
     if found is not None:
         model = found
@@ -74,19 +73,17 @@ def run(chosen: Mapping[str, Any], folder: Workdir, read: Collection[Path] = ())
         data.name,
         hardware.describe(model, jax.devices()),
     )
-    return fit_dataset(
+    return Plan(
         model,
         data,
         section(chosen, "train"),
         seed=seed,
         optimizer=chosen.get("optimizer"),
         dream=chosen.get("dream"),
-        workdir=folder.path,
-        progress=True,
         defaulted=[f"model.{name}" for name in defaulted],
         # A function of the user's may load trained weights, but a network gives no sign of that.
         fresh=hasattr(model, "net"),
-        rival=rival,
+        incumbent=incumbent,
         read=used,
     )
 

@@ -1,50 +1,38 @@
-"""`fit`: checks its arguments, settles which run they describe, and hands it to a job."""
+"""`fit`, which runs the loop with every hook, and `init`, which leaves the loop to the caller."""
 
 import contextlib
-import dataclasses
-import logging
 import os
-from collections.abc import Collection, Mapping
+import time
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import optax
 
-from boltz.core import checks
 from boltz.core.column_order import schema_for
-from boltz.core.errors import InputError
-from boltz.core.protocols import Sampler, check_model, is_directed, ladder_of
+from boltz.core.errors import DivergenceError, InputError
+from boltz.core.protocols import Sampler
 from boltz.data.dataset import Dataset
 from boltz.data.load import as_dataset
 from boltz.data.weights import weighted
-from boltz.learning import hosts, locality
-from boltz.learning import settings as defaults
-from boltz.learning.batches import Batches
-from boltz.learning.cross_validation import Choice
-from boltz.learning.loop import Training
-from boltz.learning.rival import Rival
-from boltz.learning.settings import Settings
-from boltz.learning.start import Start, prepare
-from boltz.runs import (
-    board,
-    bootstrap,
-    families,
-    folds,
-    following,
-    masks,
-    model_file,
-    origin,
-    preflight,
-    programs,
-    sources,
-)
-from boltz.runs.finished import finished_run
-from boltz.runs.identity import Identity, section
-from boltz.runs.job import Callback, Job, Run
-from boltz.runs.lock import Lock
+from boltz.learning import bootstrap, hosts, phases
+from boltz.learning.batches import Batch
+from boltz.learning.loop import Hook, loop
+from boltz.learning.optimizer import for_any_loop
+from boltz.learning.state import TrainState
+from boltz.runs import board, following, hooks
+from boltz.runs.job import Job, Plan, Run
+from boltz.runs.signals import Signals, Terminated
 from boltz.runs.workdir import Workdir
+from boltz.samplers.external import SamplerError
 
-_log = logging.getLogger("boltz")
+_OF_HOOKS = (
+    "minutes",
+    "bootstrap",
+    "gap_tolerance",
+    "log_errors",
+    "tensorboard",
+    "checkpoint_every",
+)
 
 
 def fit(
@@ -56,7 +44,7 @@ def fit(
     seed: int = 0,
     optimizer: optax.GradientTransformation | None = None,
     dream: Sampler | None = None,
-    callback: Callback | None = None,
+    callback: hooks.Function | None = None,
     workdir: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     **settings: Any,
@@ -86,176 +74,119 @@ def fit(
         the exception carries it as `.run`. After `jax.distributed.initialize`, every process makes
         the same call and gets the same Run, but only process 0 writes files and calls `callback`.
     """
-    may_refit = not isinstance(data, Dataset)
-    data = as_dataset(data, schema_for(model, getattr(model, "schema", None)))
-    return fit_dataset(
-        model,
-        weighted(data, weights, counts),
-        settings,
-        seed=seed,
-        optimizer=optimizer,
-        dream=dream,
-        callback=callback,
-        workdir=workdir,
-        progress=progress,
-        may_refit=may_refit,
-    )
+    started = time.monotonic()
+    with hosts.together():
+        plan = _plan(model, data, weights, counts, seed, optimizer, dream, settings)
+        return carry_out(plan, started, callback=callback, workdir=workdir, progress=progress)
 
 
-def fit_dataset(
+def init(
     model: Any,
-    data: Dataset,
-    given: Mapping[str, Any],
+    data: Any,
     *,
-    seed: int,
+    weights: Any = None,
+    counts: Any = None,
+    seed: int = 0,
     optimizer: optax.GradientTransformation | None = None,
     dream: Sampler | None = None,
-    callback: Callback | None = None,
+    **settings: Any,
+) -> tuple[TrainState, Iterator[Batch]]:
+    """The state from which `fit` starts with these arguments, and the batch of each of its steps.
+
+    After `boltz.step` has taken them all, `state.average` is the model of `fit(validations=0)`.
+    """
+    for name in (name for name in _OF_HOOKS if settings.get(name)):
+        raise InputError(f"{name} is for fit, which sees to it between steps. Leave it unset.")
+    if phases.is_external(dream):
+        raise InputError("A dimod sampler is called between steps, which only fit does.")
+    plan = _plan(model, data, weights, counts, seed, optimizer, dream, settings)
+    job = Job(plan, plan.settings, time.monotonic())
+    training = job.chosen(job.first)
+    return training.state, map(job.batches.__getitem__, range(training.steps))
+
+
+def default_optimizer(model: Any, data: Any, **options: Any) -> optax.GradientTransformation:
+    """The optimiser that `fit` uses for this model and data, with the same keywords as `init`.
+
+    It takes the model itself, an `nnx.State` or a dict. Its `update` needs the parameters, and the
+    day's states as `day=` if the centring offsets are to follow them. Its state is a dict, in which
+    "average" holds the averaged parameters.
+    """
+    if options.get("absent") is not None:
+        raise InputError("An optimiser cannot start couplings at zero. Do that, and give frozen.")
+    return for_any_loop(init(model, data, **{"folds": 0, **options})[0])
+
+
+def _plan(
+    model: Any,
+    data: Any,
+    weights: Any,
+    counts: Any,
+    seed: int,
+    optimizer: Any,
+    dream: Any,
+    given: Any,
+) -> Plan:
+    rows = weighted(
+        as_dataset(data, schema_for(model, getattr(model, "schema", None))), weights, counts
+    )
+    return Plan(model, rows, given, seed, optimizer, dream, may_refit=not isinstance(data, Dataset))
+
+
+def carry_out(
+    plan: Plan,
+    started: float,
+    *,
+    callback: hooks.Function | None = None,
     workdir: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
-    defaulted: Collection[str] = (),
-    fresh: bool = False,
-    rival: Rival | None = None,
-    may_refit: bool = True,
-    read: Collection[Any] = (),
 ) -> Run:
-    """`fit`. `defaulted` names those of the model's settings that the user did not choose, and
-    `fresh` says that the model has just been constructed. `read` has the other files
-    that the run was made from."""
-    read = [*read, *given.values()]
+    """Trains, or resumes. `started` is the moment from which `minutes` count."""
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback is {callback!r}, but must be a function of (model, record).")
+    board.check(plan.settings, workdir)
+
+    def run() -> Run:
+        if workdir is None:
+            return _train(Job(plan, plan.settings, started, team), callback, progress, None)
+        folder = Workdir(workdir)
+        if (finished := plan.finished_in(folder)) is not None:
+            return finished
+        with plan.claimed(folder) as (identity, lock):
+            job = Job(plan, identity.settings, started, team)
+            job.resume(folder)
+            plan.begin(folder, identity)
+            return _train(job, callback, progress, hooks.Files(job, folder, lock))
+
     with hosts.together() as team:
-        check_model(model)
-        seed = checks.whole("seed", seed, 0)
-        preflight.check_data(data, model, training=True)
-        asked = {key: x for key, x in given.items() if x is not None or key not in defaults.TYPES}
-
-        def begun(rows: np.ndarray, weights: np.ndarray | None) -> tuple[Start, dict[str, Any]]:
-            return masks.applied(prepare(model, rows, weights), asked, data.schema.names)
-
-        start, given = begun(data.train, data.weights.get("train"))
-        settings = defaults.resolve(
-            given, start, own_optimizer=optimizer is not None, own_dream=dream is not None
-        )
-        table = origin.of_data(data)
-        past = origin.past(model, table["table"])
-        settings = folds.settled(
-            settings, given, start.model, data, dream, may_refit=may_refit, past=past
-        )
-        penalty = "weight_decay" not in given and past.penalty
-        settings = bootstrap.settled(settings, data)
-        preflight.check_parts(given, settings, optimizer, dream, callback)
-        board.check(settings, workdir)
-        preflight.check_learning(start.model, settings, data, optimizer, dream)
-        bootstrap.check_memory(start.model, settings, data, dream)
-        terms = following.terms(model, data, seed, optimizer, dream) if team else {}
-
-        def training(settings: Settings) -> Training:
-            if team is not None and team.leads:
-                following.begin(team, terms, settings)
-            used = folds.used(data, settings)
-            held, weights = "valid" if len(used.valid) else "train", used.weights.get("train")
-            if settings.folds:
-                _log.info(
-                    "The fit has %d folds, and learns from %d rows.",
-                    settings.folds,
-                    len(used.train),
-                )
-            elif held == "train":
-                _log.info(
-                    "No rows are held out, so the model is scored by its training likelihood."
-                )
-            first = start if used is data else begun(used.train, weights)[0]
-            batches = Batches(used.train, model.columns, settings.batch_size, seed, weights)
-            local = locality.applied(first, batches, settings.receptive_field)
-            rule = programs.rule_for(local, settings, optimizer, dream, batches.complete)
-            return Training(
-                *(rule, batches, (getattr(used, held), used.weights.get(held))),
-                *(seed, ladder_of(model), team),
-                resampled=bootstrap.resampled(settings, used, batches, seed),
-                rival=rival,
-                folds=folds.folds_of(used, settings.folds, batches, lambda *x: begun(*x)[0], seed),
-                held_out=held == "valid",
-                fair=not past.saw_table,
-                own_decay="weight_decay" in given,
-                choice=Choice.from_penalty(penalty) if penalty and not settings.folds else None,
-            )
-
-        def carry_out(training: Training, home: tuple[Workdir, Lock] | None = None) -> Run:
-            used = folds.used(data, training.settings)
-            return Job(training, used, callback, progress, table, home).run()
-
-        def job() -> Run:
-            if workdir is None:
-                return carry_out(training(settings))
-            sources.check(folder := Workdir(workdir), data, read)
-            values = _values(model, data, seed, optimizer, dream) | _origin(model, folder, fresh)
-            chosen = (values.keys() - set(defaulted)) | {f"train.{name}" for name in given}
-            unused = defaults.FOR_CHAINS if is_directed(model) else {}
-            stated = dataclasses.asdict(settings).items()
-            values |= {f"train.{name}": x for name, x in stated if name not in unused}
-            identity = Identity(values, frozenset(chosen), _hint(data))
-            # Settled once before the lock, so that a refusal writes nothing, and again under it.
-            settled = _settle(identity, folder)[1]
-            model_file.check_code(model, folder.model)
-            if (run := finished_run(folder, settled, model)) is not None:
-                return run
-            folder.path.mkdir(parents=True, exist_ok=True)
-            with Lock(folder.path) as lock:
-                identity, settled = _settle(identity, folder)
-                resumed = training(settled)
-                folder.resume(resumed)
-                folder.begin(identity)
-                sources.record(folder, data, read)
-                return carry_out(resumed, (folder, lock))
-
         if team is None:
-            return job()
-        if team.leads:
-            return following.lead(team, job)
-        run = following.follow(team, terms, model, training, termination=workdir is not None)
-        run.model.schema = data.schema
-        return run
+            return run()
+        return following.lead(team, run) if team.leads else following.follow(team, plan, workdir)
 
 
-def _values(model: Any, data: Dataset, seed: int, optimizer: Any, dream: Any) -> dict[str, Any]:
-    sampler = repr(dream) if type(dream) in programs.SAMPLERS else "custom"
-    return {
-        "seed": seed,
-        "data.name": data.name,
-        "data.sha256": data.fingerprint(),
-        **{f"model.{name}": x for name, x in families.describe(model).items()},
-        "optimizer": None if optimizer is None else "custom",
-        "dream": None if dream is None else sampler,
-    }
-
-
-def _hint(data: Dataset) -> str:
-    """A reason why the same file may be other data than the run's."""
-    if data.counted or data.reweight or not data.weights:
-        return ""
-    return " If that run took the weights as repeats, give them as --counts (counts= in Python)."
-
-
-def _settle(identity: Identity, folder: Workdir) -> tuple[Identity, Settings]:
-    """As the continuation of the run in `folder`, if there is one."""
-    if (stored := folder.identity()) is not None:
-        identity = identity.continuing(stored, folder.path)
-    return identity, Settings(**defaults.FOR_CHAINS | section(identity.values, "train"))
-
-
-def _origin(model: Any, folder: Workdir, fresh: bool) -> dict[str, str | None]:
-    """The checksums of the model that the run began with, and of its own that it was given back.
-
-    A constructor's model has none, since its random weights differ between versions of JAX.
-    """
-    stored, checksum = folder.identity(), model_file.checksum(model)
-    if stored is not None:
-        own = [stored.values.get("model.handed_back")]
-        with contextlib.suppress(InputError):
-            own.append(model_file.checksum(model_file.load_like(model, folder.model)))
-        if checksum in own:
-            return {"model.start": stored.values.get("model.start"), "model.handed_back": checksum}
-    return {
-        "model.start": None if fresh or model.is_untrained() else checksum,
-        "model.handed_back": None,
-    }
+def _train(
+    job: Job, callback: hooks.Function | None, progress: bool | None, files: hooks.Files | None
+) -> Run:
+    """However it ends, the run as it then stands is saved, and is the exception's `.run`."""
+    training = job.first
+    with Signals(termination=files is not None) as signals, contextlib.ExitStack() as stack:
+        try:
+            written = [] if files is None else [stack.enter_context(files.opened(signals))]
+            training = job.chosen(training)
+            with hooks.Progress(job, training, progress) as bar:
+                watching: list[Hook] = [*written, bar, hooks.Callback(job, callback)]
+                for latest in loop(training, job.stepper, job.hooks(watching, signals)):
+                    training = latest
+            if files is not None:
+                files.finish(training)
+        except (KeyboardInterrupt, Terminated, DivergenceError, SamplerError) as stop:
+            signals.ignore()
+            stop.run = job.result(training)  # type: ignore[union-attr]
+            if files is not None:
+                files.stop(
+                    training, "diverged" if isinstance(stop, DivergenceError) else "interrupted"
+                )
+            raise
+    hooks.advise(training)
+    bootstrap.advise(training)
+    return job.result(training)

@@ -8,17 +8,15 @@ from typing import Any
 import numpy as np
 
 from boltz.core.errors import InputError
-from boltz.core.protocols import is_directed
 from boltz.data import splits, weights
 from boltz.data.dataset import Dataset
 from boltz.inference import effort
-from boltz.learning import measures
 from boltz.learning.batches import Batches
 from boltz.learning.cross_validation import SHORT_SHARE
+from boltz.learning.phases import is_external
 from boltz.learning.settings import Settings
 from boltz.learning.start import Start
-from boltz.learning.supply import is_external
-from boltz.learning.trial import Fold
+from boltz.learning.validation import work
 from boltz.runs.origin import Past
 
 FOLDS = 5
@@ -90,10 +88,10 @@ def is_small(data: Dataset) -> bool:
 def _affords(settings: Settings, model: Any) -> bool:
     if settings.steps is not None and settings.steps < _LEAST_STEPS:
         return False
-    if settings.minutes is None or is_directed(model):
-        return (settings.minutes or _LEAST_MINUTES) >= _LEAST_MINUTES
+    if settings.minutes is None:
+        return True
     structure, least = model.structure(), dataclasses.replace(settings, steps=1, minutes=None)
-    needed = FOLDS * _LEAST_SHORT * measures.work(structure, least, 1)
+    needed = FOLDS * _LEAST_SHORT * work(structure, least) * (not structure.normalised)
     room = effort.updates_in(SHORT_SHARE * 60 * settings.minutes, structure)
     return settings.minutes >= _LEAST_MINUTES and needed <= room
 
@@ -136,10 +134,9 @@ def folds_of(
     batches: Batches,
     start_for: Callable[[np.ndarray, np.ndarray | None], Start],
     seed: int,
-) -> list[Fold]:
-    """Of the training rows, which `batches` deals. `start_for` takes rows and their weights."""
-    if not count:
-        return []
+) -> list[tuple[Batches, Any, Start | None]]:
+    """The batches of each fold, its held-out rows with their weights, and its start if it can have
+    one of its own. `batches` deals the training rows. `start_for` takes rows and their weights."""
     rows, folds = np.asarray(data.train), []
     whole = data.weights.get("train", np.ones(len(rows)))
     for held in _held_out(data, whole, count):
@@ -148,7 +145,7 @@ def folds_of(
         with contextlib.suppress(InputError):
             start = start_for(rows[left > 0], left[left > 0])
         valid = rows[held > 0], held[held > 0]
-        folds.append(Fold(batches.reweighted(left, seed), valid, start))
+        folds.append((batches.reweighted(left, seed), valid, start))
     return folds
 
 

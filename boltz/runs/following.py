@@ -3,48 +3,22 @@
 The orders are BEGIN, one for each compiled call, RESULT if the run has one, and END.
 """
 
-import dataclasses
-import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 
-import boltz
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.ladder import Ladder
 from boltz.core.packing import packed, unpacked
-from boltz.core.protocols import is_directed, ladder_of
+from boltz.core.protocols import ladder_of
 from boltz.core.replicas import Replicas
-from boltz.data.dataset import Dataset
 from boltz.learning import hosts
-from boltz.learning.hosts import Order, Team
-from boltz.learning.loop import Training
+from boltz.learning.hosts import BEGIN, RESULT, Order, Team
 from boltz.learning.settings import Settings
-from boltz.runs.job import Run
+from boltz.runs.job import Job, Plan, Run, terms
 from boltz.runs.signals import Signals
-
-BEGIN, RESULT = "begin", "result"
-
-
-def terms(model: Any, data: Dataset, seed: int, optimizer: Any, dream: Any) -> dict[str, Any]:
-    """What the processes must share, since each builds the program and the batches for itself."""
-    digest = hashlib.sha256(type(model).__name__.encode())
-    for array in packed(model):
-        digest.update(f"{array.shape}".encode() + array.tobytes())
-    return {
-        "version of boltz or JAX": [boltz.__version__, jax.__version__],
-        "data": data.fingerprint(),
-        "seed": seed,
-        "model": digest.hexdigest(),
-        "optimiser or sampler": [type(optimizer).__name__, type(dream).__name__],
-    }
-
-
-def begin(team: Team, terms: Mapping[str, Any], settings: Settings) -> None:
-    """The settings are the leader's, as only it has read those that the run stored."""
-    team.order(BEGIN, terms=terms, settings=dataclasses.asdict(settings))
 
 
 def lead(team: Team, job: Callable[[], Run]) -> Run:
@@ -59,28 +33,26 @@ def lead(team: Team, job: Callable[[], Run]) -> Run:
     return run
 
 
-def follow(
-    team: Team,
-    terms: Mapping[str, Any],
-    model: Any,
-    training_for: Callable[[Settings], Training],
-    *,
-    termination: bool,
-) -> Run:
+def follow(team: Team, plan: Plan, workdir: Any) -> Run:
     """Makes the leader's compiled calls, and then returns or raises what the leader does."""
-    training, run = None, None
-    with Signals(termination=termination) as signals:
+    job, run = None, None
+    with Signals(termination=workdir is not None) as signals:
         signals.ignore()  # they are passed to the leader, which stops all when it has saved
         while (order := team.receive()).kind != hosts.END:
             if order.kind == BEGIN:
-                _check(order.fields["terms"], terms, begun=training is not None)
-                training = training_for(Settings(**order.fields["settings"]))
+                _check(order.fields["terms"], terms(plan), begun=job is not None)
+                job = Job(plan, Settings(**order.fields["settings"]), 0, team)
             elif order.kind == RESULT:
-                run = _received(order, model)
+                run = _received(order, plan.model)
+                run.model.schema = plan.data.schema
             team.answer(signals.pending)
             if order.kind not in (BEGIN, RESULT):
-                assert training is not None
-                training.obey(order)
+                assert job is not None
+                states = [
+                    job.first.state,
+                    *(job.first.replicas.states if job.first.replicas else ()),
+                ]
+                job.stepper.obey(order, states[order.fields["stream"]])
         team.answer()
     if (failure := order.fields["failure"]) is not None:
         stop = hosts.revived(failure, 0)
@@ -116,6 +88,7 @@ def _send(team: Team, run: Run) -> None:
         num_earlier=len(ladder.earlier),
         replicas=[len(replicas), *(getattr(replicas, x, None) for x in ("resampled", "settled"))],
         origin=run.model.origin,
+        has_ladder=run.model.ladder is not None,
     )
 
 
@@ -130,7 +103,7 @@ def _received(order: Order, like: Any) -> Run:
     replicas = Replicas(size, lambda i: nth(i + 1), resampled, settled=settled)
     model.replicas, model.origin = replicas if size else None, fields["origin"]
     earlier, chains = rest[: fields["num_earlier"]], rest[fields["num_earlier"] :]
-    if not is_directed(model):
+    if fields["has_ladder"]:
         last = next(iter(chains), None)
         model.ladder = Ladder(fields["betas"], earlier=tuple(earlier), chains=last)
     validation = fields["validation"] and Estimate(**fields["validation"])

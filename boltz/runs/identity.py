@@ -6,25 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from boltz.core.errors import InputError
+from boltz.learning.settings import RULES, Settings
+from boltz.runs import migrations
 
 VERSION = 1
 
 _BUDGETS = ("train.steps", "train.minutes")
 _FREE = (
-    "train.checkpoint_every",
-    "train.log_errors",
-    "train.tensorboard",
-    "data.name",
-    "model.handed_back",
+    *(f"train.{name}" for name, rules in RULES.items() if rules.get("free")),
+    *("data.name", "model.handed_back"),
 )
-# What a run did that began before there was such a setting.
-_UNSTATED = {
-    "train.catch_up": False,
-    "train.pseudocount": 0.0,
-    "train.keep": "best",
-    "train.folds": 0,
-    "train.refit": False,
-}
 _DERIVED = {
     "model.graph": "the graph",
     "model.order": "the order of the columns",
@@ -48,6 +39,10 @@ class Identity:
     given: frozenset[str]  # those that the user chose, or that follow from the data and the model
     hint: str = ""  # added to a refusal if the data differ
 
+    @property
+    def settings(self) -> Settings:
+        return Settings(**section(self.values, "train"))
+
     def to_json(self) -> dict[str, Any]:
         nested: dict[str, Any] = {"version": VERSION}
         for key, value in self.values.items():
@@ -64,7 +59,7 @@ class Identity:
             )
         if stored["version"] > VERSION:
             raise InputError(f"{source} was written by a newer version of boltz. Upgrade boltz.")
-        values: dict[str, Any] = dict(_UNSTATED)
+        values: dict[str, Any] = dict(migrations.UNSTATED)
         for key, value in stored.items():
             if isinstance(value, dict):
                 values |= {f"{key}.{name}": x for name, x in value.items()}

@@ -16,8 +16,6 @@ from boltz.core import checks
 from boltz.core.errors import InputError
 from boltz.core.files import expanded
 from boltz.core.lazy import is_frame
-from boltz.core.protocols import is_directed
-from boltz.core.structures import Dense, Layered, Network, Sparse
 from boltz.core.text import some
 from boltz.data import arrays, readers, spelling
 from boltz.data.load import load_table
@@ -33,7 +31,7 @@ def applied(
     for name in ("frozen", "absent"):
         if given.get(name) is None:
             continue
-        if is_directed(model) or isinstance(structure := model.structure(), Network):
+        if not (structure := model.structure()).pairwise:
             raise InputError(f"{name} is for the couplings of a pairwise model. Leave it unset.")
         mask = _mask(name, given[name], model, names)
         bits = b"".join(np.packbits(part).tobytes() for part in jax.tree.leaves(mask))
@@ -53,15 +51,14 @@ def _mask(name: str, value: Any, model: Any, names: Sequence[str] | None) -> Any
         name, value = f"{name} ({value})", _read(expanded(value), names)
     elif is_frame(value):
         _check_order(name, [*map(str, value.columns)], names)
-    if isinstance(structure, Sparse):
+    if structure.degree is not None:
         if not structure.num_couplings:
             raise InputError(f"{name} is for couplings, but the model has none. Leave it unset.")
         edges = np.arange(len(structure.weights))
         return _by_unit(name, np.ravel(checks.numeric(name, value)), edges)
-    if isinstance(structure, Dense):
+    if structure.lateral:
         mask = _by_unit(name, value, owner, owner)
         return mask | mask.T
-    assert isinstance(structure, Layered)
     owners, count = [part - part[0] for part in structure.split(owner)], len(structure.weights)
     if count == 1 and not hasattr(model, "layers"):
         value = [value]

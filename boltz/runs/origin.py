@@ -7,9 +7,7 @@ from flax import nnx
 
 from boltz.data import stored
 from boltz.data.dataset import Dataset
-from boltz.learning.loop import Training
 from boltz.models.base import Tabular
-from boltz.runs import model_file
 
 # What a run's score was measured on, in words.
 SCORES = {"valid": "validation", "folds": "cross-validated", "train": "training"}
@@ -35,19 +33,6 @@ def of_data(data: Dataset) -> dict[str, Any]:
         "table": digest(*table),
         "split": data.split,
         "held_out": digest(rows_of(data, "valid")),
-    }
-
-
-def of_run(table: dict[str, Any], training: Training, model: Any) -> dict[str, Any]:
-    """`table` is from `of_data`. The score is of `model`, and of no other parameters."""
-    score, choice = training.score, training.ledger.choice
-    return {
-        **table,
-        "step": training.ledger.best_step,
-        "scored_on": training.scored_on,
-        "score": score and score.to_dict(),
-        "model": model_file.checksum(model),
-        "chosen": choice and choice.penalty(),
     }
 
 

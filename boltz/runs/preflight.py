@@ -14,15 +14,17 @@ from boltz.core.errors import InputError
 from boltz.core.labels import check_order
 from boltz.core.ladder import rung_of
 from boltz.core.protocols import is_directed
-from boltz.core.structures import Network, Structure
+from boltz.core.structures import Structure
 from boltz.data.dataset import Dataset
 from boltz.inference.patterns import evenly_spaced
-from boltz.learning.dreams import sampler_for, states_per_chain
+from boltz.learning.phases import is_external, sampler_for, states_per_chain
 from boltz.learning.settings import Settings
-from boltz.learning.supply import is_external
+from boltz.learning.state import parameters_of
 from boltz.samplers.tempering import Tempering
 
-_COPIES = 8  # of the parameters: the first, present, averaged and best, the optimiser's, a gradient
+# Of the parameters: the first, the best and a gradient, and before and after a call the present,
+# the averaged and the optimiser's.
+_COPIES = 9
 _MANY = 2**16  # states, beside whose layers the arrays that they share are small
 
 _log = logging.getLogger("boltz")
@@ -70,7 +72,9 @@ def check_learning(
         num_bytes = 4 * _COPIES * count + 24 * model.width * batch
         checks.memory(what, num_bytes, "Lower batch_size, or use a smaller model.")
         checks.memory(
-            f"validations={settings.validations:,}", 32 * settings.validations, "Lower it."
+            f"validations={settings.validations or 0:,}",
+            32 * (settings.validations or 0),
+            "Lower it.",
         )
         return
     check_learnable(model, data, optimizer, dream)
@@ -87,23 +91,19 @@ def check_learnable(model: Any, data: Dataset, optimizer: Any, dream: Any) -> No
         )
     if count := Rows(model.coding(), data.valid).num_broken():
         _log.warning("%d validation rows break a one-hot group, and will score low.", count)
-    if isinstance(structure := model.structure(), Network):
-        if not jax.tree.leaves(structure.variables[0]):
+    if not model.structure().pairwise:
+        if not jax.tree.leaves(parameters_of(model)):
             raise InputError("The network has no nnx.Param, so there is nothing to learn.")
         rows = Rows(model.coding(), data.train)[evenly_spaced(len(data.train), 1000)]
         # An optimiser of the user's own may hold some parameters still.
         model.check_as_it_learns(rows[~np.isnan(rows).any(1)], everywhere=optimizer is None)
 
 
-def check_parts(
-    given: Mapping[str, Any], settings: Settings, optimizer: Any, dream: Any, callback: Any
-) -> None:
+def check_parts(given: Mapping[str, Any], settings: Settings, optimizer: Any, dream: Any) -> None:
     if optimizer is not None:
         checks.has_methods("optimizer", optimizer, "init", "update")
     if dream is not None and not is_external(dream):
         checks.has_methods("dream", dream, "init", "step")
-    if callback is not None and not callable(callback):
-        raise InputError(f"callback is {callback!r}, but must be a function of (model, record).")
     if optimizer is not None and "learning_rate" in given:
         raise InputError(
             "Both optimizer and learning_rate are given. Put the rate in the optimiser."
@@ -157,7 +157,7 @@ def check_memory(structure: Structure, settings: Settings, data: Dataset, dream:
     for name, length, width in (
         ("day_sweeps", settings.day_sweeps, batch),
         ("dream_sweeps", sweeps, chains),
-        ("validations", settings.validations, 8),
+        ("validations", settings.validations or 0, 8),
     ):
         checks.memory(f"{name}={length:,}", 4 * length * width, "Lower it.")
 
@@ -170,7 +170,7 @@ def _rows_in_a_batch(settings: Settings, data: Dataset) -> int:
 
 def _widest(structure: Structure) -> int:
     """The most numbers that any layer of a network holds for each state."""
-    if not isinstance(structure, Network):
+    if structure.pairwise:
         return 0
     states = jax.ShapeDtypeStruct((_MANY, structure.space.size), np.float32)
     results = (x for step in jax.make_jaxpr(structure.goodness)(states).eqns for x in step.outvars)

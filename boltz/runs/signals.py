@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 
@@ -36,12 +36,14 @@ class Signals:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     @contextlib.contextmanager
-    def deferred(self) -> Iterator[None]:
+    def deferred(self, relayed: Callable[[], int | None] = lambda: None) -> Iterator[None]:
+        """`relayed` gives any signal that another process of the run has received meanwhile."""
         self._deferring = True
         try:
             yield
         finally:
             self._deferring = False
+        self.pending = self.pending or relayed()
         self._raise_pending()
 
     def ignore(self) -> None:
@@ -49,7 +51,6 @@ class Signals:
         self._ignoring = True
 
     def handle(self, number: int, _: object = None) -> None:
-        """Also for a signal that another process of the run has received."""
         self.pending = number
         if not self._deferring:
             self._raise_pending()

@@ -1,21 +1,25 @@
 """The files of a run."""
 
-import dataclasses
 import json
 import math
+import operator
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
 
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.files import PARTIAL, expanded, replacing
-from boltz.learning.cross_validation import Choice
-from boltz.learning.loop import Training
-from boltz.learning.standing import Ledger, Standing
+from boltz.core.ladder import rung_of
+from boltz.learning.settings import Settings
 from boltz.learning.state import Decay
-from boltz.learning.trajectory import Trajectory
+from boltz.learning.training import Best, Choice, Record, ReplicaSet, Training, Trajectory
 from boltz.runs import checkpoints, model_file
 from boltz.runs.identity import Identity
 
@@ -51,51 +55,59 @@ class Workdir:
         if identity != self.identity():
             _write_json(self.config, identity.to_json())
 
-    def resume(self, training: Training) -> None:
-        found = checkpoints.restore(self.checkpoints, _arrays(training))
-        summary = self.read_summary()
-        if found is None and summary.get("step") and summary.get("status") != "diverged":
-            raise InputError(
-                f"{self.path} has lost its checkpoints, and starting again would overwrite its "
-                "model. Restore them from a copy, or use a new work directory."
-            )
-        if found is not None:
-            arrays, loose, ledger = found
-            ledger["history"] = tuple(ledger["history"])
-            ledger["best"] = ledger["best"] and Estimate(**ledger["best"])
-            ledger["ended"] = ledger["ended"] and tuple(ledger["ended"])
-            if choice := ledger.get("choice"):
-                ledger["choice"] = Choice(Decay(*choice[0]), *choice[1:])
-            trajectory = Trajectory.from_arrays(loose, training.rule.first_rung())
-            training.restore(
-                Standing(arrays["state"], arrays["best"], trajectory, Ledger(**ledger))
-            )
-
-    def checkpoint(self, training: Training) -> None:
-        ledger = dataclasses.replace(training.ledger, seconds=training.seconds)
-        stored = {**vars(ledger), "best": ledger.best and ledger.best.to_dict()}
+    def checkpoint(self, training: Training, settings: Settings, seconds: float) -> None:
+        best = training.best
+        ledger = {
+            **{name: getattr(training, name) for name in ("history", "validated", "choice")},
+            "best_step": best.step,
+            "best": best.estimate and best.estimate.to_dict(),
+            "seconds": seconds,
+            "ended": [settings.steps, settings.minutes] if training.finished else None,
+        }
         loose = training.trajectory.to_arrays()
-        checkpoints.save(self.checkpoints, training.step, _arrays(training), loose, stored)
+        checkpoints.save(self.checkpoints, training.step, _arrays(training), loose, ledger)
 
-    def write_metrics(self, training: Training) -> None:
+    def restore(self, first: Training, settings: Settings) -> tuple[Training, float] | None:
+        """The run that began as `first`, and its seconds. None if it has no checkpoint."""
+        if (found := checkpoints.restore(self.checkpoints, _arrays(first))) is None:
+            if (summary := self.read_summary()).get("step") and summary.get("status") != "diverged":
+                raise InputError(
+                    f"{self.path} has lost its checkpoints, and starting again would overwrite its "
+                    "model. Restore them from a copy, or use a new work directory."
+                )
+            return None
+        arrays, loose, ledger = found
+        replicas, choice, best = first.replicas, ledger["choice"], ledger["best"]
+        if replicas is not None:
+            stored = arrays["replicas"]
+            states = (
+                state.replace(**jax.tree.map(operator.itemgetter(i), stored["states"]))
+                for i, state in enumerate(replicas.states)
+            )
+            kept, halfway = jax.device_get((stored["kept"], stored["halfway"]))
+            steps = int(stored["kept_step"]), int(stored["halfway_step"])
+            replicas = ReplicaSet(tuple(states), kept, steps[0], halfway, steps[1])
+        training = first.replace(
+            state=first.state.replace(**arrays["state"]),
+            best=Best(
+                jax.device_get(arrays["best"]), ledger["best_step"], best and Estimate(**best)
+            ),
+            history=tuple(ledger["history"]),
+            trajectory=Trajectory.from_arrays(loose, rung_of(first.state.model.structure())),
+            replicas=replicas,
+            choice=choice and Choice(Decay(*choice[0]), *choice[1:]),
+            validated=ledger["validated"],
+            finished=ledger["ended"] == [settings.steps, settings.minutes],
+        )
+        return training, ledger["seconds"]
+
+    def write_metrics(self, history: Sequence[Record]) -> None:
         # Written whole each time, so a restart leaves no line from after its checkpoint.
-        lines = (json.dumps(_finite(record)) + "\n" for record in training.history)
+        lines = (json.dumps(_finite(record)) + "\n" for record in history)
         with replacing(self.metrics) as file:
             file.write("".join(lines).encode())
 
-    def write_summary(self, training: Training, status: str) -> None:
-        ledger, settings = training.ledger, training.settings
-        summary = {
-            "status": status,
-            "step": training.step,
-            "seconds": round(training.seconds, 1),
-            "budget": {"steps": settings.steps, "minutes": settings.minutes},
-            "best_step": ledger.best_step,
-            "valid_log_likelihood": training.score and training.score.to_dict(),
-            "scored_on": training.scored_on,
-        }
-        if ledger.choice is not None:
-            summary["chosen"] = ledger.choice.penalty()
+    def write_summary(self, summary: dict[str, Any]) -> None:
         _write_json(self.summary, summary)
 
     def read_summary(self) -> dict[str, Any]:
@@ -107,7 +119,12 @@ class Workdir:
 
 
 def _arrays(training: Training) -> dict[str, Any]:
-    return {"state": training.state, "best": training.best}
+    arrays = {"state": training.state.learned(), "best": training.best.parameters}
+    if (replicas := training.replicas) is None:
+        return arrays
+    states = jax.tree.map(lambda *x: jnp.stack(x), *(x.learned() for x in replicas.states))
+    steps = {name: np.int32(getattr(replicas, name)) for name in ("kept_step", "halfway_step")}
+    return arrays | {"replicas": replicas._asdict() | steps | {"states": states}}
 
 
 def _finite(record: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from jax import lax
 
 from boltz.core import independent
 from boltz.core.space import Space
-from boltz.core.structures import Dense, Layered, Network, Sparse, Structure, product
+from boltz.core.structures import Network, Sparse, Structure
 from boltz.kernels import sharding, sweeps
 
 _KEEP = 1e3  # a field that keeps a unit on, unless a clamp forbids it
@@ -18,20 +18,6 @@ def widen(rows: jax.Array, num_hidden: int) -> tuple[jax.Array, jax.Array]:
     """Rows with NaN for unknown -> (values, mask of the known), both over all the units."""
     known, padding = ~jnp.isnan(rows), ((0, 0), (0, num_hidden))
     return jnp.pad(jnp.where(known, rows, 0), padding), jnp.pad(known, padding)
-
-
-def hidden_fields(structure: Structure, visible: jax.Array) -> jax.Array | None:
-    """The fields on the hidden units, if they are independent given the visible ones."""
-    if isinstance(structure, Layered) and len(structure.weights) == 1:
-        return product(visible, structure.weights[0]) + structure.split(structure.bias)[1]
-    if isinstance(structure, Layered | Network) or structure.hidden_coupled:
-        return None
-    if isinstance(structure, Dense):
-        return structure.given_visible(visible).bias
-    if not structure.space.num_hidden:
-        return None
-    states, _ = widen(visible, structure.space.num_hidden)
-    return (structure.couple(states) + structure.bias)[:, structure.space.num_visible :]
 
 
 @jax.jit(static_argnums=3)
@@ -54,7 +40,7 @@ def fill_hidden(
     space = structure.space.hidden
     if not space.size:
         return visible
-    if (fields := hidden_fields(structure, visible)) is not None:
+    if (fields := structure.hidden_fields(visible)) is not None:
         hidden = sweeps.independent(space, key, beta * fields)
     elif isinstance(structure, Sparse | Network):
         return fill_unknown(structure, key, visible, num_sweeps, beta)
@@ -64,13 +50,13 @@ def fill_hidden(
     return jnp.concatenate([visible, hidden], -1)
 
 
-def mean_field(structure: Layered, visible: jax.Array, num_sweeps: int) -> jax.Array:
+def mean_field(structure: Any, visible: jax.Array, num_sweeps: int) -> jax.Array:
     """Hidden means that solve μ = mean(Wμ + b), layer by layer: [rows, visible] -> [rows, units].
 
     They are the nearest independent units to p(h | v), so the rule then climbs a lower bound on the
     likelihood (Salakhutdinov and Hinton 2009). The first pass goes upward from zeros.
     """
-    if (fields := hidden_fields(structure, visible)) is not None:
+    if (fields := structure.hidden_fields(visible)) is not None:
         return jnp.concatenate([visible, independent.mean(structure.space.hidden, fields)], -1)
     hidden = structure.given_visible(visible)
 

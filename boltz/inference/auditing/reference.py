@@ -28,7 +28,7 @@ _BATCH = 1024
 _FILL_SWEEPS = 32
 _NUM_STARTS = 256
 
-_hidden_fields = jax.jit(clamped.hidden_fields)
+_hidden_fields = jax.jit(lambda structure, visible: structure.hidden_fields(visible))
 
 
 class Draws(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from boltz.learning.standing import Record, kept_step
+from boltz.learning.training import Record, kept_step
 from boltz.runs.report.panels import Chart, Series
 
 _METHODS = {

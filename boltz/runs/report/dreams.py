@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from boltz.core.protocols import is_directed
+from boltz.core.protocols import is_directed, ladder_of
 from boltz.core.weights import shares_of
 from boltz.data.dataset import Dataset
 from boltz.estimators import importance
 from boltz.inference import effort, patterns, sampling
 
-_ROWS = 100
+_ROWS, _LEAST_SECONDS = 100, 0.5
 # The trial for equilibrium has hundreds of chains, which a huge model cannot spare.
 _MOST_TESTED, _UNTESTED_ROWS, UNTESTED_SWEEPS = 2**16, 4, 100
 
@@ -25,9 +25,12 @@ class Dreams:
     tested: bool  # for equilibrium
     doubts: tuple[str, ...]  # what that test could not confirm
     findings: tuple[str, ...] = ()  # and how it reached equilibrium, if it did
+    persistent: bool = False  # they are training's own chains, for want of time
 
     @property
     def title(self) -> str:
+        if self.persistent:
+            return "Dreams, from training's chains"
         unmixed = self.doubts or not self.tested
         return (
             "Samples"
@@ -40,7 +43,12 @@ class Dreams:
 
 
 def dream(model: Any, data: Dataset, seconds: float) -> Dreams:
-    """With about the effort that takes so many `seconds`."""
+    """With the effort of about so many `seconds`. With none, training's last chains serve."""
+    chains = ladder_of(model).chains
+    if seconds <= 0 and chains is not None and not model.inputs:
+        rows = np.asarray(model.coding().decode(chains[:_ROWS]))[:, : model.num_visible]
+        return Dreams(typical(data, _ROWS), rows, False, False, (), persistent=True)
+    seconds = max(seconds, _LEAST_SECONDS)
     exact = is_directed(model)
     huge = model.columns.space.size > _MOST_TESTED and not exact
     shown = typical(data, _UNTESTED_ROWS if huge else _ROWS)

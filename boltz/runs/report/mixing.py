@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from boltz.learning.balance import SLOW
-from boltz.learning.standing import Record
+from boltz.learning.training import Record
+from boltz.learning.validation import SLOW
 from boltz.runs.report.dreams import UNTESTED_SWEEPS, Dreams
 
 _ADVICE = (
@@ -29,7 +29,9 @@ def verdict(history: Sequence[Record], dreams: Dreams | None, *, directed: bool)
     seen = [text for _, text in signs] + [_ADVICE] * troubled
     if dreams is None or not dreams.tested:
         why = "This report was written without fresh dreams."
-        if dreams is not None:
+        if dreams is not None and dreams.persistent:
+            why = "The minutes left no time for fresh dreams, so these are training's own chains."
+        elif dreams is not None:
             why = (
                 "The model is too large for the test to be run here. Its dreams are plain Gibbs "
                 f"chains, {UNTESTED_SWEEPS} sweeps from noise."

@@ -1,19 +1,20 @@
 """report.html: one page that needs no other file, no network and no script."""
 
 import collections
+from collections.abc import Sequence
 from html import escape
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import boltz
+from boltz.core.estimate import Estimate
 from boltz.core.files import replacing
 from boltz.core.protocols import is_directed
 from boltz.data.dataset import Dataset
 from boltz.data.splits import SPLITS
-from boltz.learning.loop import Training
-from boltz.learning.standing import origin
+from boltz.learning.training import Record, origin
 from boltz.runs.identity import section
 from boltz.runs.origin import SCORES
 from boltz.runs.pictures import Look
@@ -32,26 +33,34 @@ _STATUS = {
 }
 
 
+class Outcome(NamedTuple):
+    """What a run has come to."""
+
+    status: str
+    step: int
+    best_step: int
+    score: Estimate | None
+    measured: Sequence[Record]  # the records as they were made
+    history: Sequence[Record]  # and as the user gets them
+    scored_on: str
+    penalty: str | None  # that cross-validation chose
+
+
 def write(
-    folder: Workdir,
-    training: Training,
-    model: Any,
-    data: Dataset,
-    status: str,
-    dreams: Dreams | None = None,
+    folder: Workdir, outcome: Outcome, model: Any, data: Dataset, dreams: Dreams | None = None
 ) -> None:
     """It draws no samples of its own, so a run that was stopped has no `dreams` to show."""
     source = shortened(PurePath(data.name).name or data.name, 80)
-    ledger, title = training.ledger, f"{type(model).__name__} on {source}"
-    verdict = mixing.verdict(ledger.history, dreams, directed=is_directed(model))
+    title = f"{type(model).__name__} on {source}"
+    verdict = mixing.verdict(outcome.measured, dreams, directed=is_directed(model))
     box = f"<h3>{escape(verdict.headline)}</h3>{markup.paragraphs(verdict.reasons)}"
-    charts = curves.charts(training.history, ledger.best_step)
+    charts = curves.charts(outcome.history, outcome.best_step)
     facts = {"Data": _data(data, model), "Model": _model(model)}
     facts["Settings"] = _settings(folder)
     arrays = weights.panels(model, Look.of_model(model))
-    whose = f"Those of the model that is kept, from {origin(ledger.history, ledger.best_step)}."
+    whose = f"Those of the model that is kept, from {origin(outcome.measured, outcome.best_step)}."
     parts = [
-        f"<h1>{escape(title)}</h1>\n{markup.paragraphs(_outcome(training, data, status))}",
+        f"<h1>{escape(title)}</h1>\n{markup.paragraphs(_outcome(outcome, data))}",
         markup.section("Mixing", f'<div class="verdict {verdict.tone}">{box}</div>'),
         markup.section("Learning curves", markup.figures(charts)),
         *([] if dreams is None else _drawings(model, data, dreams)),
@@ -89,15 +98,15 @@ def _drawings(model: Any, data: Dataset, dreams: Dreams) -> list[str]:
     ]
 
 
-def _outcome(training: Training, data: Dataset, status: str) -> list[str]:
-    ledger, lines = training.ledger, [_STATUS[status].format(training.step)]
-    if training.score is not None:
+def _outcome(outcome: Outcome, data: Dataset) -> list[str]:
+    lines = [_STATUS[outcome.status].format(outcome.step)]
+    if outcome.score is not None:
         lines.append(
-            f"The model kept is that of {origin(ledger.history, ledger.best_step)}. Its "
-            f"{SCORES[training.scored_on]} log-likelihood, in nats per row, is {training.score}."
+            f"The model kept is that of {origin(outcome.measured, outcome.best_step)}. Its "
+            f"{SCORES[outcome.scored_on]} log-likelihood, in nats per row, is {outcome.score}."
         )
-    if ledger.choice is not None:
-        lines.append(f"It was fitted with {ledger.choice.decay}.")
+    if outcome.penalty is not None:
+        lines.append(f"It was fitted with {outcome.penalty}.")
     if not len(data.valid):
         lines.append("No rows were held out, so the curves are of the training rows.")
     return lines

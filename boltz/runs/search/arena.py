@@ -5,19 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boltz.learning import defaults, settings
+from boltz.core import devices
+from boltz.learning import defaults, step
 from boltz.learning.batches import Batches
-from boltz.learning.cross_validation import CrossValidation
+from boltz.learning.cross_validation import CrossValidation, Fit, Trials
 from boltz.learning.start import Start, prepare
-from boltz.learning.state import Caution, Decay
-from boltz.learning.step import Rule
-from boltz.learning.trial import Fold, Trials
+from boltz.learning.state import Decay
 from boltz.runs.search.candidates import Candidate, Field
 
 Rows = tuple[np.ndarray, np.ndarray | None]  # with their weights
 
 _RBM_SWEEPS = 4
-_NO_KNEE = 1e4  # so that trials with a knee and without share a program
 _LATERAL_SECONDS = 3e-5  # for each squared unit: about 500 steps of a pairwise model on two cores
 _UNTIMED_SECONDS = 1200  # what a budget in steps counts as there, which bounds the memory
 
@@ -36,7 +34,7 @@ class Arena:
         valid: Rows,
         given: Mapping[str, Any],
         seed: int,
-        folds_of: Callable[[Batches, Any], list[Fold]] | None = None,
+        folds_of: Callable[[Batches, Any], list[tuple]] | None = None,
     ) -> None:
         """`build(family, num_hidden)` makes a model. `given` are settings for every trial. With
         `folds_of(batches, model)`, trials are cross-validated on `train`, and leave no model."""
@@ -47,10 +45,10 @@ class Arena:
         self._paces: dict[tuple[str, int], float] = {}
         self._best: dict[tuple[str, int], _Best] = {}
         self._least = self._start("rbm", 1)
-        self._scale = defaults.coupling_scale(self._least.model.columns)
+        self._scale = self._least.model.columns.coupling_scale
 
     def field(self, seconds: float | None) -> Field:
-        variances = defaults.variances(self._least)
+        variances = self._least.variances
         lateral = _LATERAL_SECONDS * len(variances) ** 2 <= (seconds or _UNTIMED_SECONDS)
         return Field(self._least.num_rows, len(variances), float(variances.sum()), lateral)
 
@@ -67,18 +65,18 @@ class Arena:
 
     def seconds_per_step(self, x: Candidate) -> float:
         if x.shape not in self._paces:
-            self._paces[x.shape] = self._of(x).seconds_per_step(self._caution(x))
+            self._paces[x.shape] = self._of(x).seconds_per_step()
         return self._paces[x.shape]
 
     def learning_rate(self, x: Candidate) -> float:
-        return x.rate * self._of(x).rule.settings.learning_rate
+        return x.rate * self._of(x).settings.learning_rate
 
     def run(self, x: Candidate, steps: int) -> float | None:
         """The validation log-likelihood, unless it diverged or collapsed weights may flatter it."""
         if isinstance(trials := self._of(x), CrossValidation):
-            each = trials.run(steps, self._caution(x))
+            each = trials.run(Fit(self.decay(x), steps, x.rate))
             return None if not each or any(x.collapsed for x in each) else trials.typical(each)
-        if (tried := trials.run(steps, self._caution(x))) is None:
+        if (tried := trials.run(Fit(self.decay(x), steps, x.rate))) is None:
             return None
         model, estimate = tried
         if estimate.collapsed or not np.isfinite(estimate.value):
@@ -93,12 +91,8 @@ class Arena:
             return best.model
         trials = self._of(x)
         assert isinstance(trials, Trials)
-        tried = trials.run(steps, self._caution(x))
-        return tried and tried.model
-
-    def _caution(self, x: Candidate) -> Caution:
-        strength, knee, _ = self.decay(x)
-        return Caution(x.rate, 0.0, Decay(strength, knee or _NO_KNEE))
+        tried = trials.run(Fit(self.decay(x), steps, x.rate))
+        return tried and tried[0]
 
     def _start(self, family: str, num_hidden: int) -> Start:
         return prepare(self._build(family, num_hidden), *self._train)
@@ -106,12 +100,16 @@ class Arena:
     def _of(self, x: Candidate) -> Trials | CrossValidation:
         if (shape := x.shape) not in self._trials:
             start, (rows, weights) = self._start(*shape), self._train
-            resolved = settings.resolve(self.habits(x) | self._given, start)
-            batches = Batches(rows, start.model.columns, resolved.batch_size, self._seed, weights)
-            rule = Rule(start, resolved, complete=batches.complete)
+            settings = defaults.resolve(self.habits(x) | self._given, start)
+            batches = Batches(rows, start.model.columns, settings.batch_size, self._seed, weights)
+
+            def trials(batches: Batches, valid: Rows, own: Start | None, among: Any = ()) -> Trials:
+                first = step.init(own or start, settings, self._seed)
+                return Trials(first, settings, batches, valid, among)
+
             if self._folds_of is None:
-                self._trials[shape] = Trials(rule, Fold(batches, self._valid), self._seed)
+                self._trials[shape] = trials(batches, self._valid, start, devices.visible())
             else:
                 folds = self._folds_of(batches, self._build(*shape))
-                self._trials[shape] = CrossValidation(rule, folds, self._seed)
+                self._trials[shape] = CrossValidation([trials(*fold) for fold in folds])
         return self._trials[shape]

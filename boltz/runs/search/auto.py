@@ -12,11 +12,10 @@ from flax import nnx
 from boltz.core.errors import InputError
 from boltz.data.dataset import Dataset
 from boltz.kernels.random import key_of
-from boltz.learning import settings
+from boltz.learning import defaults
 from boltz.learning.batches import Batches
-from boltz.learning.rival import Rival
 from boltz.learning.start import prepare
-from boltz.learning.trial import Fold
+from boltz.learning.validation import Incumbent
 from boltz.runs import board, bootstrap, folds, model_file, preflight, recipes, table_options
 from boltz.runs.identity import section
 from boltz.runs.lock import Lock
@@ -28,9 +27,9 @@ from boltz.runs.workdir import Workdir
 
 MINUTES = 5.0
 
-_OVERHEAD = 0.45  # minutes, for what no clock counts: starting, reading, and the final picture
+_OVERHEAD = 0.15  # minutes, for what no clock counts: starting and reading
 _HEAT = 0.012  # of a budget in minutes, that one heat learns for
-_VALIDATIONS = 3  # of the run. Each is then sharp enough not to win by luck
+_VALIDATIONS = 7  # of the run. Each is then sharp enough not to win by luck
 _GENTLER = 1.5  # the rate of a trial, over that of a longer run
 _HEATS_IN_STEPS = 12  # under a budget in steps, each a sixteenth of it
 _MOST_STEPS = 2000  # of a heat
@@ -53,7 +52,7 @@ _log = logging.getLogger("boltz")
 class Settled(NamedTuple):
     config: dict[str, Any]  # of the run that follows, with the minutes that are left
     kept: Any = None  # a trial's model, if no run could improve on it; the config then has no steps
-    rival: Rival | None = None  # or else the one that the run has to beat
+    incumbent: Incumbent | None = None  # or else the one that the run has to beat
 
 
 def settled(config: Mapping[str, Any], data: Dataset, seed: int, folder: Workdir) -> Settled:
@@ -92,7 +91,7 @@ def settled(config: Mapping[str, Any], data: Dataset, seed: int, folder: Workdir
     _log.info("%s\nAs flags: %s", journal.reason, _flags(config, found, journal))
     if journal.kept is not None:
         return Settled(config | {"train.steps": 0}, kept=model_file.load(folder.found))
-    return Settled(config, rival=_rival(_to_store(journal, config), folder))
+    return Settled(config, incumbent=_incumbent(_to_store(journal, config), folder))
 
 
 def _minutes_left(minutes: float, journal: Journal, folder: Workdir) -> float:
@@ -103,7 +102,7 @@ def _minutes_left(minutes: float, journal: Journal, folder: Workdir) -> float:
     return max(round(left, 6), begun if begun <= minutes else 0)
 
 
-def _rival(trial: strategy.Result | None, folder: Workdir) -> Rival | None:
+def _incumbent(trial: strategy.Result | None, folder: Workdir) -> Incumbent | None:
     if trial is None or trial.value is None or not folder.found.exists():
         return None
     try:
@@ -112,7 +111,7 @@ def _rival(trial: strategy.Result | None, folder: Workdir) -> Rival | None:
         _log.warning("%s is damaged, so the run cannot fall back on it.", folder.found)
         return None
     _log.info("The run has to beat this trial: %s, after %d steps.", trial.candidate, trial.steps)
-    return Rival(model, trial.value)
+    return Incumbent(model, trial.value)
 
 
 def _to_store(journal: Journal, config: Mapping[str, Any]) -> strategy.Result | None:
@@ -174,13 +173,13 @@ def _arena(
     # Whatever would stop the run that follows must stop its search.
     preflight.check_data(data, model := build("rbm", 1), training=True)
     asked, start = section(config, "train"), prepare(model, data.train, data.weights.get("train"))
-    resolved = folds.settled(settings.resolve(asked, start), asked, model, data)
+    resolved = folds.settled(defaults.resolve(asked, start), asked, model, data)
     resolved = bootstrap.settled(resolved, data)
     board.check(resolved, folder.path)
     preflight.check_learning(model, resolved, data, None, None)
     data, count = folds.used(data, resolved), resolved.folds
 
-    def folds_of(batches: Batches, model: Any) -> list[Fold]:
+    def folds_of(batches: Batches, model: Any) -> list[tuple]:
         return folds.folds_of(data, count, batches, functools.partial(prepare, model), seed)
 
     held = "valid" if len(data.valid) else "train"

@@ -6,21 +6,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import nnx
 from jax import lax
 from scipy.special import log_softmax
 
 import boltz
-from boltz.core.protocols import Parameters, is_directed
 from boltz.core.structures import product
-from boltz.learning import optimizer as optimizers
-from boltz.learning import settings
+from boltz.learning import defaults, step
 from boltz.learning.batches import Batch
-from boltz.learning.directed import DirectedRule
 from boltz.learning.start import prepare
-from boltz.learning.state import State
-from boltz.learning.step import Rule
+from boltz.learning.state import Decay, TrainState
 from boltz.studies import lab
 from boltz.studies.scaling import sources
 
@@ -54,10 +49,8 @@ def build(recipe: Recipe, num_columns: int, seed: int) -> Any:
 
 def log_table(model: Any, rows: jax.Array) -> jax.Array:
     """log p of each of `rows`, which are all the possible ones, plus a constant."""
-    if is_directed(model):
-        return model.log_prob(rows)
     if not model.num_hidden:
-        return model.structure().goodness(rows)
+        return model.goodness(rows)
     fields = product(rows, model.weights[...]) + model.hidden_bias[...]
     return product(rows, model.visible_bias[...]) + jax.nn.softplus(fields).sum(1)
 
@@ -67,64 +60,48 @@ def normalised(table: Any) -> np.ndarray:
 
 
 class Learner:
-    """`fit` compiles its weight decay into the step, and would spend nearly all of this study in
-    the compiler. Here the decay is in the optimiser's state, and the rows are an argument."""
+    """The rows are an argument of its program, so that tables of every size share it."""
 
     def __init__(self, recipe: Recipe, num_columns: int, capacity: int) -> None:
         self._recipe, self._capacity, self._all = recipe, capacity, sources.bits(num_columns)
         start = prepare(build(recipe, num_columns, 0), self._all)
-        directed = is_directed(start.model)
-
-        @optax.inject_hyperparams
-        def optimizer(decay: float) -> optax.GradientTransformation:
-            # Added to the gradient before it is scaled, this is the penalty λ/2 Σ W² of `fit`.
-            penalty = optax.add_decayed_weights(
-                decay, lambda tree: jax.tree.map(lambda x: x.ndim > 1, tree)
-            )
-            if directed:
-                return optax.chain(penalty, optax.adam(recipe.rate))
-            return optax.chain(penalty, optimizers.default(start.model, recipe.rate))
-
-        given = {"weight_decay": 0, "schedule": "cosine", "averaging": 0.05}
-        chosen = settings.resolve(given | ({} if directed else _CHAINS), start)
-        self._rule = (DirectedRule if directed else Rule)(start, chosen, optimizer=optimizer(0.0))
-        self._first = self._rule.init(jax.random.key(0))
-        numbers = jnp.zeros(capacity, jnp.int32)
-        arguments = (self._first, jax.random.key(0), numbers, 1, 1, 1)
+        given = {**_CHAINS, "learning_rate": recipe.rate, "averaging": 0.05, "decay_knee": None}
+        unused = defaults.inapplicable(start.model.structure())
+        self._settings = defaults.resolve(
+            {k: x for k, x in given.items() if k not in unused}, start
+        )
+        arguments = step.init(start, self._settings, 0), jnp.zeros(capacity, jnp.int32), 1, 1
         self._advance = jax.jit(self._steps).lower(*arguments).compile()
-        self._table = jax.jit(lambda x, rows: log_table(self._rule.build(x), rows))
+        self._table = jax.jit(log_table)
 
-    def _steps(
-        self, state: State, key: jax.Array, numbers: jax.Array, count: int, until: int, steps: int
-    ) -> State:
+    def _steps(self, state: TrainState, numbers: jax.Array, count: int, until: int) -> TrainState:
         """Batches are drawn with replacement from the first `count` of `numbers`."""
-        batch_key, step_key = jax.random.split(key)
+        batch_key = jax.random.fold_in(state.key, 2**31)
 
-        def step(state: State) -> State:
+        def one(state: TrainState) -> TrainState:
             picks = jax.random.uniform(jax.random.fold_in(batch_key, state.step), (BATCH,))
             chosen = numbers[jnp.minimum(jnp.int32(picks * count), count - 1)]
             rows = chosen[:, None] >> jnp.arange(self._all.shape[1]) & 1
-            batch: Any = Batch(jnp.float32(rows), jnp.ones(BATCH))  # type: ignore[arg-type]
-            return self._rule.step(state, step_key, batch, (state.step + 0.5) / steps)[0]
+            return boltz.step(state, Batch(jnp.float32(rows), jnp.ones(BATCH), True))[0]
 
-        return lax.while_loop(lambda state: state.step < until, step, state)
+        return lax.while_loop(lambda state: state.step < until, one, state)
 
-    def started(self, train: np.ndarray, seed: int) -> State:
+    def started(self, train: np.ndarray, seed: int) -> TrainState:
         """As `fit` starts: nearly the independent model."""
         counts = np.bincount(train, minlength=len(self._all))
         model = build(self._recipe, self._all.shape[1], seed)
         start = prepare(model, self._all[counts > 0], counts[counts > 0])
-        first: Parameters = nnx.to_pure_dict(nnx.state(start.model, nnx.Param))
-        return self._first._replace(parameters=first, average=first, means=jnp.float32(start.means))
+        return step.init(start, self._settings, seed)
 
-    def fit(self, rows: sources.Rows, state: State, steps: int, decay: float, seed: int) -> Fit:
-        key, count = jax.random.key(seed), len(rows.train)
+    def fit(
+        self, rows: sources.Rows, state: TrainState, steps: int, decay: float, seed: int
+    ) -> Fit:
+        state = state.replace(key=jax.random.key(seed)).decayed(Decay(decay)).tuned(steps=steps)
+        count, seconds, found = len(rows.train), 0.0, []
         numbers = jnp.asarray(np.pad(rows.train, (0, self._capacity - count)), jnp.int32)
-        optimizer = state.optimizer._replace(hyperparams={"decay": jnp.float32(decay)})
-        state, seconds, found = state._replace(optimizer=optimizer), 0.0, []
         for until in sorted({max(1, round(share * steps)) for share in STOPS}):
             started = lab.clock()
-            state = jax.block_until_ready(self._advance(state, key, numbers, count, until, steps))
+            state = jax.block_until_ready(self._advance(state, numbers, count, until))
             seconds += lab.clock() - started
             table = normalised(self._table(state.average, self._all))
             found.append((float(rows.valid @ table), float(rows.test @ table), until))

@@ -1,7 +1,6 @@
 """One long run with nothing to hold it back, quizzed at chosen steps."""
 
 import dataclasses
-import itertools
 from typing import Any
 
 import jax
@@ -9,19 +8,17 @@ import numpy as np
 from flax import nnx
 
 import boltz
-from boltz.core.protocols import is_directed
-from boltz.learning import settings
+from boltz.inference.prediction import MaskedPrediction
+from boltz.learning import defaults, step
 from boltz.learning.batches import Batches
-from boltz.learning.mistakes import Quiz
+from boltz.learning.loop import Stepper
 from boltz.learning.start import prepare
-from boltz.runs import programs
 
 NUM_CLASSES = 10
 
 # A falling rate, a penalty, a lengthening average or a setback could each level a curve.
 _UNRESTRAINED = {"schedule": "constant", "weight_decay": 0, "averaging": 0, "batch_size": 32}
 _CHAINS = {"num_chains": 32, "dream_sweeps": 2, "catch_up": False}
-_CHUNK = 256  # steps in a compiled call
 _ASKED = {"train": 4, "valid": 2}  # how often each row has an entry hidden, if the quiz has room
 
 
@@ -33,14 +30,16 @@ def build(family: str, num_columns: int, num_hidden: int, seed: int) -> Any:
     return getattr(boltz, family)(num_columns, *sizes, **options)
 
 
-def quizzes(model: Any, splits: dict[str, np.ndarray]) -> dict[tuple[str, str], Quiz]:
+def quizzes(model: Any, splits: dict[str, np.ndarray]) -> dict[tuple[str, str], MaskedPrediction]:
     """By task and split."""
     label = model.columns.label
     entries = dataclasses.replace(model.columns, label=None, inputs=(label,))  # it is never hidden
     found = {}
     for split, rows in splits.items():
-        found["labels", split] = Quiz(split, model.columns, rows, None)
-        found["entries", split] = Quiz(split, entries, np.tile(rows, (_ASKED[split], 1)), None)
+        found["labels", split] = MaskedPrediction(split, model.columns, rows, None)
+        found["entries", split] = MaskedPrediction(
+            split, entries, np.tile(rows, (_ASKED[split], 1)), None
+        )
     return found
 
 
@@ -58,24 +57,20 @@ def train(
     dealt = np.split(np.random.default_rng(seed).permutation(rows), [num_train])
     splits = dict(zip(("train", "valid"), dealt, strict=True))
     start = prepare(build(family, rows.shape[1], num_hidden, seed), splits["train"])
-    given = {**_UNRESTRAINED, "learning_rate": rate} | ({} if is_directed(start.model) else _CHAINS)
-    rule = programs.rule_for(start, settings.resolve(given, start), None, None, complete=True)
-    batches = Batches(splits["train"], start.model.columns, rule.settings.batch_size, seed)
-    first_key, key, quiz_key = jax.random.split(jax.random.key(seed), 3)
-    state, asked, progress = rule.init(first_key), quizzes(start.model, splits), np.zeros(_CHUNK)
+    given = {**_UNRESTRAINED, **_CHAINS, "learning_rate": rate}
+    unused = defaults.inapplicable(start.model.structure())
+    settings = defaults.resolve({name: x for name, x in given.items() if name not in unused}, start)
+    stepper = Stepper(Batches(splits["train"], start.model.columns, settings.batch_size, seed))
+    state, asked = step.init(start, settings, seed), quizzes(start.model, splits)
+    quiz_key = jax.random.split(jax.random.key(seed), 3)[2]
 
     records = []
-    for before, now in itertools.pairwise([0, *steps]):
-        for step in range(before, now, _CHUNK):
-            count = min(_CHUNK, now - step)
-            chunk = batches.chunk(step, count, _CHUNK)
-            state, finite = rule.advance(state, key, chunk, progress, count)
-            if not finite:
-                raise boltz.DivergenceError(f"{family} diverged at step {state.step}.")
-        model, record = rule.build(state.parameters), {}
+    for now in steps:
+        state = stepper.advance_to(state, now)
+        model, record = state.model, {}
         for (task, split), quiz in asked.items():
             name = f"{task}_{split}"
-            record[f"{name}_error"], record[f"{name}_log_loss"] = quiz.marked(model, quiz_key)
+            record[f"{name}_error"], record[f"{name}_log_loss"] = quiz.errors(model, quiz_key)
         arrays = [np.ravel(x) for x in jax.tree.leaves(state.parameters)]
         records.append({**record, "norm": float(np.linalg.norm(np.concatenate(arrays)))})
     return {name: [record[name] for record in records] for name in records[0]}

@@ -7,13 +7,13 @@ import zoo
 from flax import nnx
 
 import boltz
-from boltz.learning.mistakes import Quiz
+from boltz.inference.prediction import MaskedPrediction
 
 ROWS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 
 
 def marked(model, rows, key, weights=None):
-    return Quiz("valid", model.columns, np.asarray(rows), weights).marked(model, key)
+    return MaskedPrediction("valid", model.columns, np.asarray(rows), weights).errors(model, key)
 
 
 @pytest.mark.parametrize("weight", [np.log(9), 100])

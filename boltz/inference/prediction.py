@@ -1,4 +1,4 @@
-"""A bounded error, and the log loss of the same guesses, which is not bounded.
+"""The masked prediction error, which is bounded, and the log loss of the same guesses.
 
 Each row has one entry hidden: its label, or in a model without one an entry chosen at random. The
 row is scored with each value in that place, which gives p(value | the rest) in any kind of model.
@@ -25,7 +25,7 @@ _MOST_ENTRIES = 2**24  # in all the rows that are scored
 _SECONDS = 1.0  # for hidden units that cannot be summed exactly
 
 
-class Quiz:
+class MaskedPrediction:
     """The same entries are hidden every time, so a curve shows the model's changes alone."""
 
     def __init__(
@@ -56,7 +56,7 @@ class Quiz:
         self._offered = np.arange(widest) < counts[:, None]
         self._weights = None if weights is None else weights[owners]
 
-    def marked(self, model: Any, key: jax.Array) -> tuple[float, float]:
+    def errors(self, model: Any, key: jax.Array) -> tuple[float, float]:
         """Returns the share of wrong guesses, and the mean of −log p(the right value)."""
         if is_directed(model):
             estimate = directed.log_probs(model, self._answers)

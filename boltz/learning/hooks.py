@@ -1,0 +1,208 @@
+"""The two hooks that every run has: one plans its length and rate, and one keeps its records."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from boltz.estimators.gap import gap
+from boltz.learning import objectives
+from boltz.learning.loop import Hook, Stepper
+from boltz.learning.settings import Settings
+from boltz.learning.state import Metrics, Phase, TrainState
+from boltz.learning.training import Best, Record, Training
+
+NUM_RECORDS = 100
+VALIDATIONS = 14  # unless the settings say
+
+_RENEWAL = 0.02  # of the chains, in each step after a rollback
+_LEAST_RATE = 1 / 16  # to which rollbacks halve it
+_MOST_FOR_GAP = 2**23  # parameters, of which the gap needs seven more copies
+# Shares of the time, under a budget in minutes.
+_LEAST_LEARNING, _MOST_VALIDATING, _MOST_RECORDING = 0.25, 0.15, 0.04
+
+
+class Clock:
+    """The seconds of a run, summed over its restarts.
+
+    Attributes:
+        closing: The seconds to keep for what follows the last validation.
+    """
+
+    def __init__(self, minutes: float | None, started: float) -> None:
+        self.budget = math.inf if minutes is None else 60 * minutes
+        self.started, self.earlier, self.closing = started, 0.0, 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self.earlier + time.monotonic() - self.started
+
+    @property
+    def left(self) -> float:
+        return self.budget - self.seconds - self.closing
+
+
+class Schedule(Hook):
+    """Sets the numbers that the host decides: the length, and what rollbacks and cross-validation
+    have made of the rate and the penalty. A run in minutes is one in steps whose number is forecast
+    anew after each call, from the time that is left."""
+
+    def __init__(
+        self,
+        first: TrainState,
+        settings: Settings,
+        clock: Clock,
+        stepper: Stepper,
+        reserve: Callable[[Training], float],
+    ) -> None:
+        """`reserve` gives the seconds that the last validation will take."""
+        self._usual, self._settings = first.hyper, settings
+        self._clock, self._stepper, self._reserve = clock, stepper, reserve
+
+    def __call__(self, training: Training) -> Training:
+        steps, rollbacks = self._length(training), training.having("setback")
+        rate = self._usual.learning_rate * rate_after_rollbacks(training)
+        state = training.state.replace(hyper=self._usual)
+        if (choice := training.choice) is not None:
+            state, rate = state.decayed(choice.decay), rate * choice.rate
+        state = state.tuned(renewal=_RENEWAL) if rollbacks else state
+        return training.replace(
+            state=state.tuned(steps=steps or 1, learning_rate=rate), steps=steps
+        )
+
+    def _length(self, training: Training) -> int:
+        most, clock, pace = self._settings.steps, self._clock, self._stepper.seconds_per_step
+        if training.choice and training.choice.steps:
+            return training.choice.steps  # as the folds' fits, which kept to the clock
+        if self._settings.minutes is None or most == 0:
+            return most or 0
+        if pace is None:
+            steps = max(training.steps, training.step + 1)
+        else:
+            left = clock.left - self._reserve(training)
+            if not clock.earlier:  # a budget that compiling has used up still buys some learning
+                left = max(left, _LEAST_LEARNING * clock.budget - self._stepper.seconds)
+            steps = training.step + max(1, round(left / pace))
+        return min(steps, most or steps)
+
+
+def rate_after_rollbacks(training: Training) -> float:
+    return max(0.5 ** len(training.having("setback")), _LEAST_RATE)
+
+
+def validation_marks(count: int | None) -> np.ndarray:
+    """The shares of a run at which it is validated. The last is its end. Up to four are at and near
+    its start, since a model can overfit a few rows at once, and the rest are evenly spaced."""
+    count = VALIDATIONS if count is None else count
+    early = np.clip((count - 1) // 3, 0, 4)
+    marks = np.append(np.sort([0, 1 / 2, 1 / 4, 1 / 8][:early]), np.arange(1, count - early + 1))
+    return marks / max(count - early, 1)
+
+
+Validator = Callable[[Training, Metrics], Training]
+
+
+class Recorder(Hook):
+    """Adds a record for each hundredth of the run, and finishes it after the last.
+
+    Under a budget in minutes it leaves out those that would crowd out learning, and so it does the
+    validations too, unless their number was given.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Clock,
+        stepper: Stepper,
+        validators: Sequence[Validator],
+        then: Sequence[Hook] = (),
+    ) -> None:
+        """The `validators` add to each record that has a validation. `then` see every new one."""
+        self._settings, self._clock, self._stepper = settings, clock, stepper
+        self._validators, self._then = validators, then
+        self.marks = validation_marks(settings.validations)
+        self._took: dict[str, list[float]] = {"record": [], "validation": []}
+
+    @property
+    def validation_seconds(self) -> float:
+        """Of the latest but the first, whose time is the compiler's."""
+        return self._took["validation"][1:][-1] if self._took["validation"][1:] else 0.0
+
+    def __call__(self, training: Training) -> Training:
+        history, step, last = training.history, training.step, training.step >= training.steps
+        if training.finished or (history and history[-1]["step"] == step and not last):
+            return training
+        validating = step >= self._validation_step(training)
+        if validating:
+            training = training.replace(
+                validated=len(self.marks) if last else training.validated + 1
+            )
+            validating = last or bool(self._settings.validations) or self._affords("validation")
+        recording = not history or step >= _record_step(history[-1]["step"], training.steps)
+        if not (last or validating or (recording and self._affords("record"))):
+            return training
+        started = time.monotonic()
+        metrics = self._stepper.peek(training.state)
+        training = training.replace(
+            history=(*history, _record(training.state, metrics)), finished=last
+        )
+        self._took["record"].append(time.monotonic() - started)
+        if validating or (last and len(self.marks)):
+            started = time.monotonic()
+            for validator in self._validators:
+                training = validator(training, metrics)
+            self._took["validation"].append(time.monotonic() - started)
+        elif not training.validated:
+            training = training.replace(best=Best.of(training.state))
+        for hook in self._then:
+            training = hook(training)
+        return training.noted(seconds=round(self._clock.seconds, 3))
+
+    def due(self, training: Training) -> float:
+        validation = max(self._validation_step(training), training.step + 1)
+        return min(validation, _record_step(training.step, training.steps))
+
+    def _validation_step(self, training: Training) -> float:
+        if training.validated >= len(self.marks):
+            return math.inf
+        return math.ceil(self.marks[training.validated] * training.steps - 1e-6)
+
+    def _affords(self, what: str) -> bool:
+        share = _MOST_VALIDATING if what == "validation" else _MOST_RECORDING
+        spent = sum(self._took[what][1:])
+        return self._settings.minutes is None or spent <= share * self._stepper.seconds
+
+
+def _record_step(after: int, steps: int) -> int:
+    """The first that lies in a later hundredth of the run."""
+    return -(-(after * NUM_RECORDS // max(steps, 1) + 1) * steps // NUM_RECORDS)
+
+
+def _record(state: TrainState, metrics: Metrics) -> Record:
+    numbers = {f"dream_{name}": x for name, x in metrics.diagnostics.items()}
+    numbers |= _measured(state, metrics.day, metrics.dream)
+    record = {"step": int(state.step), **{name: float(x) for name, x in sorted(numbers.items())}}
+    if math.isnan(record.get("gap", 0)):  # one row or one chain has no standard error
+        del record["gap"]
+    return record
+
+
+@jax.jit
+def _measured(state: TrainState, day: Phase, dream: Phase | None) -> dict[str, Any]:
+    """Kept out of the step, which it would slow."""
+    model, objective = state.model, state.rule.objective
+    if dream is None:
+        name = "log_likelihood" if objective is objectives.exact else "pseudolikelihood"
+        return {f"batch_{name}": -objective(model, day, None)}
+    numbers = {
+        f"{name}_goodness": jax.numpy.average(model.goodness(phase.states), weights=phase.weights)
+        for name, phase in (("day", day), ("dream", dream))
+    }
+    if sum(x.size for x in jax.tree.leaves(state.parameters)) <= _MOST_FOR_GAP:
+        numbers["gap"] = gap(
+            lambda x, states: state.build(x).goodness(states), state.parameters, day[:2], dream[:2]
+        )
+    return numbers
