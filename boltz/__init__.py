@@ -15,11 +15,11 @@ _HOMES = {
     "ConvNet": "models.nets",
     "DBM": "models.dbm",
     "Dataset": "data.dataset",
-    "Diagnosis": "estimators.diagnostics",
+    "Diagnosis": "inference.diagnostics",
     "DivergenceError": "core.errors",
     "Estimate": "core.estimate",
     "FVSBN": "models.fvsbn",
-    "Gap": "inference.gap",
+    "Gap": "evaluation.gap",
     "Gaussian": "core.units",
     "Gibbs": "samplers.gibbs",
     "GibbsWithGradients": "samplers.informed",
@@ -37,40 +37,40 @@ _HOMES = {
     "Potts": "models.potts",
     "RBM": "models.rbm",
     "Run": "runs.job",
-    "SampleQuality": "inference.quality",
+    "SampleQuality": "evaluation.quality",
     "Schema": "data.schema",
     "SemiRBM": "models.semi_rbm",
     "Tempering": "samplers.tempering",
     "TrainState": "learning.state",
     "Undirected": "models.undirected",
-    "audit": "inference.audit",
+    "audit": "evaluation.audit",
     "complete": "inference.completion",
     "contrast": "learning.step",
     "day": "learning.phases",
-    "day_dream_gap": "inference.gap",
+    "day_dream_gap": "evaluation.gap",
     "default_config": "cli.config",
     "default_optimizer": "runs.fit",
     "detect_groups": "data.groups",
     "diagnose": "inference.diagnosis",
-    "entropy": "inference.entropy",
-    "expectation": "inference.averages",
+    "entropy": "evaluation.entropy",
+    "expectation": "evaluation.averages",
     "features": "inference.completion",
     "fit": "runs.fit",
-    "heat_capacity": "inference.heat",
+    "heat_capacity": "evaluation.heat",
     "init": "runs.fit",
-    "interval": "inference.intervals",
+    "interval": "evaluation.intervals",
     "load": "runs.model_file",
     "load_data": "data.load",
     "log_likelihood": "inference.likelihood",
     "log_partition": "inference.partition",
     "sample": "inference.sampling",
-    "sample_quality": "inference.quality",
+    "sample_quality": "evaluation.quality",
     "save": "runs.model_file",
     "score": "inference.likelihood",
     "show": "runs.report.show",
     "step": "learning.step",
     "sweep": "samplers.gibbs",
-    "trace": "inference.traces",
+    "trace": "evaluation.traces",
 }
 
 if TYPE_CHECKING:
@@ -89,25 +89,25 @@ if TYPE_CHECKING:
     from boltz.data.groups import detect_groups as detect_groups
     from boltz.data.load import load_data as load_data
     from boltz.data.schema import Schema as Schema
-    from boltz.estimators.diagnostics import Diagnosis as Diagnosis
-    from boltz.inference.audit import audit as audit
-    from boltz.inference.averages import expectation as expectation
+    from boltz.evaluation.audit import audit as audit
+    from boltz.evaluation.averages import expectation as expectation
+    from boltz.evaluation.entropy import entropy as entropy
+    from boltz.evaluation.gap import Gap as Gap
+    from boltz.evaluation.gap import day_dream_gap as day_dream_gap
+    from boltz.evaluation.heat import heat_capacity as heat_capacity
+    from boltz.evaluation.intervals import interval as interval
+    from boltz.evaluation.quality import SampleQuality as SampleQuality
+    from boltz.evaluation.quality import sample_quality as sample_quality
+    from boltz.evaluation.traces import trace as trace
     from boltz.inference.completion import Completion as Completion
     from boltz.inference.completion import complete as complete
     from boltz.inference.completion import features as features
     from boltz.inference.diagnosis import diagnose as diagnose
-    from boltz.inference.entropy import entropy as entropy
-    from boltz.inference.gap import Gap as Gap
-    from boltz.inference.gap import day_dream_gap as day_dream_gap
-    from boltz.inference.heat import heat_capacity as heat_capacity
-    from boltz.inference.intervals import interval as interval
+    from boltz.inference.diagnostics import Diagnosis as Diagnosis
     from boltz.inference.likelihood import log_likelihood as log_likelihood
     from boltz.inference.likelihood import score as score
     from boltz.inference.partition import log_partition as log_partition
-    from boltz.inference.quality import SampleQuality as SampleQuality
-    from boltz.inference.quality import sample_quality as sample_quality
     from boltz.inference.sampling import sample as sample
-    from boltz.inference.traces import trace as trace
     from boltz.learning.phases import day as day
     from boltz.learning.state import TrainState as TrainState
     from boltz.learning.step import contrast as contrast

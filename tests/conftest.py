@@ -44,11 +44,15 @@ def _room_to_compile():
 
 
 def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also the tests marked full")
     parser.addoption("--thin", action="store_true", help="a third of each large exactness matrix")
 
 
 def pytest_collection_modifyitems(config, items):
     """The cases are taken in the order of their names' checksums, which favours no parameter."""
+    if not config.getoption("full"):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("full")])
+        items[:] = [x for x in items if not x.get_closest_marker("full")]
     if not config.getoption("thin"):
         return
     matrices = defaultdict(list)

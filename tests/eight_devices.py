@@ -21,8 +21,7 @@ from test_directed import build, every_row
 
 import boltz
 from boltz.core.path import Path
-from boltz.estimators import annealing, bases
-from boltz.inference import tempered
+from boltz.inference import annealing, bases, tempered
 from boltz.inference.meter import Meter
 from boltz.kernels import backends, sweeps
 from boltz.learning import defaults, loop, step

@@ -14,7 +14,7 @@ from scipy import signal
 from test_docs import ROOT, example
 
 import boltz
-from boltz.estimators import autocorrelation, moments
+from boltz.evaluation import autocorrelation, moments
 
 POWER = runpy.run_path(str(ROOT / "scripts/audit_power.py"))
 

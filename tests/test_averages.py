@@ -14,7 +14,7 @@ from flax import nnx
 from scipy import special
 
 import boltz
-from boltz.estimators.batch_means import BatchMeans
+from boltz.evaluation.batch_means import BatchMeans
 
 NAN = np.nan
 

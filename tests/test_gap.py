@@ -9,7 +9,7 @@ import zoo
 from flax import nnx
 
 import boltz
-from boltz.estimators.gap import gap
+from boltz.evaluation.gap_statistic import gap
 
 
 def test_the_gap_of_means_is_a_difference_over_its_standard_error():

@@ -8,8 +8,7 @@ from scipy import special
 import boltz
 from boltz.core.coding import Rows
 from boltz.core.path import Path
-from boltz.estimators import annealing
-from boltz.inference import patterns
+from boltz.inference import annealing, patterns
 from boltz.inference.marginal import log_marginal
 from boltz.inference.meter import Meter
 

@@ -9,7 +9,7 @@ import zoo
 
 from boltz.core.ladder import rung_of
 from boltz.core.path import Path
-from boltz.estimators import annealing, bases, importance
+from boltz.inference import annealing, bases, importance
 from boltz.kernels import paths, sweeps
 from boltz.samplers import exchange
 

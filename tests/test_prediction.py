@@ -7,7 +7,7 @@ import zoo
 from flax import nnx
 
 import boltz
-from boltz.inference.prediction import MaskedPrediction
+from boltz.evaluation.prediction import MaskedPrediction
 
 ROWS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 

@@ -6,9 +6,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import boltz
-from boltz.estimators import discrepancy, neighbours
-from boltz.inference import holdout, quality
-from boltz.inference.quality import MEASURES, sample_quality
+from boltz.evaluation import discrepancy, holdout, neighbours, quality
+from boltz.evaluation.quality import MEASURES, sample_quality
 
 CENTRES = np.random.default_rng(1).beta(0.5, 0.5, (4, 24))
 NOISE = 4  # standard errors

@@ -10,8 +10,9 @@ from scipy.special import expit
 
 import boltz
 from boltz.cli.main import run
-from boltz.inference import gap, sampling
-from boltz.inference.quality import MEASURES
+from boltz.evaluation import gap
+from boltz.evaluation.quality import MEASURES
+from boltz.inference import sampling
 
 MODEL = zoo.machine(4, 2)
 ROWS = ref.exact_rows(MODEL, 1000)

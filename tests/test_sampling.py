@@ -4,8 +4,7 @@ import reference as ref
 import zoo
 
 import boltz
-from boltz.estimators import mixing
-from boltz.inference import meter
+from boltz.inference import meter, mixing
 
 NAN = np.nan
 

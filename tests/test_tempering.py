@@ -9,7 +9,7 @@ from scipy import signal
 
 import boltz
 from boltz.core.ladder import rung_of
-from boltz.estimators import diagnostics
+from boltz.inference import diagnostics
 
 STUCK = zoo.ferromagnet(16, 0.5, bias=0.03)
 

@@ -38,8 +38,8 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
-    from boltz.inference.audit import audit_table
-    from boltz.inference.auditing.intake import auditable, check_unweighted
+    from boltz.evaluation.audit import audit_table
+    from boltz.evaluation.auditing.intake import auditable, check_unweighted
     from boltz.kernels.random import key_of
 
     check_unweighted(values.weights)
@@ -63,7 +63,7 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
 
 def _samples(model: Any, source: str, given: dict[str, Any]) -> Table:
     """A bare reading shows the source's layout, and a second codes it as the model's data was."""
-    from boltz.inference.auditing import intake, names
+    from boltz.evaluation.auditing import intake, names
 
     bare = _bare(source, given)
     if "header" not in given and _may_be_numbered(model, bare):

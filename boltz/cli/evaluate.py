@@ -15,7 +15,7 @@ from boltz.cli import common, quality
 from boltz.core.errors import InputError
 
 if TYPE_CHECKING:
-    from boltz.inference.gap import Dreams, Gap
+    from boltz.evaluation.gap import Dreams, Gap
 
 USAGE = "boltz evaluate --model=DIR|FILE --data=NAME|FILE [--train=NAME|FILE] [--json]"
 
@@ -94,7 +94,7 @@ def _gap(
     model: Any, rows: Any, key: Any, amounts: Any, counted: bool, effort: int | None
 ) -> "tuple[Gap | None, Dreams | None]":
     """None if it cannot be measured, which must not cost the likelihood."""
-    from boltz.inference.gap import NUM_DREAMS, gap_and_dreams
+    from boltz.evaluation.gap import NUM_DREAMS, gap_and_dreams
 
     weights, counts = (None, amounts) if counted else (amounts, None)
     try:

@@ -13,8 +13,8 @@ from boltz.data.dataset import Dataset
 from boltz.data.load import load_data
 
 if TYPE_CHECKING:
-    from boltz.inference.gap import Dreams
-    from boltz.inference.quality import SampleQuality
+    from boltz.evaluation.gap import Dreams
+    from boltz.evaluation.quality import SampleQuality
 
 _NUM_DRAWN = 2048  # rows, from a distribution that is listed in full
 
@@ -71,9 +71,9 @@ def measure(
     """The quality, and the doubts about its dreams, which are None if nothing was measured."""
     import jax
 
-    from boltz.inference import holdout
-    from boltz.inference.gap import NUM_DREAMS, fresh_dreams
-    from boltz.inference.quality import LEAST_ROWS, SampleQuality, sample_quality
+    from boltz.evaluation import holdout
+    from boltz.evaluation.gap import NUM_DREAMS, fresh_dreams
+    from boltz.evaluation.quality import LEAST_ROWS, SampleQuality, sample_quality
 
     draw_key, dream_key, key = jax.random.split(jax.random.fold_in(key, 1), 3)
     weights = np.ones(len(real.rows)) if real.weights is None else real.weights

@@ -18,8 +18,7 @@ import numpy as np
 from boltz.core.coding import Rows
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import Model
-from boltz.estimators import annealing, importance
-from boltz.inference import partition, race
+from boltz.inference import annealing, importance, partition, race
 from boltz.inference.marginal import Clamped
 from boltz.inference.meter import Meter
 from boltz.samplers import clamped

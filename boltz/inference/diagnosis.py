@@ -11,8 +11,8 @@ from jax import lax
 from boltz.core import checks, values
 from boltz.core.errors import InputError
 from boltz.core.protocols import Model, Sampler, checked_structure
-from boltz.estimators import diagnostics
-from boltz.estimators.diagnostics import Diagnosis
+from boltz.inference import diagnostics
+from boltz.inference.diagnostics import Diagnosis
 from boltz.inference.meter import Meter
 from boltz.inference.starts import checked_rows
 from boltz.samplers import clamped, quench

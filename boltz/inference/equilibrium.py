@@ -8,7 +8,7 @@ import numpy as np
 
 from boltz.core import checks
 from boltz.core.structures import compiled_goodness
-from boltz.estimators import bases, mixing
+from boltz.inference import bases, mixing
 from boltz.inference.request import Request
 from boltz.inference.running import quenched, run_chains
 from boltz.samplers import quench

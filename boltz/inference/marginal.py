@@ -15,9 +15,8 @@ from boltz.core.coding import Rows
 from boltz.core.estimate import Estimate
 from boltz.core.path import Base, Path
 from boltz.core.structures import Dense, Layered, Network, Structure, in_float64
-from boltz.estimators import annealing, exact, importance
+from boltz.inference import annealing, exact, importance, patterns
 from boltz.inference import effort as efforts
-from boltz.inference import patterns
 from boltz.inference.meter import Meter
 from boltz.inference.partition import TOLERANCE
 from boltz.inference.running import quenched

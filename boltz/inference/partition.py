@@ -1,7 +1,7 @@
 """log Z: exact where enumeration is cheap, and otherwise annealed.
 
 The annealed value is the forward one, which is too low on average, and so flatters a likelihood.
-Reverse chains judge it, and may raise its upper bound. `estimators.annealing` has the equations.
+Reverse chains judge it, and may raise its upper bound. `inference.annealing` has the equations.
 """
 
 import itertools
@@ -25,9 +25,8 @@ from boltz.core.protocols import (
     ladder_of,
 )
 from boltz.core.structures import Layered, Structure, in_float64
-from boltz.estimators import exact
 from boltz.inference import effort as efforts
-from boltz.inference import patterns, sides
+from boltz.inference import exact, patterns, sides
 from boltz.inference.meter import Meter
 from boltz.inference.probes import explore
 from boltz.inference.race import Attempt, Race

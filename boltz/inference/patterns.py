@@ -7,8 +7,8 @@ import numpy as np
 
 from boltz.core.coding import Rows
 from boltz.core.structures import Structure, in_float64
-from boltz.estimators import exact
 from boltz.inference import effort as efforts
+from boltz.inference import exact
 
 CHEAP_SECONDS = 10  # of enumeration
 LEAST_SWEEPS = 256  # of all a row's chains together, where its sum is estimated

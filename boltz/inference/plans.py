@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.estimators import annealing, importance
+from boltz.inference import annealing, importance, race, running, tempered
 from boltz.inference import effort as efforts
-from boltz.inference import race, running, tempered
 from boltz.inference.request import Request
 
 Chunks = Iterator[np.ndarray]

@@ -11,8 +11,7 @@ from boltz.core.estimate import Estimate
 from boltz.core.ladder import Rung
 from boltz.core.path import Base, Path
 from boltz.core.structures import Network, Structure
-from boltz.estimators import annealing, importance, tilt
-from boltz.inference import race
+from boltz.inference import annealing, importance, race, tilt
 from boltz.inference.meter import Meter
 from boltz.inference.probes import Probes
 

@@ -17,9 +17,8 @@ from boltz.core import independent
 from boltz.core.coding import Rows
 from boltz.core.devices import Spread
 from boltz.core.structures import Network, Structure
-from boltz.estimators import exact
 from boltz.inference import effort as efforts
-from boltz.inference import patterns, running
+from boltz.inference import exact, patterns, running
 from boltz.kernels import sweeps
 from boltz.samplers import clamped
 

@@ -11,9 +11,8 @@ from boltz.core.coding import Rows
 from boltz.core.path import Base
 from boltz.core.space import Space
 from boltz.core.structures import Network, Structure
-from boltz.estimators import bases
+from boltz.inference import bases, patterns
 from boltz.inference import effort as efforts
-from boltz.inference import patterns
 from boltz.inference.meter import Meter
 from boltz.inference.running import quenched
 from boltz.samplers import clamped, quench

@@ -13,8 +13,8 @@ import numpy as np
 from boltz.core.ladder import Rung
 from boltz.core.path import Base, Path
 from boltz.core.structures import Structure
-from boltz.estimators import annealing, bases, importance
-from boltz.estimators.annealing import BLOCK
+from boltz.inference import annealing, bases, importance
+from boltz.inference.annealing import BLOCK
 from boltz.inference.meter import Meter
 from boltz.inference.probes import Probes
 from boltz.kernels.random import stream

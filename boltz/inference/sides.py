@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from scipy import special
 
-from boltz.estimators import annealing, importance
+from boltz.inference import annealing, importance
 from boltz.inference.meter import Meter
 from boltz.inference.probes import Probes
 from boltz.inference.race import Attempt

@@ -12,9 +12,8 @@ import numpy as np
 from boltz.core import checks, devices
 from boltz.core.path import Path
 from boltz.core.structures import compiled_goodness
-from boltz.estimators import diagnostics
-from boltz.estimators.diagnostics import Diagnosis
-from boltz.inference import equilibrium, running
+from boltz.inference import diagnostics, equilibrium, running
+from boltz.inference.diagnostics import Diagnosis
 from boltz.inference.meter import Meter
 from boltz.kernels.random import stream
 from boltz.samplers import exchange

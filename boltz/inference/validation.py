@@ -22,8 +22,16 @@ from boltz.core.ladder import Rung
 from boltz.core.protocols import is_directed
 from boltz.core.structures import Structure
 from boltz.core.weights import shares_of
-from boltz.estimators import diagnostics, exact, tilt
-from boltz.inference import directed, partition, patterns, population, race
+from boltz.inference import (
+    diagnostics,
+    directed,
+    exact,
+    partition,
+    patterns,
+    population,
+    race,
+    tilt,
+)
 from boltz.inference import effort as efforts
 from boltz.inference.likelihood import given_inputs, normalise
 from boltz.inference.marginal import log_marginal

@@ -15,7 +15,7 @@ from boltz.core.labels import labels_of
 from boltz.core.protocols import checked_structure, is_directed
 from boltz.core.structures import Dense, Network
 from boltz.core.units import OFF
-from boltz.inference.strengths import Strengths, strengths
+from boltz.evaluation.strengths import Strengths, strengths
 from boltz.interop import _potts
 from boltz.interop._conventions import couplings
 from boltz.kernels.random import key_of

@@ -11,7 +11,7 @@ from boltz.core.protocols import checked_structure
 from boltz.core.units import Categorical
 from boltz.data.alignments import stated_alphabet
 from boltz.data.options import Options
-from boltz.inference.intervals import interval
+from boltz.evaluation.intervals import interval
 from boltz.models import written
 from boltz.models.machine import BoltzmannMachine
 

@@ -1,6 +1,6 @@
 """Couplings in the 0/1 and the ±1 convention, strengths between columns, and tables of both."""
 
-from boltz.inference.strengths import Strengths, strengths
+from boltz.evaluation.strengths import Strengths, strengths
 from boltz.interop._conventions import Couplings, couplings
 from boltz.interop._coupling_table import Table, table
 

@@ -9,8 +9,7 @@ import numpy as np
 from boltz.core.protocols import is_directed, ladder_of
 from boltz.core.weights import shares_of
 from boltz.data.dataset import Dataset
-from boltz.estimators import importance
-from boltz.inference import effort, patterns, sampling
+from boltz.inference import effort, importance, patterns, sampling
 
 _ROWS, _LEAST_SECONDS = 100, 0.5
 # The trial for equilibrium has hundreds of chains, which a huge model cannot spare.

@@ -9,7 +9,7 @@ from jax.flatten_util import ravel_pytree
 
 import boltz
 from boltz.data.dataset import Dataset
-from boltz.inference.quality import sample_quality
+from boltz.evaluation.quality import sample_quality
 from boltz.studies.lab import clock
 from boltz.studies.mixing import exact, training
 from boltz.studies.mixing.methods import METHODS, NUM_WINDOWS, QUALITIES

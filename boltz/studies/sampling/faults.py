@@ -4,7 +4,7 @@ import jax
 import numpy as np
 from scipy.special import rel_entr
 
-from boltz.inference.quality import sample_quality
+from boltz.evaluation.quality import sample_quality
 from boltz.studies.sampling.distributions import Distribution, Table
 from boltz.studies.sampling.matching import AVERAGES
 from boltz.studies.states import all_states, num_bits

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from boltz.core.structures import product
-from boltz.estimators import gap
-from boltz.inference.gap import directed_goodness
+from boltz.evaluation import gap_statistic as gap
+from boltz.evaluation.gap import directed_goodness
 from boltz.studies.sampling.distributions import Ancestral, ExactRBM
 from boltz.studies.sampling.training import summed_goodness
 

@@ -8,7 +8,7 @@ import numpy as np
 from flax import nnx
 
 import boltz
-from boltz.inference.prediction import MaskedPrediction
+from boltz.evaluation.prediction import MaskedPrediction
 from boltz.learning import defaults, step
 from boltz.learning.batches import Batches
 from boltz.learning.loop import Stepper

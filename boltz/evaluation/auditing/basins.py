@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.estimators import modes
-from boltz.inference.auditing.reference import Reference
+from boltz.evaluation import modes
+from boltz.evaluation.auditing.reference import Reference
 from boltz.kernels import sweeps
 
 CLIMB, STAY = 8, 2  # sweeps to a summit, and those that a mode must keep its chains for

@@ -16,8 +16,8 @@ from boltz.core.protocols import Model, as_model, is_directed
 from boltz.core.units import OFF, Bins, Categorical, Levels
 from boltz.core.values import Place
 from boltz.core.weights import of_rows
-from boltz.inference.auditing.names import titles_of
-from boltz.inference.holdout import MOST_COUNTED
+from boltz.evaluation.auditing.names import titles_of
+from boltz.evaluation.holdout import MOST_COUNTED
 
 LEAST_SAMPLES = 20
 COUNTS, REMARKS = "num_occurrences", ("energy", "chain_break_fraction")  # dimod's other columns

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from boltz.estimators import modes, moments
-from boltz.estimators.moments import Averages
-from boltz.inference.auditing import names
-from boltz.inference.auditing.basins import Basins
-from boltz.inference.auditing.results import (
+from boltz.evaluation import modes, moments
+from boltz.evaluation.auditing import names
+from boltz.evaluation.auditing.basins import Basins
+from boltz.evaluation.auditing.results import (
     CHANCE,
     MISSED,
     Audit,
@@ -18,6 +17,7 @@ from boltz.inference.auditing.results import (
     Source,
     Temperature,
 )
+from boltz.evaluation.moments import Averages
 
 _NUM_WORST = 5
 _ORDERS = {

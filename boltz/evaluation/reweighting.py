@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from boltz.estimators.moments import Averages
+from boltz.evaluation.moments import Averages
 
 _LEAST_EFFECTIVE = 0.6  # of the states, at a δ that is trusted
 

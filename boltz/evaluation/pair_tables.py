@@ -18,7 +18,7 @@ from scipy.sparse import csgraph
 from boltz.core import checks, independent
 from boltz.core.space import Space
 from boltz.core.structures import Network, Pairwise, Structure, compiled_goodness, in_float64
-from boltz.estimators import listing
+from boltz.inference import listing
 
 MOST_LISTED = 8  # coupled hidden units whose states are enumerated
 NUM_DRAWS = 256  # of the states of more, for each row

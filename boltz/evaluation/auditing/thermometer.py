@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltz.estimators import autocorrelation, moments
-from boltz.estimators.moments import Averages
-from boltz.estimators.reweighting import Curve
-from boltz.inference.auditing.reference import Draws, Reference
-from boltz.inference.auditing.results import CHANCE, Temperature
+from boltz.evaluation import autocorrelation, moments
+from boltz.evaluation.auditing.reference import Draws, Reference
+from boltz.evaluation.auditing.results import CHANCE, Temperature
+from boltz.evaluation.moments import Averages
+from boltz.evaluation.reweighting import Curve
 
 _MOST_STAGES = 16
 _PILOT = 1024  # draws

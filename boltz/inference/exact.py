@@ -26,7 +26,7 @@ from boltz.core.structures import (
     compiled_goodness,
     log2_states,
 )
-from boltz.estimators.listing import Listed, cases, radix, sites_of
+from boltz.inference.listing import Listed, cases, radix, sites_of
 
 _CHUNK = 2**15  # terms at a time, to stay in cache
 _TABLE = 2**10

@@ -11,7 +11,7 @@ Rows that show no correlation get exactly 1, so independent samples lose nothing
 import numpy as np
 from scipy import fft
 
-from boltz.estimators import diagnostics
+from boltz.inference import diagnostics
 
 _LEAST_BLOCKS = 8
 _EVIDENT, _EVIDENT_AMONG_LAGS = 3.75, 5.25  # standard errors of a correlation

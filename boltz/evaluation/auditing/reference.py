@@ -14,9 +14,9 @@ from scipy import special
 from boltz.core import checks, independent
 from boltz.core.protocols import Model, checked_structure, ladder_of
 from boltz.core.structures import Network, compiled_goodness, in_float64, log2_states
-from boltz.estimators import listing
+from boltz.evaluation import holdout
 from boltz.inference import effort as efforts
-from boltz.inference import holdout, patterns, sampling
+from boltz.inference import listing, patterns, sampling
 from boltz.inference.running import quenched
 from boltz.kernels import sweeps
 from boltz.kernels.random import stream

@@ -25,7 +25,7 @@ from boltz.core.devices import Axes, Spread
 from boltz.core.independent import log_sum_exp
 from boltz.core.path import Base, Path
 from boltz.core.space import Space
-from boltz.estimators import importance
+from boltz.inference import importance
 from boltz.kernels import paths, sweeps
 
 BLOCK = 16  # sweeps in a compiled call; the host sums their terms in float64

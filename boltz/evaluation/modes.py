@@ -9,7 +9,7 @@ independent states, however well the cells suit the model.
 import numpy as np
 from scipy import stats
 
-from boltz.estimators import bases
+from boltz.inference import bases
 
 NUM_CELLS = 64
 MOST_LEAVING = 1 / 3  # of a mode's chains

@@ -11,10 +11,9 @@ from boltz.core.columns import Columns, Units
 from boltz.core.errors import InputError
 from boltz.core.units import OFF, Gaussian, Unit
 from boltz.core.weights import of_rows
-from boltz.estimators import classifier, discrepancy, neighbours
-from boltz.estimators.comparison import Comparison
-from boltz.estimators.embedding import Embedding
-from boltz.inference import holdout
+from boltz.evaluation import classifier, discrepancy, holdout, neighbours
+from boltz.evaluation.comparison import Comparison
+from boltz.evaluation.embedding import Embedding
 
 LEAST_ROWS = 16  # in each of the three sets
 MEASURES = {

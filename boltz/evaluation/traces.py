@@ -16,9 +16,9 @@ from boltz.core.errors import InputError
 from boltz.core.protocols import Model, checked_structure
 from boltz.core.space import Space
 from boltz.core.structures import Structure, compiled_goodness
+from boltz.evaluation.observables import Observable
 from boltz.inference import plans, running, schedules
 from boltz.inference.meter import Meter
-from boltz.inference.observables import Observable
 from boltz.inference.request import Request
 from boltz.inference.starts import Starts, bin_generator, checked_rows
 from boltz.kernels import backends, sweeps

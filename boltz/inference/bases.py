@@ -11,8 +11,8 @@ from boltz.core import independent
 from boltz.core.independent import log_sum_exp
 from boltz.core.path import Base
 from boltz.core.space import Space
-from boltz.estimators import importance
-from boltz.estimators.annealing import BLOCK, Annealed
+from boltz.inference import importance
+from boltz.inference.annealing import BLOCK, Annealed
 
 COMPONENTS = 12
 _COUNTS = 8.0  # a chain's mean over its sweeps is worth about this many draws

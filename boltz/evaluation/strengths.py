@@ -23,11 +23,11 @@ from boltz.core.estimate import Estimate
 from boltz.core.protocols import checked_structure, is_directed
 from boltz.core.structures import Network, Structure, in_float64, log2_states
 from boltz.core.units import Categorical
-from boltz.estimators import exact, listing
+from boltz.evaluation import ensemble, pair_tables
+from boltz.evaluation.pair_tables import Choices, NetworkTables, PairwiseTables, factors_of
 from boltz.inference import effort as efforts
-from boltz.inference import ensemble, pair_tables
+from boltz.inference import exact, listing
 from boltz.inference.meter import Meter
-from boltz.inference.pair_tables import Choices, NetworkTables, PairwiseTables, factors_of
 
 _MOST_ROWS = 2**12  # that are enumerated, or drawn by default
 _WORK = 2**26  # for all the rows, unless their number is given: a few seconds

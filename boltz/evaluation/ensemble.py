@@ -14,9 +14,9 @@ from boltz.core.coding import Rows
 from boltz.core.errors import InputError
 from boltz.core.protocols import checked_structure, columns_of, ladder_of
 from boltz.core.structures import Structure, compiled_goodness, in_float64
-from boltz.estimators import exact, thermal
+from boltz.evaluation import thermal
 from boltz.inference import effort as efforts
-from boltz.inference import equilibrium, escalation, patterns, running, sampling, tempered
+from boltz.inference import equilibrium, escalation, exact, patterns, running, sampling, tempered
 from boltz.inference.meter import Meter
 from boltz.inference.request import Request
 from boltz.inference.starts import Starts, bin_generator, checked_rows

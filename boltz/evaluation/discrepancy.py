@@ -13,7 +13,7 @@ import math
 
 import numpy as np
 
-from boltz.estimators.comparison import Comparison, standardised
+from boltz.evaluation.comparison import Comparison, standardised
 
 ORDERS = (1, 2, 3)
 

@@ -12,13 +12,13 @@ from boltz.core.estimate import Estimate
 from boltz.core.ladder import rung_of, with_rung
 from boltz.core.protocols import Directed, Model, checked_structure, columns_of, is_directed
 from boltz.core.structures import Network, compiled_goodness, in_float64, log2_states
-from boltz.estimators import exact, listing
-from boltz.estimators.batch_means import NUM_BATCHES, BatchMeans, Interval
-from boltz.inference import directed, ensemble, patterns
+from boltz.evaluation import ensemble
+from boltz.evaluation.batch_means import NUM_BATCHES, BatchMeans, Interval
+from boltz.evaluation.ensemble import Ensemble
+from boltz.evaluation.observables import Observable
+from boltz.inference import directed, exact, listing, patterns
 from boltz.inference import effort as efforts
-from boltz.inference.ensemble import Ensemble
 from boltz.inference.meter import Meter
-from boltz.inference.observables import Observable
 
 NUM_SAMPLES = 2**16
 _MOST_VALUES = 2**29  # entries of f in all the draws, unless their number is given

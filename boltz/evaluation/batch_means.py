@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltz.estimators.importance import Z_99
+from boltz.inference.importance import Z_99
 
 NUM_BATCHES = 32
 

@@ -9,7 +9,7 @@ written in NumPy because it would take longer to compile than it takes to train.
 import numpy as np
 from scipy.special import expit
 
-from boltz.estimators.comparison import Comparison, of_means
+from boltz.evaluation.comparison import Comparison, of_means
 
 _HIDDEN, _BATCH = 64, 128
 _STEPS, _LEAST_STEPS, _FULL_WIDTH = 600, 100, 256  # wider points get fewer steps

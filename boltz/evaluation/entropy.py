@@ -11,11 +11,12 @@ from boltz.core.coding import Rows
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import Directed, Model, checked_structure, columns_of, is_directed
-from boltz.estimators.batch_means import BatchMeans
-from boltz.inference import directed, ensemble, marginal, partition
+from boltz.evaluation import ensemble
+from boltz.evaluation.averages import expectation
+from boltz.evaluation.batch_means import BatchMeans
+from boltz.evaluation.ensemble import Ensemble
+from boltz.inference import directed, marginal, partition
 from boltz.inference import effort as efforts
-from boltz.inference.averages import expectation
-from boltz.inference.ensemble import Ensemble
 from boltz.inference.meter import Meter
 
 NUM_SAMPLES = 2**19

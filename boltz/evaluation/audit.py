@@ -8,12 +8,11 @@ import numpy as np
 from boltz.core import checks
 from boltz.core.protocols import Model, checked_structure
 from boltz.core.values import Place
-from boltz.estimators import autocorrelation, moments
+from boltz.evaluation import autocorrelation, holdout, moments
+from boltz.evaluation.auditing import basins, findings, intake, thermometer
+from boltz.evaluation.auditing.reference import Reference
+from boltz.evaluation.auditing.results import CHANCE, Audit, Source
 from boltz.inference import effort as efforts
-from boltz.inference import holdout
-from boltz.inference.auditing import basins, findings, intake, thermometer
-from boltz.inference.auditing.reference import Reference
-from boltz.inference.auditing.results import CHANCE, Audit, Source
 
 LEAST_EFFECTIVE = 10  # samples. Rows that seem to be worth fewer say nothing by their order
 

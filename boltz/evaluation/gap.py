@@ -13,9 +13,10 @@ from boltz.core.coding import Rows
 from boltz.core.errors import InputError
 from boltz.core.protocols import Directed, Model, check_model, columns_of, is_directed
 from boltz.core.weights import of_rows
-from boltz.estimators import gap
+from boltz.evaluation import gap_statistic as gap
+from boltz.evaluation import holdout
 from boltz.inference import effort as efforts
-from boltz.inference import holdout, sampling
+from boltz.inference import sampling
 from boltz.samplers import clamped
 
 NUM_DREAMS = 1024

@@ -13,7 +13,7 @@ import numpy as np
 from boltz.core import independent
 from boltz.core.space import Space
 from boltz.core.structures import Network, Structure
-from boltz.estimators import exact
+from boltz.inference import exact
 
 
 class Moments(NamedTuple):

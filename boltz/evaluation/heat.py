@@ -10,10 +10,10 @@ from boltz.core import checks
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import Model, checked_structure
-from boltz.estimators.batch_means import BatchMeans, Interval
+from boltz.evaluation import ensemble
+from boltz.evaluation.batch_means import BatchMeans, Interval
+from boltz.evaluation.ensemble import Ensemble
 from boltz.inference import effort as efforts
-from boltz.inference import ensemble
-from boltz.inference.ensemble import Ensemble
 from boltz.inference.meter import Meter
 
 NUM_SAMPLES = 2**15  # at each temperature

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from boltz.estimators.comparison import Comparison, of_means
-from boltz.estimators.embedding import Embedding
+from boltz.evaluation.comparison import Comparison, of_means
+from boltz.evaluation.embedding import Embedding
 
 _CHUNK = 2**21  # distances, or coordinates, at a time
 
