@@ -127,7 +127,7 @@ def test_a_stopped_run_resumes_bit_for_bit_and_writes_only_new_replicas(
     assert len(stopped.value.run.model.replicas) == 3
     fit(workdir=tmp_path / "parts", checkpoint_every=5)  # nothing is validated before the end
     assert (tmp_path / "parts" / REPLICAS).read_bytes() == (whole[1] / REPLICAS).read_bytes()
-    assert (written.count(REPLICAS), written.count("model.safetensors")) == (4, 6)
+    assert (written.count(REPLICAS), written.count("model.safetensors")) == (4, 7)
 
 
 def test_the_files_give_the_replicas_back_and_a_run_mends_them(whole):

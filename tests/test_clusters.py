@@ -49,10 +49,11 @@ def test_by_default_the_clusters_get_their_shares(trained):
     assert misplaced(run.model) < 0.03
 
 
+@pytest.mark.full
 def test_without_rebalancing_they_do_not_and_the_log_says_why(caplog):
     caplog.set_level("INFO", "boltz")
     # The shares wander, so one run may end near them by chance. A mean of six does not.
-    runs = [fit(catch_up=False, validations=1, seed=seed) for seed in range(6)]
+    runs = [fit(catch_up=False, validations=5, seed=seed) for seed in range(6)]
     assert np.mean([misplaced(run.model) for run in runs]) > 0.03
     assert not any(record.get("rebalanced") for run in runs for record in run.history)
     assert "fallen behind the model" in caplog.text
@@ -68,12 +69,13 @@ def test_where_steered_dreams_collapse_the_race_takes_over(monkeypatch):
 
     monkeypatch.setattr(population, "steered", uneven)
     monkeypatch.setattr(population, "carried", lambda *_: None)
-    run = fit(catch_up=False, validations=1)
+    run = fit(catch_up=False, validations=5)
     slow = [x for x in run.history if x.get("dream_memory", 0) >= 0.8]
     assert len(slow) > len(calls) == 1
     assert all(x.get("raced") for x in slow)
 
 
+@pytest.mark.full
 def test_tempered_dreams_give_the_clusters_their_shares():
     run = fit(catch_up=False, sampler="tempering")
     assert misplaced(run.model) < 0.03

@@ -167,7 +167,7 @@ def test_a_sampler_that_uses_jax_trains_replicas_after_a_start_that_needs_no_rea
     dreams, rows = Dreams(BoltzSampler(), num_sweeps=20), ref.exact_rows(planted(), 1000)
     options = {"steps": 40, "validations": 1, "bootstrap": 2, "pseudolikelihood_start": 0.5}
     run = boltz.fit(fresh(), rows, dream=dreams, **options)
-    assert dreams.num_calls == 41 + 2 * 20  # here each of the model's steps has a record
+    assert dreams.num_calls == 3 * 20 + 1  # and one for the last record
     assert run.history[-1]["dream_reads"] == 256
     for model in (run.model, *run.model.replicas):
         errors = np.abs(model.weights[...] - planted().weights[...])
@@ -175,7 +175,7 @@ def test_a_sampler_that_uses_jax_trains_replicas_after_a_start_that_needs_no_rea
 
 
 def test_the_worked_page_fits_within_the_hardwares_ranges_and_passes_its_audit():
-    code = example("docs/ising.md").replace("steps=1000", "steps=200, validations=1")
+    code = example("docs/ising.md").replace("steps=1000", "steps=200, validations=4")
     exec(code.replace("(-1, 1)", "(-0.5, 0.5)"), names := {})  # narrow enough to bind
     model, run, bqm = names["model"], names["run"], names["bqm"]
     assert run.validation.value > run.history[0]["valid_log_likelihood"] + 0.5

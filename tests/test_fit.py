@@ -111,7 +111,7 @@ def test_a_flattering_collapsed_estimate_does_not_choose_the_model(monkeypatch, 
 
     def collapsing(*arguments, **options):
         seen.append((found := real(*arguments, **options)).estimate)
-        flattered = dataclasses.replace(found.estimate, value=0, collapsed=True)
+        flattered = dataclasses.replace(found.estimate, value=0, lower=-4, upper=5, collapsed=True)
         return found if len(seen) <= 5 else found._replace(estimate=flattered)
 
     monkeypatch.setattr(validation, "validate", collapsing)

@@ -150,11 +150,14 @@ def test_the_parts_work_under_jit_vmap_and_scan(key):
     assert not np.allclose(together[0], together[1])
 
 
-def test_a_collapsed_estimate_never_displaces_a_sound_one():
+def test_a_collapsed_estimate_displaces_a_sound_one_only_from_far_above():
     def estimate(value, collapsed=False):
-        return Estimate(value, value - 1, value + 1, "anneal", False, collapsed)
+        return Estimate(value, value - 4, value + 5, "anneal", False, collapsed)
 
     assert validation.displaces(estimate(-9), estimate(-10))
     assert not validation.displaces(estimate(-11), estimate(-10))
     assert not validation.displaces(estimate(-1, True), estimate(-10))
     assert validation.displaces(estimate(-10), estimate(-1, True))
+    assert validation.displaces(estimate(-400, True), estimate(-500))
+    assert not validation.displaces(estimate(-500), estimate(-400, True))
+    assert not validation.displaces(estimate(-500, True), estimate(-400, True))

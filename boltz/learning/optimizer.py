@@ -22,7 +22,7 @@ from boltz.learning.state import Phase, TrainState, parameters_of
 
 Weights = Any  # as a structure's: an array, or a tuple of them
 
-_WARM_UP = 0.01  # the share of the schedule in which the rate rises from zero
+_WARM_UP = 0.01  # the least share of the schedule in which the rate rises from zero
 _MEANS_RATE = 0.05  # how fast the centring offsets follow the day's means
 _STIFFNESS = 0.05  # κ: about the likelihood's own curvature along a coupling between bits
 
@@ -70,13 +70,19 @@ def base(train: TrainState) -> optax.GradientTransformation:
 
 def scheduled(inner: optax.GradientTransformation, train: TrainState) -> Optimizer:
     """A short warm-up, and a cosine down to zero. Each step takes the rate at its middle, so
-    neither the first nor the last is wasted."""
+    neither the first nor the last is wasted.
+
+    The first steps move every weight of a unit the same way, before the chains can answer. So the
+    larger the model, the more steps its warm-up takes, however short the run.
+    """
     hyper = train.hyper
+    warm_up = jnp.maximum(_WARM_UP * hyper.steps, train.model.columns.space.size**0.5 / 2)
 
     def update(gradient: Any, state: dict, parameters: Any, **_: Any) -> tuple[Any, dict]:
         updates, base = inner.update(gradient, state["base"], parameters)
-        progress = jnp.minimum((state["count"] + 0.5) / hyper.steps, 1)
-        cosine = jnp.minimum(1, progress / _WARM_UP) * (1 + jnp.cos(jnp.pi * progress)) / 2
+        middle = state["count"] + 0.5
+        falling = (1 + jnp.cos(jnp.pi * jnp.minimum(middle / hyper.steps, 1))) / 2
+        cosine = jnp.minimum(middle / warm_up, 1) * falling
         rate = hyper.learning_rate * jnp.where(hyper.cosine, cosine, 1)
         updates = jax.tree.map(lambda x: rate * x, updates)
         return updates, state | {"base": base, "count": state["count"] + 1}

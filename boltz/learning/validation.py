@@ -290,10 +290,13 @@ def entries(estimate: Estimate) -> Record:
 
 
 def displaces(new: Estimate, best: Estimate | None) -> bool:
-    """Collapsed weights understate Z, and so flatter a model by an amount that nothing bounds."""
-    if best is None or best.collapsed:
-        return True
-    return not new.collapsed and new.value > best.value
+    """Collapsed weights understate Z, and so flatter a model by more than their interval says. But
+    a large model's may collapse from early on, so one still counts, for as much less again."""
+
+    def worth(x: Estimate) -> float:
+        return x.lower - (x.upper - x.lower) if x.collapsed else x.value
+
+    return best is None or (new.value if best.collapsed else worth(new)) > worth(best)
 
 
 def _keeping(training: Training, found: Validated, step: int, chains: Any = None) -> Training:
