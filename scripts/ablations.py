@@ -1,0 +1,127 @@
+"""Switches off each heuristic of training in turn, and prints what that costs.
+
+    python scripts/ablations.py [CASE ...]
+
+A figure is the change in the validation log-likelihood of the model that `fit` keeps, in nats a
+row: the mean over seeds, with its standard error. The likelihood is found anew, exactly or by
+bidirectional AIS, since a validation's own estimate can flatter.
+"""
+
+import contextlib
+import sys
+from unittest import mock
+
+import jax
+import numpy as np
+import optax
+from flax import nnx
+
+import boltz
+from boltz.core.structures import Layered
+from boltz.learning import hooks, optimizer, validation
+from boltz.models import machine
+
+SEEDS = 4
+
+
+def digits():
+    data = boltz.load_data("digits")
+    return {"train": data.train, "valid": data.valid}
+
+
+def clusters():
+    """Three tight clusters of 48 bits, between which no chain crosses."""
+    random = np.random.default_rng(0)
+    centres = random.integers(0, 2, (3, 48))
+    rows = centres[np.repeat([0, 1, 2], [1300, 500, 200])] ^ (random.random((2000, 48)) < 0.08)
+    return {"train": rows, "valid": rows[::4]}
+
+
+def patched(owner, name, value):
+    return mock.patch.object(owner, name, value)
+
+
+def with_momentum(train):
+    return optax.chain(optax.scale_by_adam(b2=0.99, eps=3e-3), optax.scale(-1))
+
+
+def without_momentum(train):
+    return optax.chain(optax.scale_by_rms(0.999, bias_correction=True), optax.scale(-1))
+
+
+STEP = {
+    "centring": {"centring": False},
+    "offsets that follow the day": patched(optimizer, "_MEANS_RATE", 0),
+    "averaging": {"averaging": 0},
+    "no momentum": patched(optimizer, "base", with_momentum),
+}
+HIDDEN_MEANS = {"hidden means": patched(Layered, "with_hidden_means", lambda _, states: states)}
+LAG = {
+    "rebalancing and rollback": {"catch_up": False},
+    "the last rebalancing": patched(validation.Validation, "_will_polish", lambda *_: False),
+}
+RUNAWAY = {"steps": 600, "learning_rate": 2, "schedule": "constant", "dream_sweeps": 1}
+
+# The model, its data, its settings, and what is switched off.
+CASES = {
+    "rbm": (
+        lambda rngs: boltz.RBM(64, 16, rngs=rngs),
+        digits,
+        {"steps": 1500},
+        STEP | HIDDEN_MEANS,
+    ),
+    "bm": (
+        lambda rngs: boltz.BoltzmannMachine(64, 32, rngs=rngs),
+        digits,
+        {"steps": 1000},
+        {"slow hidden pairs": patched(machine, "_HIDDEN_PAIR_RATE", 1)},
+    ),
+    "clusters": (lambda rngs: boltz.RBM(48, 8, rngs=rngs), clusters, {"steps": 1000}, STEP | LAG),
+    "runaway": (
+        lambda rngs: boltz.RBM(48, 14, rngs=rngs),
+        clusters,
+        RUNAWAY,
+        {
+            "rollback": patched(validation.Validation, "_has_run_away", lambda *_: False),
+            "renewal after it": patched(hooks, "_RENEWAL", 0),
+        },
+    ),
+    "nade": (
+        lambda rngs: boltz.NADE(64, 100, rngs=rngs),
+        digits,
+        {"steps": 4000},
+        {
+            "momentum": patched(optimizer, "base", without_momentum),
+            "the knee": {"decay_knee": 1e4},
+            "14 validations, not 29": {"validations": 29},
+        },
+    ),
+}
+
+
+def scores(build, data, settings):
+    found = []
+    for seed in range(SEEDS):
+        model = boltz.fit(build(nnx.Rngs(seed)), data, seed=seed, **settings).model
+        found.append(boltz.log_likelihood(model, data["valid"], jax.random.key(seed)).value)
+    return np.array(found)
+
+
+def main(names):
+    for name in names or CASES:
+        build, load, settings, switches = CASES[name]
+        data = load()
+        usual = scores(build, data, settings)
+        print(f"{name}: {usual.mean():.3f}", flush=True)
+        for heuristic, off in switches.items():
+            given, patch = (off, contextlib.nullcontext()) if isinstance(off, dict) else ({}, off)
+            jax.clear_caches()
+            with patch:
+                change = scores(build, data, settings | given) - usual
+            error = change.std(ddof=1) / SEEDS**0.5
+            print(f"  without {heuristic}: {change.mean():+.3f} ± {error:.3f}", flush=True)
+        jax.clear_caches()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
