@@ -22,7 +22,7 @@ from boltz.cli.main import run as cli
 
 ROWS = ref.exact_rows(zoo.rbm(6, 3, scale=2), 60)
 # Two devices divide neither the chains nor a batch.
-SETTINGS = {"steps": 40, "num_chains": 13, "batch_size": 11, "dream_sweeps": 2, "validations": 1}
+SETTINGS = {"steps": 40, "num_chains": 13, "batch_size": 11, "dream_sweeps": 2, "validations": 5}
 TRAIN = ["train", "--config=plain.py", "--data=rows.npy", "--config.train.checkpoint_every=10"]
 TRAIN += [f"--config.train.{name}={value}" for name, value in SETTINGS.items()]
 
@@ -223,6 +223,7 @@ def test_a_failure_in_either_process_reaches_both(name, kinds, words, pair):
         assert words in seen[name]
 
 
+@pytest.mark.full
 def test_a_run_outlives_a_signal_a_kill_and_a_change_of_devices(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("rows.npy", ROWS)
@@ -241,11 +242,11 @@ def test_a_run_outlives_a_signal_a_kill_and_a_change_of_devices(tmp_path, monkey
     assert "2 × cpu in 2 processes" in printed
     assert [line for line in follower[1].splitlines() if not line.startswith("[Gloo]")] == []
     summary = json.loads(Path("run/summary.json").read_text())
-    assert (summary["status"], summary["step"]) == ("interrupted", 14)
+    assert (summary["status"], summary["step"]) == ("interrupted", 13)
 
     (status, printed), follower = launch(25, signal.SIGKILL)
     assert (status, follower[0]) == (3, -signal.SIGKILL), printed
-    assert "Resuming at step 14" in printed
+    assert "Resuming at step 13" in printed
     assert "start them all again" in printed
     assert "Traceback" not in printed
 

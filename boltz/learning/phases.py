@@ -166,12 +166,15 @@ def _renewed(key: jax.Array, chains: Any, day: Phase, chance: Any) -> Any:
 
     The dreams then lean towards the data along any direction that is slower than the renewal.
     """
-    keys, count = jax.random.split(key), len(chains.states)
-    fresh = day.states[jax.random.randint(keys[0], (count,), 0, len(day.states))]
-    chosen = jax.random.uniform(keys[1], (count, 1)) < chance
-    return chains._replace(
-        states=jnp.where(chosen, fresh.astype(chains.states.dtype), chains.states)
-    )
+
+    def renew() -> jax.Array:
+        keys, count = jax.random.split(key), len(chains.states)
+        fresh = day.states[jax.random.randint(keys[0], (count,), 0, len(day.states))]
+        chosen = jax.random.uniform(keys[1], (count, 1)) < chance
+        return jnp.where(chosen, fresh.astype(chains.states.dtype), chains.states)
+
+    # In a branch, since on several devices it gathers the day.
+    return chains._replace(states=jax.lax.cond(chance > 0, renew, lambda: chains.states))
 
 
 def _spread(chains: Any) -> Any:

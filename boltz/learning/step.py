@@ -181,8 +181,8 @@ def _hyperparameters(settings: Settings, *, own_optimizer: bool) -> Hyperparamet
 def _traced(state: TrainState) -> str:
     """A digest of what the step computes. A user's code may read a global that has changed since
     an earlier run, and yet equal itself, so only its trace can tell whether a program serves."""
-    rows = jnp.zeros((2, state.model.columns.num_visible))
-    jaxpr = jax.make_jaxpr(lambda x: step.__wrapped__(x, Batch(rows, jnp.ones(2), True)))(state)  # type: ignore[attr-defined]
+    batch = Batch(np.zeros((2, state.model.columns.num_visible), "f4"), np.ones(2, "f4"), True)
+    jaxpr = jax.make_jaxpr(lambda *x: step.__wrapped__(*x))(state, batch)  # type: ignore[attr-defined]
     digest = hashlib.sha256(f"{jaxpr}{backends.asked()}".encode())
     for array in packing.packed(jaxpr.consts):
         digest.update(array.tobytes())
