@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -180,7 +181,7 @@ def on_mesh(among: tuple, state: TrainState, batches: Batch, count: int) -> tupl
 @functools.cache
 def _gathering(mesh: jax.sharding.Mesh) -> Callable:
     whole = jax.sharding.NamedSharding(mesh, placement.along(None))
-    return jax.jit(advance.__wrapped__, out_shardings=whole)  # type: ignore[attr-defined]
+    return jax.jit(inspect.unwrap(advance), out_shardings=whole)
 
 
 def _is_same(one: TrainState, other: TrainState) -> bool:

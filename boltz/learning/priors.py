@@ -33,6 +33,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.flatten_util import ravel_pytree
 from scipy import sparse
 
 from boltz.core import checks
@@ -192,26 +193,15 @@ def has_own_code(model: Any) -> bool:
     return not all(x.__module__.startswith("boltz.") for x in classes)
 
 
-def silent_entries(model: Any) -> Parameters | None:
-    """Masks of the entries that had no gradient on some random states, or None if all had one.
+def silent_entries(train: TrainState) -> Parameters:
+    """Masks of the entries that have no gradient on some random states.
 
     The parameters are shaken first, since a layer of zeros hides those before it. An entry may be
     silent by chance, as behind a ReLU, so a step still decays any that then has a gradient.
     """
-    graph, *variables = nnx.split(model, nnx.Param, ...)
-    parameters, rest = variables
-    random = np.random.default_rng(0)
-    shaken = jax.tree.map(
-        lambda x: x + random.normal(0, _NOISE, x.shape).astype(x.dtype),
-        nnx.to_pure_dict(parameters),
-    )
-
-    def total(parameters: Parameters) -> jax.Array:
-        shaken = nnx.merge(graph, parameters, rest, copy=True)
-        states = jax.lax.stop_gradient(first_states(jax.random.key(0), shaken, _NUM_STATES))
-        return shaken.goodness(states) @ random.normal(size=_NUM_STATES)
-
-    silent = jax.tree.map(lambda x: np.asarray(x) == 0, jax.jit(jax.grad(total))(shaken))
-    if not any(x.any() for x in jax.tree.leaves(silent)):
-        return None
-    return jax.tree.map(lambda x: x.all() if x.all() == x.any() else x, silent)
+    keys, (flat, unravel) = jax.random.split(jax.random.key(0), 3), ravel_pytree(train.parameters)
+    shaken = unravel(flat + _NOISE * jax.random.normal(keys[0], flat.shape, flat.dtype))
+    states = first_states(keys[1], train.model, _NUM_STATES)
+    weights = jax.random.normal(keys[2], (_NUM_STATES,))
+    gradient = jax.grad(lambda x: train.build(x).goodness(states) @ weights)(shaken)
+    return jax.tree.map(lambda x: x == 0, gradient)

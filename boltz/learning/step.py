@@ -9,6 +9,7 @@ training repeats, and `init` makes its first state.
 
 import dataclasses
 import hashlib
+import inspect
 from typing import Any
 
 import jax
@@ -126,28 +127,30 @@ def init(
     elif settings.objective == "pseudolikelihood":
         objective = objectives.pseudolikelihood
     sampler = phases.sampler_for(settings, dream) if objective is likelihood else None
-    own_net = priors.has_own_code(start.model)
-    foreign = own_net or optimizer is not None or not phases.is_ours(sampler)
     rule = Rule(
         *(graph, objective, sampler, optimizer, day),
         *(settings.day_sweeps, settings.persistent, settings.centring),
-        code=object() if foreign else (sampler, backends.asked()),
+        code=(sampler, backends.asked()),
     )
-    silent = priors.silent_entries(start.model) if own_net else None
-    constants = Constants(variables, start.least_log_scale, start.held, start.decay_shares, silent)
+    constants = Constants(variables, start.least_log_scale, start.held, start.decay_shares, None)
     keys = list(jax.random.split(key_of(seed), 3)[:2])
     if replica is not None:  # no step has the number that is folded in first
         keys = [jax.random.fold_in(jax.random.fold_in(key, 2**32 - 1), replica) for key in keys]
     hyper = _hyperparameters(settings, own_optimizer=optimizer is not None)
     state = TrainState(rule, hyper, constants, keys[1], np.int32(0), parameters, {}, None)
-    state = _begun(state, keys[0], np.float32(start.means), settings.num_chains)
-    code = _traced(state) if foreign else rule.code
-    return state.replace(rule=dataclasses.replace(rule, code=code))
+    rest = keys[0], np.float32(start.means), settings.num_chains
+    if priors.has_own_code(start.model) or optimizer is not None or not phases.is_ours(sampler):
+        rule = dataclasses.replace(rule, code=_traced(state, *rest))
+    return _begun(state.replace(rule=rule), *rest).replace(rule=rule)
 
 
 @jax.jit(static_argnums=3)
 def _begun(state: TrainState, key: jax.Array, means: jax.Array, num_chains: int) -> TrainState:
     state = state.replace(parameters=optimizer.within_ranges(state, state.parameters))
+    if priors.has_own_code(state.model):  # only that stops a gradient
+        state = state.replace(
+            constants=state.constants._replace(silent=priors.silent_entries(state))
+        )
     sampler, opt_state = state.rule.sampler, optimizer.chain(state, means).init(state.parameters)
     dream = None if sampler is None else sampler.init(key, state.model, num_chains)
     # With no weak types, a step returns the types that it was given.
@@ -178,11 +181,16 @@ def _hyperparameters(settings: Settings, *, own_optimizer: bool) -> Hyperparamet
     return Hyperparameters._make(None if x is None else np.asarray(x, np.float32) for x in numbers)
 
 
-def _traced(state: TrainState) -> str:
-    """A digest of what the step computes. A user's code may read a global that has changed since
-    an earlier run, and yet equal itself, so only its trace can tell whether a program serves."""
+def _traced(state: TrainState, key: jax.Array, means: Any, num_chains: int) -> str:
+    """A digest of what the start and a step compute. A user's code may read a global that has
+    changed since an earlier run, and yet equal itself, so only a trace tells what will serve."""
+
+    def both(batch: Batch, *arguments: Any) -> Any:
+        return inspect.unwrap(step)(inspect.unwrap(_begun)(*arguments, num_chains), batch)
+
     batch = Batch(np.zeros((2, state.model.columns.num_visible), "f4"), np.ones(2, "f4"), True)
-    jaxpr = jax.make_jaxpr(lambda *x: step.__wrapped__(*x))(state, batch)  # type: ignore[attr-defined]
+    state = state.replace(rule=dataclasses.replace(state.rule, code=None))
+    jaxpr = jax.make_jaxpr(both)(batch, state, key, means)
     digest = hashlib.sha256(f"{jaxpr}{backends.asked()}".encode())
     for array in packing.packed(jaxpr.consts):
         digest.update(array.tobytes())
