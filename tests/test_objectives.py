@@ -332,7 +332,7 @@ def test_a_range_that_leaves_out_zero_does_not_drag_the_biases():
 def test_keeping_the_last_model_keeps_one_that_has_overfitted():
     rows = STATES[np.random.default_rng(0).choice(64, 312)]
     data = {"train": rows[:12], "valid": rows[12:]}
-    best, last = (boltz.fit(fresh(), data, **QUICK, keep=keep) for keep in ("best", "last"))
+    best, last = (boltz.fit(fresh(), data, **QUICK | {"validations": 5}, keep=keep) for keep in ("best", "last"))
     assert best.best_step < last.best_step == last.step
     assert best.validation.value > last.validation.value
 

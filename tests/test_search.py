@@ -212,7 +212,7 @@ def test_a_mixed_table_with_gaps_gets_the_minutes_that_the_search_left(train, ca
     assert (again["model"], again["train"]) == (first["model"], first["train"])
 
 
-@pytest.mark.parametrize(("begun", "asked", "left"), [(None, 5, 2.55), (3, 5, 3), (3, 8, 5.55)])
+@pytest.mark.parametrize(("begun", "asked", "left"), [(None, 5, 2.85), (3, 5, 3), (3, 8, 5.85)])
 def test_a_run_keeps_the_minutes_that_it_began_with(begun, asked, left, tmp_path):
     folder, x = Workdir(tmp_path), Candidate("rbm", 4, 1e-3, None)
     journal = Journal({}, results=[strategy.Result(x, 1, 100, -20, 0.4, 120)])

@@ -18,7 +18,7 @@ from boltz.cli.main import run as cli
 HERE = Path(__file__).parent
 KEY = jax.random.key(0)
 LEAN = {"num_chains": 64, "dream_sweeps": 2}  # which only save time
-QUICK = {"steps": 200, "validations": 1, **LEAN}
+QUICK = {"steps": 200, "validations": 4, **LEAN}
 
 
 def items(count, seed):
