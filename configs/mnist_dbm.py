@@ -16,5 +16,5 @@ def get_config() -> ConfigDict:
     config.train.dream_sweeps = 5
     config.train.learning_rate = 0.01
     config.train.weight_decay = 1e-4
-    config.train.validations = 5
+    config.train.validations = 9
     return config

@@ -15,6 +15,6 @@ def get_config() -> ConfigDict:
     config.train.learning_rate = 0.015
     config.train.weight_decay = 0.016
     config.train.receptive_field = 14
-    config.train.validations = 4  # the likelihood rises to the end, so few are needed
+    config.train.validations = 8  # the likelihood rises to the end, so few are needed
     config.train.keep = "last"
     return config

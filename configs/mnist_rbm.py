@@ -16,6 +16,6 @@ def get_config() -> ConfigDict:
     config.train.dream_sweeps = 5
     config.train.learning_rate = 0.012
     config.train.weight_decay = 1e-4
-    config.train.validations = 5  # the likelihood rises to the end, so few are needed
+    config.train.validations = 9  # the likelihood rises to the end, so few are needed
     config.train.keep = "last"
     return config

@@ -19,6 +19,6 @@ def get_config() -> ConfigDict:
     config.train.learning_rate = 0.01
     config.train.weight_decay = 1.0
     config.train.receptive_field = 9
-    config.train.validations = 4
+    config.train.validations = 8
     config.train.keep = "last"
     return config

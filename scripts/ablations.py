@@ -9,6 +9,7 @@ bidirectional AIS, since a validation's own estimate can flatter.
 
 import contextlib
 import sys
+from collections.abc import Callable
 from unittest import mock
 
 import jax
@@ -21,15 +22,15 @@ from boltz.core.structures import Layered
 from boltz.learning import hooks, optimizer, validation
 from boltz.models import machine
 
-SEEDS = 4
+SEEDS, EFFORT = 4, 3 * 10**8
 
 
-def digits():
+def digits() -> dict:
     data = boltz.load_data("digits")
     return {"train": data.train, "valid": data.valid}
 
 
-def clusters():
+def clusters() -> dict:
     """Three tight clusters of 48 bits, between which no chain crosses."""
     random = np.random.default_rng(0)
     centres = random.integers(0, 2, (3, 48))
@@ -37,28 +38,38 @@ def clusters():
     return {"train": rows, "valid": rows[::4]}
 
 
-def patched(owner, name, value):
-    return mock.patch.object(owner, name, value)
+def small_mnist() -> dict:
+    """Every other row and column of binarised MNIST."""
+    data = boltz.load_data("binarized_mnist")
+    splits = {"train": data.train, "valid": data.valid[:2000]}
+    return {
+        k: np.asarray(x).reshape(-1, 28, 28)[:, ::2, ::2].reshape(-1, 196)
+        for k, x in splits.items()
+    }
 
 
-def with_momentum(train):
+def with_momentum(train: boltz.TrainState) -> optax.GradientTransformation:
     return optax.chain(optax.scale_by_adam(b2=0.99, eps=3e-3), optax.scale(-1))
 
 
-def without_momentum(train):
+def without_momentum(train: boltz.TrainState) -> optax.GradientTransformation:
     return optax.chain(optax.scale_by_rms(0.999, bias_correction=True), optax.scale(-1))
 
 
 STEP = {
     "centring": {"centring": False},
-    "offsets that follow the day": patched(optimizer, "_MEANS_RATE", 0),
+    "offsets that follow the day": mock.patch.object(optimizer, "_MEANS_RATE", 0),
     "averaging": {"averaging": 0},
-    "no momentum": patched(optimizer, "base", with_momentum),
+    "no momentum": mock.patch.object(optimizer, "base", with_momentum),
 }
-HIDDEN_MEANS = {"hidden means": patched(Layered, "with_hidden_means", lambda _, states: states)}
+HIDDEN_MEANS = {
+    "hidden means": mock.patch.object(Layered, "with_hidden_means", lambda _, states: states)
+}
 LAG = {
     "rebalancing and rollback": {"catch_up": False},
-    "the last rebalancing": patched(validation.Validation, "_will_polish", lambda *_: False),
+    "the last rebalancing": mock.patch.object(
+        validation.Validation, "_will_polish", lambda *_: False
+    ),
 }
 RUNAWAY = {"steps": 600, "learning_rate": 2, "schedule": "constant", "dream_sweeps": 1}
 
@@ -70,11 +81,17 @@ CASES = {
         {"steps": 1500},
         STEP | HIDDEN_MEANS,
     ),
+    "mnist": (
+        lambda rngs: boltz.RBM(196, 100, rngs=rngs),
+        small_mnist,
+        {"steps": 2000, "validations": 0},
+        {name: (STEP | HIDDEN_MEANS)[name] for name in (*list(STEP)[:2], *HIDDEN_MEANS)},
+    ),
     "bm": (
         lambda rngs: boltz.BoltzmannMachine(64, 32, rngs=rngs),
         digits,
-        {"steps": 1000},
-        {"slow hidden pairs": patched(machine, "_HIDDEN_PAIR_RATE", 1)},
+        {},
+        {"slow hidden pairs": mock.patch.object(machine, "_HIDDEN_PAIR_RATE", 1)},
     ),
     "clusters": (lambda rngs: boltz.RBM(48, 8, rngs=rngs), clusters, {"steps": 1000}, STEP | LAG),
     "runaway": (
@@ -82,8 +99,8 @@ CASES = {
         clusters,
         RUNAWAY,
         {
-            "rollback": patched(validation.Validation, "_has_run_away", lambda *_: False),
-            "renewal after it": patched(hooks, "_RENEWAL", 0),
+            "rollback": mock.patch.object(validation.Validation, "_has_run_away", lambda *_: False),
+            "renewal after it": mock.patch.object(hooks, "_RENEWAL", 0),
         },
     ),
     "nade": (
@@ -91,7 +108,7 @@ CASES = {
         digits,
         {"steps": 4000},
         {
-            "momentum": patched(optimizer, "base", without_momentum),
+            "momentum": mock.patch.object(optimizer, "base", without_momentum),
             "the knee": {"decay_knee": 1e4},
             "14 validations, not 29": {"validations": 29},
         },
@@ -99,15 +116,17 @@ CASES = {
 }
 
 
-def scores(build, data, settings):
+def scores(build: Callable, data: dict, settings: dict) -> np.ndarray:
     found = []
     for seed in range(SEEDS):
         model = boltz.fit(build(nnx.Rngs(seed)), data, seed=seed, **settings).model
-        found.append(boltz.log_likelihood(model, data["valid"], jax.random.key(seed)).value)
+        found.append(
+            boltz.log_likelihood(model, data["valid"], jax.random.key(seed), effort=EFFORT).value
+        )
     return np.array(found)
 
 
-def main(names):
+def main(names: list[str]) -> None:
     for name in names or CASES:
         build, load, settings, switches = CASES[name]
         data = load()

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import boltz
-from boltz.core import extras
+from boltz.core import errors
 
 INSTALLED = Path(boltz.__file__).parent
 
@@ -29,17 +29,17 @@ def broken_imports() -> Iterator[str]:
         try:
             importlib.import_module(name)
         except ImportError as error:
-            if not (isinstance(error, extras.MissingExtraError) and "interop" in name):
+            if not (isinstance(error, errors.MissingExtraError) and "interop" in name):
                 yield f"{name} cannot be imported without extras: {error}"
 
 
 def unnamed_extras() -> Iterator[str]:
     offered = importlib.metadata.metadata("boltz-dreams").get_all("Provides-Extra", [])
-    for module, (distribution, extra) in extras._SOURCES.items():
+    for module, (distribution, extra) in errors._SOURCES.items():
         try:
-            extras.need(module, "This")
+            errors.need(module, "This")
             yield f"{distribution} came with the core dependencies, though it is an extra."
-        except extras.MissingExtraError as error:
+        except errors.MissingExtraError as error:
             if f"pip install {distribution}" not in str(error) or extra not in offered:
                 yield f"The extra {extra} cannot be installed as its message says: {error}"
 

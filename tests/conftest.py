@@ -1,71 +1,85 @@
+"""What every test shares. JAX and NumPy read their surroundings once, so neither loads here."""
+
+import collections
 import gc
 import os
 import tempfile
-import zlib
-from collections import defaultdict
+import time
 from pathlib import Path
 
-import jax
 import pytest
 
-# Many tests compile the same programs, some in processes of their own. Those inherit this cache.
-_cache = tempfile.TemporaryDirectory(prefix="boltz-tests-")
-for name, value in {
-    "compilation_cache_dir": _cache.name,
-    "persistent_cache_min_compile_time_secs": 0.05,
-}.items():
-    jax.config.update(f"jax_{name}", value)
-    os.environ[f"JAX_{name.upper()}"] = str(value)
-os.environ["XDG_CACHE_HOME"] = str(Path(_cache.name, "home"))  # never the real one
-for name in ("BOLTZ_DATA", "BOLTZ_CACHE"):
-    os.environ.pop(name, None)
+_MAPS, _MOST_MAPS = Path("/proc/self/maps"), 45_000
+_maps_counted = 0.0
 
-# Workers that share every core spend much of their time handing small kernels between threads.
-if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
-    _cores = sorted(os.sched_getaffinity(0))
-    _worker, _count = (
-        int(os.environ[f"PYTEST_XDIST_WORKER{x}"].strip("gw")) for x in ("", "_COUNT")
-    )
-    os.sched_setaffinity(0, _cores[_worker % len(_cores) :: _count])
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests marked full")
+
+
+def pytest_configure(config):
+    gc.set_threshold(100_000)  # tracing makes many objects, and most of them last
+    if not hasattr(config, "workerinput"):
+        _isolate(config)
+    elif hasattr(os, "sched_setaffinity"):
+        # Workers that share every core spend much of their time handing work between threads.
+        cores, count = sorted(os.sched_getaffinity(0)), config.workerinput["workercount"]
+        worker = int(config.workerinput["workerid"].removeprefix("gw"))
+        os.sched_setaffinity(0, cores[worker % len(cores) :: count])
+
+
+def _isolate(config):
+    """The workers, and the processes that tests start, inherit one empty compilation cache."""
+    folder = tempfile.TemporaryDirectory(prefix="boltz-tests-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    os.environ["XDG_CACHE_HOME"] = str(Path(folder.name, "home"))  # never the real one
+    for name in ("BOLTZ_DATA", "BOLTZ_CACHE"):
+        os.environ.pop(name, None)
+
+
+def pytest_collection_modifyitems(config, items):
+    """`full(beyond=2)` leaves the first two cases of a test in the default run."""
+    seen, kept, left_out = collections.Counter(), [], []
+    for item in items:
+        test, marks = (item.path, item.originalname), list(item.iter_markers("full"))
+        if config.getoption("full") or all(seen[test] < x.kwargs.get("beyond", 0) for x in marks):
+            seen[test] += 1
+            kept.append(item)
+        else:
+            left_out.append(item)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = kept
 
 
 @pytest.fixture
 def key():
+    import jax
+
     return jax.random.key(0)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _short_collections():
+    """Or each collection would go through all that JAX has cached for the earlier modules."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
 def _room_to_compile():
-    """Each compiled program keeps some memory maps. Linux allows 65,530, and then XLA crashes."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
-        jax.clear_caches()
-        gc.collect()
+    """Each compiled program keeps some memory maps. Linux allows 65,530, and then XLA crashes.
 
-
-def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="also the tests marked full")
-    parser.addoption("--thin", action="store_true", help="a third of each large exactness matrix")
-
-
-def pytest_collection_modifyitems(config, items):
-    """The cases are taken in the order of their names' checksums, which favours no parameter."""
-    if not config.getoption("full"):
-        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("full")])
-        items[:] = [x for x in items if not x.get_closest_marker("full")]
-    if not config.getoption("thin"):
+    Counting them takes longer than most tests do, so it is done only every two seconds.
+    """
+    global _maps_counted
+    if time.monotonic() < _maps_counted + 2:
         return
-    matrices = defaultdict(list)
-    for item in items:
-        if item.get_closest_marker("exactness"):
-            matrices[item.path, item.originalname].append(item)
-    left_out = set()
-    for cases in matrices.values():
-        cases.sort(key=lambda x: zlib.crc32(x.name.encode()))
-        left_out.update(cases[max(8, len(cases) // 3) :])
-    config.hook.pytest_deselected(items=list(left_out))
-    items[:] = [x for x in items if x not in left_out]
+    _maps_counted = time.monotonic()
+    if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > _MOST_MAPS:
+        import jax
 
-
-def pytest_unconfigure():
-    _cache.cleanup()
+        jax.clear_caches()
+        gc.unfreeze()
+        gc.collect()

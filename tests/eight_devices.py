@@ -21,8 +21,8 @@ from test_directed import build, every_row
 
 import boltz
 from boltz.core.path import Path
-from boltz.inference import annealing, bases, tempered
-from boltz.inference.meter import Meter
+from boltz.inference import annealing, overdispersed, tempered
+from boltz.inference.effort import Meter
 from boltz.kernels import backends, sweeps
 from boltz.learning import defaults, loop, step
 from boltz.learning.batches import Batches
@@ -181,7 +181,7 @@ def test_a_loop_of_ones_own_reduces_the_gradient_and_whether_an_entry_is_unknown
 
     found = compare(step, rows, mesh_of(AxisType.Explicit))
     assert {kind for kind, _, _ in found} == {"all-reduce"}
-    assert {x for _, shapes, _ in found for x in shapes} == {"", "7", "7,7"}
+    assert {x for _, shapes, _ in found for x in shapes} == {"", "3", "4", "7", "7,7"}
 
 
 @pytest.mark.parametrize(
@@ -229,10 +229,12 @@ def test_samples_equal_one_devices_though_the_count_does_not_divide(backend, key
 def test_annealing_and_tempering_from_a_mixture_equal_one_devices(key):
     structure = zoo.MATRIX["rbm"]().structure()
     starts = np.float32(np.random.default_rng(0).random((11, 7)) < 0.5)
-    path = Path(structure, bases.mixture(structure.space, starts, np.arange(3)))
+    path = Path(structure, overdispersed.mixture(structure.space, starts, np.arange(3)))
 
     def run():
-        stacks = tempered.Stacks(path, key, starts, np.linspace(0, 1, 3), None, meter := Meter(0))
+        stacks = tempered.ReplicaSets(
+            path, key, starts, np.linspace(0, 1, 3), None, meter := Meter(0)
+        )
         annealed = annealing.forward(path, key, 11, annealing.even_schedule(32), tick=meter.spend)
         return list(stacks.blocks(32)), stacks.top(), annealed, meter.spent
 
@@ -253,7 +255,7 @@ def test_the_estimates_equal_one_devices(key):
         assert (estimate.method, filled.method) == ("anneal", "chains")
         return estimate.per_row, estimate.lower, estimate.reverse, filled.means
 
-    with silent("run", "along", "_advance"):
+    with silent("_run", "along", "_advance"):
         results = run()
     with one_device():
         same(results, run())

@@ -11,7 +11,7 @@ from flax import nnx
 
 import boltz
 from boltz.cli.main import run
-from boltz.interop import _adabmdca_records, adabmdca
+from boltz.interop import adabmdca
 
 SAVED = Path(__file__).parent / "saved" / "adabmdca"
 KNOWN = json.loads((SAVED / "energies.json").read_text())
@@ -45,7 +45,7 @@ def planted(states):
     [("letters", None, "-ACGU"), ("letters", "ACGU-", "ACGU-"), ("numbers", "UG-CA", "UG-CA")],
 )
 def test_its_files_give_its_energies(monkeypatch, name, given, alphabet):
-    monkeypatch.setattr(_adabmdca_records, "_LINES", 7)
+    monkeypatch.setattr(adabmdca, "_LINES", 7)
     model = adabmdca.read(SAVED / f"{name}.dat", alphabet=given)
     assert model.schema.alphabet == alphabet
     assert_known(model)

@@ -14,7 +14,8 @@ from scipy import signal
 from test_docs import ROOT, example
 
 import boltz
-from boltz.evaluation import autocorrelation, moments
+from boltz.evaluation import audit_moments as moments
+from boltz.evaluation.audit_reference import Averages, autocorrelation_times, errors
 
 POWER = runpy.run_path(str(ROOT / "scripts/audit_power.py"))
 
@@ -28,7 +29,17 @@ def audits(model, draw, count):
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("name", ["bm-groups", "rbm-mixed", "dbm", "potts", "graph", "mlp"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("bm-groups", marks=pytest.mark.full),
+        "rbm-mixed",
+        "dbm",
+        pytest.param("potts", marks=pytest.mark.full),
+        pytest.param("graph", marks=pytest.mark.full),
+        "mlp",
+    ],
+)
 def test_exact_samples_pass_and_twice_the_temperature_is_read(name, key):
     model = zoo.MATRIX[name]()
     assert boltz.audit(model, Exact(model).draw(2000), key).passed
@@ -39,6 +50,7 @@ def test_exact_samples_pass_and_twice_the_temperature_is_read(name, key):
 
 
 @pytest.mark.exactness
+@pytest.mark.full
 def test_gaussian_units_are_audited_by_chains(key):
     model = zoo.MATRIX["rbm-gaussian"]()
     found = boltz.audit(model, Exact(model, temperature=0.5).draw(2000)[:, :4], key)
@@ -50,7 +62,16 @@ def test_gaussian_units_are_audited_by_chains(key):
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("truth", [0.2, 0.5, 0.9, 1.1, 5])
+@pytest.mark.parametrize(
+    "truth",
+    [
+        0.2,
+        pytest.param(0.5, marks=pytest.mark.full),
+        pytest.param(0.9, marks=pytest.mark.full),
+        1.1,
+        5,
+    ],
+)
 def test_the_temperature_is_the_likeliest_one(truth, key):
     samples = Exact(glass(), temperature=truth).draw(4000)
     found = boltz.audit(glass(), samples, key)
@@ -83,8 +104,8 @@ def test_rare_moments_raise_no_alarm():
     )
     exact = Exact(model)
     assert all(x.passed for x in audits(model, lambda seed: exact.draw(300, seed), 15))
-    twice = moments.Averages.of(np.arange(100) < 2, 1)
-    assert moments.errors(twice, moments.Averages.of(np.arange(10**5) < 1, 1)) < 2
+    twice = Averages.of(np.arange(100) < 2, 1)
+    assert errors(twice, Averages.of(np.arange(10**5) < 1, 1)) < 2
 
 
 def test_a_wrong_coupling_is_named_and_no_temperature_excuses_it(key):
@@ -117,7 +138,7 @@ def test_an_undefined_temperature_says_why(model, samples, cause, passed, key):
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("bias", [0, 0.2])
+@pytest.mark.parametrize("bias", [pytest.param(0, marks=pytest.mark.full), 0.2])
 def test_a_missing_mode_is_found_with_its_share(bias, key):
     model = zoo.ferromagnet(10, 0.5, bias)
     exact = Exact(model)
@@ -139,6 +160,7 @@ def test_modes_in_the_wrong_share_fail_even_if_the_rows_are_grouped(key):
     assert abs(found.effective_temperature.error) < 3
 
 
+@pytest.mark.full
 def test_tempering_finds_the_lesser_mode_of_200_spins(key):
     case = POWER["unequal"]()
     samples = case.draw(np.random.default_rng(0), 600, 1)
@@ -151,6 +173,11 @@ def test_tempering_finds_the_lesser_mode_of_200_spins(key):
 
     unsure = boltz.audit(case.model, samples, key, effort=10**6)
     assert (unsure.verdict, unsure.passed, unsure.reference.reliable) == ("undecided", False, False)
+
+
+def test_a_reference_out_of_equilibrium_decides_nothing(key):
+    found = boltz.audit(zoo.ferromagnet(22, 0.5), np.ones((50, 22)), key, effort=1)
+    assert (found.verdict, found.passed, found.reference.reliable) == ("undecided", False, False)
 
 
 def test_a_slow_chain_passes_unless_it_is_called_independent(key):
@@ -173,7 +200,7 @@ def test_calls_that_are_each_sorted_by_energy_lose_no_power(temperature, key):
 def test_autocorrelation_times_err_on_the_long_side(time, num_chains):
     noise = np.random.default_rng(0).normal(size=(2**14 // num_chains + 100, num_chains, 3))
     traces = signal.lfilter([1], [1, (1 - time) / (1 + time)], noise, axis=0)[100:]
-    found = autocorrelation.times(traces.reshape(-1, 3))
+    found = autocorrelation_times(traces.reshape(-1, 3))
     assert ((0.9 * time <= found) & (found <= (2 * time if time > 1 else 1))).all()
 
 
@@ -233,6 +260,14 @@ def test_a_large_model_has_its_strongest_pairs_among_a_bounded_number():
     products = states[:, pairs[:, 0]] * states[:, pairs[:, 1]]
     found = moments.averages(states, pairs, 200)
     np.testing.assert_allclose(found.mean[10**4 :], products.mean(0), atol=1e-12)
+
+
+def test_the_strongest_pairs_of_a_deep_model_come_from_every_layer():
+    arrays = zoo.dbm(1200, (10, 5), scale=0.01).to_arrays()
+    arrays["weights"][1] += 1
+    structure = boltz.DBM.from_arrays(**arrays).structure()
+    pairs = moments.pairs_of(structure, 1215, np.random.default_rng(0))
+    assert ((pairs[:, 0] // 10 == 120) & (pairs[:, 1] >= 1210)).sum() == 10 * 5
 
 
 def _with(value):

@@ -14,7 +14,7 @@ from flax import nnx
 from scipy import special
 
 import boltz
-from boltz.evaluation.batch_means import BatchMeans
+from boltz.evaluation.averages import BatchMeans
 
 NAN = np.nan
 
@@ -97,7 +97,7 @@ def test_sampled_intervals_cover_as_often_as_they_say_and_no_wider():
 
 
 def test_draws_that_share_a_chain_count_as_one():
-    own, batches = np.random.default_rng(0).normal(size=512), BatchMeans(())
+    own, batches = np.random.default_rng(0).normal(size=512), BatchMeans()
     for _ in range(100):
         batches.add(own, np.arange(512))
     value, lower, upper = batches.interval(batches.count, batches.least, batches.most)
@@ -106,6 +106,7 @@ def test_draws_that_share_a_chain_count_as_one():
 
 
 @pytest.mark.exactness
+@pytest.mark.full
 def test_two_unequal_modes_get_their_shares_or_are_not_reliable(key):
     model, k = zoo.ferromagnet(12, 0.5, 0.05), np.arange(13)
     total = 2 * k - 12
@@ -138,7 +139,7 @@ def test_a_directed_model_is_enumerated_or_sampled_exactly(key):
         for found, truth in ((means, chances @ rows), (entropy, special.entr(chances).sum())):
             assert np.all((found.lower - 1e-6 <= truth) & (truth <= found.upper + 1e-6))
             assert np.max(found.upper - found.lower) < 0.02
-    with pytest.raises(boltz.InputError, match="temperature is for Markov chains"):
+    with pytest.raises(boltz.InputError, match="directed model, which has no temperature"):
         boltz.expectation(model, lambda x: x, key, temperature=2)
 
 
@@ -219,3 +220,18 @@ def test_the_page_gives_the_rings_known_answers():
     run = names["run"]
     assert names["heat"].value.shape == (10,) and run.values.shape == run.goodness.shape == (20, 64)
     assert np.abs(run.values[0]).mean() < 0.5 < np.abs(run.values[-1]).mean()
+
+
+class Tilted(boltz.RBM):
+    def goodness(self, states):
+        return super().goodness(states) + states[..., 0] * states[..., 1] * states[..., -1]
+
+
+@pytest.mark.exactness
+def test_the_hidden_units_of_a_models_own_goodness_are_summed_out(key):
+    model = Tilted.from_arrays(**zoo.rbm(4, 3).to_arrays())
+    states = reference.all_states(zoo.rbm(4, 3))
+    chances = special.softmax(np.asarray(model.goodness(states), float) / 1.5)
+    found = boltz.expectation(model, lambda x: x, key, temperature=1.5)
+    assert found.method == "exact"
+    np.testing.assert_allclose(found.value, chances @ states[:, :4], atol=1e-6)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import zoo
+from cases import full
 
 import boltz
 from boltz.kernels import backends
@@ -32,7 +33,7 @@ def program(model, platform="cpu"):
 
 @on_cpu
 @built
-@pytest.mark.parametrize("name", ["bm", "dbm", "potts", "graph", "rbm-gaussian", "mlp"])
+@pytest.mark.parametrize("name", ["bm", "rbm-gaussian", *full("dbm", "potts", "graph", "mlp")])
 def test_the_log_names_the_kernels_that_are_in_the_program(name):
     model, native = zoo.MATRIX[name](), name not in zoo.GAUSSIAN + zoo.NETWORKS
     assert backends.describe(model.structure()).startswith("native" if native else "JAX")
@@ -80,9 +81,11 @@ def refuse(*_):
     ("size", "target", "name", "value", "reason"),
     [
         (11, importlib.util, "find_spec", lambda _: None, "were not built"),
-        (12, ctypes, "CDLL", refuse, "wrong architecture"),
         (13, sources, "checksum", lambda: 0, "other sources"),
-        (14, library, "_interface", lambda: (0, 0), "do not suit this jaxlib"),
+        *full(
+            (12, ctypes, "CDLL", refuse, "wrong architecture"),
+            (14, library, "_interface", lambda: (0, 0), "do not suit this jaxlib"),
+        ),
     ],
 )
 def test_the_jax_kernels_serve_when_the_native_ones_cannot(

@@ -162,6 +162,7 @@ def test_an_accelerator_leaves_out_the_peers_that_need_a_cpu(monkeypatch):
     assert timing.Entry(workload.contenders["boltz"], workload.states, 2).peak_megabytes() > 0
 
 
+@pytest.mark.full
 def test_the_potts_model_is_fitted_to_the_family_if_it_is_there(monkeypatch, tmp_path):
     (tmp_path / cases.PROTEIN_FAMILY).write_text(">a\nADK\n>b\nEFK\n" * 20)
     monkeypatch.setenv("BOLTZ_DATA", str(tmp_path))

@@ -16,14 +16,14 @@ from flax import nnx
 
 import boltz
 from boltz.cli.main import run as cli
-from boltz.core import capacity
+from boltz.core import devices
 from boltz.core.columns import Columns
 from boltz.learning import validation
 from boltz.learning.batches import Batches
 from boltz.learning.bootstrap import Resampling, autocorrelation_time, block_length
 from boltz.learning.defaults import resolve
 from boltz.learning.start import prepare
-from boltz.runs import bootstrap, replica_file, tensor_file
+from boltz.runs import bootstrap, model_file
 
 ROOT = Path(__file__).parent.parent
 PLANTED = runpy.run_path(str(ROOT / "scripts" / "bootstrap_coverage.py"))
@@ -88,6 +88,7 @@ def test_blocks_are_as_long_as_the_memory_of_the_rows_calls_for():
 
 
 @pytest.mark.exactness
+@pytest.mark.full
 def test_nine_in_ten_planted_couplings_lie_in_their_intervals():
     settings = {"steps": 250, "learning_rate": 0.04, "validations": 1, "dream_sweeps": 2}
     found = PLANTED["measure"]("spins", 3, bootstrap=10, **settings)
@@ -120,8 +121,10 @@ def test_a_stopped_run_resumes_bit_for_bit_and_writes_only_new_replicas(
         if record["step"] == 40:
             signal.raise_signal(signal.SIGINT)
 
-    written, write = [], tensor_file.write
-    monkeypatch.setattr(tensor_file, "write", lambda *x: (written.append(x[0].name), write(*x))[1])
+    written, write = [], model_file.write_tensors
+    monkeypatch.setattr(
+        model_file, "write_tensors", lambda *x: (written.append(x[0].name), write(*x))[1]
+    )
     with pytest.raises(KeyboardInterrupt) as stopped:
         fit(workdir=tmp_path / "parts", callback=stop, checkpoint_every=20)
     assert len(stopped.value.run.model.replicas) == 3
@@ -159,7 +162,7 @@ def test_the_first_format_still_opens_and_a_later_one_is_refused(tmp_path, monke
     model = boltz.load(ROOT / "tests" / "saved" / "replicated_v1.safetensors")
     assert [x.to_arrays()["weights"][0, 1] for x in (model, *model.replicas)] == [0.5, 1, 2, 3]
     with monkeypatch.context() as later:
-        later.setattr(replica_file, "VERSION", replica_file.VERSION + 1)
+        later.setattr(model_file, "REPLICAS_VERSION", model_file.REPLICAS_VERSION + 1)
         boltz.save(model, tmp_path)
     with pytest.raises(boltz.InputError, match="Upgrade"):
         boltz.load(tmp_path)
@@ -234,7 +237,7 @@ def test_what_cannot_be_resampled_is_refused_beforehand(monkeypatch):
         (every, {"weights": np.linspace(0.1, 0.2, 64)}, "whole distribution"),
         (ROWS, {"bootstrap": 10**6}, "1,000,000 replicas of 42 parameters"),
     ):
-        monkeypatch.setattr(capacity, "host", lambda: (10**9, "there are"))
+        monkeypatch.setattr(devices, "host_memory", lambda: (10**9, "there are"))
         with pytest.raises(boltz.InputError, match=message):
             fit(data, **options)
 

@@ -8,12 +8,12 @@ import pytest
 import reference as ref
 import zoo
 from PIL import Image
+from scipy import ndimage
 
 import boltz
 from boltz.cli import config
 from boltz.cli.main import COMMANDS, run
 from boltz.data.options import OPTIONS
-from boltz.runs import pictures
 
 ROOT = Path(__file__).parent.parent
 MODEL = zoo.machine(4, 2)
@@ -103,7 +103,7 @@ def test_sample_streams_the_same_samples_to_each_format():
     np.testing.assert_array_equal(np.load("s.npy"), np.loadtxt("new/s.csv", delimiter=","))
     assert ref.Exact(MODEL).p_value(np.load("s.npy")) > ref.THRESHOLD
     assert run(["sample", "--model=m.safetensors", "--output=s.png"]) == 0
-    assert Image.open("s.png").getextrema() == (0, 255)
+    assert Image.open("s.png").convert("L").getextrema() == (0, 255)
 
 
 @pytest.mark.parametrize("name", ["given.csv", "given.npy"])
@@ -132,6 +132,7 @@ def test_a_mixing_warning_reaches_the_terminal(capsys):
     assert "MixingWarning: After" in capsys.readouterr().err
 
 
+@pytest.mark.full
 def test_one_seed_gives_one_output_in_two_processes():
     flags = ["--model=m.safetensors", "--num_samples=50"]
     subprocess.run(
@@ -143,12 +144,32 @@ def test_one_seed_gives_one_output_in_two_processes():
 
 
 def test_a_picture_shows_each_image_upright_and_in_order():
-    images = np.zeros((4, 8, 8))
-    images[1, 0, :2] = 1  # the top left corner of the top right tile
-    pictures.write(Path("p.png"), {"": images.reshape(4, 64)}, zoo.rbm(64, 1))
-    rows, columns = np.nonzero(np.array(Image.open("p.png")) == 0)
-    assert (np.ptp(rows) + 1, np.ptp(columns) + 1) == (35, 70)
-    assert rows.min() < 40 < 290 < columns.min() < 300
+    on = np.arange(64) < 2  # the top left corner
+    np.save("given.npy", np.outer(np.arange(16) == 3, on))  # of the top right tile
+    boltz.save(zoo.rbm(64, 1), "i.safetensors")
+    flags = ["--model=i.safetensors", "--given=given.npy", "--num_sweeps=0", "--output=p.png"]
+    assert run(["sample", *flags]) == 0
+    pixels = np.array(Image.open("p.png").convert("L"))
+    rows, columns = np.nonzero(ndimage.binary_erosion(pixels < 128, iterations=3))  # without text
+    assert (np.ptp(columns) + 7) / (np.ptp(rows) + 7) == pytest.approx(2, abs=0.1)
+    assert rows.min() / len(pixels) < 0.1
+    assert columns.min() / pixels.shape[1] == pytest.approx(0.75, abs=0.03)
+
+
+def test_the_commands_cope_with_a_run_that_has_no_score(capsys):
+    common = ["train", "--config.train.steps=50", "--config=rbm", "--data=spins.csv"]
+    common += ["--config.train.folds=0"]
+    assert run([*common, "--workdir=a", "--config.train.validations=0"]) == 0
+    assert "kept at step 50, has no score" in capsys.readouterr().out
+    assert "It has no score" in Path("a/report.html").read_text("utf-8")
+    assert Path("a/samples.png").exists()
+    assert run([*common, "--workdir=b", "--config.train.validations=1"]) == 0
+    runs = printed_json(capsys, "compare", "a", "b")["runs"]
+    assert [(x["workdir"], bool(x["valid_log_likelihood"])) for x in runs] == [("b", 1), ("a", 0)]
+    assert run(["compare", "a", "b"]) == 0
+    assert "not validated" in capsys.readouterr().out
+    flags = ["--model=a", "--data=spins.csv", "--nogap", "--noquality"]
+    assert printed_json(capsys, "evaluate", *flags)["split"] == "valid"
 
 
 @pytest.mark.parametrize(
@@ -163,7 +184,7 @@ def test_a_picture_shows_each_image_upright_and_in_order():
         ("train --workdir=w --config.train.stepz=3", "Did you mean: config.train.steps"),
         ("train --workdir=w --config.train.steps=many", "many"),
         ("train --workdir=w --config.train.minutes=-1", "minutes is -1"),
-        ("train --workdir=w --config.model.family=dbn", "bm, rbm"),
+        ("train --workdir=w --config.model.family=dbn", "bm, conv"),
         ("train --workdir=w --config=nothing.py", "one of: auto, bm, conv, dbm"),
         ("train --workdir=w --config=typo.py", "typo.py, line 3"),
         ("train --workdir=w --config=plain.py", "train.stepz, which is not a config key"),

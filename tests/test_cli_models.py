@@ -15,6 +15,11 @@ from boltz.runs import hooks
 MIXED = zoo.rbm(5, 2, zoo.TABLE, label=1)
 GROUPS = [[0, 3, 5], [2, 4]]
 SHORT = ["--config.train.steps=4", "--config.train.validations=1", "--config.train.num_chains=16"]
+SHORT += ["--config.train.folds=0"]
+
+
+def full(*case):
+    return pytest.param(*case, marks=pytest.mark.full)
 
 
 def save_csv(name, rows, header=""):
@@ -52,13 +57,13 @@ def files(tmp_path, monkeypatch):
     [
         ("dbm", "bits.npy", ["layers=3,2,2"], lambda m: m.layers == (3, 2, 2)),
         ("potts", "codes.npy", [], lambda m: (m.num_sites, m.num_states) == (4, 3)),
-        ("graph", "bits.npy", ["shape=2,3"], lambda m: len(m.edges) == 9),
+        full("graph", "bits.npy", ["shape=2,3"], lambda m: len(m.edges) == 9),
         ("graph", "bits.npy", ["edges=edges.csv", "num_hidden=1"], lambda m: len(m.edges) == 6),
         ("mlp", "bits.npy", ["groups=0+3+5,2+4"], lambda m: m.groups == ((0, 3, 5), (2, 4))),
-        ("conv", "codes.npy", ["units=categorical"], lambda m: m.net.shape == (2, 2, 3)),
-        ("mushrooms", "bits.npy", [], lambda m: m.groups == ((0, 3, 5), (2, 4))),
-        ("gaussian_rbm", "real.npy", [], lambda m: m.units == boltz.Gaussian()),
-        (
+        full("conv", "codes.npy", ["units=categorical"], lambda m: m.net.shape == (2, 2, 3)),
+        full("mushrooms", "bits.npy", [], lambda m: m.groups == ((0, 3, 5), (2, 4))),
+        full("gaussian_rbm", "real.npy", [], lambda m: m.units == boltz.Gaussian()),
+        full(
             "mixed",
             "table.csv",
             ["label==kind, of", "inputs=smokes,2-3"],
@@ -68,6 +73,7 @@ def files(tmp_path, monkeypatch):
         ),
     ],
 )
+@pytest.mark.full(beyond=1)
 def test_a_family_trains_extends_samples_and_is_evaluated(config, data, flags, check, capsys):
     flags = [f"--config.model.{flag}" for flag in flags]
     command = ["train", f"--config={config}", f"--data={data}", "--workdir=w", *SHORT, *flags]
@@ -120,6 +126,7 @@ def test_one_class_is_dreamed_at_a_temperature():
     assert ref.Exact(model, [np.nan] * 3 + [2], 0.5).p_value(np.load("s.npy")) > ref.THRESHOLD
 
 
+@pytest.mark.full
 def test_a_column_of_counts_trains_and_evaluates_as_repeats(capsys):
     save_csv("counts.csv", [[0, 900, 0], [1, 100, 1], [1, 0, 0]], "a,n,b")
     flags = ["--data=counts.csv", "--config.model.num_hidden=0", "--config.train.steps=1000"]
@@ -130,6 +137,7 @@ def test_a_column_of_counts_trains_and_evaluates_as_repeats(capsys):
 
 
 @pytest.mark.parametrize(("flags", "groups"), [([], ((0, 1, 2),)), (["groups=none"], ())])
+@pytest.mark.full(beyond=1)
 def test_one_hot_columns_are_found_unless_that_is_refused(flags, groups):
     np.save("hot.npy", np.eye(3)[np.arange(40) % 3])
     flags = ["--config.train.steps=0", *(f"--config.model.{flag}" for flag in flags)]

@@ -32,6 +32,7 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("survey")
     (folder / "x.csv").write_bytes(survey.saved(ROWS, **EXCEL, ids="ID", title=True))
     flags = [f"--data={folder}/x.csv", f"--workdir={folder}/run", "--config.train.steps=600"]
+    flags += ["--config.train.folds=0", "--config.train.validations=1"]
     assert run(["train", *flags, "--config.model.num_hidden=2"]) == 0
     return folder
 
@@ -77,6 +78,7 @@ def test_inspect_does_not_wait_for_jax():
     assert subprocess.run([sys.executable, "-c", code], cwd=root, check=False).returncode == 0
 
 
+@pytest.mark.full
 def test_complete_gives_back_the_table_with_better_guesses_than_the_commonest(command):
     assert command("complete", "--data=x.csv", "--output=y.csv", "--probabilities=p.csv") == 0
     before, after = np.array(cells("x.csv", ";")[2:]), np.array(cells("y.csv", ";"))
@@ -252,6 +254,7 @@ def test_a_gap_is_never_filled_with_a_code_for_unknown():
     assert {*pd.read_csv("y.csv").to_numpy().ravel()} <= {1, 2, 4, 5}
 
 
+@pytest.mark.full
 def test_one_rare_amount_is_no_slip():
     frame = pd.DataFrame({"sex": [0, 1] * 20, "loss": [0] * 39 + [1902]})
     frame.to_csv("x.csv", index=False)

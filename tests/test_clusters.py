@@ -13,8 +13,6 @@ from flax import nnx
 from scipy import special
 
 import boltz
-from boltz.core.ladder import rung_of
-from boltz.inference import population
 from boltz.learning import training
 
 SAVED = Path(__file__).parent / "saved"
@@ -59,22 +57,6 @@ def test_without_rebalancing_they_do_not_and_the_log_says_why(caplog):
     assert "fallen behind the model" in caplog.text
 
 
-def test_where_steered_dreams_collapse_the_race_takes_over(monkeypatch):
-    steered, calls = population.steered, []
-
-    def uneven(*arguments):
-        found = steered(*arguments)
-        calls.append(found)
-        return found._replace(log_weights=found.log_weights - 5 * np.arange(len(found.states)))
-
-    monkeypatch.setattr(population, "steered", uneven)
-    monkeypatch.setattr(population, "carried", lambda *_: None)
-    run = fit(catch_up=False, validations=5)
-    slow = [x for x in run.history if x.get("dream_memory", 0) >= 0.8]
-    assert len(slow) > len(calls) == 1
-    assert all(x.get("raced") for x in slow)
-
-
 @pytest.mark.full
 def test_tempered_dreams_give_the_clusters_their_shares():
     run = fit(catch_up=False, sampler="tempering")
@@ -82,6 +64,7 @@ def test_tempered_dreams_give_the_clusters_their_shares():
     assert run.history[-1]["dream_round_trips"] > 256 * 10
 
 
+@pytest.mark.full
 def test_a_rebalanced_run_resumes_bit_for_bit_with_its_ladder(trained, tmp_path):
     def interrupt(model, record):
         if record["step"] == 450:
@@ -148,9 +131,9 @@ def test_training_on_keeps_the_ladder(trained):
 @pytest.mark.parametrize("most_bytes", [2**26, 3000, 10])
 def test_the_ladder_is_bounded_in_rungs_and_in_bytes(most_bytes, monkeypatch):
     monkeypatch.setattr(training, "MOST_BYTES", most_bytes)
-    run, rung = training.Trajectory(), rung_of(zoo.rbm(10, 8).structure())
+    run, rung = training.Trajectory(), zoo.rbm(10, 8).structure().arrays
     for step in range(40):
-        run = run.extended(step, [np.sqrt(np.float32(step)) * x for x in rung], None)
+        run = run.extended(step, [np.sqrt(np.float32(step)) * x for x in rung])
         run = run.with_chains(np.zeros((256, 18), np.float32))
     ladder = run.ladder(40)
     assert ladder.num_bytes <= most_bytes
@@ -158,18 +141,19 @@ def test_the_ladder_is_bounded_in_rungs_and_in_bytes(most_bytes, monkeypatch):
     assert not ladder.earlier or (run.steps[0], run.steps[-1]) == (0, 39)
 
 
-def test_validation_carries_log_z_along_the_trajectory(key):
+@pytest.mark.full
+def test_an_annealed_validation_agrees_with_both_directions(key):
     rows = boltz.sample(zoo.rbm(40, 10, scale=0.5), key, 2000, num_sweeps=50)
     run = boltz.fit(
         boltz.BoltzmannMachine(40, 0, rngs=nnx.Rngs(0)), {"train": rows, "valid": rows}, steps=500
     )
-    assert "along the training trajectory" in run.validation.detail
     assert not run.validation.reliable
     both = boltz.log_likelihood(run.model, rows, key)
     assert both.reliable
     assert run.validation.lower < both.value < run.validation.upper < run.validation.lower + 0.6
 
 
+@pytest.mark.full
 def test_a_model_that_runs_away_from_its_chains_is_set_back(caplog):
     def run(**options):
         # At a falling rate, a run that is left alone often recovers by the end.
@@ -186,6 +170,7 @@ def test_a_model_that_runs_away_from_its_chains_is_set_back(caplog):
     assert late(caught) > late(left) + 2
 
 
+@pytest.mark.full
 def test_overfitting_is_no_cause_for_a_setback():
     """Rows with gaps score higher than the training rows by nature."""
     rows = np.random.default_rng(0).integers(0, 2, (80, 12)).astype(float)

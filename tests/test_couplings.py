@@ -14,7 +14,6 @@ from scipy import special, stats
 
 import boltz
 from boltz.cli.main import run as cli
-from boltz.interop import _coupling_table
 from boltz.interop.couplings import couplings
 
 pytestmark = pytest.mark.exactness
@@ -98,7 +97,7 @@ def test_a_graphs_nodes_keep_their_labels(labels):
 
 
 def test_a_potts_model_is_written_by_letter_in_the_zero_sum_gauge(monkeypatch):
-    monkeypatch.setattr(_coupling_table, "_ENTRIES", 40)  # so that the pairs come in two parts
+    monkeypatch.setattr("boltz.interop.couplings._ENTRIES", 40)  # the pairs come in two parts
     model = zoo.potts(4, 3)
     model.schema = boltz.Schema(4, alphabet="-AC")
     wanted, lines = model.to_arrays(gauge="zero_sum"), exported(model)
@@ -133,7 +132,7 @@ def test_replicas_add_bounds(build, columns):
 @pytest.mark.parametrize(
     ("build", "flag", "message"),
     [
-        (lambda: boltz.FVSBN(3, rngs=nnx.Rngs(0)), "--output=c.csv", "FVSBN has no couplings"),
+        (lambda: boltz.FVSBN(3, rngs=nnx.Rngs(0)), "--output=c.csv", "FVSBN is a directed model"),
         (zoo.MATRIX["rbm"], "--output=c.npy", ".csv"),
         (zoo.MATRIX["rbm"], "--level=0.5", "no bootstrap replicas"),
     ],

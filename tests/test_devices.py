@@ -14,16 +14,18 @@ from flax import nnx
 
 import boltz
 from boltz.cli.main import run as cli
-from boltz.core import capacity, checks, devices
+from boltz.core import checks, devices
 from boltz.core.errors import InputError
 
 
-def test_on_eight_devices():
+@pytest.mark.full(beyond=1)
+@pytest.mark.parametrize("chosen", ["statistics and auto or divide and auto", "test"])
+def test_on_eight_devices(chosen):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "eight_devices.py"]
     names = {name: x for name, x in os.environ.items() if not name.startswith("PYTEST_")}
     names |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
     options = {"cwd": Path(__file__).parent, "env": names, "capture_output": True, "text": True}
-    result = subprocess.run(command, timeout=1800, **options)
+    result = subprocess.run([*command, "-k", chosen], timeout=1800, **options)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
@@ -55,7 +57,7 @@ def wide():
     ],
 )
 def test_a_fit_that_cannot_fit_is_refused(make, options, monkeypatch):
-    monkeypatch.setattr(capacity, "host", lambda: capacity.Capacity(10**7, "this machine has"))
+    monkeypatch.setattr(devices, "host_memory", lambda: devices.Capacity(10**7, "this machine has"))
     model = make()
     with pytest.raises(InputError, match="would need"):
         boltz.fit(model, ROWS, steps=1, **options)
@@ -97,7 +99,7 @@ def test_the_host_is_held_to_the_tightest_cgroup_above_it(groups, files, limit, 
     for name, text in (files | ({"proc/self/cgroup": groups} if groups else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    found = capacity.host(tmp_path)
+    found = devices.host_memory(tmp_path)
     assert found.num_bytes == (limit or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
     assert ("cgroup" in found.holder) == (limit is not None)
 
@@ -108,7 +110,9 @@ def test_an_accelerator_has_a_limit_of_its_own(key, monkeypatch):
     )
     monkeypatch.setattr(devices, "visible", lambda local: (gpu,))
     monkeypatch.setattr(jax, "device_count", lambda platform: 4)
-    monkeypatch.setattr(capacity, "host", lambda: capacity.Capacity(10**11, "this machine has"))
+    monkeypatch.setattr(
+        devices, "host_memory", lambda: devices.Capacity(10**11, "this machine has")
+    )
     model = zoo.rbm(7, 3)
 
     def traced(count):

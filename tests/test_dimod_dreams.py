@@ -82,6 +82,7 @@ def test_a_wrong_beta_gives_other_dreams(key):
 
 @pytest.mark.exactness
 @pytest.mark.parametrize("units", ["spin", "binary"])
+@pytest.mark.full(beyond=1)
 def test_training_on_the_simulated_annealer_reaches_the_exact_fit(units):
     rows, states = ref.exact_rows(planted(units), 1000), ref.all_states(planted(units))
     table, seen = (np.hstack([x[:, np.array(EDGES)].prod(-1), x]) for x in (states, rows))
@@ -139,6 +140,7 @@ def test_a_failure_or_an_unsuitable_part_is_named(key):
         Dreams(SimulatedAnnealingSampler)
 
 
+@pytest.mark.full
 def test_a_failed_call_loses_no_step_and_the_run_resumes_bit_for_bit(tmp_path):
     class Failing(SimulatedAnnealingSampler):
         left = 0

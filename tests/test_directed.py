@@ -130,7 +130,7 @@ def test_the_gradient_of_a_nade_is_that_of_its_formula(layout):
     ],
 )
 def test_a_sample_does_not_repeat_the_forward_pass(model):
-    from boltz.samplers.ancestral import draw
+    from boltz.inference.directed import draw
 
     model, rows = model(64, rngs=nnx.Rngs(0)), np.zeros((8, 64), "f4")
 
@@ -220,7 +220,7 @@ def test_a_clamp_that_is_not_a_prefix_is_refused(call):
         call(build("nade", "bits"))
 
 
-def test_the_refusal_names_a_label_a_broken_group_and_a_needless_contrast(key):
+def test_the_refusal_names_a_label_and_a_broken_group(key):
     model = boltz.FVSBN(5, groups=[(1, 2, 3)], label=0, rngs=nnx.Rngs(0))
     with pytest.raises(
         boltz.InputError, match=r"the label, is known, and comes later.*model.order"
@@ -228,8 +228,6 @@ def test_the_refusal_names_a_label_a_broken_group_and_a_needless_contrast(key):
         boltz.sample(model, key, 1, given=[1] + [np.nan] * 4)
     with pytest.raises(boltz.InputError, match=r"same one-hot group.*all of the group or none"):
         boltz.sample(model, key, 1, given=[np.nan, 0] + [np.nan] * 3)
-    with pytest.raises(boltz.InputError, match="log_prob"):
-        boltz.contrast(model, np.zeros((2, 5)), np.zeros((2, 5)))
 
 
 def test_compiled_code_gives_nan_for_such_a_row():
@@ -243,8 +241,7 @@ def test_compiled_code_gives_nan_for_such_a_row():
         (lambda m: boltz.sample(m, KEY, 2, temperature=2), "temperature is for Markov chains"),
         (lambda m: boltz.sample(m, KEY, 2, num_sweeps=2), "num_sweeps is for Markov chains"),
         (lambda m: boltz.sample(m, KEY, 2, init=np.zeros(4)), "init is for Markov chains"),
-        (lambda m: boltz.sweep(m, KEY, np.zeros((2, 4))), "FVSBN is a directed model"),
-        (lambda m: boltz.features(m, np.zeros((2, 4))), "FVSBN is a directed model"),
+        (lambda m: boltz.features(m, np.zeros((2, 4))), "no hidden units"),
         (lambda m: boltz.fit(m, np.zeros((9, 4)), num_chains=3), "num_chains is for the day/dream"),
         (lambda m: boltz.fit(m, np.zeros((9, 4)), dream=boltz.Gibbs()), "dream is for the day/d"),
         (lambda m: m.log_prob(np.zeros((2, 5))), "5 columns, but the model has 4"),

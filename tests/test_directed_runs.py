@@ -13,7 +13,7 @@ from test_directed import FAMILIES, KEY, build, every_row
 
 import boltz
 from boltz.cli.main import run as cli
-from boltz.samplers import ancestral
+from boltz.inference import directed
 
 SAVED = Path(__file__).parent / "saved"
 BITS = np.random.default_rng(0).integers(0, 2, (2000, 2))
@@ -83,7 +83,7 @@ def test_the_step_and_the_sampler_lower_for_accelerators_at_full_accuracy(family
     given = np.zeros((2, model.columns.space.size), "f4")
     for traced in (
         boltz.step.trace(state, next(batches)),
-        jax.jit(ancestral.draw).trace(model, KEY, np.arange(2, dtype="u4"), given),
+        jax.jit(directed.draw).trace(model, KEY, np.arange(2, dtype="u4"), given),
     ):
         text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
         products = [line for line in text.splitlines() if "dot_general" in line]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from flax import nnx
 
 import boltz
@@ -20,6 +21,7 @@ def example(page, index=0):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[index]
 
 
+@pytest.mark.full
 def test_the_readme_example_beats_independent_pixels_by_six_nats(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -32,8 +34,15 @@ def test_the_readme_example_beats_independent_pixels_by_six_nats(tmp_path, monke
     assert names["dreams"].shape == (100, 64)
 
 
+def test_the_public_step_gives_the_model_of_fit():
+    exec(example("docs/own-loop.md"), names := {})
+    run = boltz.fit(boltz.RBM(64, 16, rngs=nnx.Rngs(0)), names["data"], steps=1000, validations=0)
+    np.testing.assert_equal(names["model"].to_arrays(), run.model.to_arrays())
+
+
+@pytest.mark.full
 def test_a_loop_of_25_lines_fits_as_well_as_fit(key):
-    code, names = example("docs/own-loop.md"), {}
+    code, names = example("docs/own-loop.md", 1), {}
     assert len(code.splitlines()) <= 25
     assert set(re.findall(r"\bboltz\.(\w+)", code)) <= set(boltz.__all__)
     exec(code, names)
@@ -46,6 +55,7 @@ def test_a_loop_of_25_lines_fits_as_well_as_fit(key):
     assert own.value > fitted.value - 0.2
 
 
+@pytest.mark.full
 def test_a_goodness_of_ten_lines_learns_parity_and_pairs_do_not(key):
     code, names = example("docs/own-goodness.md"), {}
     (module,) = (node for node in ast.parse(code).body if isinstance(node, ast.ClassDef))
@@ -57,6 +67,7 @@ def test_a_goodness_of_ten_lines_learns_parity_and_pairs_do_not(key):
     assert pairs.validation.value <= -np.log(8) + 1e-9
 
 
+@pytest.mark.full
 def test_a_module_of_ones_own_trains_resumes_and_samples_from_a_config(
     tmp_path, monkeypatch, capsys
 ):
@@ -80,6 +91,7 @@ def test_a_module_of_ones_own_trains_resumes_and_samples_from_a_config(
     assert (np.load("s.npy").sum(1) % 2).mean() < 0.05
 
 
+@pytest.mark.full
 def test_the_labelled_example_classifies_and_dreams_a_class(key):
     names = {"boltz": boltz, "nnx": nnx, "np": np, "key": key}
     code = example("docs/units.md", 3).replace(", data)", ", data, steps=1500, validations=1)")
@@ -104,7 +116,7 @@ def test_the_sharded_example_keeps_its_chains_on_the_mesh():
 
 
 def test_every_public_name_loads_and_is_typed_and_documented():
-    tree = ast.parse(Path(boltz.__file__).read_text())
+    tree = ast.parse(Path(boltz.__file__).with_suffix(".pyi").read_text())
     typed = {node.asname for node in ast.walk(tree) if isinstance(node, ast.alias) and node.asname}
     assert typed == set(boltz.__all__)
     for name in boltz.__all__:

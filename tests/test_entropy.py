@@ -103,7 +103,7 @@ def test_an_annealed_entropy_is_the_sum_of_its_independent_parts(key):
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("name", ["machine", "network"])
+@pytest.mark.parametrize("name", ["machine", pytest.param("network", marks=pytest.mark.full)])
 def test_a_sampled_heat_capacity_covers_and_compiles_for_no_new_temperature(name, key, caplog):
     model = zoo.machine(12, 0, "spin", scale=0.4) if name == "machine" else zoo.MATRIX["blocks"]()
     options = {"method": "sample", "num_samples": 10_000}

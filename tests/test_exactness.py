@@ -1,5 +1,8 @@
 """Every pair of model and sampler against enumeration, free and clamped."""
 
+import itertools
+from typing import NamedTuple
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -7,6 +10,7 @@ import numpy as np
 import pytest
 import reference as ref
 import zoo
+from cases import full
 from flax import nnx
 
 import boltz
@@ -17,21 +21,71 @@ pytestmark = pytest.mark.exactness
 
 CHAINS = 20_000
 
-every_model = pytest.mark.parametrize("name", zoo.MATRIX)
-every_pair = pytest.mark.parametrize(("name", "kind"), zoo.PAIRS)
+
+class Case(NamedTuple):
+    name: str
+    kind: str
+    backend: str
+    clamped: bool
+
+
 # Every pair runs on the default back end. The others differ from it only in these models' sweeps.
 DISCRETE = [name for name in zoo.MATRIX if name not in zoo.NETWORKS + zoo.GAUSSIAN]
 SWEPT = [*((name, "gibbs") for name in DISCRETE), ("bm", "tempering"), ("rbm", "tempering")]
-every_pair_and_back_end = pytest.mark.parametrize(
-    ("name", "kind", "backend"),
-    [
-        *((*pair, "auto") for pair in zoo.PAIRS),
-        *((*pair, "jax") for pair in SWEPT),
-        *((*pair, "gpu") for pair in SWEPT if not pair[0].startswith("graph")),
-    ],
-    indirect=["backend"],
-)
-both_ways = pytest.mark.parametrize("clamped", [False, True], ids=["free", "clamped"])
+CASES = [
+    Case(*pair, backend, clamped)
+    for backend, pairs in {"auto": zoo.PAIRS, "jax": SWEPT, "gpu": SWEPT}.items()
+    for pair in pairs
+    for clamped in (False, True)
+    if not (backend == "gpu" and pair[0].startswith("graph"))
+]
+
+
+def traits(name):
+    """Its family, and the kinds of unit that it is named for."""
+    family, *words = name.split("-")
+    return {family, *{"spin", "groups", "categorical", "gaussian"}.intersection(words)}
+
+
+def covering_design():
+    """The cases that run without --full.
+
+    Models are taken greedily until they have every trait, and are swept free and clamped in turn.
+    Each other back end and sampler then takes, clamped, the next of those models that it can. They
+    start at the second, since it takes minutes to interpret the GPU's kernel for the first.
+    """
+    names, unmet = [], set().union(*map(traits, zoo.MATRIX))
+    while unmet:
+        names.append(max(zoo.MATRIX, key=lambda name: len(traits(name) & unmet)))
+        unmet -= traits(names[-1])
+    design = [Case(name, "gibbs", "auto", index % 2 == 1) for index, name in enumerate(names)]
+    ways = [("gibbs", "gpu"), ("gibbs", "jax")]
+    ways += [(kind, "auto") for kind in zoo.SAMPLERS if kind != "gibbs"]
+    turns = itertools.cycle([*names[1:], names[0]])
+    for way in ways:
+        design.append(next(x for name in turns if (x := Case(name, *way, True)) in CASES))
+    return design
+
+
+DESIGN = covering_design()
+
+
+def over(fields, where=lambda case: True):
+    """Runs a test for each value of these fields in the design, and with --full for the rest."""
+    fields = fields.split()
+
+    def values(cases):
+        return dict.fromkeys(tuple(getattr(x, f) for f in fields) for x in cases if where(x))
+
+    def word(value):
+        return {False: "free", True: "clamped"}.get(value, value)
+
+    chosen = values(DESIGN)
+    cases = [
+        pytest.param(*x, id="-".join(map(word, x)), marks=() if x in chosen else pytest.mark.full)
+        for x in values(CASES)
+    ]
+    return pytest.mark.parametrize(fields, cases, indirect=[f for f in fields if f == "backend"])
 
 
 @pytest.fixture
@@ -73,7 +127,21 @@ def run_tempering(model, key, start, given, count):
     return np.asarray((step(key, state._replace(states=start)) if count == 1 else state).states)
 
 
-@every_model
+def test_the_design_has_every_family_kind_of_unit_sampler_and_back_end():
+    def features(cases):
+        models = [zoo.MATRIX[name]() for name in {case.name for case in cases}]
+        return {
+            *(type(model) for model in models),
+            *(type(model.net) for model in models if isinstance(model, boltz.Undirected)),
+            *(kind for model in models for kind in ref.kinds(model)),
+            *(bool(model.groups) for model in models),
+            *(word for case in cases for word in (case.kind, case.backend)),
+        }
+
+    assert features(DESIGN) == features(CASES)
+
+
+@over("name")
 def test_goodness_and_structure_are_the_formula(name):
     model = zoo.MATRIX[name]()
     states = ref.Exact(model).draw(200)
@@ -83,10 +151,12 @@ def test_goodness_and_structure_are_the_formula(name):
         chex.assert_trees_all_equal(model.parameters_of(model.structure()), parameters)
 
 
-@every_model
-@both_ways
-def test_conditionals_equal_enumeration(name, clamped):
-    """The field on a site is ∇ₓG, wherever G is affine in it, and else a difference of G."""
+@over("name backend clamped", lambda case: case.kind == "gibbs")
+def test_conditionals_equal_enumeration(name, backend, clamped):
+    """The field on a site is ∇ₓG, wherever G is affine in it, and else a difference of G.
+
+    A kernel has no field to read, so its draws of the one site are counted.
+    """
     model = zoo.MATRIX[name]()
     given, structure, coding = given_for(model, clamped), model.structure(), model.coding()
     state = ref.Exact(model, given).draw(1)
@@ -103,14 +173,12 @@ def test_conditionals_equal_enumeration(name, clamped):
         wanted = (exact.p @ coding.on_host().encode(exact.states))[own]
         if own.argmax() in affine:  # blocks list units, and a category has several
             np.testing.assert_allclose(derived[own], wanted, atol=2e-5)
-        if name in zoo.NETWORKS:  # its kernel holds no field to read, so its draws are counted
-            start = np.tile(state, (CHAINS, 1))
-            drawn = boltz.sweep(model, jax.random.key(column), start, ~np.isnan(row))
-            assert exact.p_value(drawn) > ref.THRESHOLD
+        start = np.tile(state, (CHAINS, 1))
+        drawn = boltz.sweep(model, jax.random.key(column), start, ~np.isnan(row))
+        assert exact.p_value(drawn) > ref.THRESHOLD
 
 
-@every_pair_and_back_end
-@both_ways
+@over("name kind backend clamped")
 def test_a_sampler_keeps_reaches_and_learns_from_the_exact_distribution(
     name, kind, backend, clamped, key
 ):
@@ -153,8 +221,7 @@ def _statistics(model, states, weights):
     return _flat(jax.grad(lambda model: (weights * model.goodness(states)).sum())(model))
 
 
-@every_model
-@both_ways
+@over("name clamped", lambda case: case.kind == "gibbs")
 def test_a_hot_sweep_is_exact_at_its_own_temperature_and_wrong_at_another(name, clamped, key):
     model = zoo.MATRIX[name]()
     given = given_for(model, clamped)
@@ -164,8 +231,7 @@ def test_a_hot_sweep_is_exact_at_its_own_temperature_and_wrong_at_another(name, 
     assert ref.Exact(model, given).p_value(hot) < ref.THRESHOLD
 
 
-@pytest.mark.parametrize("name", [name for name in zoo.MATRIX if name not in zoo.NETWORKS])
-@both_ways
+@over("name clamped", lambda case: case.kind == "gibbs" and case.name not in zoo.NETWORKS)
 def test_drawing_every_unit_at_once_fails(name, clamped, key):
     model = zoo.MATRIX[name]()
     given, structure, coding = given_for(model, clamped), model.structure(), model.coding()
@@ -185,18 +251,17 @@ def test_proposals_without_their_test_fail(kind, key, monkeypatch):
     assert exact.p_value(run(model, kind, key, exact.draw(CHAINS + 1), given, 10)) < ref.THRESHOLD
 
 
-@every_model
-@pytest.mark.parametrize("gap", [False, True])
-def test_day_draws_from_the_posterior(name, gap, key):
+@over("name clamped", lambda case: case.kind == "gibbs")
+def test_day_draws_from_the_posterior(name, clamped, key):
     model = zoo.MATRIX[name]()
     row = ref.exact_rows(model, 1)[0]
-    if gap or not model.num_hidden:
+    if not (clamped and model.num_hidden):
         row[[0, 2, 4 % len(row)]] = np.nan
     states = boltz.day(model, key, np.tile(row, (CHAINS, 1)))
     assert ref.Exact(model, row).p_value(states) > ref.THRESHOLD
 
 
-@pytest.mark.parametrize("name", ["rbm", "rbm-gaussian", "dbm", "graph-restricted"])
+@pytest.mark.parametrize("name", ["dbm", *full("rbm", "rbm-gaussian", "graph-restricted")])
 def test_hidden_means_leave_the_statistics_as_they_are(name):
     model = zoo.MATRIX[name]()
     states, weights = ref.Exact(model).draw(200_000), np.full(200_000, 1 / 200_000)
@@ -208,7 +273,23 @@ def test_hidden_means_leave_the_statistics_as_they_are(name):
     )
 
 
-@every_pair
+@over("name kind backend clamped")
+def test_a_step_resumes_bit_for_bit(name, kind, backend, clamped, key):
+    model, sampler = zoo.MATRIX[name](), zoo.SAMPLERS[kind](1)
+    given, (first_key, second_key) = given_for(model, clamped), jax.random.split(key)
+    start, clamp = ref.Exact(model, given).draw(CHAINS), clamp_of(given)
+    state = sampler.init(key, model, CHAINS if kind == "tempering" else 1)
+    state = state._replace(states=jnp.asarray(start, jnp.float32))
+    state = sampler.step(first_key, model, state, clamp=clamp)[0]
+    stored = jax.device_put(jax.device_get(state))
+    whole = sampler.step(second_key, model, state, clamp=clamp)[0]
+    model, sampler = zoo.MATRIX[name](), zoo.SAMPLERS[kind](1)
+    resumed = sampler.step(second_key, model, stored, clamp=clamp)[0]
+    chex.assert_trees_all_equal(resumed, whole)
+    assert (whole.states != state.states).any()
+
+
+@over("name kind")
 def test_a_step_traces_once_and_lowers_with_accurate_products(name, kind, key, monkeypatch):
     monkeypatch.delenv("BOLTZ_BACKEND", raising=False)  # the GPU kernels have their own such test
     model, sampler = zoo.MATRIX[name](), zoo.SAMPLERS[kind](2)

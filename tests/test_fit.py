@@ -33,6 +33,7 @@ def validations(run):
 
 @pytest.mark.exactness
 @pytest.mark.parametrize("units", ["binary", "spin"])
+@pytest.mark.full(beyond=1)
 def test_a_visible_machine_reaches_the_maximum_likelihood_fit(units, key):
     truth = zoo.machine(7, 0, units, scale=0.8 if units == "binary" else 0.3)
     rows, states, (i, j) = ref.exact_rows(truth, 5000), ref.all_states(truth), np.triu_indices(7, 1)
@@ -134,6 +135,7 @@ def test_the_average_is_validated_and_can_be_turned_off():
         assert ref.same_parameters(run.model, seen[run.best_step]) == (averaging == 0)
 
 
+@pytest.mark.full
 def test_a_seed_fixes_the_run_however_its_steps_are_grouped(monkeypatch):
     first, other = (boltz.fit(fresh(), ROWS, steps=700, seed=seed).model for seed in (1, 1 + 2**32))
     monkeypatch.setattr(loop, "_CALL_SECONDS", 1e-9)

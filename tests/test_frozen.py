@@ -49,6 +49,7 @@ def test_a_layer_that_zeros_hide_for_now_still_decays(start):
     np.testing.assert_allclose(after.first.kernel[1:], 0.9 * start.net.first.kernel[1:], rtol=1e-5)
 
 
+@pytest.mark.full
 def test_rows_that_the_frozen_part_has_learned_are_no_test():
     made = boltz.fit(boltz.MADE(4, [8], rngs=nnx.Rngs(0)), ROWS, steps=200).model
     model = boltz.Undirected(Corrected(made), 4)

@@ -9,7 +9,7 @@ import zoo
 from flax import nnx
 
 import boltz
-from boltz.evaluation.gap_statistic import gap
+from boltz.evaluation.gap import gap
 
 
 def test_the_gap_of_means_is_a_difference_over_its_standard_error():
@@ -29,7 +29,15 @@ def test_the_gap_of_means_is_a_difference_over_its_standard_error():
         assert measured(given) == pytest.approx(np.sqrt(1 + 0.1**2 / variance), rel=0.04)
 
 
-@pytest.mark.parametrize("name", ["bm-table", "rbm-categorical", "graph", "mlp"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "bm-table",
+        pytest.param("rbm-categorical", marks=pytest.mark.full),
+        pytest.param("graph", marks=pytest.mark.full),
+        pytest.param("mlp", marks=pytest.mark.full),
+    ],
+)
 def test_a_models_own_rows_leave_only_noise_and_hotter_rows_do_not(name, key):
     model = zoo.MATRIX[name]()
     own, hot = (ref.Exact(model, temperature=t).draw(4000)[:, : model.num_visible] for t in (1, 2))
@@ -72,5 +80,9 @@ def test_a_run_logs_the_gap_and_stops_when_fresh_dreams_match(tmp_path, caplog):
 def test_one_row_has_no_gap(key):
     with pytest.raises(boltz.InputError, match="two rows or more"):
         boltz.day_dream_gap(zoo.rbm(4, 3), np.ones((1, 4)), key)
+
+
+@pytest.mark.full
+def test_a_batch_of_one_row_logs_no_gap():
     run = boltz.fit(zoo.rbm(4, 3), np.eye(4), steps=2, batch_size=1)
     assert not any("gap" in record for record in run.history)

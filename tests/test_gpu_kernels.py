@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import zoo
+from cases import full
 from jax import lax
 
 import boltz
@@ -112,13 +113,20 @@ def test_it_takes_three_parts_to_reach_float32(num_parts, off, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "variant"),
     [
-        *((name, variant) for name in ("bm", "rbm") for variant in ("plain", "shared", "own")),
-        ("bm-one-tile", "own"),
-        ("bm-one-unit", "shared"),
-        ("bm-whole-tiles", "plain"),
-        ("bm-table", "plain"),
+        ("bm", "own"),
         ("bm-table", "own"),
-        ("dbm-table", "own"),
+        ("rbm", "shared"),
+        *full(
+            ("bm", "plain"),
+            ("bm", "shared"),
+            ("rbm", "plain"),
+            ("rbm", "own"),
+            ("bm-one-tile", "own"),
+            ("bm-one-unit", "shared"),
+            ("bm-whole-tiles", "plain"),
+            ("bm-table", "plain"),
+            ("dbm-table", "own"),
+        ),
     ],
 )
 def test_sweeps_match_the_reference_draw_for_draw(name, variant):
@@ -136,6 +144,7 @@ def test_the_fused_sweep_keeps_the_last_bits_of_the_weights():
     assert (jitted(under_test)(*arguments)[0] == ((signs > 0) | ~free)).all()
 
 
+@pytest.mark.full
 def test_the_fused_sweep_works_under_vmap_and_shard_map():
     structure, states, chains, clamp, base, betas = case("bm", "own", num_chains=5)
     mesh = jax.make_mesh((1,), ("chains",), axis_types=(jax.sharding.AxisType.Auto,))
@@ -152,6 +161,7 @@ def test_the_fused_sweep_works_under_vmap_and_shard_map():
     replicas(compiled).trace(*stacked).lower(lowering_platforms=("cuda",))
 
 
+@pytest.mark.full
 def test_the_fused_sweep_works_with_64_bit_defaults():
     with jax.enable_x64():
         arguments = case("bm-one-tile", "own")
@@ -177,12 +187,14 @@ def test_the_hopper_kernel_matches_and_has_no_race_in_a_simulated_gpu(monkeypatc
 @pytest.mark.parametrize(
     ("name", "variant", "launches"),
     [
-        ("bm", "plain", 1),
-        ("bm", "shared", 1),
         ("bm", "own", 1),
-        ("bm-one-unit", "plain", 1),
-        ("bm-table", "own", 0),
         ("dbm-table", "own", 0),
+        *full(
+            ("bm", "plain", 1),
+            ("bm", "shared", 1),
+            ("bm-one-unit", "plain", 1),
+            ("bm-table", "own", 0),
+        ),
     ],
 )
 def test_lowering_for_cuda_shows_bfloat16_products_and_one_launch(name, variant, launches):

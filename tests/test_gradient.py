@@ -7,6 +7,7 @@ import optax
 import pytest
 import reference as ref
 import zoo
+from cases import full
 from flax import nnx
 
 import boltz
@@ -98,17 +99,20 @@ def assert_agree(step, gradient, error):
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        ("bm", {}),
         ("rbm", {"dream_sweeps": 1, "steps": 20}),  # enough only for chains that persist
-        ("rbm-gaussian", {}),
         ("rbm-spin", {"sampler": "tempering", "num_rungs": 3, "dream_sweeps": 8}),
         ("dbm", {}),
-        ("semi-rbm", {}),
-        ("potts", {"sampler": "gradients"}),
-        ("graph", {}),
-        ("maxent", {}),
-        ("mlp-table", {}),
         ("mlp", {"sampler": "langevin", "dream_sweeps": 16}),
+        # test_exactness checks the rule for each of these families.
+        *full(
+            ("bm", {}),
+            ("rbm-gaussian", {}),
+            ("semi-rbm", {}),
+            ("potts", {"sampler": "gradients"}),
+            ("graph", {}),
+            ("maxent", {}),
+            ("mlp-table", {}),
+        ),
     ],
 )
 def test_the_step_is_the_exact_gradient(name, settings):
@@ -117,7 +121,7 @@ def test_the_step_is_the_exact_gradient(name, settings):
     assert_agree(step_of(model, rows, **settings), *exact_gradient(model, rows))
 
 
-@pytest.mark.parametrize("name", ["rbm", "bm-table"])
+@pytest.mark.parametrize("name", ["rbm", *full("bm-table")])
 def test_so_it_is_with_weights_and_unknown_entries(name):
     model = zoo.MATRIX[name]()
     whole = four_rows(model)

@@ -15,11 +15,12 @@ def test_one_edge_has_no_factor_of_two(key):
     assert boltz.complete(model, [[1, np.nan]], key).means[0, 1] == pytest.approx(0.7616, abs=1e-4)
 
 
+@pytest.mark.full
 def test_a_graph_may_have_no_edges(key, tmp_path):
     boltz.save(GraphMachine.from_edges(edges=[], weights=[], bias=[1]), tmp_path)
     model = boltz.load(tmp_path)
     assert boltz.sample(model, key, 20_000).mean() == pytest.approx(0.7616, abs=0.02)
-    assert boltz.fit(model, [[1], [-1]], steps=300).validation.value > -0.7
+    assert boltz.fit(model, [[1], [-1]], steps=300, validations=1).validation.value > -0.7
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from cases import full
 from flax import nnx
 from PIL import Image
 
@@ -99,6 +100,7 @@ def refused(tmp_path, capsys):
         "sample --model=run --output=linked/survey.csv",
     ],
 )
+@pytest.mark.full(beyond=6)
 def test_no_command_replaces_the_data_of_its_run(either, refused, line):
     Path("new.csv").write_text("a,b,c\n0,1,\n")
     Path("soft.csv").symlink_to("survey.csv")
@@ -168,7 +170,7 @@ def test_an_earlier_output_is_replaced_even_if_it_equals_the_data(either):
     assert Path("filled/survey.csv").read_bytes() == Path("survey.csv").read_bytes()
 
 
-@pytest.mark.parametrize("kind", ["tables", "images"])
+@pytest.mark.parametrize("kind", ["tables", *full("images")])
 def test_the_files_of_a_data_folder_are_kept(project, refused, kind):
     Path("fold").mkdir()
     if kind == "tables":
@@ -249,7 +251,7 @@ def test_a_run_that_kept_step_0_gives_no_table(project, refused, line, model):
     refused(f"{line} --model={model}", "has learned nothing", "Train for longer")
 
 
-@pytest.mark.parametrize("steps", [None, 0], ids=["constructed", "step 0"])
+@pytest.mark.parametrize("steps", [None, *full(0)], ids=["constructed", "step 0"])
 @pytest.mark.parametrize(
     ("family", "line"),
     [
@@ -264,15 +266,6 @@ def test_a_bare_file_of_first_weights_gives_no_table(project, refused, family, l
         model = boltz.fit(model, "survey.csv", steps=steps).model
     boltz.save(model, "m.safetensors")
     refused(f"{line} --model=m.safetensors --output=o.csv", "has learned nothing")
-
-
-def test_steps_that_moved_nothing_give_no_table(project, refused):
-    """As when a large model's minutes buy two steps, one at each end of the schedule."""
-    start = boltz.load("idle")
-    model = boltz.fit(start, "family.fasta", steps=2, learning_rate=1e-5, keep="last").model
-    assert model.to_arrays()["weights"].any()
-    boltz.save(model, "m.safetensors")
-    refused("contacts --model=m.safetensors --output=o.csv", "has learned nothing", "step 2")
 
 
 def test_samples_of_independent_columns_say_what_they_are(project, capsys):

@@ -151,6 +151,7 @@ def pair(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["plain", "setback"])
+@pytest.mark.full(beyond=1)
 def test_two_processes_fit_what_one_does(name, pair, monkeypatch):
     folder, leader, _ = pair
     if name == "setback":  # the leader changes the state, and must tell the other
@@ -170,6 +171,7 @@ def test_two_processes_fit_what_one_does(name, pair, monkeypatch):
     assert_same_course(leader[f"{name} run"][-1], alone.history)
 
 
+@pytest.mark.full
 def test_two_processes_fit_the_replicas_that_one_does(pair):
     options = {**SETTINGS, "optimizer": optax.sgd(0.3, 0.5), "catch_up": True, "bootstrap": 2}
     alone = boltz.fit(boltz.load(pair[0] / "start"), ROWS, **options).model

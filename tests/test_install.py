@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from boltz.core import extras
+from boltz.core import errors
 
 ROOT = Path(__file__).parent.parent
 SETUP = configparser.ConfigParser()
@@ -64,11 +64,11 @@ def test_every_import_at_the_top_of_a_module_is_a_core_dependency():
             assert core & set(map(canonical, owners[top])), f"{path} imports {top}"
 
 
-@pytest.mark.parametrize("module", extras._SOURCES)
+@pytest.mark.parametrize("module", errors._SOURCES)
 def test_a_missing_library_names_an_extra_that_installs_it(module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(extras.MissingExtraError) as caught:
-        extras.need(module, "This")
+    with pytest.raises(errors.MissingExtraError) as caught:
+        errors.need(module, "This")
     line = re.search(r'Run: pip install (\S+) .* pip install "\.\[(\w+)\]"', str(caught.value))
     distribution, extra = line.groups()
     assert canonical(distribution) in distributions(EXTRAS[extra])

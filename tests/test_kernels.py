@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import reference as ref
 import zoo
+from cases import full
 from flax import nnx
 from scipy import special
 
@@ -25,11 +26,13 @@ def with_hubs(n):
     "make",
     [
         lambda: zoo.machine(50, 21, "spin", "binary", scale=0.2),
-        lambda: zoo.machine(33, 0, scale=0.3),
-        lambda: zoo.machine(1, 0),
-        lambda: zoo.rbm(37, 19, "binary", "spin", scale=0.3),
         lambda: zoo.dbm(11, (7, 9, 5), "spin", "binary", scale=0.4),
         lambda: zoo.graph(with_hubs(3000), 3000, 2000, 0.2, hidden_units="binary"),
+        *full(
+            lambda: zoo.machine(33, 0, scale=0.3),
+            lambda: zoo.machine(1, 0),
+            lambda: zoo.rbm(37, 19, "binary", "spin", scale=0.3),
+        ),
     ],
 )
 def test_kernels_match_a_site_by_site_chain_draw_for_draw(make, key):
@@ -66,6 +69,7 @@ def test_kernels_match_a_site_by_site_chain_draw_for_draw(make, key):
     np.testing.assert_array_equal(states, x)
 
 
+@pytest.mark.full
 def test_a_machine_spread_over_several_tiles_samples_exactly(key):
     parts = [zoo.machine(6, 0, seed=seed) for seed in range(12)]
     places = np.random.default_rng(0).permutation(72).reshape(12, 6)
@@ -81,6 +85,7 @@ def test_a_machine_spread_over_several_tiles_samples_exactly(key):
     assert estimate.lower <= sum(map(ref.log_z, parts)) <= estimate.upper < estimate.lower + 0.11
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("family", ["bm", "rbm"])
 def test_a_table_of_many_kinds_of_column_samples_exactly(family, key):
     """Independent parts with categories of very different sizes, joined and shuffled."""
@@ -112,7 +117,7 @@ def test_a_table_of_many_kinds_of_column_samples_exactly(family, key):
 
 
 @pytest.mark.parametrize(
-    ("side", "log_z", "correlation"), [(8, 60.14178, 0.74579), (16, 238.64226, 0.72653)]
+    ("side", "log_z", "correlation"), [(8, 60.14178, 0.74579), *full((16, 238.64226, 0.72653))]
 )
 def test_the_critical_lattice_has_kaufmans_values(side, log_z, correlation, key):
     model = boltz.GraphMachine.lattice((side, side), weights=CRITICAL)
@@ -123,6 +128,7 @@ def test_the_critical_lattice_has_kaufmans_values(side, log_z, correlation, key)
     assert estimate.lower < log_z < estimate.upper < estimate.lower + 0.3
 
 
+@pytest.mark.full
 def test_a_large_network_is_sampled_and_annealed_by_gradients(key):
     """Too many units to sweep one by one, in independent sets of five."""
 

@@ -18,14 +18,14 @@ import scipy.sparse
 from flax import nnx
 
 import boltz
-from boltz.core import lazy, scratch, values
+from boltz.core import lazy, values
 from boltz.core.errors import InputError
 from boltz.core.lazy import Lazy
 from boltz.data import arrays, limits, stored
 from boltz.data.load import as_dataset
 from boltz.data.stored import as_rows
 from boltz.data.weights import is_histogram, weighted
-from boltz.inference.posterior import Posterior
+from boltz.inference.completion import Posterior
 from boltz.learning.batches import Batches
 from boltz.learning.start import prepare
 
@@ -140,7 +140,7 @@ def test_a_full_disk_is_named(tight, monkeypatch):
 
 def test_a_folder_in_the_memory_is_known(tmp_path):
     (mounts := tmp_path / "mounts").write_text("a / ext4 rw\nb /x tmpfs rw\nc /x/disk xfs rw\n")
-    found = [scratch._is_in_memory(x, mounts) for x in ("/x", "/x/y", "/x/disk/y", "/xy")]
+    found = [lazy._is_in_memory(x, mounts) for x in ("/x", "/x/y", "/x/disk/y", "/xy")]
     assert found == [True, True, False, False]
 
 
@@ -209,7 +209,7 @@ def piecemeal(tight, monkeypatch):
 
     monkeypatch.setattr(Lazy, "_select", checked)
     monkeypatch.setattr("boltz.core.coding._CHUNK", 700)
-    monkeypatch.setattr("boltz.inference.patterns._PART", 64 * 200)
+    monkeypatch.setattr("boltz.inference.effort._PART", 64 * 200)
     monkeypatch.setattr("boltz.core.order._CHUNK", 700)
     monkeypatch.setattr("boltz.inference.effort.chains_at_a_time", lambda _: 256)
     monkeypatch.setattr("boltz.inference.directed._CHUNK", 700)
@@ -230,6 +230,7 @@ def mixed_table():
 
 
 @pytest.mark.parametrize("case", ["mixed and weighted", "directed"])
+@pytest.mark.full(beyond=1)
 def test_lazy_rows_give_the_same_run(piecemeal, tmp_path, case):
     if case == "directed":
         rows, model, weights = BITS[:, [0, 0, 1, 1, 2, 2]], boltz.FVSBN(6, rngs=nnx.Rngs(0)), None
@@ -382,7 +383,7 @@ def test_parts_share_the_effort_and_one_warning(piecemeal, monkeypatch):
 
 def test_results_that_no_disk_holds_are_refused_beforehand():
     with contextlib.ExitStack() as stack, pytest.raises(InputError, match=r"GB free.*TMPDIR"):
-        scratch.Results(stack, (10**15, 100), np.float32)
+        lazy.Results(stack, (10**15, 100), np.float32)
 
 
 def test_a_small_sparse_matrix_is_checked_as_an_array_is(key):
@@ -392,7 +393,7 @@ def test_a_small_sparse_matrix_is_checked_as_an_array_is(key):
 
 
 def test_sample_quality_searches_lazy_rows(piecemeal, monkeypatch, tmp_path, key):
-    monkeypatch.setattr("boltz.evaluation.neighbours._CHUNK", 7000)
+    monkeypatch.setattr("boltz.evaluation.two_sample._CHUNK", 7000)
     plain, streamed = (
         boltz.sample_quality(BITS[:32], rows, key, train=rows)
         for rows in (BITS, on_disk(tmp_path / "a.npy", BITS))

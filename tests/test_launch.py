@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from absl import flags
 
-from boltz.cli import train
+from boltz.cli.train import train
 
 SCRIPTS = Path(__file__).parent.parent / "scripts"
 AWKWARD = "--data=it's a $file.csv"

@@ -18,6 +18,7 @@ EVERY = np.array(list(itertools.product((0, 1), repeat=6)))
 DISTINCT = 17 * np.arange(200)[:, None] >> np.arange(12) & 1  # 200 of 4,096 patterns
 REPEATS = np.arange(200) % 7
 SHORT = ["--config.train.steps=4", "--config.train.validations=1", "--config.model.num_hidden=0"]
+SHORT += ["--config.train.folds=0"]
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +39,7 @@ def survey(random, count):
     return (random.normal(size=(count, 1)) + 0.5 * random.normal(size=(count, 20)) > 0) * 1
 
 
+@pytest.mark.full
 def test_one_weight_of_one_changes_neither_the_split_nor_the_fit(key):
     random = np.random.default_rng(0)
     rows, fresh, weights = survey(random, 300), survey(random, 2000), random.integers(50, 501, 300)
@@ -198,7 +200,9 @@ def test_the_test_split_decides_nothing_about_the_columns(test):
     assert "categorical:3" in str(data)
 
 
-@pytest.mark.parametrize(("column", "value"), [("smokes", 99), ("region", "south")])
+@pytest.mark.parametrize(
+    ("column", "value"), [("smokes", 99), pytest.param("region", "south", marks=pytest.mark.full)]
+)
 def test_a_test_value_is_refused_when_it_is_scored_and_not_before(column, value, capsys, key):
     for name, test in (("with", with_cell(column, value)), ("without", None)):
         assert run(["train", f"--data={folder(name, test)}", f"--workdir={name}.run", *MIXED]) == 0
@@ -226,6 +230,7 @@ def test_training_needs_neither_the_weights_nor_the_range_of_the_test_split():
     assert boltz.fit(machine(6), {"train": EVERY, "test": 255 * EVERY}, steps=0).step == 0
 
 
+@pytest.mark.full
 def test_a_run_whose_types_suit_its_test_split_keeps_them():
     test = with_cell("region", "south")
     test.loc[4, "rank"] = 5

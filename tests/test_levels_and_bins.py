@@ -178,7 +178,17 @@ def test_a_constant_costs_nothing(key):
     )
 
 
-@pytest.mark.parametrize("family", ["rbm", "dbm", "mlp", "own", "nade", "made"])
+@pytest.mark.parametrize(
+    "family",
+    [
+        "rbm",
+        "made",
+        pytest.param("dbm", marks=pytest.mark.full),
+        pytest.param("mlp", marks=pytest.mark.full),
+        pytest.param("own", marks=pytest.mark.full),
+        pytest.param("nade", marks=pytest.mark.full),
+    ],
+)
 def test_samples_are_possible_and_follow_the_likelihood(family, key):
     model = shaken(build(family))
     sweeps = {} if family in ("nade", "made") else {"num_sweeps": 30}
@@ -194,8 +204,8 @@ def test_samples_are_possible_and_follow_the_likelihood(family, key):
     assert stats.chisquare([*counts, 8000 - counts.sum()], expected).pvalue > 1e-6
 
 
-@pytest.mark.parametrize("family", ["bm", "fvsbn"])
-@pytest.mark.parametrize("name", ["amount", "share"])
+@pytest.mark.parametrize("family", ["bm", pytest.param("fvsbn", marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", ["amount", pytest.param("share", marks=pytest.mark.full)])
 def test_real_samples_averages_and_completions_follow_the_density(family, name, key):
     kind = BINS[name]
     model = shaken(build(family, [kind]))
@@ -230,7 +240,7 @@ def test_a_directed_model_gives_one_density_by_every_route(table, key):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("family", ["rbm", "fvsbn"])
+@pytest.mark.parametrize("family", ["fvsbn", pytest.param("rbm", marks=pytest.mark.full)])
 def test_known_values_come_back_as_they_were(family, key):
     model = shaken(build(family, UNITS[::-1]))
     row = np.array([0.0123456789, 37, 7, 2, 20240103])
@@ -262,7 +272,7 @@ def test_an_input_in_bins_adds_no_density(family, key):
     assert average.value == pytest.approx(expected[0], abs=1e-5)
 
 
-@pytest.mark.parametrize("family", ["bm", "fvsbn"])
+@pytest.mark.parametrize("family", ["fvsbn", pytest.param("bm", marks=pytest.mark.full)])
 def test_a_fitted_model_is_saved_with_its_types(family, table, key, tmp_path):
     first = build(family)
     model = boltz.fit(first, table, steps=100, log_errors=True, workdir=tmp_path / "run").model
@@ -275,7 +285,7 @@ def test_a_fitted_model_is_saved_with_its_types(family, table, key, tmp_path):
     np.testing.assert_array_equal(boltz.score(loaded, table), boltz.score(model, table))
 
 
-@pytest.mark.parametrize("family", ["bm", "fvsbn"])
+@pytest.mark.parametrize("family", [pytest.param("bm", marks=pytest.mark.full), "fvsbn"])
 def test_weight_decay_spares_a_correlation_between_bins(family, key):
     rows = np.exp(np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 1200))
     model = build(family, [Bins.fitted(column, low=0) for column in rows.T])

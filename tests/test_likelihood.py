@@ -1,16 +1,19 @@
+import itertools
+
 import jax
 import numpy as np
 import pytest
 import reference as ref
 import zoo
+from cases import only
 from scipy import special
 
 import boltz
 from boltz.core.coding import Rows
 from boltz.core.path import Path
-from boltz.inference import annealing, patterns
+from boltz.inference import annealing, exact
+from boltz.inference.effort import Meter
 from boltz.inference.marginal import log_marginal
-from boltz.inference.meter import Meter
 
 pytestmark = pytest.mark.exactness
 
@@ -40,7 +43,7 @@ def test_exact_values_equal_brute_force(name, key):
     )
 
 
-@pytest.mark.parametrize("name", zoo.MATRIX)
+@pytest.mark.parametrize("name", only(["rbm", "bm-table"], zoo.MATRIX))
 def test_both_sides_of_annealing_hold_the_truth(name, key):
     model = zoo.MATRIX[name]()
     estimate = boltz.log_partition(model, key, method="anneal", init=ref.exact_rows(model, 50))
@@ -63,12 +66,15 @@ def test_intervals_are_neither_too_narrow_nor_too_wide():
     assert 0.8 < claimed / np.std([e.value for e in estimates]) < 1.3
 
 
+CLAMPED = ["bm-groups", "bm-table", "dbm-table", "graph", "mlp-table", "blocks-categorical"]
+
+
 @pytest.mark.parametrize(
-    "name", ["bm-groups", "bm-table", "dbm-table", "graph", "mlp-table", "blocks-categorical"]
+    ("name", "share"),
+    only([("dbm-table", 0), ("bm-groups", 0.6)], itertools.product(CLAMPED, [0, 0.6])),
 )
-@pytest.mark.parametrize("share", [0, 0.6])
 def test_annealing_under_a_clamp_holds_each_rows_truth(name, share, key, monkeypatch):
-    monkeypatch.setattr(patterns, "LEAST_SWEEPS", 0)
+    monkeypatch.setattr(exact, "LEAST_SWEEPS", 0)
     model = zoo.MATRIX[name]()
     rows = ref.with_gaps(ref.exact_rows(model, 8), share)
     estimate = log_marginal(model.structure(), key, Rows(model.coding(), rows), Meter(1))
@@ -78,7 +84,7 @@ def test_annealing_under_a_clamp_holds_each_rows_truth(name, share, key, monkeyp
     assert estimate.lower - 1e-4 < np.mean(wanted) < estimate.upper + 1e-4
 
 
-@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("gaps", only([False], [False, True]))
 def test_clamped_annealing_agrees_with_enumeration(gaps, key):
     model = zoo.machine(6, 19, "binary", "spin", scale=0.3)
     rows = np.random.default_rng(0).integers(0, 2, (20, 6)).astype(float)
@@ -112,6 +118,7 @@ def test_two_spins(key):
     assert boltz.sample(model, key, 100_000).prod(1).mean() == pytest.approx(0.7616, abs=0.01)
 
 
+@pytest.mark.full
 def test_a_positive_bias_favours_plus_one(key):
     samples = boltz.sample(zoo.ferromagnet(1, 0, bias=1), key, 100_000)
     assert samples.mean() == pytest.approx(0.7616, abs=0.01)
@@ -147,6 +154,7 @@ def test_annealing_loses_nothing_at_a_large_goodness(key):
     np.testing.assert_allclose(run.log_weights, 1e4, atol=1e-6, rtol=0)
 
 
+@pytest.mark.full
 def test_a_wide_rbm_is_enumerated_on_its_small_side(key):
     model = zoo.rbm(40, 20, scale=0.3)
     w, a, b = (
@@ -159,12 +167,13 @@ def test_a_wide_rbm_is_enumerated_on_its_small_side(key):
     assert estimate.value == pytest.approx(special.logsumexp(terms), abs=1e-9)
 
 
+@pytest.mark.full
 def test_two_unequal_modes(key):
     estimate = boltz.log_partition(zoo.ferromagnet(200, 0.0075, 0.003), key, effort=3 * 10**8)
     assert estimate.lower < 161.99432 < estimate.upper < estimate.lower + 0.2
 
 
-@pytest.mark.parametrize("effort", [2e7, 1e8])
+@pytest.mark.parametrize("effort", only([2e7], [2e7, 1e8]))
 def test_rows_from_one_of_two_modes_do_not_hide_the_other(effort, key):
     ups = np.arange(101)
     ways = special.gammaln(101) - special.gammaln(ups + 1) - special.gammaln(101 - ups)

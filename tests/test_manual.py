@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import functools
-import importlib
 import re
 import shlex
 from pathlib import Path
@@ -19,7 +18,7 @@ from pytest import approx
 
 import boltz
 from boltz.cli import config
-from boltz.cli.main import COMMANDS
+from boltz.cli.main import COMMANDS, find
 from boltz.cli.main import run as cli
 
 ROOT = Path(__file__).parent.parent
@@ -186,7 +185,7 @@ ELSEWHERE = {
     "neurons": ("maxent", [0]),
     "objectives": ("objectives", [0]),
     "own-goodness": ("docs", [0, 3]),
-    "own-loop": ("docs", [0]),
+    "own-loop": ("docs", [0, 1]),
     "proteins": ("proteins", [0]),
     "scikit-learn": ("sklearn", [0]),
     "units": ("docs", [3]),
@@ -219,6 +218,7 @@ def test_a_fragment_makes_its_claims_true(page, index, tmp_path, monkeypatch):
         assert eval(claim, globals() | names), claim
 
 
+@pytest.mark.full
 def test_the_tutorial_gives_the_numbers_that_it_states(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("".join(blocks("tutorial", "python")), names := {})
@@ -240,7 +240,7 @@ def test_the_tutorial_gives_the_numbers_that_it_states(tmp_path, monkeypatch, ca
 
 def flags_of(command):
     assert command in COMMANDS
-    importlib.import_module(f"boltz.cli.{command}").define(values := flags.FlagValues())
+    find(command).define(values := flags.FlagValues())
     return values
 
 

@@ -21,9 +21,7 @@ from boltz.core.structures import Dense
 from boltz.kernels import network, sweeps
 from boltz.runs import families, recipes
 from boltz.runs.identity import section
-from boltz.runs.pictures import Look
-from boltz.runs.report import markup
-from boltz.runs.report.weights import panels
+from boltz.runs.report.pictures import Look, weights
 
 SAVED = Path(__file__).parent / "saved"
 KINDS = {
@@ -53,7 +51,13 @@ def features(states):
 
 @pytest.mark.exactness
 @pytest.mark.parametrize(
-    ("kind", "units"), [(kind, "spin" if kind == "triplets" else "binary") for kind in KINDS]
+    ("kind", "units"),
+    [
+        ("pairwise", "binary"),
+        pytest.param("independent", "binary", marks=pytest.mark.full),
+        pytest.param("k_pairwise", "binary", marks=pytest.mark.full),
+        pytest.param("triplets", "spin", marks=pytest.mark.full),
+    ],
 )
 def test_a_default_fit_meets_its_constraints_and_no_others(kind, units):
     bits = raster(8000, 10)
@@ -70,6 +74,7 @@ def test_a_default_fit_meets_its_constraints_and_no_others(kind, units):
     assert errors["triplets"] < 1 or kind != "triplets"
 
 
+@pytest.mark.full
 def test_numbers_of_active_units_that_were_never_seen_stay_unlikely():
     bits = raster(3000, 10)
     data = boltz.load_data(bits[bits.sum(1) <= 3], split="none")
@@ -188,13 +193,12 @@ def test_a_config_builds_its_model_and_holds_out_the_last_bins(kind):
 )
 def test_the_report_draws_the_terms_that_a_model_has(kind, titles):
     model = zoo.maxent(6, **KINDS[kind])
-    page = markup.figures(found := panels(model, Look.of_model(model)))
-    assert [x.title for x in found] == titles
-    assert all(title in page for title in titles)
+    assert [x.title for x in weights(model, Look.of(model))] == titles
 
 
+@pytest.mark.full
 def test_a_run_resumes_with_its_own_model_and_refuses_other_triplets(tmp_path):
-    rows, options = raster(200, 6), {"workdir": tmp_path, "num_chains": 16}
+    rows, options = raster(200, 6), {"workdir": tmp_path, "num_chains": 16, "folds": 0}
     first = boltz.fit(MaxEnt(6, synchrony=True, triplets=[(0, 1, 2)]), rows, steps=20, **options)
     assert ref.same_parameters(first.model, boltz.load(tmp_path))
     assert boltz.fit(first.model, rows, steps=30, **options).step == 30
@@ -224,6 +228,7 @@ def test_bad_triplets_are_named(value, message, train, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.full
 def test_the_pages_example_matches_the_number_of_active_neurons(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savetxt("raster.csv", raster(4000, 8), "%d", ",")

@@ -9,7 +9,7 @@ import zoo
 from flax import nnx
 
 import boltz
-from boltz.runs import families
+from boltz.runs import families, model_file
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -67,10 +67,20 @@ def test_files_of_version_2_open(name):
     assert families.describe(model) == stored["description"]
 
 
-def test_a_model_that_version_1_can_hold_keeps_its_bytes(tmp_path):
-    for name in ("bm_v1.safetensors", "rbm_v1.safetensors"):
-        boltz.save(boltz.load(SAVED / name), tmp_path / name)
-        assert (tmp_path / name).read_bytes() == (SAVED / name).read_bytes()
+def header_of(path):
+    with safetensors.safe_open(path, "numpy") as file:
+        return json.loads(file.metadata()["boltz"])
+
+
+@pytest.mark.parametrize(
+    "name", ["bm_v1", "rbm_v1", "bm-groups_v2", "graph_v2", "maxent_v2", "conv_v2", "made_v2"]
+)
+def test_an_old_model_is_saved_in_the_present_version_and_keeps_its_checksum(name, tmp_path):
+    """These files hold nothing but the distribution, so their checksum is the one that runs and
+    origins know the model by."""
+    boltz.save(boltz.load(old := SAVED / f"{name}.safetensors"), tmp_path / "m")
+    assert header_of(tmp_path / "m")["version"] == model_file.VERSION
+    assert model_file.checksum(boltz.load(tmp_path / "m")) == header_of(old)["sha256"]
 
 
 def test_any_flipped_bit_or_lost_tail_is_noticed(tmp_path):
@@ -94,6 +104,6 @@ def test_foreign_missing_and_newer_files_are_named(tmp_path, monkeypatch):
         with pytest.raises(boltz.InputError, match="not a boltz model"):
             boltz.load(tmp_path / "other")
     boltz.save(zoo.potts(2, 2), tmp_path)
-    monkeypatch.setattr(families, "VERSION", 1)  # as an older release would meet that file
+    monkeypatch.setattr(model_file, "VERSION", 1)  # as an older release would meet that file
     with pytest.raises(boltz.InputError, match="Upgrade boltz"):
         boltz.load(tmp_path)

@@ -1,3 +1,6 @@
+import re
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -6,7 +9,134 @@ import zoo
 from flax import nnx
 
 import boltz
-from boltz import RBM, BoltzmannMachine
+from boltz import RBM, BoltzmannMachine, models
+from boltz.cli.main import run as cli
+
+KEY = jax.random.key(0)
+DISCRETE = {"units": ["binary", zoo.THREE, "spin", "binary"], "rngs": nnx.Rngs(0)}
+EVERY = zoo.MATRIX | {
+    "semi-rbm-table": lambda: zoo.semi_rbm(5, 2, zoo.TABLE, scale=0.3),
+    "maxent-independent": lambda: zoo.maxent(6, pairs=False),
+    "maxent-pairwise": lambda: zoo.maxent(6),
+    "fvsbn": lambda: zoo.shaken(boltz.FVSBN(4, **DISCRETE), 0.5),
+    "neural-fvsbn": lambda: zoo.shaken(boltz.NeuralFVSBN(4, 3, **DISCRETE), 0.5),
+    "nade": lambda: zoo.shaken(boltz.NADE(4, 3, **DISCRETE), 0.5),
+    "made": lambda: zoo.shaken(boltz.MADE(4, 3, **DISCRETE), 0.5),
+}
+
+
+def some_states(model):
+    """Each hidden unit is between off and on, as its mean is."""
+    space, rng = model.columns.space, np.random.default_rng(0)
+    noise = rng.random((9, space.size))
+    units = np.where(space.real, 4 * noise - 2, np.where(noise < 0.5, 1, space.off))
+    units = np.where(np.arange(space.size) < space.num_visible, units, noise)
+    return np.float32(model.coding().on_host().decode(space.largest_in_groups(noise, units)))
+
+
+REPEATS = ("visible", "spin", "mixed", "categorical", "restricted", "blocks")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.full] * x.endswith(REPEATS)) for x in EVERY]
+)
+def test_the_goodness_and_its_gradient_are_those_that_the_structure_promises(name):
+    graph, parameters, rest = nnx.split(model := EVERY[name](), nnx.Param, ...)
+    states, mix = some_states(model), np.linspace(-1, 2, 9)
+
+    def found(goodness):
+        values, pull_back = jax.vjp(lambda x: goodness(nnx.merge(graph, x, rest)), parameters)
+        return jax.tree.leaves((values, pull_back(np.float32(mix))))
+
+    def stated_and_promised(states):
+        return (
+            found(lambda x: x.goodness(states)),
+            found(lambda x: x.structure().goodness(x.coding().encode(states))),
+        )
+
+    for stated, promised in zip(*jax.jit(stated_and_promised)(states), strict=True):
+        np.testing.assert_allclose(stated, promised, rtol=1e-5, atol=2e-5)
+
+    step = jax.jit(
+        jax.grad(lambda x: boltz.contrast(nnx.merge(graph, x, rest), states, states[:4]))
+    )
+    products = re.findall("dot_general.*", step.lower(parameters).as_text())
+    assert products or name == "maxent-independent"
+    assert all("HIGHEST" in x for x in products)
+
+
+def test_that_holds_for_every_family():
+    assert {build().FAMILY for build in EVERY.values()} == models.families().keys()
+
+
+@pytest.mark.parametrize("name", ["bm", "semi-rbm", "potts", "maxent-pairwise"])
+def test_a_square_of_couplings_is_never_transposed(name):
+    model = EVERY[name]()
+    assert "transpose" not in str(jax.make_jaxpr(type(model).goodness)(model, some_states(model)))
+
+
+NEW_FAMILY = """
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from boltz.core.columns import Columns
+from boltz.models.base import Machine, dot
+
+
+class Runs(Machine, family="runs"):
+    def __init__(self, num_visible, length, units="binary", **roles):
+        self.columns = Columns.of(num_visible, 0, units, None, **roles)
+        self.weights, self.length = nnx.Param(jnp.zeros(num_visible)), length
+
+    def goodness(self, states):
+        x = self.as_units(states)
+        runs = jnp.stack([jnp.roll(x, -k, -1) for k in range(self.length)]).prod(0)
+        return dot(self.weights[...], runs)
+
+    def particulars(self):
+        return {"length": self.length}
+
+    def to_arrays(self):
+        weights, roles = np.array(self.weights[...]), self.columns.roles()
+        return {"weights": weights, "length": self.length, "units": self.units, **roles}
+
+    @classmethod
+    def from_arrays(cls, *, weights, **options):
+        model = cls(len(weights), **options)
+        model.weights[...] = jnp.asarray(weights)
+        return model
+
+
+@Runs.recipe("layers")
+def _recipe(n, config, *, rngs, **options):
+    return Runs(n, *config.sizes("layers", 2), **options)
+"""
+
+
+def test_a_new_family_is_one_file(tmp_path, monkeypatch, request, capsys):
+    for name in ("FAMILIES", "RECIPES"):
+        request.addfinalizer(lambda name=name: getattr(models, name).pop("runs", None))
+    request.addfinalizer(lambda: sys.modules.pop("boltz.models.runs", None))
+    (tmp_path / "runs.py").write_text(NEW_FAMILY)
+    monkeypatch.setattr(models, "__path__", [*models.__path__, str(tmp_path)])
+    monkeypatch.chdir(tmp_path)
+    weights = np.float32([2, 0, 0, -2])
+    source = models.families()["runs"].from_arrays(weights=weights, length=3)
+    np.savetxt("rows.csv", boltz.sample(source, KEY, 2000), "%d", ",")
+
+    train = ["train", "--data=rows.csv", "--workdir=w", "--config.model.family=runs"]
+    train += [
+        "--config.train.steps=200",
+        "--config.train.learning_rate=0.2",
+        "--config.train.folds=0",
+    ]
+    assert cli([*train, "--config.model.layers=3", "--config.train.validations=1"]) == 0
+    model = boltz.load("w")
+    assert type(model) is type(source)
+    np.testing.assert_allclose(model.weights[...], weights, atol=0.7)
+    assert cli([*train, "--config.model.layers=2"]) == 2
+    assert "model.length is 3 there and 2 here" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", [name for name in zoo.MATRIX if name not in zoo.NETWORKS])

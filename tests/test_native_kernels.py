@@ -1,4 +1,7 @@
-"""The native kernels against the reference ones, on sizes that are no multiple of any tile."""
+"""The native kernels against the reference ones, on sizes that are no multiple of any tile.
+
+scripts/check_native runs every case, under the sanitisers.
+"""
 
 import dataclasses
 import functools
@@ -11,6 +14,7 @@ import numpy as np
 import pytest
 import reference as ref
 import zoo
+from cases import full
 from jax import lax
 from scipy import special
 
@@ -58,6 +62,7 @@ MODELS = {
     "graph-mixed": lambda: scattered(67, 90, num_visible=40, units="binary", hidden_units="spin"),
     "graph-no-edges": lambda: zoo.graph(np.zeros((0, 2), int), 3),
 }
+ONE_FOR_EACH_KERNEL = ("bm", "bm-small", "dbm-table", "graph-mixed")
 
 
 def case(model, variant, num_chains=37, num_sweeps=3):
@@ -103,8 +108,9 @@ def assert_all_agree(structure, job, wrap=lambda run: run, ties=0):
 @pytest.mark.parametrize(
     ("name", "variant"),
     [
-        *itertools.product(("bm", "rbm", "graph"), ("plain", "shared")),
-        *((name, "own") for name in MODELS),
+        *((name, "own") for name in ONE_FOR_EACH_KERNEL),
+        *full(*((name, "own") for name in MODELS if name not in ONE_FOR_EACH_KERNEL)),
+        *full(*itertools.product(("bm", "rbm", "graph"), ("plain", "shared"))),
     ],
 )
 def test_sweeps_match_the_reference_draw_for_draw(name, variant):
@@ -112,7 +118,7 @@ def test_sweeps_match_the_reference_draw_for_draw(name, variant):
     assert (assert_all_agree(structure, job)[0] != job.states).any()
 
 
-@pytest.mark.parametrize("name", ["bm", "bm-groups", "rbm", "dbm-table", "graph-mixed"])
+@pytest.mark.parametrize("name", ["rbm", *full("bm", "bm-groups", "dbm-table", "graph-mixed")])
 def test_many_chains_match_over_many_sweeps(name):
     """The threads share out the chains, and the fields are kept, or read from tables when hot."""
     assert_all_agree(*case(MODELS[name](), "own", num_chains=203, num_sweeps=40), ties=1)
@@ -128,7 +134,7 @@ def test_a_chains_rounding_does_not_depend_on_its_neighbours():
     np.testing.assert_array_equal(gaps[0][:, ::3], gaps[1])
 
 
-@pytest.mark.parametrize("name", ["bm", "rbm-spin", "dbm"])
+@pytest.mark.parametrize("name", ["bm", *full("rbm-spin", "dbm")])
 def test_strips_reach_the_exact_distribution_of_a_machine_too_small_for_them(name, monkeypatch):
     monkeypatch.setattr(plan, "is_small", lambda *_: False)
     model = zoo.MATRIX[name]()
@@ -139,6 +145,7 @@ def test_strips_reach_the_exact_distribution_of_a_machine_too_small_for_them(nam
         assert ref.Exact(model, temperature=1.3).p_value(states) < ref.THRESHOLD
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["bm", "rbm", "graph"])
 def test_a_start_between_off_and_on_is_taken_as_it_is(name):
     structure, job = case(MODELS[name](), "own", num_chains=67)
@@ -146,14 +153,16 @@ def test_a_start_between_off_and_on_is_taken_as_it_is(name):
     assert_all_agree(structure, dataclasses.replace(job, states=states))
 
 
-@pytest.mark.parametrize("name", ["bm", "rbm", "graph"])
+@pytest.mark.parametrize("name", ["rbm", *full("bm", "graph")])
 def test_no_sweeps_and_no_chains(name):
     structure, job = case(MODELS[name](), "plain", num_sweeps=0)
     np.testing.assert_array_equal(calls.run(structure, job, BUILT)[0], job.states)
     assert boltz.sweep(MODELS[name](), jax.random.key(0), job.states[:0]).shape[0] == 0
 
 
-@pytest.mark.parametrize(("name", "groups"), [("bm-table", 9), ("rbm-wide", 4), ("graph", 0)])
+@pytest.mark.parametrize(
+    ("name", "groups"), [("bm-table", 9), *full(("rbm-wide", 4), ("graph", 0))]
+)
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_weights_that_have_diverged_still_give_valid_states(name, groups, value):
     structure, job = case(MODELS[name](), "plain")
@@ -164,7 +173,9 @@ def test_weights_that_have_diverged_still_give_valid_states(name, groups, value)
         assert (states[:, ~structure.space.two_valued].sum(1) == groups).all()
 
 
-@pytest.mark.parametrize(("grouped", "small"), [(False, False), (False, True), (True, False)])
+@pytest.mark.parametrize(
+    ("grouped", "small"), [(False, False), *full((False, True), (True, False))]
+)
 def test_thresholds_are_right_far_into_both_tails(grouped, small, monkeypatch):
     """The chains are those of 2²⁴ with the most extreme bits. Each gets a field a hair to one
     side of its threshold, which is worked out here in float64."""
@@ -214,17 +225,20 @@ def mapped(*names):
 @pytest.mark.parametrize(
     ("name", "names"),
     [
-        ("rbm", ["key"]),
         ("rbm", ["weights", "states"]),
-        ("bm", ["betas", "bias"]),
-        ("dbm-small", ["weights", "key"]),
-        ("graph", ["key", "states", "setting"]),
+        *full(
+            ("rbm", ["key"]),
+            ("bm", ["betas", "bias"]),
+            ("dbm-small", ["weights", "key"]),
+            ("graph", ["key", "states", "setting"]),
+        ),
     ],
 )
 def test_they_work_under_vmap(name, names):
     assert_all_agree(*case(MODELS[name](), "shared", num_chains=5), mapped(*names))
 
 
+@pytest.mark.full
 def test_models_and_chains_are_mapped_in_either_order():
     models = jax.tree.map(lambda x: jnp.stack([x, -x]), zoo.rbm(5, 3))
     keys, states = jax.random.split(jax.random.key(0), 3), jnp.zeros((4, 8))
@@ -256,8 +270,8 @@ def test_they_work_under_scan_nested_vmap_and_grad():
     jax.tree.map(np.testing.assert_allclose, found["native"], found["jax"])
 
 
-@pytest.mark.parametrize("scale", [0.3, 30, 3e5])
-@pytest.mark.parametrize("make", [zoo.machine, zoo.rbm])
+@pytest.mark.parametrize("scale", [30, *full(0.3, 3e5)])
+@pytest.mark.parametrize("make", [zoo.machine, *full(zoo.rbm)])
 def test_kept_fields_have_not_drifted_after_a_hundred_thousand_sweeps(make, scale):
     """The gap is summed from the kept fields, and at this β the units never stop flipping."""
     structure = make(70, 37, "spin", scale=scale).structure()
@@ -274,6 +288,7 @@ def test_kept_fields_have_not_drifted_after_a_hundred_thousand_sweeps(make, scal
     assert (after != before).mean() > 0.3
 
 
+@pytest.mark.full
 def test_a_huge_weight_that_passes_through_a_field_does_not_erase_it():
     """Unit 0 feels 10⁹ from unit 1 only at the start. Its other field is 2."""
     for n in (3, 70, 100, 130):

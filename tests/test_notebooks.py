@@ -102,6 +102,7 @@ def number(text, before):
     return float(re.search(re.escape(before) + r"\s*([-+]?\d+(\.\d+)?(e[-+]\d+)?)", text)[1])
 
 
+@pytest.mark.full
 def test_a_machine_dreams(execute):
     text, figures = execute(read("1_dreams"))
     assert figures == 6
@@ -109,6 +110,7 @@ def test_a_machine_dreams(execute):
     assert 1 < number(text, "A dream is on average") < 10  # neither copies nor noise
 
 
+@pytest.mark.full
 def test_ones_own_goodness_and_loop_learn_what_pairs_cannot(execute):
     text, figures = execute(read("2_own_goodness"))
     assert figures == 2
@@ -118,6 +120,7 @@ def test_ones_own_goodness_and_loop_learn_what_pairs_cannot(execute):
     assert number(text, "\ntriples:") < 10 < 40 < number(text, "\npairs:")
 
 
+@pytest.mark.full
 def test_ones_own_table_comes_back_with_its_gaps_filled(execute):
     text, figures = execute(read("3_own_data"))
     assert figures == 2
@@ -130,6 +133,7 @@ def test_ones_own_table_comes_back_with_its_gaps_filled(execute):
     assert boltz.load("model.safetensors").schema.names == tuple(given.columns[1:])
 
 
+@pytest.mark.full
 def test_the_four_claims_are_measured(execute):
     text, figures = execute(read("4_four_claims"))
     assert figures == 4

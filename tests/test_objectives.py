@@ -106,6 +106,7 @@ def network():
 
 @pytest.mark.exactness
 @pytest.mark.parametrize("make", [mixed, lambda: mixed(inputs=[1]), network])
+@pytest.mark.full(beyond=2)
 def test_the_pseudolikelihood_is_the_sum_of_enumerated_conditionals(make, key):
     model = make()
     rows = np.array([[0, 1, 2, 0.5], [1, -1, 0, -1.0], [1, 1, 1, 3.0]])[:, : model.num_visible]
@@ -151,6 +152,7 @@ def proximal_descent(gradient, shrink, size):
 
 @pytest.mark.exactness
 @pytest.mark.parametrize("optimizer", [None, optax.adam(optax.cosine_decay_schedule(0.01, 2000))])
+@pytest.mark.full(beyond=1)
 def test_l1_reaches_the_lassos_optimum_with_its_exact_zeros(optimizer):
     l1 = np.append(np.full(len(PAIRS[0]), 0.1), np.zeros(N))
     wanted = proximal_descent(
@@ -167,6 +169,7 @@ def test_l1_reaches_the_lassos_optimum_with_its_exact_zeros(optimizer):
 
 
 @pytest.mark.exactness
+@pytest.mark.full
 def test_group_l1_removes_whole_pairs_of_sites():
     codes = np.array(list(itertools.product(range(3), repeat=3)))
     hot, pairs = np.eye(3)[codes], list(itertools.combinations(range(3), 2))
@@ -220,6 +223,7 @@ def test_ranges_and_masks_give_the_optimum_within_them():
         (boltz.GraphMachine.lattice((N,)), np.arange(N) % 2),
     ],
 )
+@pytest.mark.full(beyond=1)
 def test_every_pairwise_family_is_restrained(model, mask):
     fitted = last_model(model, steps=60, absent=mask, weight_range=0.02, group_l1=1e-4)
     for weights, gone in zip(
@@ -332,7 +336,10 @@ def test_a_range_that_leaves_out_zero_does_not_drag_the_biases():
 def test_keeping_the_last_model_keeps_one_that_has_overfitted():
     rows = STATES[np.random.default_rng(0).choice(64, 312)]
     data = {"train": rows[:12], "valid": rows[12:]}
-    best, last = (boltz.fit(fresh(), data, **QUICK | {"validations": 5}, keep=keep) for keep in ("best", "last"))
+    best, last = (
+        boltz.fit(fresh(), data, **QUICK | {"validations": 5}, keep=keep)
+        for keep in ("best", "last")
+    )
     assert best.best_step < last.best_step == last.step
     assert best.validation.value > last.validation.value
 

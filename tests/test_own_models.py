@@ -67,6 +67,7 @@ def biases(model):
 
 @pytest.mark.parametrize("how", COPIES)
 @pytest.mark.parametrize("loaded", [False, True])
+@pytest.mark.full(beyond=2)
 def test_a_copy_has_all_that_the_original_has(fitted, stored, frame, how, loaded):
     made = COPIES[how](boltz.load(stored) if loaded else fitted)
     gc.collect()
@@ -118,6 +119,7 @@ def test_flax_transforms_never_hand_over_what_is_another_models(fitted):
 
 
 @pytest.mark.parametrize("jit", [jax.jit, nnx.jit])
+@pytest.mark.full(beyond=1)
 def test_compiled_code_keeps_no_ladder_alive(stored, jit):
     total, ladders = jit(lambda model: model.bias[...].sum()), []
     for _ in range(2):
@@ -193,7 +195,15 @@ def chance_of_all_on(model):
     return np.exp(boltz.log_likelihood(model, STATES[-1:], KEY).value)
 
 
-@pytest.mark.parametrize("name", OVERRIDDEN)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(
+            x, marks=[pytest.mark.full] * (x not in ("rbm", "potts", "undirected", "made"))
+        )
+        for x in OVERRIDDEN
+    ],
+)
 def test_an_overridden_goodness_is_sampled_scored_and_saved_as_written(name, tmp_path):
     model = overridden(name)
     assert chance_of_all_on(model) == pytest.approx(ALL_ON, abs=1e-5)
@@ -251,7 +261,7 @@ def test_a_subclass_learns_its_own_parameters():
     assert boltz.log_likelihood(run.model, odd, KEY).value > -np.log(6)
 
 
-@pytest.mark.parametrize("name", ["rbm", "made"])
+@pytest.mark.parametrize("name", ["rbm", pytest.param("made", marks=pytest.mark.full)])
 def test_an_overridden_goodness_is_fitted_in_a_work_directory(name, tmp_path, caplog):
     start, options = overridden(name), {"steps": 100, "validations": 2, "workdir": tmp_path}
     start = jax.tree.map(lambda x: x + 1e-3, start)  # so that its biases are not set from the data
@@ -358,10 +368,11 @@ def files(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.full
 def test_a_run_refuses_changed_code_whether_stopped_or_finished(tmp_path):
     def fit(callback=None, **change):
         start = boltz.Undirected(Net(**change), 3)
-        return boltz.fit(start, ROWS, steps=40, validations=2, workdir=tmp_path, callback=callback)
+        return boltz.fit(start, ROWS, steps=40, validations=6, workdir=tmp_path, callback=callback)
 
     def stop(_, record):
         if record["step"] >= 2:
@@ -397,6 +408,7 @@ def get_config():
 """
 
 
+@pytest.mark.full
 def test_commands_take_a_subclass_from_the_config_that_trained_it(tmp_path, monkeypatch, capsys):
     def run(command):
         return main.run(command.split()), capsys.readouterr().err

@@ -44,7 +44,7 @@ def score(model, rows):
     return boltz.log_likelihood(model, rows, jax.random.key(0)).value
 
 
-@pytest.mark.parametrize("split", ["random", "contiguous"])
+@pytest.mark.parametrize("split", ["random", pytest.param("contiguous", marks=pytest.mark.full)])
 def test_only_the_rows_that_were_held_out_are_scored(split, capsys):
     data = boltz.load_data("t.csv", split=split)
     model = fitted(data, keep="last").model

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import reference as ref
 import zoo
+from cases import only
 from flax import nnx
 
 import boltz
@@ -11,8 +12,10 @@ import boltz
 ROWS = 20_000
 
 
-@pytest.mark.parametrize(("share", "slack", "least"), [(0, 0.05, 0.98), (0.3, 0.1, 0.95)])
-@pytest.mark.parametrize("family", ["spins", "potts"])
+@pytest.mark.parametrize(
+    ("share", "slack", "least"), only([(0, 0.05, 0.98)], [(0, 0.05, 0.98), (0.3, 0.1, 0.95)])
+)
+@pytest.mark.parametrize("family", only(["spins"], ["spins", "potts"]))
 def test_planted_couplings_come_back(family, share, slack, least):
     if family == "spins":
         truth, options = zoo.machine(16, 0, "spin", scale=0.25), {}
@@ -29,7 +32,9 @@ def test_planted_couplings_come_back(family, share, slack, least):
     assert r >= least
 
 
-@pytest.mark.parametrize("given", [{}, {"persistent": False}, {"sampler": "langevin"}], ids=str)
+@pytest.mark.parametrize(
+    "given", only([{}], [{}, {"persistent": False}, {"sampler": "langevin"}]), ids=str
+)
 def test_inputs_are_conditioned_on_and_not_modelled(given, key):
     """The inputs have even parity, which a joint fit would distort the other couplings to catch."""
     truth, rng = zoo.machine(7, 0, "spin", scale=0.5), np.random.default_rng(0)
@@ -49,7 +54,7 @@ def test_inputs_are_conditioned_on_and_not_modelled(given, key):
     assert run.validation.value > -3 * np.log(2)
 
 
-@pytest.mark.parametrize("day", ["gibbs", "mean_field"])
+@pytest.mark.parametrize("day", only(["gibbs"], ["gibbs", "mean_field"]))
 def test_a_deep_machine_learns_with_no_pretraining(day):
     rng = np.random.default_rng(0)
     rows = rng.integers(0, 2, (3, 12))[rng.integers(0, 3, 3000)] ^ (rng.random((3000, 12)) < 0.1)

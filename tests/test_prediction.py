@@ -48,14 +48,15 @@ def test_without_a_label_every_entry_is_as_likely_to_be_hidden(key):
         assert abs(found - each.mean()) < 4 * np.sqrt(each.var(1).mean() / len(rows))
 
 
-def test_any_run_can_log_it():
+@pytest.mark.parametrize("directed", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_any_run_can_log_it(directed):
     rows = np.tile([[0, 0, 0], [1, 1, 1]], (50, 1))
-    for model in (boltz.RBM(3, 2, rngs=nnx.Rngs(0)), boltz.FVSBN(3, rngs=nnx.Rngs(0))):
-        logged = boltz.fit(model, rows, steps=400, validations=1, log_errors=True)
-        first, last = logged.history[0], logged.history[-1]
-        assert first["valid_log_loss"] == pytest.approx(np.log(2), abs=0.1)
-        assert last["train_error"] == last["valid_error"] == 0
-        assert max(last["train_log_loss"], last["valid_log_loss"]) < 0.3
+    model = boltz.FVSBN(3, rngs=nnx.Rngs(0)) if directed else boltz.RBM(3, 2, rngs=nnx.Rngs(0))
+    logged = boltz.fit(model, rows, steps=400, validations=4, log_errors=True)
+    first, last = logged.history[0], logged.history[-1]
+    assert first["valid_log_loss"] == pytest.approx(np.log(2), abs=0.1)
+    assert last["train_error"] == last["valid_error"] == 0
+    assert max(last["train_log_loss"], last["valid_log_loss"]) < 0.3
 
 
 def test_real_numbers_alone_leave_nothing_to_guess():

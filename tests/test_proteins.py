@@ -14,7 +14,7 @@ from scipy import special, stats
 
 import boltz
 from boltz.cli.main import run
-from boltz.interop import _effects, adabmdca, proteins
+from boltz.interop import adabmdca, proteins
 
 RNA, SITES = "-ACGU", 6
 A2M = """>first/3-8 a description
@@ -210,7 +210,7 @@ def test_scores_are_differences_of_goodness(wild, singles):
 
 @pytest.mark.exactness
 def test_many_unknown_sites_are_drawn_within_the_stated_error(monkeypatch):
-    monkeypatch.setattr(_effects, "_ENUMERATED", 10)
+    monkeypatch.setattr("boltz.interop.mutants._ENUMERATED", 10)
     found = proteins.mutations(model := planted(scale=0.5), "ANGNNC")
     error = float(found.method.rpartition(" ")[2])
     assert 0 < np.abs(found.score - effects(model, "ANGNNC", found.mutant)).max() < 4 * error < 0.2

@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import boltz
-from boltz.evaluation import discrepancy, holdout, neighbours, quality
+from boltz.evaluation import quality, two_sample
 from boltz.evaluation.quality import MEASURES, sample_quality
 
 CENTRES = np.random.default_rng(1).beta(0.5, 0.5, (4, 24))
@@ -39,7 +39,7 @@ def caught(found):
 
 def test_the_discrepancies_are_their_definitions(random):
     ours, theirs, reference = np.float32(random.normal(size=(3, 130, 3)))[:, :129]
-    *moments, kernel = discrepancy.discrepancies(ours + 1, theirs, reference)
+    *moments, kernel = two_sample.discrepancies(ours + 1, theirs, reference)
     for found, product in zip(moments, ("ni->i", "ni,nj->ij", "ni,nj,nk->ijk"), strict=True):
         order = product.count("n")
         for value, points in ((found.value, ours + 1), (found.real, theirs)):
@@ -57,8 +57,8 @@ def test_the_discrepancies_are_their_definitions(random):
 
 def test_every_count_is_cut_to_equal_blocks_and_loses_few(random, key):
     for count in range(16, 5000):
-        used = discrepancy.usable(count)
-        assert used % discrepancy._block_size(used) == 0
+        used = two_sample.usable(count)
+        assert used % two_sample._block_size(used) == 0
         assert 0.97 * count < used <= count
     assert sample_quality(clusters(random, 257), clusters(random, 514), key).num_samples == 256
 
@@ -75,7 +75,7 @@ def test_held_out_rows_that_were_trained_on_are_pointed_out(random, key):
 
 
 def test_neighbours_are_found_across_chunks(random, key, monkeypatch):
-    monkeypatch.setattr(neighbours, "_CHUNK", 1000)
+    monkeypatch.setattr(two_sample, "_CHUNK", 1000)
     samples, train = clusters(random, 64), clusters(random, 300)
     samples[:3] = train[[0, 150, 299]]
     found = sample_quality(samples, clusters(random, 128), key, train=train)
@@ -85,6 +85,7 @@ def test_neighbours_are_found_across_chunks(random, key, monkeypatch):
     assert found.copies.value == (hamming == 0).mean() > 0
 
 
+@pytest.mark.full
 def test_a_perfect_sampler_scores_as_real_rows_do_within_honest_errors(random, key):
     found = [
         sample_quality(*(clusters(random, n) for n in (128, 256)), key, train=clusters(random, 300))
@@ -103,7 +104,7 @@ def test_a_perfect_sampler_scores_as_real_rows_do_within_honest_errors(random, k
 
 def test_the_errors_hold_for_a_wrong_sampler_too(random):
     found = [
-        discrepancy.discrepancies(
+        two_sample.discrepancies(
             *np.float32(random.normal([[[0.5]], [[0]], [[0]]], 1, (3, 256, 4)))
         )
         for _ in range(100)
@@ -194,7 +195,7 @@ def test_counts_are_repeats_and_weights_are_chances(random, key):
 
 
 def test_paired_samples_never_meet_their_own_rows_in_the_reference(random, key):
-    samples, real, reference = holdout.dealt(70, np.ones(100), 2048, random, paired=True)
+    samples, real, reference = quality.dealt(70, np.ones(100), 2048, random, paired=True)
     assert samples.tolist() == real.tolist()
     assert len({*real, *reference}) == 100
     rows = random.normal(size=(1024, 9))

@@ -48,6 +48,7 @@ def test_the_true_model_scores_as_its_rows_do_and_dreams_once(capsys, monkeypatc
     assert "quality" not in evaluated(capsys, "--data=splits.npz", "--noquality")
 
 
+@pytest.mark.full
 def test_other_rows_are_told_apart(capsys):
     np.save("flipped.npy", 1 - ROWS)
     assert worst(evaluated(capsys, "--data=flipped.npy")["quality"]) > 6

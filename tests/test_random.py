@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import reference as ref
 import zoo
+from cases import full
 from scipy import special
 
 import boltz
@@ -32,8 +33,14 @@ def test_thresholds_keep_every_bit_in_both_tails():
     np.testing.assert_allclose(random.logistic(jnp.asarray(~low)), -wanted, atol=1e-5)
 
 
-@pytest.mark.parametrize("family", ["bm", "rbm"])
-@pytest.mark.parametrize("logit", [-23, 23, -14, 14])
+@pytest.mark.parametrize(
+    ("family", "logit"),
+    [
+        ("bm", -23),
+        ("rbm", 14),
+        *full(("bm", 23), ("bm", -14), ("bm", 14), ("rbm", -23), ("rbm", 23), ("rbm", -14)),
+    ],
+)
 def test_rare_events_in_a_hundred_million_draws(family, logit, key):
     if family == "bm":
         model = boltz.BoltzmannMachine.from_arrays(

@@ -120,6 +120,7 @@ def test_the_finished_run_gets_its_model_back_from_its_checkpoint(tmp_path):
 
 
 @pytest.mark.parametrize("repeat", [fit, train])
+@pytest.mark.full(beyond=1)
 def test_the_stopped_run_resumes_to_the_end_that_the_release_reaches(repeat, tmp_path):
     workdir, undisturbed = copied("stopped", tmp_path), SAVED / "released_finished"
     before = records(workdir)

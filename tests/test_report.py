@@ -12,6 +12,7 @@ import struct
 import sys
 from html.parser import HTMLParser
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import jax
 import numpy as np
@@ -19,19 +20,19 @@ import pandas as pd
 import pytest
 import zoo
 from flax import nnx
+from matplotlib.figure import Figure
 from matplotlib.text import Text
-from PIL import Image
 
 import boltz
 from boltz.data import stored
 from boltz.runs import board, hooks
-from boltz.runs.pictures import Look
-from boltz.runs.report import charts, curves, dreams, mixing, page, statistics, weights
-from boltz.runs.report.panels import NEGATIVE, POSITIVE
+from boltz.runs.lock import Lock
+from boltz.runs.report import charts, page, pictures
 from boltz.runs.workdir import Workdir
 
 SECTIONS = ["Mixing", "Learning curves", "Dreams", "Day against dream", "Weights"]
 SECTIONS += ["Data, model and settings"]
+SVG = "data:image/svg+xml;base64,"
 MARKUP = "\"'><u x=&lt;$_$"
 HISTORY = tuple(
     {"step": step, "seconds": 1.0, "valid_method": "anneal", "valid_log_likelihood": value}
@@ -54,11 +55,21 @@ MODELS = zoo.MATRIX | {
 }
 
 
+def usually(names, *chosen):
+    return [x if x in chosen else pytest.param(x, marks=pytest.mark.full) for x in names]
+
+
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.tags, self.texts, self.source = [], [], path.read_text()
         self.feed(self.source)
+        self.figures = [
+            ElementTree.fromstring(base64.b64decode(x["src"].removeprefix(SVG), validate=True))
+            for tag, x in self.tags
+            if tag == "img"
+        ]
+        self.texts += [text for figure in self.figures for text in figure.itertext()]
         self.text = " ".join(self.texts)
         self.sections = re.findall("<h2>(.*?)</h2>", self.source)
 
@@ -81,16 +92,22 @@ def dataset(rows, schema=None, name="rows"):
     return dataclasses.replace(data, name=name, schema=schema or data.schema)
 
 
-def drawn(data, rows, doubts=(), tested=True):
-    return dreams.Dreams(dreams.typical(data, len(rows)), rows, False, tested, doubts)
-
-
-def written(path, model, data, history=HISTORY):
+def written(path, model, data, history=HISTORY, status="finished"):
+    """With noise for dreams."""
     model.schema = data.schema
-    (path / "report.html").unlink(missing_ok=True)
-    outcome = page.Outcome("finished", 100, 50, None, history, history, "valid", None)
-    page.write(Workdir(path), outcome, model, data, drawn(data, noise(model, 30, 1)))
+    for name in ("report.html", "samples.png"):
+        (path / name).unlink(missing_ok=True)
+    outcome = page.Outcome(status, model, 100, 50, None, history, history, "valid", None)
+    with pytest.MonkeyPatch.context() as patch, Lock(path) as lock:
+        patch.setattr(page, "dream", lambda *_: page.Dreams(noise(model, 30, 1), "Noise"))
+        page.write(Workdir(path), lock, outcome, data, 1)
+    assert (path / "samples.png").exists() == (status == "finished")
     return Page(path / "report.html")
+
+
+def drawn(panel):
+    panel.draw(axes := Figure().subplots())
+    return axes
 
 
 @pytest.fixture
@@ -108,6 +125,14 @@ def compiled():
 
 
 @pytest.mark.parametrize("name", MODELS)
+def test_every_family_has_weights_to_draw(name):
+    model = MODELS[name]()
+    panels = pictures.weights(model, pictures.Look.of(model))
+    assert panels
+    assert all(drawn(panel).has_data() for panel in panels)
+
+
+@pytest.mark.parametrize("name", usually(MODELS, "labelled-images", "many-states", "made"))
 def test_every_family_gets_a_whole_page_that_needs_no_other_file(name, tmp_path, compiled):
     model = MODELS[name]()
     rows = noise(model, 40)
@@ -118,14 +143,14 @@ def test_every_family_gets_a_whole_page_that_needs_no_other_file(name, tmp_path,
     assert not compiled
     assert found.sections == SECTIONS
     assert not re.search(r"\b(nan|inf)\b|url\(|@import", re.sub('data:[^"]*', "", found.source))
-    for tag, attributes in found.tags:
-        assert tag not in ("script", "link")
-        for address in filter(None, map(attributes.get, ("src", "href"))):
-            png = base64.b64decode(address.removeprefix("data:image/png;base64,"), validate=True)
-            Image.open(io.BytesIO(png)).load()
+    assert not {"script", "link", "a"} & {tag for tag, _ in found.tags}
+    assert len(found.figures) >= 3
+    for element in (element for figure in found.figures for element in figure.iter()):
+        assert all(x.startswith(("#", "data:")) for key, x in element.items() if "href" in key)
 
 
 @pytest.mark.parametrize("inputs", [[], [0]])
+@pytest.mark.full(beyond=1)
 def test_the_page_holds_no_entry_of_a_training_row(inputs, tmp_path):
     """Two columns are people's own numbers, such as no dream will repeat."""
     table = pd.DataFrame({"pay": 1111.0 + 101 * np.arange(12), "age": 20.5 + 3 * np.arange(12)})
@@ -146,7 +171,7 @@ def test_rows_on_disk_give_the_page_that_they_give_in_memory(tmp_path):
     assert written(tmp_path, model, on_disk).source == written(tmp_path, model, data).source
 
 
-@pytest.mark.parametrize("name", ["bm-table", "bm", "nade", "potts"])
+@pytest.mark.parametrize("name", usually(["bm-table", "bm", "nade", "potts"], "bm-table", "bm"))
 def test_a_users_text_stays_text(name, tmp_path):
     model = MODELS[name]()
     rows = noise(model, 40)
@@ -168,50 +193,47 @@ def test_a_users_text_stays_text(name, tmp_path):
 
 
 def test_the_curve_has_its_intervals_and_rings_the_model_that_is_kept():
-    (chart,) = curves.charts([*HISTORY, {"step": 101, "valid_log_likelihood": None}], 50)
-    assert [(x.name, list(x.y)) for x in chart.series] == [
-        ("validation", [-9, -5, -6]),
-        ("kept", [-5]),
-    ]
-    bars, line = (
-        np.array(
-            re.findall(r"[\d.]+", re.search(f'{kind}" d="(.*?)"', charts.svg(chart))[1]), float
-        )
-        for kind in ("bars", "line")
-    )
-    (across, lower, upper), (x, y) = bars.reshape(3, 3).T, line.reshape(3, 2).T
-    nat = y[2] - y[1]
-    assert nat > 0
-    np.testing.assert_array_equal(across, x)
-    np.testing.assert_allclose([lower, upper], [y + nat / 2, y - nat], atol=0.5)
+    (chart,) = charts.curves([*HISTORY, {"step": 101, "valid_log_likelihood": None}], 50)
+    axes = drawn(chart)
+    lines = {x.get_label(): list(x.get_ydata()) for x in axes.lines}
+    assert lines == {"validation": [-9, -5, -6], "kept": [-5]}
+    bars = [[(x, y - 0.5), (x, y + 1)] for x, y in ((0, -9), (50, -5), (100, -6))]
+    np.testing.assert_array_equal(axes.collections[0].get_segments(), bars)
 
 
 def test_the_statistics_are_those_of_the_known_entries():
     model = zoo.machine(3, 0)
     rows, dreamt = noise(model, 40), noise(model, 30, 1)
     rows[:10, 0] = np.nan
-    data = dataset(rows)
     means, pairs = (
-        x.series[0] for x in statistics.charts(data, drawn(data, dreamt), model.columns)
+        drawn(x).lines[0].get_xydata() for x in charts.statistics(rows, dreamt, model.columns)
     )
-    np.testing.assert_allclose([means.x, means.y], [np.nanmean(rows, 0), dreamt.mean(0)], 1e-6)
+    np.testing.assert_allclose(means.T, [np.nanmean(rows, 0), dreamt.mean(0)], 1e-6)
     by_day = [*np.cov(rows[10:].T)[0, 1:], np.cov(rows[:, 1:].T)[0, 1]]
     expected = zip(by_day, np.cov(dreamt.T)[np.triu_indices(3, 1)], strict=True)
-    np.testing.assert_allclose(sorted(zip(pairs.x, pairs.y, strict=True)), sorted(expected), 1e-6)
+    np.testing.assert_allclose(sorted(pairs.tolist()), sorted(expected), 1e-6)
 
 
 def test_rows_are_shown_as_often_as_their_weights_ask():
     data = dataclasses.replace(dataset(np.eye(3)), weights={"train": np.array([1.0, 7, 2])})
-    assert list(dreams.typical(data, 100).sum(0)) == [10, 70, 20]
+    assert list(page.typical(data, 100).sum(0)) == [10, 70, 20]
 
 
 def test_a_filter_is_upright_and_red_where_its_weight_is_positive():
     arrays = zoo.rbm(64, 1, scale=0).to_arrays()
     arrays["weights"] = np.float32([0] * 7 + [2] + [0] * 48 + [-2] + [0] * 7)[:, None]
     model = boltz.RBM.from_arrays(**arrays)
-    (panel,) = weights.panels(model, Look.of_model(model))
-    assert panel.scale == (-2, 2)
-    assert (tuple(panel.pixels[9, -9]), tuple(panel.pixels[-9, 9])) == (POSITIVE, NEGATIVE)
+    (image,) = drawn(*pictures.weights(model, pictures.Look.of(model))).images
+    assert image.get_clim() == (-2, 2)
+    red, _, blue, _ = np.moveaxis(image.to_rgba(image.get_array()), -1, 0)
+    assert (red - blue)[9, -9] > 0.2 > -0.2 > (red - blue)[-9, 9]
+
+
+def test_columns_of_many_states_are_drawn_by_their_norms_in_the_zero_sum_gauge():
+    model = MODELS["many-states"]()
+    (image,) = drawn(*pictures.weights(model, pictures.Look.of(model))).images
+    norms = np.linalg.norm(model.to_arrays(gauge="zero_sum")["weights"], axis=(1, 3))
+    np.testing.assert_allclose(image.get_array(), norms, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -220,11 +242,16 @@ def test_a_filter_is_upright_and_red_where_its_weight_is_positive():
         ({"dream_memory": 0.799}, {}, "good", "0.79 across one step. Below 0.8"),
         ({"dream_memory": 0.8}, {}, "doubtful", "0.80 across one step. From 0.8 up"),
         ({"behind": True, "lag": 0.4}, {}, "doubtful", "1 of 4 validations they had fallen behind"),
-        ({"setback": True}, {}, "doubtful", "was set back"),
-        ({"valid_collapsed": True}, {}, "doubtful", "weights collapsed"),
+        ({"setback": True}, {}, "doubtful", "was rolled back"),
+        ({"valid_collapsed": True}, {}, "doubtful", "sample size was low"),
         ({"fresh_mixed": False}, {}, "doubtful", "0 of 4 validations"),
         ({}, {"doubts": ("R-hat is 9",)}, "doubtful", "not confirmed R-hat is 9."),
-        ({}, {"tested": False}, "unknown", "not tested The model is too large"),
+        (
+            {},
+            {"untested": "The model is too large"},
+            "unknown",
+            "not tested The model is too large",
+        ),
         ({}, None, "unknown", "not tested"),
         ({"setback": True}, None, "doubtful", "not tested"),
     ],
@@ -232,8 +259,8 @@ def test_a_filter_is_upright_and_red_where_its_weight_is_positive():
 def test_the_verdict_is_good_only_if_a_test_passed_and_nothing_went_wrong(
     record, trial, tone, words
 ):
-    dreamt = None if trial is None else drawn(dataset(np.eye(2)), np.eye(2), **trial)
-    verdict = mixing.verdict([*HISTORY, HISTORY[-1] | record], dreamt, directed=False)
+    dreamt = None if trial is None else page.Dreams(np.eye(2), "", **trial)
+    verdict = page.verdict([*HISTORY, HISTORY[-1] | record], dreamt)
     assert verdict.tone == tone
     assert words in " ".join([verdict.headline, *verdict.reasons])
 
@@ -272,13 +299,14 @@ def test_a_run_ends_with_its_report(finished):
     assert re.search(r"Plain Gibbs takes \d+ sweeps", found.text)
 
 
-def test_a_model_whose_chains_are_stuck_passes_only_when_tempering_is_afforded():
+def test_a_model_whose_chains_are_stuck_passes_only_when_tempering_is_afforded(monkeypatch):
+    monkeypatch.setattr(page, "_LEAST_SECONDS", 0)
     arrays = {"visible_bias": np.full(6, -15), "hidden_bias": np.full(3, -30)}
     model = boltz.RBM.from_arrays(weights=np.full((6, 3), 10.0), **arrays)
-    dreamt = dreams.dream(model, dataset(ROWS), 1e-4)
-    assert mixing.verdict((), dreamt, directed=False).headline == "Mixing was not confirmed"
-    assert "may not have mixed" in list(dreamt.beside_data())[1]
-    verdict = mixing.verdict((), dreams.dream(model, dataset(ROWS), 2), directed=False)
+    dreamt = page.dream(model, dataset(ROWS), 1e-4)
+    assert page.verdict((), dreamt).headline == "Mixing was not confirmed"
+    assert "may not have mixed" in dreamt.title
+    verdict = page.verdict((), page.dream(model, dataset(ROWS), 2))
     assert verdict.tone == "good"
     assert re.search("Gibbs chains .* had not mixed .* Tempering .* reached", verdict.reasons[0])
 
@@ -293,14 +321,19 @@ def test_an_interrupted_run_says_so_and_shows_no_dreams_of_an_earlier_model(copy
 
 
 def test_a_run_that_is_stopped_before_any_record_has_a_report(tmp_path):
-    outcome = page.Outcome("diverged", 0, 0, None, [], [], "valid", None)
-    page.write(Workdir(tmp_path), outcome, zoo.rbm(6, 3), dataset(ROWS))
-    assert "diverged at step 0" in Page(tmp_path / "report.html").text
+    found = written(tmp_path, zoo.rbm(6, 3), dataset(ROWS), (), "diverged")
+    assert "diverged at step 100" in found.text
+
+
+def test_with_no_time_left_the_dreams_are_the_persistent_chains(finished):
+    dreamt = page.dream(model := finished[1].model, dataset(ROWS), 0)
+    np.testing.assert_array_equal(dreamt.rows, model.ladder.chains[:, :6])
+    assert "no time" in page.verdict((), dreamt).reasons[0]
 
 
 @pytest.mark.parametrize(
     ("module", "name", "lost"),
-    [(weights, "panels", "report.html"), (dreams, "dream", "samples.png")],
+    [(pictures, "weights", "report.html"), (page, "dream", "samples.png")],
 )
 def test_a_failure_to_draw_costs_only_the_drawing(module, name, lost, copy, monkeypatch, caplog):
     with monkeypatch.context() as patch:
@@ -363,7 +396,7 @@ def test_show_draws_a_run_and_its_folder(finished):
     of_folder, of_run = map(boltz.show, finished)
     for figure in (of_folder, of_run):
         assert (
-            figure.axes[0].lines[0].get_ydata()[-1]
+            figure.axes[0].lines[-1].get_ydata()[-1]
             == finished[1].history[-1]["valid_log_likelihood"]
         )
     assert sum(len(x.images) for x in of_folder.axes) == 2
@@ -374,7 +407,7 @@ def test_show_draws_images_in_order_and_a_table_in_its_owners_words():
     images = np.zeros((2, 2, 3))
     images[1, 0, 2] = 1
     pixels = np.asarray(boltz.show(images).axes[0].images[0].get_array())
-    down, across = np.nonzero(pixels == 0)
+    down, across = np.nonzero(pixels == 1)
     assert down.max() < len(pixels) / 2
     assert across.min() > 0.8 * pixels.shape[1]
     schema = boltz.Schema(2, (MARKUP, "mass"), {0: ("no", "yes")}, {1: 2})

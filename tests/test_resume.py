@@ -97,6 +97,7 @@ def test_a_stopped_run_resumes_where_it_was_and_ends_the_same(half, whole):
 
 
 @pytest.mark.parametrize("victim", ["manifest", "arrays", "missing"])
+@pytest.mark.full(beyond=1)
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(victim, half, whole, caplog):
     largest = max(
         (newest(half) / "arrays").glob("state-dream-states/0*"),
@@ -152,6 +153,7 @@ def test_checkpoints_written_under_an_odd_name_can_be_read(half):
     assert fit(half, steps=22).step == 22
 
 
+@pytest.mark.full
 def test_minutes_are_summed_over_restarts(tmp_path):
     first = fit(tmp_path, steps=None, minutes=0.01)
     second = fit(tmp_path, steps=None, minutes=first.history[-1]["seconds"] / 60 + 0.1)
@@ -203,9 +205,8 @@ def test_a_run_keeps_its_settings_when_a_default_changes(half, whole, monkeypatc
 @pytest.mark.parametrize("name", ["run_v1", "run_v2"])
 def test_a_saved_run_resumes_whatever_the_defaults_are(name, tmp_path, monkeypatch):
     workdir = shutil.copytree(SAVED / name, tmp_path / "run")
-    recipe, keys = recipes.FAMILIES["bm"]
-    changed = (lambda n, given, **options: recipe(n, {"num_hidden": 17, **given}, **options), keys)
-    monkeypatch.setitem(recipes.FAMILIES, "bm", changed)
+    build = recipes.build
+    monkeypatch.setattr(recipes, "build", lambda keys, *x: build({"num_hidden": 17, **keys}, *x))
     command = ["train", f"--workdir={workdir}", f"--data={SAVED / 'run_v1.csv'}"]
     (workdir / "model.safetensors").unlink()
     assert cli([*command, "--config.train.steps=4"]) == 0
@@ -248,6 +249,7 @@ def launch(arguments, workdir, step):
     return process
 
 
+@pytest.mark.full
 def test_kills_and_signals_change_nothing(command, tmp_path, capsys):
     arguments, wanted = command[0](tmp_path), command[1]
     signals = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGUSR1, signal.SIGINT)
@@ -267,6 +269,7 @@ def test_kills_and_signals_change_nothing(command, tmp_path, capsys):
     assert not list(tmp_path.rglob("*.partial"))
 
 
+@pytest.mark.full
 def test_a_running_run_is_refused(command, tmp_path, capsys):
     process = launch(command[0](tmp_path), tmp_path, 200)
     process.send_signal(signal.SIGSTOP)
@@ -278,6 +281,7 @@ def test_a_running_run_is_refused(command, tmp_path, capsys):
     assert f"still running (process {process.pid}" in capsys.readouterr().err
 
 
+@pytest.mark.full
 def test_a_failed_write_gives_a_message_and_the_run_resumes(command, tmp_path):
     """A limit on a file's size fails a write as a full disk does."""
     arguments, wanted = command[0](tmp_path), command[1]

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from cases import full
 from flax import nnx
 
 import boltz
@@ -143,7 +144,8 @@ def test_a_row_is_read_alike_whatever_its_neighbours(seed):
             np.testing.assert_allclose(alone[0], data.scored[row], rtol=1e-6)
 
 
-@pytest.mark.parametrize(("seed", "kinds"), [(0, [*KINDS]), (1, None), (2, None)])
+@pytest.mark.parametrize(("seed", "kinds"), [(0, [*KINDS]), *full((1, None), (2, None))])
+@pytest.mark.full
 def test_a_model_that_is_trained_with_no_flag_gives_back_possible_rows(seed, kinds):
     frame = table(seed, kinds=kinds)
     frame.to_csv("x.csv", index=False)
@@ -165,6 +167,7 @@ def test_a_model_that_is_trained_with_no_flag_gives_back_possible_rows(seed, kin
     np.testing.assert_allclose(np.load("one.npy")[0], np.load("x.npy")[0], atol=0.02)
 
 
+@pytest.mark.full
 def test_python_gives_back_the_frames_types_and_known_cells(key):
     frame = table(3, kinds=[*KINDS])
     data = boltz.load_data(frame)
@@ -204,6 +207,7 @@ def test_a_saved_schema_of_format_5_still_opens():
 
 
 @pytest.mark.parametrize("flags", [[], ["--config.model.units=mixed"]])
+@pytest.mark.full(beyond=1)
 def test_a_run_of_the_release_keeps_the_columns_that_it_judged(flags):
     """Release 0.1.0 made it, with `--config.model.units=mixed` and these flags, but 20 steps. It
     read NA as unknown, off as no, a date as a number, and 1 to 3 as four categories."""

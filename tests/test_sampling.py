@@ -2,15 +2,17 @@ import numpy as np
 import pytest
 import reference as ref
 import zoo
+from cases import only
 
 import boltz
-from boltz.inference import meter, mixing
+from boltz.inference import effort as efforts
+from boltz.inference import mixing
 
 NAN = np.nan
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("name", zoo.MATRIX)
+@pytest.mark.parametrize("name", only(["rbm"], zoo.MATRIX))
 def test_default_samples_are_exact_and_bring_no_warning(name, key):
     model = zoo.MATRIX[name]()
     samples = boltz.sample(model, key, 40_000, hidden=True)  # several chunks
@@ -19,7 +21,7 @@ def test_default_samples_are_exact_and_bring_no_warning(name, key):
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("name", ["bm", "rbm"])
+@pytest.mark.parametrize("name", only(["rbm"], ["bm", "rbm"]))
 def test_each_sample_follows_its_own_given_row_and_the_temperature(name, key):
     model = zoo.MATRIX[name]()
     rows = np.array([[1, NAN, NAN, 0], [NAN, 0, NAN, NAN], [NAN] * 4])
@@ -30,7 +32,7 @@ def test_each_sample_follows_its_own_given_row_and_the_temperature(name, key):
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("name", ["bm", "rbm"])
+@pytest.mark.parametrize("name", only(["rbm"], ["bm", "rbm"]))
 def test_exact_rows_as_init_stay_exact(name, key):
     model = zoo.MATRIX[name]()
     rows = ref.exact_rows(model, 30_000)
@@ -67,6 +69,7 @@ def test_stuck_chains_are_reported_if_the_effort_allows_no_remedy(init, key):
     assert (np.abs(samples.sum(1)) >= 14).all()
 
 
+@pytest.mark.full
 def test_a_stuck_corner_of_a_large_machine_is_found_and_mended(key, caplog):
     weights = np.zeros((200, 200))
     weights[:3, :3] = 4 * (1 - np.eye(3))
@@ -81,12 +84,13 @@ def test_a_few_stuck_pairs_among_many_are_noticed():
     earlier, later = np.random.default_rng(0).choice([-1.0, 0, 0, 1], (2, 256, 101))
     assert not mixing.stragglers(earlier, later)
     earlier[7, :60] = later[7, :60] = 1
-    assert mixing.memory(earlier, later) < 0.05
+    assert mixing.autocorrelation(earlier, later) < 0.05
     assert mixing.stragglers(earlier, later)
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("coupling", [0.1, 0.2, 0.25, 0.35, 1])
+@pytest.mark.parametrize("coupling", only([0.2, 1], [0.1, 0.2, 0.25, 0.35, 1]))
+@pytest.mark.full(beyond=1)
 def test_slow_chains_are_right(coupling, key):
     model = zoo.ferromagnet(10, coupling, bias=0.05)
     samples = boltz.sample(model, key, 10_000, init=-np.ones(10), effort=3e8)
@@ -95,6 +99,7 @@ def test_slow_chains_are_right(coupling, key):
 
 @pytest.mark.exactness
 @pytest.mark.parametrize("each", [False, True], ids=["one-row", "a-row-each"])
+@pytest.mark.full(beyond=1)
 def test_tempering_follows_given_rows_and_the_temperature(each, key, caplog):
     model, rows = zoo.ferromagnet(10, 0.35, bias=0.05), np.full((2, 10), NAN)
     rows[0, :2], rows[1, :2] = (1, -1), (-1, -1)
@@ -106,6 +111,7 @@ def test_tempering_follows_given_rows_and_the_temperature(each, key, caplog):
         assert ref.Exact(model, row, 0.8).p_value(samples[index :: 1 + each]) > ref.THRESHOLD
 
 
+@pytest.mark.full
 def test_two_unequal_modes_come_in_their_shares(key):
     model = zoo.ferromagnet(200, 0.0075, 0.003)
     assert (boltz.sample(model, key, 10_000).sum(1) > 0).mean() == pytest.approx(0.73584, abs=0.02)
@@ -118,15 +124,16 @@ def test_a_narrow_mode_is_sampled_in_its_share(key):
     assert samples[:, -1].mean() == pytest.approx(1 / (1 + np.exp(-5)), abs=0.006)
 
 
+@pytest.mark.full
 def test_too_little_effort_for_the_samples_is_reported(key):
     with pytest.warns(boltz.MixingWarning, match="the effort allows"):
         boltz.sample(zoo.ferromagnet(10, 0.1), key, 50_000, effort=1e6)
     with pytest.warns(boltz.MixingWarning, match="worth about"):
-        boltz.sample(zoo.ferromagnet(10, 1), key, 10**6, effort=3e7)
+        boltz.sample(zoo.ferromagnet(10, 1), key, 200_000, effort=3e7)
 
 
 def test_a_long_call_shows_its_progress(key, monkeypatch, capsys):
-    monkeypatch.setattr(meter, "DELAY", 0)
+    monkeypatch.setattr(efforts, "DELAY", 0)
     boltz.sample(zoo.ferromagnet(10, 0.1), key, 10, num_sweeps=5)
     boltz.log_partition(zoo.ferromagnet(10, 0.1), key, method="anneal")
     shown = capsys.readouterr()
@@ -155,7 +162,7 @@ def test_bad_options_are_refused(options, message, key):
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("name", zoo.GAUSSIAN)
+@pytest.mark.parametrize("name", only(["rbm-gaussian"], zoo.GAUSSIAN))
 def test_a_temperature_widens_real_units(name, key):
     model = zoo.MATRIX[name]()
     row = [NAN, NAN, 4.5, *[NAN] * (model.num_visible - 3)]
@@ -163,6 +170,7 @@ def test_a_temperature_widens_real_units(name, key):
     assert ref.Exact(model, row, 1.6).p_value(samples) > ref.THRESHOLD
 
 
+@pytest.mark.full
 def test_modes_of_real_units_are_weighed_under_a_clamp_for_each_sample(key):
     model = boltz.RBM.from_arrays(
         weights=[[0], [10]],

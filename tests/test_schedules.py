@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 import reference
 import zoo
+from cases import only
 from flax import nnx
 
 import boltz
 from boltz.cli.main import run as cli
-from boltz.inference import running
+from boltz.inference import chains as chain_runs
 
 SCHEDULE, COUNT = [4.0, 0.3, 1.5], 8000
 
@@ -28,7 +29,7 @@ def after(model, start, temperatures):
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("name", ["bm-visible", "potts", "blocks"])
+@pytest.mark.parametrize("name", only(["bm-visible"], ["bm-visible", "potts", "blocks"]))
 def test_a_schedule_gives_the_product_of_its_sweeps(name, key):
     model = zoo.MATRIX[name]()
     start = np.ones(model.num_visible)
@@ -39,7 +40,7 @@ def test_a_schedule_gives_the_product_of_its_sweeps(name, key):
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("name", ["bm-table", "graph"])
+@pytest.mark.parametrize("name", only(["bm-table"], ["bm-table", "graph"]))
 def test_a_schedule_that_levels_off_ends_at_that_temperature(name, key):
     model = zoo.MATRIX[name]()
     given = [1] + [np.nan] * (model.num_visible - 1)
@@ -57,11 +58,11 @@ def test_the_draws_do_not_depend_on_how_a_schedule_is_given_or_cut_into_calls(ke
     whole = draw(jnp.array([3, 2, 1]))
     np.testing.assert_array_equal(draw(lambda progress: 3 - 2 * progress), whole)
     np.testing.assert_array_equal(draw([2, 2, 2]), draw(2))
-    monkeypatch.setattr(running, "sweeps_at_a_time", lambda *_: 1)
+    monkeypatch.setattr(chain_runs, "sweeps_at_a_time", lambda *_: 1)
     np.testing.assert_array_equal(draw(range(3, 0, -1)), whole)
 
 
-@pytest.mark.parametrize("backend", ["auto", "jax"])
+@pytest.mark.parametrize("backend", only(["auto"], ["auto", "jax"]))
 def test_cooling_from_infinity_to_zero_ends_where_no_flip_gains(backend, key):
     model = zoo.machine(12, 0, "spin")
     schedule = [np.inf, *np.linspace(3, 0, 50), *[0] * 10]
@@ -120,14 +121,14 @@ def test_each_record_of_a_trace_has_the_distribution_of_its_sweep(key):
     np.testing.assert_array_equal(found.states, sampled)
 
 
-@pytest.mark.parametrize("sweeps_in_a_call", [2, 6, 100])
+@pytest.mark.parametrize("sweeps_in_a_call", only([2], [2, 6, 100]))
 def test_a_trace_records_the_same_chains_however_it_is_cut(sweeps_in_a_call, key, monkeypatch):
     model, given = zoo.MATRIX["bm-table"](), np.full((3, 5), np.nan)
     given[:, 2] = 3.5, 4.5, 5.5
     options = {"given": given, "temperature": 2, "hidden": True}
     whole = boltz.trace(model, key, 11, **options)
     assert whole.values.shape == (11, 3, 6) and (whole.values[..., 2] == given[:, 2]).all()
-    monkeypatch.setattr(running, "sweeps_at_a_time", lambda *_: sweeps_in_a_call)
+    monkeypatch.setattr(chain_runs, "sweeps_at_a_time", lambda *_: sweeps_in_a_call)
     some = boltz.trace(model, key, 11, every=3, record=lambda x: x[:, 4:], **options)
     assert some.sweeps.tolist() == [3, 6, 9]
     np.testing.assert_allclose(some.values, whole.values[2::3, :, 4:], rtol=1e-5)

@@ -16,7 +16,7 @@ from boltz.cli.main import run as cli
 from boltz.learning.validation import Incumbent
 from boltz.runs.fit import carry_out
 from boltz.runs.identity import Identity
-from boltz.runs.job import Plan
+from boltz.runs.plan import Plan
 from boltz.runs.search import arena, auto, strategy
 from boltz.runs.search.candidates import Candidate, Field
 from boltz.runs.search.journal import Journal
@@ -198,6 +198,7 @@ def test_it_finds_that_parity_needs_hidden_units_and_resumes(train, monkeypatch,
     assert "search.json is damaged" in capsys.readouterr().err
 
 
+@pytest.mark.full
 def test_a_mixed_table_with_gaps_gets_the_minutes_that_the_search_left(train, capsys):
     rows = ref.exact_rows(zoo.MATRIX["bm-table"](), 200)
     rows[::7, 1] = np.nan

@@ -28,7 +28,7 @@ def test_any_number_of_hidden_units_is_summed_exactly(key):
 def test_its_hidden_units_stay_uncoupled_as_it_learns():
     rows = ref.exact_rows(zoo.machine(5, 0), 500)
     start = boltz.SemiRBM(5, 3, rngs=nnx.Rngs(0))
-    weights = boltz.fit(start, rows, steps=200, validations=1).model.to_arrays()["weights"]
+    weights = boltz.fit(start, rows, steps=200, validations=1, folds=0).model.to_arrays()["weights"]
     assert not weights[5:, 5:].any()
     assert np.abs(weights[:5, :5]).max() > 0.3
 

@@ -1,19 +1,22 @@
 """When an annealed estimate is called reliable, and when it must not be."""
 
+import contextlib
+
 import jax
 import numpy as np
 import pytest
 import reference as ref
 import zoo
+from cases import only
 from flax import nnx
 from scipy import special
 
 import boltz
 from boltz.core.coding import Rows
-from boltz.inference import patterns, race
+from boltz.inference import adaptive, exact, overdispersed
+from boltz.inference.effort import Meter
 from boltz.inference.marginal import log_marginal
-from boltz.inference.meter import Meter
-from boltz.samplers import quench
+from boltz.inference.validation import validate
 
 pytestmark = pytest.mark.exactness
 
@@ -29,7 +32,7 @@ def as_machine(rbm, num_visible):
     )
 
 
-@pytest.mark.parametrize("form", ["plain", "signs", "dense", "visible"])
+@pytest.mark.parametrize("form", only(["signs"], ["plain", "signs", "dense", "visible"]))
 def test_a_narrow_mode_is_found(form, key):
     model = zoo.narrow_mode(1 if form == "plain" else SIGNS)
     if form in ("dense", "visible"):
@@ -47,15 +50,15 @@ def test_no_effort_gives_a_confident_wrong_number(effort, key):
 
 @pytest.fixture
 def blind(monkeypatch):
-    """No quench finds the narrow mode, and no path is built to it."""
-    dispersed = quench.dispersed
+    """No overdispersed start finds the narrow mode, and no path is built to it."""
+    planned, routes_to = overdispersed.plan, adaptive.routes_to
 
     def from_noise(space, key, count):
-        plan = dispersed(space, key, count)
-        return quench.Plan(0 * plan.states, 0 * plan.release, 0 * plan.cold + 1)
+        plan = planned(space, key, count)
+        return overdispersed.Plan(0 * plan.states, 0 * plan.release, 0 * plan.cold + 1)
 
-    monkeypatch.setattr(quench, "dispersed", from_noise)
-    monkeypatch.setattr(race.Race, "widen", lambda *_: None)
+    monkeypatch.setattr(overdispersed, "plan", from_noise)
+    monkeypatch.setattr(adaptive, "routes_to", lambda *given: (routes_to(*given)[0], None))
 
 
 @pytest.mark.parametrize("source", ["init", "scored", "training chains"])
@@ -81,7 +84,7 @@ def test_one_start_in_a_missed_mode_is_enough_to_object(source, blind, key):
 
 
 def test_a_narrow_mode_of_the_hidden_units_is_not_trusted(key, monkeypatch):
-    monkeypatch.setattr(patterns, "LEAST_SWEEPS", 0)
+    monkeypatch.setattr(exact, "LEAST_SWEEPS", 0)
     weights, bias = ref.dense(zoo.narrow_mode(SIGNS))
     model = boltz.BoltzmannMachine.from_arrays(
         weights=weights, bias=bias, units=["spin"] * 100, hidden_units="binary"
@@ -92,7 +95,9 @@ def test_a_narrow_mode_of_the_hidden_units_is_not_trusted(key, monkeypatch):
     assert estimate.lower < NARROW < estimate.upper
 
 
-@pytest.mark.parametrize("name", ["rbm", "bm-table", "bm-groups", "mlp"])
+@pytest.mark.parametrize(
+    "name", only(["rbm", "bm-groups"], ["rbm", "bm-table", "bm-groups", "mlp"])
+)
 def test_the_conservative_estimate_meets_the_truth_on_a_long_schedule(name, key):
     model = zoo.MATRIX[name]()
     rows = ref.with_gaps(ref.exact_rows(model, 100), 0.2 * (name == "bm-groups"))
@@ -129,8 +134,48 @@ class Needle(nnx.Module):
         return (40 * np.log(2) + 5) * jax.nn.relu(x[:, 1:].sum(1) - 39)
 
 
+@pytest.mark.full
 def test_with_inputs_a_scored_row_can_object_too(key):
     model = boltz.Undirected(Needle(), (41,), "spin", inputs=[0])
     estimate = boltz.log_likelihood(model, np.ones((1, 41)), key, effort=1e7)
     assert not estimate.reliable
     assert estimate.lower < -np.log1p(np.exp(-5)) < estimate.upper
+
+
+@contextlib.contextmanager
+def counting(monkeypatch):
+    """Yields the updates that meters were charged, and the programs that were compiled."""
+    spent, compiled, spend = [], [], Meter.spend
+
+    def counted(meter, updates):
+        spent.extend([updates] * (meter._whole is None))
+        spend(meter, updates)
+
+    def listen(event, *_, **__):
+        compiled.extend([event] * event.endswith("backend_compile_duration"))
+
+    monkeypatch.setattr(Meter, "spend", counted)
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield spent, compiled
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def test_a_validation_spends_its_effort_and_another_effort_compiles_nothing(key, monkeypatch):
+    model = zoo.machine(40, 0, "spin", scale=1.0)
+    rows = np.random.default_rng(0).choice([-1.0, 1], (200, 40))
+    with counting(monkeypatch) as (spent, compiled):
+        for effort in (3 * 10**5, 10**6, 10**7):
+            del spent[:], compiled[:]
+            validate(model, key, (rows, None), rows, effort)
+            assert effort / 2 < sum(spent) <= effort
+            assert bool(compiled) == (effort < 10**6)
+
+
+def test_validating_independent_units_takes_one_short_run(key, monkeypatch):
+    bias = np.linspace(-3, 3, 40)
+    model = boltz.BoltzmannMachine.from_arrays(weights=np.zeros((40, 40)), bias=bias, units="spin")
+    rows = np.ones((10, 40))
+    with counting(monkeypatch) as (spent, _):
+        found = validate(model, key, (rows, None), rows, 10**9).estimate
+    assert sum(spent) == 16 * 128 * 40
+    assert found.lower < (bias - np.logaddexp(bias, -bias)).sum() < found.upper < found.lower + 0.1

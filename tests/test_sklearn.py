@@ -18,7 +18,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import boltz
-from boltz.interop import _sklearn_training
 from boltz.interop import sklearn as interop
 from boltz.interop.sklearn import BernoulliRBM
 
@@ -134,6 +133,7 @@ def test_a_doubtful_log_z_is_not_passed_off_in_silence(monkeypatch):
         small(n_iter=0).fit(TRAIN).score(TEST)
 
 
+@pytest.mark.full
 def test_digit_features_beat_scikit_learns(digits):
     train, test = digits
     arguments = {"n_components": 100, "learning_rate": 0.06, "n_iter": 10, "random_state": 0}
@@ -240,10 +240,10 @@ def test_a_search_in_two_processes_chooses_by_likelihood():
 
 
 def test_batches_are_merged_only_in_long_fits_and_padded_little():
-    assert _sklearn_training.rows_in_a_step(10, 1200, 10) == 10
-    assert _sklearn_training.rows_in_a_step(10, 60_000, 10) == 120
-    assert _sklearn_training.rows_in_a_step(500, 60_000, 10) == 500
-    assert _sklearn_training.rows_in_a_step(10**9, 600, 10) == 600
+    assert interop._rows_in_a_step(10, 1200, 10) == 10
+    assert interop._rows_in_a_step(10, 60_000, 10) == 120
+    assert interop._rows_in_a_step(500, 60_000, 10) == 500
+    assert interop._rows_in_a_step(10**9, 600, 10) == 600
 
 
 def test_a_rate_that_diverges_is_named():

@@ -47,6 +47,7 @@ def score(model, rows):
     return boltz.log_likelihood(model, rows, KEY).value
 
 
+@pytest.mark.full
 def test_a_hundred_answers_beat_independent_columns():
     rows, fresh = items(100, 0), items(5000, 1)
     run = boltz.fit(
@@ -60,6 +61,7 @@ def test_a_hundred_answers_beat_independent_columns():
     assert np.corrcoef(samples.T)[np.triu_indices(8, 1)].mean() > 0.25  # 0.45 in the rows
 
 
+@pytest.mark.full
 def test_an_interval_holds_the_log_odds_ratio_and_a_constant_column_has_no_edges():
     rows = pair(300, 5)
     (neither, b), (a, both) = np.histogram2d(*rows.T[:2], 2)[0]
@@ -72,6 +74,7 @@ def test_an_interval_holds_the_log_odds_ratio_and_a_constant_column_has_no_edges
 
 
 @pytest.mark.exactness
+@pytest.mark.full
 def test_intervals_hold_strong_couplings_and_absent_ones():
     measure = runpy.run_path(str(HERE.parent / "scripts" / "bootstrap_coverage.py"))["measure"]
     found = measure("small-table", 5, bootstrap=10, **QUICK | {"steps": 400})

@@ -56,6 +56,7 @@ def test_help_imports_nothing_slow(command):
     assert not {"jax", "jaxlib", "flax", "optax", "scipy", "PIL"} & set(printed.split())
 
 
+@pytest.mark.full
 def test_the_library_leaves_the_cache_off():
     code = """
 import boltz, jax
@@ -66,6 +67,7 @@ print(jax.config.jax_compilation_cache_dir)
     assert python(code).stdout == "None\n"
 
 
+@pytest.mark.full
 def test_a_second_command_uses_the_first_ones_programs_and_mends_them():
     boltz.save(model := zoo.rbm(6, 3), "m")
 
@@ -96,7 +98,7 @@ def settings_of(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(type(jax.config), "values", property(lambda _: values))
             patch.setattr(jax.config, "update", changed.__setitem__)
-            patch.setattr(f"boltz.cli.{command}.run", lambda *_: None)
+            patch.setattr(main.find(command), "run", lambda *_: None)
             assert main.run(SAMPLE if command == "sample" else [command], cached=True) == 0
         return changed
 

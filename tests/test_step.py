@@ -30,6 +30,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("name", "given"), CASES)
+@pytest.mark.full(beyond=3)
 def test_init_and_step_give_what_fit_gives_bit_for_bit_and_lower(name, given, key):
     model = zoo.MATRIX[name]() if name in zoo.MATRIX else boltz.NADE(4, 3, rngs=nnx.Rngs(0))
     rows = ref.exact_rows(model, 13) if name in zoo.MATRIX else ROWS[:13]
@@ -82,6 +83,7 @@ def test_init_refuses_what_only_a_hook_can_do(name):
 
 
 @pytest.mark.parametrize("form", ["model", "state", "nnx"])
+@pytest.mark.full(beyond=1)
 def test_the_default_optimizer_makes_the_updates_of_step_in_a_loop_of_ones_own(form):
     state, _ = boltz.init(boltz.RBM(4, 3, rngs=nnx.Rngs(0)), ROWS, steps=50, folds=0)
     model = state.model

@@ -88,7 +88,10 @@ def test_many_uncoupled_hidden_units_are_summed_exactly():
 
 @pytest.mark.parametrize(
     "build",
-    [zoo.MATRIX["bm-table"], lambda: zoo.machine(4, 10, scale=0.8)],
+    [
+        pytest.param(zoo.MATRIX["bm-table"], marks=pytest.mark.full),
+        lambda: zoo.machine(4, 10, scale=0.8),
+    ],
     ids=["measurements", "hidden units that are drawn"],
 )
 def test_an_estimate_is_within_its_error(build):
@@ -255,6 +258,7 @@ EDGES = {
 }
 
 
+@pytest.mark.full
 def test_the_default_model_of_a_survey_gives_its_network(capsys):
     survey(2000).to_csv("survey.csv", index=False)
     assert cli(["train", "--data=survey.csv", "--workdir=run", "--config.train.steps=600"]) == 0

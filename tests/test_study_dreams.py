@@ -6,6 +6,7 @@ import json
 import jax
 import numpy as np
 import pytest
+from cases import full
 from PIL import Image
 from scipy.special import log_softmax, logsumexp, softmax
 
@@ -180,8 +181,10 @@ def test_seeds_or_cases_that_disagree_support_nothing():
     assert judge(numbers).findings[1].outcome == "mixed"
 
 
-def test_the_quick_study(tmp_path):
-    _, paths = conduct("dreams", tmp_path, quick=True, num_seeds=5)
+@pytest.mark.parametrize("num_seeds", [2, *full(5)])
+@pytest.mark.full
+def test_the_quick_study(num_seeds, tmp_path):
+    _, paths = conduct("dreams", tmp_path, quick=True, num_seeds=num_seeds)
     report = json.loads(paths[0].read_text())
     outcomes = [finding["outcome"] for finding in report["verdict"]["findings"]]
     assert outcomes[0] == outcomes[3] == "supported"

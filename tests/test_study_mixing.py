@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from cases import full
 from scipy import stats
 
 import boltz
@@ -176,15 +177,16 @@ def test_a_family_is_represented_by_validation_and_not_by_test():
     assert "Tempered by β" in verdict.summary
 
 
-def test_the_quick_study_runs_and_resumes(tmp_path):
-    _, paths = conduct("mixing", tmp_path, quick=True, num_seeds=5)
+@pytest.mark.parametrize("num_seeds", [2, *full(5)])
+def test_the_quick_study_runs_and_resumes(num_seeds, tmp_path):
+    _, paths = conduct("mixing", tmp_path, quick=True, num_seeds=num_seeds)
     numbers = json.loads(paths[0].read_text())["numbers"]
     assert [path.suffix for path in paths] == [".json", ".md", *[".png"] * 3]
     methods = numbers["data"]["digits"]
     assert list(methods) == list(METHODS)
     for method in methods.values():
         run = method["runs"][-1]
-        assert np.shape(run["squared_bias"]) == (5, 5)
+        assert np.shape(run["squared_bias"]) == (num_seeds, 5)
         assert min(run["seconds"]) > 0 and max(run["log_likelihood"]) < 0
-    conduct("mixing", tmp_path, quick=True, num_seeds=5)
+    conduct("mixing", tmp_path, quick=True, num_seeds=num_seeds)
     assert json.loads(paths[0].read_text())["numbers"] == numbers

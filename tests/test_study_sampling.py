@@ -187,6 +187,7 @@ def test_each_reason_is_judged_apart_from_the_claim(reaction, wanted):
     assert said("one directed pass") != wanted
 
 
+@pytest.mark.full
 def test_the_quick_study(tmp_path):
     assert run(["study", "sampling", "--quick", f"--output={tmp_path}"]) == 0
     assert len(list(tmp_path.glob("sampling_quick_*.png"))) == 6

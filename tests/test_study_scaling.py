@@ -5,11 +5,12 @@ import json
 import jax
 import numpy as np
 import pytest
+from cases import full
 from scipy import special
 
 import boltz
-from boltz.cli.main import run as cli
 from boltz.studies import linear
+from boltz.studies.conduct import conduct
 from boltz.studies.scaling import landmarks, learners, measure, sources, trials
 from boltz.studies.scaling.learners import Fit, Recipe
 from boltz.studies.scaling.verdict import judge
@@ -165,8 +166,9 @@ def test_the_verdict_follows_the_numbers(made_up, overall, signs):
     assert [x.outcome for x in verdict.findings] == [names[x] for x in signs]
 
 
-def test_the_quick_study_nears_the_limit_and_stays_under_the_ceiling(tmp_path):
-    assert cli(["study", "scaling", "--quick", f"--output={tmp_path}"]) == 0
+@pytest.mark.parametrize("num_seeds", [2, *full(5)])
+def test_the_quick_study_nears_the_limit_and_stays_under_the_ceiling(num_seeds, tmp_path):
+    conduct("scaling", tmp_path, quick=True, num_seeds=num_seeds)
     report = json.loads((tmp_path / "scaling_quick.json").read_text())
     source = report["numbers"]["sources"]["scribbles"]
     models = source["models"]

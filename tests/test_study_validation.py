@@ -5,9 +5,10 @@ import json
 import jax
 import numpy as np
 import pytest
+from cases import full
 
 import boltz
-from boltz.cli.main import run as cli
+from boltz.studies.conduct import conduct
 from boltz.studies.validation import shapes, training
 from boltz.studies.validation.verdict import TASKS, judge
 
@@ -118,7 +119,7 @@ def test_a_run_that_has_stopped_shows_no_plateau():
     )
 
 
-def test_the_two_quizzes_hide_the_label_and_a_pixel():
+def test_the_two_tasks_hide_the_label_and_a_pixel():
     """Every pixel is on with chance 3/4, and the class 0 has half of the probability."""
     bias = np.log([3] * 4 + [9] + [1] * 9)
     units = ["binary"] * 4 + [boltz.Categorical(10)]
@@ -127,19 +128,21 @@ def test_the_two_quizzes_hide_the_label_and_a_pixel():
     )
     rows = np.array([[1, 1, 1, 1, 0], [1, 1, 1, 1, 7], [1, 1, 1, 1, 7], [0, 0, 0, 0, 7]])
     asked, key = training.quizzes(model, {"valid": rows}), jax.random.key(0)
-    labels, entries = (asked[task, "valid"].marked(model, key) for task in TASKS)
+    labels, entries = (asked[task, "valid"].errors(model, key) for task in TASKS)
     assert labels == pytest.approx((3 / 4, (np.log(2) + 3 * np.log(18)) / 4))
     assert entries == pytest.approx((1 / 4, (np.log(4) + 3 * np.log(4 / 3)) / 4))
 
 
-def test_the_quick_study_overfits_and_writes_its_files(tmp_path):
-    assert cli(["study", "validation", "--quick", f"--output={tmp_path}"]) == 0
+@pytest.mark.parametrize("num_seeds", [3, *full(5)])
+@pytest.mark.full
+def test_the_quick_study_overfits_and_writes_its_files(num_seeds, tmp_path):
+    conduct("validation", tmp_path, quick=True, num_seeds=num_seeds)
     report = json.loads((tmp_path / "validation_quick.json").read_text())
     for model in report["numbers"]["models"].values():
         train, valid = (
             np.mean(model["curves"][f"labels_{x}_log_loss"], 0) for x in ("train", "valid")
         )
         assert train[-1] < train[0] / 4 and valid[-1] > 2 * train[-1]
-        assert len({run[-1] for run in model["curves"]["norm"]}) == 5
+        assert len({run[-1] for run in model["curves"]["norm"]}) == num_seeds
     names = {path.stem for path in tmp_path.glob("*.png")}
     assert names == {f"validation_quick_{x}" for x in ("error", "log_loss", "linear")}

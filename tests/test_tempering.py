@@ -8,8 +8,7 @@ import zoo
 from scipy import signal
 
 import boltz
-from boltz.core.ladder import rung_of
-from boltz.inference import diagnostics
+from boltz.inference import mixing
 
 STUCK = zoo.ferromagnet(16, 0.5, bias=0.03)
 
@@ -41,6 +40,7 @@ def test_the_ladder_tunes_itself_and_then_stands_still(key):
     assert tuned.states.mean() == pytest.approx(np.tanh(16 * 0.03), abs=0.1)
 
 
+@pytest.mark.full
 def test_earlier_models_cross_a_transition_that_temperature_cannot(key):
     """In each of them the narrow mode has the same weight, so it splits off little by little."""
 
@@ -51,7 +51,7 @@ def test_earlier_models_cross_a_transition_that_temperature_cannot(key):
             **arrays, hidden_bias=hidden_bias, units="spin", hidden_units="binary"
         )
 
-    rungs = [rung_of(model(weight).structure()) for weight in np.arange(0, 1.2, 0.1)]
+    rungs = [model(weight).structure().arrays for weight in np.arange(0, 1.2, 0.1)]
     ladder = boltz.Ladder(earlier=tuple(map(np.stack, zip(*rungs, strict=True))))
     by_history, _ = run(boltz.Tempering(ladder=ladder, num_rungs=16), model(1.2), key, 128, 1500)
     by_heat, _ = run(boltz.Tempering(num_rungs=16), model(1.2), key, 128, 1500)
@@ -109,12 +109,12 @@ def test_the_autocorrelation_time_of_two_spins(key):
 
 def test_traces_with_known_answers():
     noise = np.random.default_rng(0).normal(size=(4000, 16, 1))
-    found = diagnostics.diagnosis(signal.lfilter([1], [1, -0.8], noise, 0), spacing=3)
+    found = mixing.diagnosis(signal.lfilter([1], [1, -0.8], noise, 0), spacing=3)
     assert found.autocorrelation_time == pytest.approx(3 * 1.8 / 0.2, rel=0.1)
     assert found.effective_size == pytest.approx(64_000 / 9, rel=0.1)
-    assert diagnostics.diagnosis(np.ones((50, 4, 2))).mixed
-    assert not diagnostics.diagnosis(np.ones((50, 4, 1)) * [[0], [0], [1], [1]]).mixed
-    assert not diagnostics.diagnosis(noise * np.repeat([[1], [4]], 8, 0)).mixed
+    assert mixing.diagnosis(np.ones((50, 4, 2))).mixed
+    assert not mixing.diagnosis(np.ones((50, 4, 1)) * [[0], [0], [1], [1]]).mixed
+    assert not mixing.diagnosis(noise * np.repeat([[1], [4]], 8, 0)).mixed
 
 
 @pytest.mark.parametrize(

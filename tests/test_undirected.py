@@ -73,7 +73,12 @@ def test_a_wrong_declaration_is_refused(options, message):
 
 
 @pytest.mark.parametrize(
-    ("size", "units"), [(12, "binary"), (40, "binary"), (12, boltz.Categorical(2))]
+    ("size", "units"),
+    [
+        (12, "binary"),
+        pytest.param(40, "binary", marks=pytest.mark.full),
+        (12, boltz.Categorical(2)),
+    ],
 )
 def test_a_flaw_that_no_probe_meets_is_an_error_once_a_chain_does(size, units, key):
     def flawed(x, w):
@@ -128,7 +133,10 @@ def test_a_wrong_block_that_no_probe_catches_is_still_sampled_exactly(key):
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("kind", zoo.SAMPLERS)
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(x, marks=[pytest.mark.full] * (x not in ("gradients",))) for x in zoo.SAMPLERS],
+)
 def test_a_flat_goodness_with_a_start_of_zeros_gives_uniform_spins(kind, key):
     model, sampler = (
         Undirected(Function(lambda x, w: 0 * x[:, 0]), 3, "spin"),
@@ -157,11 +165,14 @@ def test_gradient_samplers_refuse_gaussian_units(sampler, key):
         sampler.init(key, zoo.MATRIX["rbm-gaussian"](), 2)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("sampler", zoo.SAMPLERS)
 def test_an_mlp_learns_what_pairs_cannot(sampler):
     cube = ref.all_states(zoo.machine(4, 0))
     model = Undirected(boltz.MLP(4, (16, 16), rngs=nnx.Rngs(0)), (4,))
-    run = boltz.fit(model, cube[cube.sum(1) % 2 == 0], steps=1000, sampler=sampler)
+    run = boltz.fit(
+        model, cube[cube.sum(1) % 2 == 0], steps=1000, sampler=sampler, folds=0, validations=1
+    )
     assert run.validation.value > -np.log(8) - 0.1
     assert not model.net.readout[...].any()
 
@@ -169,7 +180,13 @@ def test_an_mlp_learns_what_pairs_cannot(sampler):
 def test_any_module_trains_saves_and_loads(tmp_path, key):
     net, rows = Busy(nnx.Rngs(0)), ref.exact_rows(zoo.machine(4, 0), 500)
     model = Undirected(net, (4,))
-    options = {"steps": 200, "workdir": tmp_path, "dream": boltz.Langevin(num_moves=4)}
+    options = {
+        "steps": 200,
+        "folds": 0,
+        "validations": 4,
+        "workdir": tmp_path,
+        "dream": boltz.Langevin(num_moves=4),
+    }
     run = boltz.fit(model, rows, optimizer=optax.adam(0.02), **options)
     assert run.validation.value > run.history[0]["valid_log_likelihood"] + 0.1
     assert run.history[-1]["dream_step_size"] > 0

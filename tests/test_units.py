@@ -16,6 +16,7 @@ from boltz import RBM, BoltzmannMachine, Potts
 
 NAN = np.nan
 GROUPS = [[0, 3, 5], [2, 4]]
+PLAIN = {"folds": 0, "validations": 1}
 
 
 def test_the_zero_sum_gauge_sums_to_zero_and_keeps_the_distribution():
@@ -35,6 +36,7 @@ def test_a_potts_pair_counts_once():
     assert model.goodness([[2, 1], [1, 2], [2, 2]]).tolist() == [6, 0, 1]
 
 
+@pytest.mark.full
 def test_a_rare_category_stays_rare(key):
     bias = [[-23, 0, -23], [0, -14, -23]] * 5
     model = Potts.from_arrays(weights=np.zeros((10, 3, 10, 3)), bias=bias)
@@ -65,6 +67,7 @@ def test_a_gaussian_machine_is_a_multivariate_normal(key):
     assert (boltz.sample(model, key, 3, given=[0.1, NAN])[:, 0] == np.float32(0.1)).all()
 
 
+@pytest.mark.full
 def test_strongly_correlated_columns_far_from_zero_are_learned(key):
     scale = np.array([100, 0.01, 1, 5])
     normal = stats.multivariate_normal(
@@ -78,16 +81,20 @@ def test_strongly_correlated_columns_far_from_zero_are_learned(key):
     )
 
 
+@pytest.mark.full
 def test_an_rbm_learns_each_columns_variance_within_clusters(key):
     rng, spread = np.random.default_rng(0), np.array([0.5, 20])
     rows = (
         [10, 300] + rng.choice([-1, 1], (5000, 1)) * [1, 30] + spread * rng.normal(size=(5000, 2))
     )
-    model = boltz.fit(RBM(2, 2, units=boltz.Gaussian(), rngs=nnx.Rngs(0)), rows).model
+    model = boltz.fit(
+        RBM(2, 2, units=boltz.Gaussian(), rngs=nnx.Rngs(0)), rows, steps=1000, **PLAIN
+    ).model
     np.testing.assert_allclose(np.exp(model.to_arrays()["log_scale"]), spread, rtol=0.07)
     np.testing.assert_allclose(boltz.sample(model, key, 10_000).std(0), rows.std(0), rtol=0.04)
 
 
+@pytest.mark.full
 def test_a_mixed_table_with_gaps_is_learned():
     source = zoo.rbm(5, 2, zoo.TABLE)
     rows = ref.exact_rows(source, 8000)
@@ -102,7 +109,7 @@ def test_a_mixed_table_with_gaps_is_learned():
 def test_a_scale_stops_shrinking_on_a_column_of_two_values():
     rows = np.random.default_rng(0).integers(0, 2, (200, 1))
     model = RBM(1, 2, units=boltz.Gaussian(), rngs=nnx.Rngs(0))
-    model = boltz.fit(model, rows, steps=1500, learning_rate=0.3, weight_decay=0).model
+    model = boltz.fit(model, rows, steps=1500, learning_rate=0.3, weight_decay=0, **PLAIN).model
     assert np.exp(model.log_scale[0]) > 0.0049
 
 

@@ -11,7 +11,6 @@ from scipy.special import expit
 
 from boltz.bench import machine
 from boltz.bench.contender import Contender, compiled, timed
-from boltz.core.structures import Sparse
 
 
 class Peer(NamedTuple):
@@ -74,7 +73,7 @@ def _dwave(model: Any) -> Contender:
     from dwave.samplers import SimulatedAnnealingSampler
 
     structure = model.structure()
-    if isinstance(structure, Sparse):
+    if structure.degree is not None:
         ends, weights = tuple(model.edges.T), np.asarray(structure.weights, float)
     else:
         ends = np.triu_indices(model.num_visible, 1)

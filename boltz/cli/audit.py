@@ -1,6 +1,4 @@
-"""Tests whether samples come from a model: their temperature, their moments and their modes.
-
-An audit that is completed exits 0, whatever its verdict, unless --strict is given."""
+"""`boltz audit`, and how it reads samples that come from elsewhere."""
 
 import contextlib
 import dataclasses
@@ -11,7 +9,7 @@ from typing import Any
 
 from absl import flags
 
-from boltz.cli import common, messages, reading
+from boltz.cli import command, common
 from boltz.core.errors import InputError
 from boltz.data import weights
 from boltz.data.load import load_with, schema_of
@@ -19,32 +17,37 @@ from boltz.data.options import Options, listed
 from boltz.data.schema import Schema
 from boltz.data.table import Table
 
-USAGE = "boltz audit --model=DIR|FILE --samples=FILE [--counts=COLUMN] [--json] [--strict]"
-
 _NOT_FOR_SAMPLES = ("label", "split", "reweight")
 _STATUS = {"failed": 1, "undecided": 3}
 
 _log = logging.getLogger("boltz")
 
 
-def define(values: flags.FlagValues) -> None:
+def _define_audit(values: flags.FlagValues) -> None:
     common.define_model(values)
     flags.DEFINE_string("samples", None, "Visible rows or whole states.", values, required=True)
     flags.DEFINE_boolean("independent", False, "Ignore what the rows' order shows.", values)
     flags.DEFINE_integer("num_reference", None, "Reference states to draw.", 100, None, values)
     flags.DEFINE_boolean("strict", False, "Exit 1 if they fail, and 3 if undecided.", values)
     flags.DEFINE_boolean("json", False, "Print JSON alone.", values)
-    reading.define(values, _NOT_FOR_SAMPLES)
+    common.define_reading(values, _NOT_FOR_SAMPLES)
 
 
-def run(values: flags.FlagValues, _: list[str]) -> None:
+@command(
+    "boltz audit --model=DIR|FILE --samples=FILE [--counts=COLUMN] [--json] [--strict]",
+    _define_audit,
+)
+def audit(values: flags.FlagValues, _: list[str]) -> None:
+    """Tests whether samples come from a model: their temperature, their moments and their modes.
+
+    An audit that is completed exits 0, whatever its verdict, unless --strict is given."""
     from boltz.evaluation.audit import audit_table
-    from boltz.evaluation.auditing.intake import auditable, check_unweighted
+    from boltz.evaluation.audit_intake import auditable, check_unweighted
     from boltz.kernels.random import key_of
 
     check_unweighted(values.weights)
     model = auditable(common.model_of(values))
-    table = _samples(model, values.samples, reading.given(values, _NOT_FOR_SAMPLES))
+    table = _samples(model, values.samples, common.reading(values, _NOT_FOR_SAMPLES))
     result = audit_table(
         model,
         table.source,
@@ -63,13 +66,13 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
 
 def _samples(model: Any, source: str, given: dict[str, Any]) -> Table:
     """A bare reading shows the source's layout, and a second codes it as the model's data was."""
-    from boltz.evaluation.auditing import intake, names
+    from boltz.evaluation import audit_intake as intake
 
     bare = _bare(source, given)
     if "header" not in given and _may_be_numbered(model, bare):
         headed = _bare(source, {**given, "header": True})
         header = (headed and headed.header) or ()
-        if {*map(str, names.titles_of(model)[: model.num_visible])} <= {*header}:
+        if {*map(str, intake.titles_of(model)[: model.num_visible])} <= {*header}:
             bare, given = headed, {**given, "header": True}
     # A threshold from training would turn samples of the wrong unit type into bits.
     schema = schema_of(model) or Schema(model.num_visible)
@@ -104,7 +107,7 @@ def _may_be_numbered(model: Any, bare: Table | None) -> bool:
 
 def _bare(source: str, given: dict[str, Any], like: Schema | None = None) -> Table | None:
     """None if it cannot be read so. Its messages are left to the last reading."""
-    with messages.errors_only(), contextlib.suppress(InputError):
+    with common.errors_only(), contextlib.suppress(InputError):
         return _read(source, given, like)
     return None
 

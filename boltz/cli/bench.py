@@ -1,4 +1,4 @@
-"""Times sweeps and a training step beside bare products, textbook JAX and other libraries."""
+"""`boltz bench`, and its tables."""
 
 import contextlib
 import json
@@ -10,16 +10,14 @@ from typing import Any
 from absl import flags
 
 from boltz.bench import machine, scaling, timing, workloads
+from boltz.cli import command
 from boltz.core import checks
-from boltz.core.errors import InputError
-from boltz.core.text import aligned
-
-USAGE = "boltz bench [--json] [--workloads=NAME,NAME] [--scaling] [--chains=N] [--rounds=N]"
+from boltz.core.errors import InputError, aligned
 
 _log = logging.getLogger("boltz")
 
 
-def define(values: flags.FlagValues) -> None:
+def _define_bench(values: flags.FlagValues) -> None:
     flags.DEFINE_list("workloads", ",".join(workloads.RECIPES), "Which to time.", values)
     flags.DEFINE_boolean(
         "scaling", False, "Also time boltz at up to ten times the chains and the units.", values
@@ -31,7 +29,13 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_boolean("json", False, "Print JSON alone.", values)
 
 
-def run(values: flags.FlagValues, _: list[str]) -> None:
+@command(
+    "boltz bench [--json] [--workloads=NAME,NAME] [--scaling] [--chains=N] [--rounds=N]",
+    _define_bench,
+    cached=False,
+)
+def bench(values: flags.FlagValues, _: list[str]) -> None:
+    """Times sweeps and a training step beside bare products, textbook JAX and other libraries."""
     names = list(dict.fromkeys(values.workloads or [""]))
     for name in names:
         checks.one_of("--workloads", name, tuple(workloads.RECIPES))

@@ -1,19 +1,41 @@
-"""What the commands that put a question to a model share: flags, the model and the rows."""
+"""What the commands share: their flags, the model and the rows that those name, and its checks."""
 
+import contextlib
 import dataclasses
+import logging
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 from absl import flags
 
-from boltz.cli import config, reading
+from boltz.cli import config
 from boltz.core.errors import InputError
+from boltz.core.files import expanded
 from boltz.data import weights
 from boltz.data.clusters import neighbours
 from boltz.data.dataset import Dataset
 from boltz.data.load import load_with, schema_of
-from boltz.data.options import Options
+from boltz.data.options import OPTIONS, Options
 from boltz.data.table import Table
+
+_REMEDY = (
+    "Train for longer, by repeating its command with a larger --config.train.minutes or "
+    "--config.train.steps. If step 0 is still kept, validation finds no dependence between the "
+    "columns, and it takes more rows."
+)
+
+_log = logging.getLogger("boltz")
+
+
+def define_reading(values: flags.FlagValues, without: Collection[str] = ()) -> None:
+    for name, option in OPTIONS.items():
+        if name not in without:
+            config.DEFINERS[option["kind"]](name, None, option["help"], flag_values=values)
+
+
+def reading(values: flags.FlagValues, without: Collection[str] = ()) -> dict[str, Any]:
+    return {x: values[x].value for x in OPTIONS if x not in without and values[x].present}
 
 
 def define_model(values: flags.FlagValues) -> None:
@@ -25,14 +47,18 @@ def define_model(values: flags.FlagValues) -> None:
 
 def define_data(values: flags.FlagValues) -> None:
     flags.DEFINE_string("data", None, "A named set, a file or a folder.", values, required=True)
-    reading.define(values)
+    define_reading(values)
+
+
+def define_output(values: flags.FlagValues, meaning: str = "The file to write.") -> None:
+    flags.DEFINE_string("output", None, meaning, values, required=True)
 
 
 def define_writer(values: flags.FlagValues, output: str = "The file to write.") -> None:
     """For a command that writes a line for each row of the data."""
     define_model(values)
     define_data(values)
-    flags.DEFINE_string("output", None, output, values, required=True)
+    define_output(values, output)
 
 
 def model_of(values: flags.FlagValues) -> Any:
@@ -74,12 +100,10 @@ class Scored:
     weights: np.ndarray | None
 
     def checked(self, model: Any) -> np.ndarray:
-        from boltz.core.protocols import is_directed
         from boltz.core.values import observed
 
         rows = observed(self.table.source, self.table.values, model.columns, self.table.place)
-        if is_directed(model):
-            model.turns.check_prefixes(self.table.source, rows, self.table.place)
+        check_order(model, self.table, rows)
         return rows
 
     def __str__(self) -> str:
@@ -87,7 +111,7 @@ class Scored:
 
 
 def scored(values: flags.FlagValues, model: Any, *, verbatim: bool = False) -> Scored:
-    given = reading.given(values)
+    given = reading(values)
     if "train" not in values or values.train is None:  # then no rows need be held out
         given.setdefault("split", "none")
     data = load_with(values.data, Options.of(given, like=schema_of(model), verbatim=verbatim))
@@ -96,6 +120,12 @@ def scored(values: flags.FlagValues, model: Any, *, verbatim: bool = False) -> S
     if data.reweight:
         return Scored(data, table, 1 / neighbours(table.values, data.reweight))
     return Scored(data, table, weights.of_table(table) if weighed else None)
+
+
+def check_order(model: Any, table: Table, rows: np.ndarray) -> None:
+    """A model that is sampled with no chain can be given only the columns that it draws first."""
+    if model.structure().normalised:
+        model.turns.check_prefixes(table.source, rows, table.place)
 
 
 def scored_table(data: Dataset) -> Table:
@@ -108,3 +138,48 @@ def method_in_words(name: str, errors: np.ndarray) -> str:
     if name == "exact":
         return "Method: exact."
     return f"Method: chains, with a standard error of up to {errors.max():.3f}."
+
+
+def require_learning(source: str, model: Any, result: str) -> None:
+    """For a command whose `result` is read off the couplings."""
+    if cause := _why_untrained(source, model):
+        raise InputError(
+            f"{source} has learned nothing: {cause}. So its {result} would mean nothing. {_REMEDY}"
+        )
+
+
+def warn_if_untrained(source: str, model: Any) -> None:
+    """For a command whose answer is right for independent columns too, which may be the truth."""
+    if cause := _why_untrained(source, model):
+        _log.warning(
+            "%s has learned nothing: %s. So the results lack the data's correlations. %s",
+            *(source, cause, _REMEDY),
+        )
+
+
+def _why_untrained(source: str, model: Any) -> str | None:
+    """A run knows which step it kept. Without one, the parameters have to tell."""
+    from boltz.learning.training import kept_step
+    from boltz.runs import sources
+
+    if (first := model.has_first_weights()) is False:
+        return None
+    folder = sources.run_keeping(expanded(source))
+    summary = folder.read_summary() if folder else {}
+    if not folder or (best := summary.get("best_step")) is None:
+        return "its couplings are still those that a new model starts with" if first else None
+    history = folder.read_metrics() if folder.metrics.exists() else []
+    began_with = (identity := folder.identity()) and identity.values.get("model.start")
+    if kept_step(history, best) != 0 or (began_with and not first):
+        return None
+    return "its run kept step 0, from before any training"
+
+
+@contextlib.contextmanager
+def errors_only() -> Iterator[None]:
+    level = _log.level
+    _log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        _log.setLevel(level)

@@ -8,19 +8,25 @@ import contextlib
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 from ml_collections import config_dict
 
-from boltz.cli.reading import DEFINERS
 from boltz.core.errors import InputError
 from boltz.core.files import expanded
 from boltz.data.options import OPTIONS
 from boltz.learning.settings import RULES, TYPES
 
+DEFINERS: dict[type, Callable] = {
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    bool: flags.DEFINE_boolean,
+    str: flags.DEFINE_string,
+    object: flags.DEFINE_string,
+}
 AMOUNTS = ("weights", "counts")  # the options of reading whose keys are outside `read`
 
 # A key of the type `object` is text as a flag, and may be a list or a number in a config file.

@@ -1,30 +1,58 @@
-"""Prints the log-likelihood, the day–dream gap and the sample quality of a model.
+"""`boltz evaluate`, which never lets the rows that a model was trained on pass for a test."""
 
-They are measured on the test split, or on a single whole table. Of the table that the model was
-trained on, only the rows that were held out are scored."""
-
+import contextlib
 import dataclasses
+import itertools
 import json
 import logging
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 from absl import flags
 
-from boltz.cli import common, quality
+from boltz.cli import command, common
 from boltz.core.errors import InputError
+from boltz.core.estimate import Estimate
+from boltz.core.files import expanded
+from boltz.data.dataset import Dataset
+from boltz.data.load import load_data
 
 if TYPE_CHECKING:
     from boltz.evaluation.gap import Dreams, Gap
-
-USAGE = "boltz evaluate --model=DIR|FILE --data=NAME|FILE [--train=NAME|FILE] [--json]"
+    from boltz.evaluation.quality import SampleQuality
 
 _DREAM_SHARE = 4  # the dreams get the effort over this
+_NUM_DRAWN = 2048  # rows, from a distribution that is listed in full
+_HELD_OUT = "Only the rows that were held out of training are scored."
+_FOLDS = "Its fit used every row, so the score is the run's cross-validated one."
+_RECORDED = "The score is the one that the run recorded for the rows that it held out."
+_NONE = "It has no score on unseen rows, so this one is of training rows, and flatters it."
 
 _log = logging.getLogger("boltz")
 
 
-def define(values: flags.FlagValues) -> None:
+class RealRows(NamedTuple):
+    """The rows that samples are compared with."""
+
+    rows: np.ndarray
+    weights: np.ndarray | None
+    train: np.ndarray | None
+    seen: bool = False  # whether the model has learned from them
+
+
+class Judged(NamedTuple):
+    """What a likelihood is of."""
+
+    split: str
+    num_rows: int
+    real: RealRows
+    recorded: Estimate | None = None  # the run's own score, if that stands in for a new one
+    note: str = ""
+
+
+def _define_evaluate(values: flags.FlagValues) -> None:
     common.define_model(values)
     common.define_data(values)
     flags.DEFINE_boolean("conservative", False, "Use the estimator that errs low.", values)
@@ -34,8 +62,16 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_boolean("json", False, "Print JSON alone.", values)
 
 
-def run(values: flags.FlagValues, _: list[str]) -> None:
-    from boltz.cli import own_table
+@command(
+    "boltz evaluate --model=DIR|FILE --data=NAME|FILE [--train=NAME|FILE] [--json]",
+    _define_evaluate,
+)
+def evaluate(values: flags.FlagValues, _: list[str]) -> None:
+    """Prints the log-likelihood, the day–dream gap and the sample quality of a model.
+
+    They are measured on the test split, or on a single whole table. Of the table that the model was
+    trained on, only the rows that were held out are scored."""
+    from boltz.inference import effort as efforts
     from boltz.inference.likelihood import log_likelihood
     from boltz.kernels.random import key_of
 
@@ -44,11 +80,11 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
     model = common.model_of(values)
     scored = common.scored(values, model)
     rows, name = scored.checked(model), scored.data.name
-    if (judged := own_table.recognised(values, model, scored, rows)) is None:
-        real = quality.RealRows(rows, scored.weights, None)
-        judged = own_table.Judged(scored.data.scored_name, len(rows), real)
+    if (judged := _recognised(values, model, scored, rows)) is None:
+        real = RealRows(rows, scored.weights, None)
+        judged = Judged(scored.data.scored_name, len(rows), real)
         if values.quality:
-            real = quality.real_rows(values, model, scored, rows)
+            real = _real_rows(values, model, scored, rows)
     else:
         real = judged.real
     rows, weights, counted = judged.real.rows, judged.real.weights, scored.data.counted
@@ -64,14 +100,14 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         (_log.info if values.json else print)(f"The model was trained on this table. {judged.note}")
     result: dict[str, Any] = {"log_likelihood": estimate.to_dict(), "data": name}
     result |= {"split": judged.split, "rows": judged.num_rows}
-    effort, dreams = _dream_effort(model, values.effort), None
+    effort, dreams = max(1, efforts.resolve(values.effort, model.structure()) // _DREAM_SHARE), None
     if values.gap:
         gap, dreams = _gap(model, rows, key, weights, counted, effort)
         result["gap"] = gap and dataclasses.asdict(gap)
         if gap and not values.json:
             print(f"Gap between day and dream statistics: {gap}", flush=True)
     if values.quality:
-        found, doubts = quality.measure(model, real, key, effort, dreams, counted)
+        found, doubts = _quality(model, real, key, effort, dreams, counted)
         result["quality"] = {**found.to_dict(), "mixed": None if doubts is None else not doubts}
         if not values.json:
             against = " against the training rows" * real.seen
@@ -79,15 +115,6 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
             print(f"\nQuality of fresh dreams{against}{caution}:\n{found}")
     if values.json:
         print(json.dumps(result))
-
-
-def _dream_effort(model: Any, effort: int | None) -> int | None:
-    from boltz.core.protocols import is_directed
-    from boltz.inference import effort as efforts
-
-    if is_directed(model):
-        return None
-    return max(1, efforts.resolve(effort, model.structure()) // _DREAM_SHARE)
 
 
 def _gap(
@@ -103,3 +130,130 @@ def _gap(
         _log.warning("The gap between day and dream is left out. %s", error)
         return None, None
     return gap if math.isfinite(gap.value) else None, dreams
+
+
+def _recognised(
+    values: flags.FlagValues, model: Any, scored: common.Scored, rows: np.ndarray
+) -> Judged | None:
+    """None if `rows` are not the training table, which is known under any name and in any order."""
+    from boltz.runs import model_file, origin
+
+    seen = RealRows(rows, scored.weights, None, seen=True)
+    if (known := model.origin) is None:
+        data = _by_its_run(values, model) if scored.data.single else None
+        if data is None:
+            return None
+        return _held_out(data) if len(data.valid) else Judged("train", len(rows), seen, note=_NONE)
+    counts = scored.weights if scored.data.counted else None
+    if not origin.has_seen(known, origin.digest((scored.table.values, counts))):
+        return None
+    for data in _readings(values, model, [known["split"]]) if known["scored_on"] == "valid" else ():
+        if origin.digest(origin.rows_of(data, "valid")) == known["held_out"]:
+            return _held_out(data)
+    changed = known["model"] != model_file.checksum(model)
+    if known["scored_on"] == "train" or known["score"] is None or changed:
+        return Judged("train", len(rows), seen, note=_NONE)
+    score, held = Estimate(**known["score"]), int(known["held_out"].partition(":")[0])
+    if known["scored_on"] == "folds":
+        return Judged("cross-validated", len(rows), seen, score, _FOLDS)
+    return Judged("valid", held, seen, score, _RECORDED)
+
+
+def _held_out(data: Dataset) -> Judged:
+    real = RealRows(data.valid, data.weights.get("valid"), data.train)
+    return Judged("valid", len(data.valid), real, note=_HELD_OUT)
+
+
+def _by_its_run(values: flags.FlagValues, model: Any) -> Dataset | None:
+    """A model may have been saved with no origin, but its run has the splits' checksum."""
+    from boltz.runs import sources
+
+    if (folder := sources.run_keeping(expanded(values.model))) is None:
+        return None
+    stored = folder.identity()
+    found = _readings(values, model, [None, "contiguous", "none"])
+    return next(
+        (x for x in found if stored and x.fingerprint() == stored.values["data.sha256"]), None
+    )
+
+
+def _readings(values: flags.FlagValues, model: Any, splits: list[str | None]) -> Iterator[Dataset]:
+    """The table as training may have read it: with the command's flags, and each of `splits`."""
+    given = common.reading(values)
+    splits = [given["split"], *splits] if "split" in given else splits
+    reweights = [None, "auto"] if model.schema and model.schema.alphabet else [None]
+    for split, reweight in itertools.product(splits, reweights):
+        options = {"reweight": reweight, **given, "split": split}
+        with contextlib.suppress(InputError):
+            yield load_data(values.data, like=model, **options)
+
+
+def _real_rows(
+    values: flags.FlagValues, model: Any, scored: common.Scored, rows: np.ndarray
+) -> RealRows:
+    data = trained = scored.data
+    if values.train not in (None, values.data):
+        trained = _training_data(values, model)
+    compared = values.train is not None and data.single
+    if compared and (trained is data or trained.fingerprint() == data.fingerprint()):
+        # The model has seen all of this table but the rows that training holds out.
+        return RealRows(data.valid, data.weights.get("valid"), data.train)
+    if values.train is None and data.scored_name in ("all", "train"):
+        return RealRows(rows, scored.weights, None)
+    if data.enumerated and scored.weights is None:
+        # Two halves of the list would share no row, though two samples do.
+        rows = np.random.default_rng(values.seed).choice(rows, _NUM_DRAWN)
+    try:
+        train = common.Scored(trained, trained.tables[0], None).checked(model)
+    except InputError as error:
+        if values.train is not None:
+            raise
+        _log.warning("The training rows are left out. %s", error)
+        return RealRows(rows, scored.weights, None)
+    return RealRows(rows, scored.weights, train)
+
+
+def _training_data(values: flags.FlagValues, model: Any) -> Dataset:
+    """Read with the flags for --data, or without them if it is laid out otherwise."""
+    try:
+        return load_data(values.train, like=model, **common.reading(values))
+    except InputError:
+        if not common.reading(values):
+            raise
+        return load_data(values.train, like=model)
+
+
+def _quality(
+    model: Any, real: RealRows, key: Any, effort: int | None, dreams: "Dreams | None", counted: bool
+) -> "tuple[SampleQuality, str | None]":
+    """The quality, and the doubts about its dreams, which are None if nothing was measured."""
+    import jax
+
+    from boltz.evaluation.gap import NUM_DREAMS, fresh_dreams
+    from boltz.evaluation.quality import LEAST_ROWS, SampleQuality, drawn, generator, sample_quality
+
+    draw_key, dream_key, key = jax.random.split(jax.random.fold_in(key, 1), 3)
+    weights = np.ones(len(real.rows)) if real.weights is None else real.weights
+    random = generator(draw_key)
+    rows = real.rows[drawn(weights, 2 * NUM_DREAMS, random, counted=counted)]
+    paired = bool(model.columns.inputs)
+    try:
+        if len(rows) < 2 * LEAST_ROWS:
+            raise InputError(
+                f"Sample quality needs {2 * LEAST_ROWS} held-out rows of full weight, but there "
+                f"are {len(rows)}."
+            )
+        if dreams is None or paired:  # the gap's dreams were given other rows' inputs
+            dreams = fresh_dreams(model, dream_key, rows[: len(rows) // 2], effort)
+        samples = dreams.states[:, : model.num_visible]
+        found = sample_quality(
+            samples, rows, key, train=real.train, units=model.units, paired=paired
+        )
+    except InputError as error:
+        return SampleQuality(detail=str(error)), None
+    notes = [
+        found.detail,
+        "Name them with --train." if real.train is None and not real.seen else "",
+    ]
+    notes.append(dreams.doubts and f"{dreams.doubts}.")
+    return dataclasses.replace(found, detail=" ".join(filter(None, notes))), dreams.doubts

@@ -3,38 +3,42 @@
 import contextlib
 import errno
 import importlib
+import inspect
+import logging
 import signal
 import sys
-from collections.abc import Sequence
-from types import ModuleType
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from absl import flags
 
 import boltz
-from boltz.cli import cache, messages
-from boltz.core.errors import DivergenceError, InputError
+from boltz.cli import Command, cache
+from boltz.core.errors import DivergenceError, InputError, aligned
 
-# Each is a module with USAGE, `define(flags)` and `run(flags, arguments)`.
+# The module that has each, and its line of the help.
 COMMANDS = {
-    "inspect": "Show what is understood of a data file.",
-    "train": "Train a model, or resume its run.",
-    "sample": "Write samples from a model to a file.",
-    "evaluate": "Print a model's log-likelihood on data.",
-    "score": "Write each row's unnormalised log-probability.",
-    "features": "Write each row's hidden units.",
-    "complete": "Fill in unknown entries, or labels.",
-    "couplings": "Write the network between columns, or a model's terms.",
-    "contacts": "Rank pairs of sites by their coupling.",
-    "mutations": "Score mutations of a sequence.",
-    "convert": "Read or write adabmDCA's parameter file.",
-    "audit": "Test whether samples come from a model.",
-    "compare": "List runs side by side.",
-    "study": "Test one of the project's claims.",
-    "bench": "Time the Gibbs kernels beside their baselines.",
+    "inspect": ("listing", "Show what is understood of a data file."),
+    "train": ("train", "Train a model, or resume its run."),
+    "sample": ("rows", "Write samples from a model to a file."),
+    "evaluate": ("evaluate", "Print a model's log-likelihood on data."),
+    "score": ("rows", "Write each row's unnormalised log-probability."),
+    "features": ("rows", "Write each row's hidden units."),
+    "complete": ("rows", "Fill in unknown entries, or labels."),
+    "couplings": ("couplings", "Write the network between columns, or a model's terms."),
+    "contacts": ("couplings", "Rank pairs of sites by their coupling."),
+    "mutations": ("couplings", "Score mutations of a sequence."),
+    "convert": ("couplings", "Read or write adabmDCA's parameter file."),
+    "audit": ("audit", "Test whether samples come from a model."),
+    "compare": ("listing", "List runs side by side."),
+    "study": ("study", "Test one of the project's claims."),
+    "bench": ("bench", "Time the Gibbs kernels beside their baselines."),
 }
 _HELP = ("--help", "-h", "--helpfull")
-_UNCACHED = ("bench", "compare", "inspect")  # one times the compiler; the others compile nothing
+
+_log = logging.getLogger("boltz")
 
 
 def main(command: str | None = None) -> NoReturn:
@@ -49,7 +53,7 @@ def run(argv: Sequence[str], *, cached: bool = False) -> int:
 
     `cached` keeps compiled programs on disk, which changes JAX's settings for the whole process.
     """
-    with messages.on_stderr():
+    with _messages_on_stderr():
         try:
             _dispatch(argv, cached)
         except InputError as error:
@@ -65,41 +69,62 @@ def run(argv: Sequence[str], *, cached: bool = False) -> int:
     return 0
 
 
+def find(name: str) -> Command:
+    if name not in COMMANDS:
+        raise InputError(f"There is no command {name!r}. Use one of: {', '.join(COMMANDS)}.")
+    return getattr(importlib.import_module(f"boltz.cli.{COMMANDS[name][0]}"), name)
+
+
 def _dispatch(argv: Sequence[str], cached: bool) -> None:
     if not argv or argv[0] in (*_HELP, "help"):
-        lines = "".join(f"\n  {name:11}{summary}" for name, summary in COMMANDS.items())
-        print(f"Usage: boltz COMMAND [--flag=value ...]\n{lines}\n\nTry boltz COMMAND --help.")
-    elif argv[0] == "--version":
-        print(boltz.__version__)
-    elif argv[0] not in COMMANDS:
-        raise InputError(f"There is no command {argv[0]!r}. Use one of: {', '.join(COMMANDS)}.")
-    else:
-        command = importlib.import_module(f"boltz.cli.{argv[0]}")
-        _run_command(command, argv, cached and argv[0] not in _UNCACHED)
-
-
-def _run_command(command: ModuleType, argv: Sequence[str], cached: bool) -> None:
-    values = flags.FlagValues()
-    command.define(values)
+        lines = _listed([(name, summary) for name, (_, summary) in COMMANDS.items()])
+        return print(
+            f"Usage: boltz COMMAND [--flag=value ...]\n\n{lines}\n\nTry boltz COMMAND --help."
+        )
+    if argv[0] == "--version":
+        return print(boltz.__version__)
+    command = find(argv[0])
+    command.define(values := flags.FlagValues())
     if any(argument in _HELP for argument in argv[1:]):
-        _print_help(command, values)
-        return
+        lines = _listed([(f"--{name}", _help(values[name])) for name in values])
+        return print(f"Usage: {command.usage}\n\n{inspect.getdoc(command.run)}\n\n{lines}")
     try:
         arguments = values(list(argv))[1:]
     except flags.Error as error:
-        raise InputError(f"{error}\nUsage: {command.USAGE}\n--help lists every flag.") from error
-    if arguments and not getattr(command, "TAKES_ARGUMENTS", False):
-        raise InputError(f"{arguments[0]!r} is not a flag.\nUsage: {command.USAGE}")
-    with cache.compiled_programs() if cached else contextlib.nullcontext():
-        command.run(values, arguments)
+        raise InputError(f"{error}\nUsage: {command.usage}\n--help lists every flag.") from error
+    if arguments and not command.takes_arguments:
+        raise InputError(f"{arguments[0]!r} is not a flag.\nUsage: {command.usage}")
+    with cache.compiled_programs() if cached and command.cached else contextlib.nullcontext():
+        return command.run(values, arguments)
 
 
-def _print_help(command: ModuleType, values: flags.FlagValues) -> None:
-    print(f"Usage: {command.USAGE}\n\n{command.__doc__}\n")
-    for name in values:
-        default = values[name].default
-        told = "" if default is None or default is False else f" Default: {default}."
-        print(f"  --{name:31} {values[name].help}{told}")
+def _listed(rows: list[tuple[str, str]]) -> str:
+    return textwrap.indent(aligned(rows), "  ")
+
+
+def _help(flag: flags.Flag) -> str:
+    unset = flag.default is None or flag.default is False
+    return flag.help if unset else f"{flag.help} Default: {flag.default}."
+
+
+@contextlib.contextmanager
+def _messages_on_stderr() -> Iterator[None]:
+    """Every message, and every warning without its place in the code."""
+    handler, level, propagate = logging.StreamHandler(sys.stderr), _log.level, _log.propagate
+    _log.addHandler(handler)
+    _log.setLevel(logging.INFO)
+    _log.propagate = False
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", boltz.MixingWarning)
+            warnings.showwarning = lambda message, kind, *_: _log.warning(
+                "%s: %s", kind.__name__, message
+            )
+            yield
+    finally:
+        _log.removeHandler(handler)
+        _log.setLevel(level)
+        _log.propagate = propagate
 
 
 def _describe(error: OSError) -> str:

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from boltz.core.errors import InputError
-from boltz.core.extras import need
+from boltz.core.errors import InputError, need
 from boltz.core.files import check_room, existing, expanded, is_same
 from boltz.data import restoring, stored, writers
 from boltz.data.cells import Dialect

@@ -1,32 +1,53 @@
-"""Trains a model into a work directory. The same command resumes it."""
+"""`boltz train`, alone or joined to other processes, on this host or on several."""
 
+import contextlib
+import io
 import logging
+import os
+import signal
+import sys
 import time
+from collections.abc import Iterator
+from typing import Any
 
 from absl import flags
 
-from boltz.cli import cluster, config, reading
-from boltz.core import watching
+from boltz.cli import command, common, config
+from boltz.core.errors import InputError
+from boltz.core.files import files_read
 
-USAGE = "boltz train --workdir=DIR [--config=NAME|FILE] [--data=NAME|FILE] [--config.KEY=VALUE]"
+BROKEN = 3  # the exit status when another process is lost
+PATIENCE_SECONDS = 60  # after so long without a sign of life, a process counts as dead
+_PLACE = ("coordinator", "num_processes", "process_id")
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 _log = logging.getLogger("boltz")
 
 
-def define(values: flags.FlagValues) -> None:
+def _define_train(values: flags.FlagValues) -> None:
     flags.DEFINE_string("workdir", None, "The folder for the run's files.", values, required=True)
     flags.DEFINE_string(
         "data", None, "A named set, a file or a folder; overrides the config's.", values
     )
-    reading.define(values)
-    cluster.define(values)
+    common.define_reading(values)
+    flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, among several.", values)
+    flags.DEFINE_integer("num_processes", None, "How many train together.", 1, None, values)
+    flags.DEFINE_integer("process_id", None, "Which this is, counted from 0.", 0, None, values)
+    flags.DEFINE_boolean(
+        "detect_cluster", False, "Let JAX find those three, as on TPUs or under Slurm.", values
+    )
     config.define(values)
 
 
-def run(values: flags.FlagValues, _: list[str]) -> None:
+@command(
+    "boltz train --workdir=DIR [--config=NAME|FILE] [--data=NAME|FILE] [--config.KEY=VALUE]",
+    _define_train,
+)
+def train(values: flags.FlagValues, _: list[str]) -> None:
+    """Trains a model into a work directory. The same command resumes it."""
     started = time.monotonic()
     # Before the config is read, since that may start JAX.
-    with cluster.joined(values):
+    with _joined(values):
         _train(values, started)
 
 
@@ -37,10 +58,10 @@ def _train(values: flags.FlagValues, started: float) -> None:
     from boltz.runs.origin import SCORES
     from boltz.runs.workdir import Workdir
 
-    with watching.files_read() as read:
+    with files_read() as read:
         chosen = config.chosen(values)
     chosen |= {key: values[key].value for key in ("data", *config.AMOUNTS) if values[key].present}
-    chosen |= {f"read.{name}": x for name, x in reading.given(values, config.AMOUNTS).items()}
+    chosen |= {f"read.{name}": x for name, x in common.reading(values, config.AMOUNTS).items()}
     folder = Workdir(values.workdir)
     try:
         plan = experiment.plan(chosen, folder, read)
@@ -54,9 +75,86 @@ def _train(values: flags.FlagValues, started: float) -> None:
     no_run = not result.step and folder.found.exists()
     when = "in a trial" if step is None or no_run else f"at step {step}"
     kind = SCORES[folder.read_summary().get("scored_on", "valid")].capitalize()
-    if result.validation is not None:
+    if result.validation is None:
+        print(f"The model, kept {when}, has no score. boltz evaluate measures one.")
+    else:
         print(f"{kind} log-likelihood: {result.validation}, {when}")
     files = {"Model": folder.model, "Data beside dreams": folder.picture, "Report": folder.report}
     for title, path in files.items():
         if path.exists():
             print(f"{title}: {path}")
+
+
+@contextlib.contextmanager
+def _joined(values: flags.FlagValues) -> Iterator[None]:
+    """Connects the processes, if the flags ask for that. Within the block only process 0 prints."""
+    import jax
+
+    from boltz.learning import hosts
+
+    options = _cluster(values)
+    if not jax.distributed.is_initialized():  # as a script that calls the command may have done
+        if options is None:
+            yield
+            return
+        _connect(options)
+    try:
+        with hosts.together() as team, _quiet() if team and team.index else contextlib.ExitStack():
+            yield
+    except hosts.Broken as error:
+        print(f"Error: {error}", file=sys.stderr, flush=True)
+        os._exit(BROKEN)  # on its way out, JAX would wait for the dead process and then abort
+
+
+def _cluster(values: flags.FlagValues) -> dict[str, Any] | None:
+    """The arguments of `jax.distributed.initialize`."""
+    address, count, index = (values[name].value for name in _PLACE)
+    missing = [f"--{name}" for name in _PLACE if values[name].value is None]
+    if missing and not values.detect_cluster:
+        if len(missing) == len(_PLACE):
+            return None
+        raise InputError(
+            f"To join other processes, also give {' and '.join(missing)}, or --detect_cluster."
+        )
+    host, _, port = (address or "").rpartition(":")
+    if address is not None and not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise InputError(f"--coordinator={address}: give process 0's HOST:PORT, such as a1:29500.")
+    if count is not None and index is not None and index >= count:
+        raise InputError(
+            f"--process_id is {index}, but {count} processes count from 0 to {count - 1}."
+        )
+    return {
+        "coordinator_address": address,
+        "num_processes": count,
+        "process_id": index,
+        # Even when told its place, JAX would look for a cluster, and might ask a cloud's servers.
+        "cluster_detection_method": None if values.detect_cluster else "deactivate",
+        # Else it listens on every interface.
+        "coordinator_bind_address": address if host in _LOOPBACK else None,
+        "heartbeat_timeout_seconds": PATIENCE_SECONDS,
+    }
+
+
+def _connect(options: dict[str, Any]) -> None:
+    import jax
+
+    jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM for itself
+    # Python's handlers cannot run during the wait for the others, and there is nothing to save yet.
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+    handlers = {number: signal.signal(number, signal.SIG_DFL) for number in numbers}
+    try:
+        jax.distributed.initialize(**options)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(
+            f"Could not join the other processes: {error}\nGive each the same --coordinator and "
+            "--num_processes, and a --process_id of its own."
+        ) from error
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    with common.errors_only(), contextlib.redirect_stdout(io.StringIO()):
+        yield

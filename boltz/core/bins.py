@@ -1,17 +1,142 @@
-"""A bounded or whole-numbered column: the machine models its bin, and a fixed law the rest."""
+"""Columns whose values fall into ordered cells, of which the machine sees only the cell.
+
+For a bounded or whole-numbered column the cells are bins, and a fixed law models the rest: a Lomax
+distribution from one edge, cut off at the other. Near its mean that is almost exponential, so
+samples look like the data. But its tail is a power, so a value that lies a thousand means out costs
+45 nats, and not 1,000.
+"""
 
 import dataclasses
 import functools
 import math
-from typing import Any, Self
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from boltz.core.cells import LARGEST, Celled, numbers, printed, single, spelled
 from boltz.core.errors import InputError
-from boltz.core.lomax import Law, scales_for
+
+LARGEST = 1e30  # no value reaches it, so that float32 has room to work in
+
+_SHAPE = 8
+_SURE = 1 - 1e-12  # the greatest share, whose quantile is finite in any tail
 
 _FLAT = 1e9  # a scale of this many widths is as good as infinite
+
+
+class Celled:
+    """A type whose values fall into ordered cells, as judged in float32, the precision of states.
+
+    Attributes:
+        cuts: The least value of each cell but the first: float32 [cells − 1].
+        points: The value that stands for each cell in a state: float32 [cells].
+        means: The mean value in each cell: [cells].
+    """
+
+    @property
+    def cuts(self) -> np.ndarray:
+        raise NotImplementedError
+
+    @property
+    def points(self) -> np.ndarray:
+        raise NotImplementedError
+
+    @property
+    def means(self) -> np.ndarray:
+        raise NotImplementedError
+
+    def possible(self, values: Any) -> np.ndarray:
+        """Whether the column can take each value, or one that rounds to it in float32."""
+        raise NotImplementedError
+
+    def exact(self, values: Any) -> np.ndarray:
+        """As float64, with the rounding to float32 undone where the type knows the value."""
+        raise NotImplementedError
+
+    def name_of(self, cell: int) -> str:
+        raise NotImplementedError
+
+    @property
+    def num_cells(self) -> int:
+        return len(self.cuts) + 1
+
+    def cell(self, values: Any) -> np.ndarray:
+        """The cell of each possible value."""
+        return np.searchsorted(self.cuts, single(values), side="right")
+
+
+def single(values: Any) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.asarray(values, np.float32)
+
+
+def printed(values: Any) -> np.ndarray:
+    """The shortest decimals that are the same as `values` in float32."""
+    return single(values).astype(str).astype(np.float64)
+
+
+def numbers(name: str, values: Any) -> tuple[float, ...]:
+    try:
+        if not isinstance(values, str):
+            return tuple(float(value) + 0.0 for value in values)  # −0 is 0
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"{name} is {values!r}, but must be a list of numbers.")
+
+
+def spelled(values: Iterable[float], between: str = "+") -> str:
+    """Text that keeps every digit, and has no plus sign but those between the numbers."""
+    return between.join(repr(float(x)).removesuffix(".0").replace("e+", "e") for x in values)
+
+
+class Law(NamedTuple):
+    """v = anchor + sign · u, where u has the density ∝ (1 + u / scale)^−9 up to `width`.
+
+    If `whole`, u is rounded down. A width of zero is one value. The fields are arrays that
+    broadcast against each other.
+    """
+
+    anchor: Any
+    sign: Any
+    scale: Any
+    width: Any
+    whole: Any
+
+    def of(self, which: Any) -> "Law":
+        return Law(*(field[which] for field in self))
+
+    def log_density(self, values: Any, xp: Any = np) -> Any:
+        """0 for NaN. For a whole number it is the log of a probability, F(u + 1) − F(u)."""
+        certain = xp.isnan(values) | (self.width == self.whole)
+        u = xp.clip(self.sign * (values - self.anchor), 0, self.width - self.whole)
+        u = xp.where(certain, 0, u)
+        step = xp.where(self.whole, _mass(1, self.scale + u, xp), _SHAPE / (self.scale + u))
+        total = _mass(xp.where(certain, 1, self.width), self.scale, xp)
+        return xp.where(certain, 0, xp.log(step / total) - _SHAPE * xp.log1p(u / self.scale))
+
+    def quantile(self, share: np.ndarray) -> np.ndarray:
+        share = np.minimum(np.where(self.sign > 0, share, 1 - share), _SURE)
+        u = self.scale * np.expm1(-np.log1p(-share * _mass(self.width, self.scale)) / _SHAPE)
+        return self.anchor + self.sign * np.where(self.whole, np.floor(u), u)
+
+    def means(self, steps: int) -> np.ndarray:
+        """By the midpoint rule over the quantiles, which serves real and whole numbers alike."""
+        return self.quantile((np.arange(steps)[:, None] + 0.5) / steps).mean(0)
+
+
+def scales_for(means: np.ndarray, widths: np.ndarray, whole: bool) -> np.ndarray:
+    """Those at which u has these means, by bisection: the mean rises with the scale."""
+    small, large = np.log(means) - 5, np.log(means) + 15
+    for _ in range(16):
+        trial = (small + large) / 2
+        short = Law(0, 1, np.exp(trial), widths, whole).means(256) < means
+        small, large = np.where(short, trial, small), np.where(short, large, trial)
+    return np.exp(large)
+
+
+def _mass(distance: Any, scale: Any, xp: Any = np) -> Any:
+    """F(distance) = 1 − (1 + distance / scale)^−shape."""
+    return -xp.expm1(-_SHAPE * xp.log1p(distance / scale))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from boltz.core import capacity
+from boltz.core import devices
 from boltz.core.errors import InputError
 from boltz.core.lazy import Lazy
 
@@ -157,8 +157,8 @@ def memory(
 
     "both" is for what passes between the host and a device, and "devices" for what may be sharded.
     """
-    rooms = [capacity.host()] if on in ("host", "both") else []
-    rooms += [] if on == "host" else [capacity.device(pooled=on == "devices")]
+    rooms = [devices.host_memory()] if on in ("host", "both") else []
+    rooms += [] if on == "host" else [devices.device_memory(pooled=on == "devices")]
     available, holder = min(rooms)
     if num_bytes > available:
         raise InputError(

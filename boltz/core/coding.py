@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from boltz.core import cell_tables, lazy
+from boltz.core import lazy
+from boltz.core.bins import Bins, Law
 from boltz.core.columns import Columns
 from boltz.core.space import backend
 
@@ -105,7 +106,7 @@ class Coding:
         if not kinds:
             return xp.zeros_like(rows)
         binned = np.isin(np.arange(rows.shape[-1]), list(kinds))
-        terms = cell_tables.log_within(kinds, rows)
+        terms = _log_within(kinds, rows)
         return xp.where(binned, terms[..., np.maximum(binned.cumsum() - 1, 0)], 0)
 
     def _owner(self, count: int) -> np.ndarray:
@@ -196,6 +197,19 @@ class Rows:
         if self._inputs_only:
             values[:, np.setdiff1d(np.arange(values.shape[1]), self._columns.inputs)] = np.nan
         return values
+
+
+def _log_within(kinds: Mapping[int, Bins], rows: Any) -> Any:
+    """log p(entry | its bin) for the columns of `kinds`, and 0 for NaN: [..., len(kinds)]."""
+    xp, most = backend(rows), max(kind.num_cells for kind in kinds.values())
+    cuts = np.full((len(kinds), most - 1), np.inf, np.float32)
+    laws = np.zeros((len(Law._fields), len(kinds), most))
+    for i, kind in enumerate(kinds.values()):
+        cuts[i, : len(kind.cuts)], laws[:, i, : kind.num_cells] = kind.cuts, kind.law
+    values = rows[..., np.array(list(kinds))]
+    cell = (values.astype(np.float32)[..., None] >= cuts).sum(-1)
+    law = Law(*xp.asarray(laws)[:, np.arange(len(kinds)), cell])
+    return law.log_density(values, xp)
 
 
 def broken(bits: np.ndarray) -> np.ndarray:

@@ -2,17 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 
 from boltz.core import checks, units
-from boltz.core.bins import Bins
-from boltz.core.cell_tables import CellTables
-from boltz.core.cells import Celled
+from boltz.core.bins import Bins, Celled
 from boltz.core.errors import InputError
-from boltz.core.space import Space
+from boltz.core.space import Space, backend
 from boltz.core.units import OFF, Categorical, Gaussian, Unit
 
 Units = Unit | Sequence[Unit]
@@ -160,7 +158,7 @@ class Columns:
         return {column: kind for column, kind in self.celled.items() if isinstance(kind, Bins)}
 
     @functools.cached_property
-    def cell_tables(self) -> CellTables:
+    def cell_tables(self) -> "CellTables":
         return CellTables(self.celled, self.widths)
 
     @functools.cached_property
@@ -247,3 +245,39 @@ def columns_in(name: str, num_units: int, visible: Units) -> int:
             "column needs an entry for each of its states, and any other column needs one."
         )
     return count
+
+
+class CellTables:
+    """The `Levels` and `Bins` columns as arrays, so that one operation codes them all.
+
+    Its methods take whole states or visible rows, from JAX or NumPy. Each cell has a unit, but of
+    two cells only the greater does.
+    """
+
+    def __init__(self, kinds: Mapping[int, Celled], widths: np.ndarray) -> None:
+        """`kinds` are by column, and `widths` are those of every column."""
+        self._starts = widths.cumsum() - widths
+        self._celled = np.isin(np.arange(len(widths)), list(kinds))
+        self._own = np.repeat(self._celled, widths)
+        self._lower, self._upper = np.zeros((2, widths.sum()), np.float32)
+        counts = np.array([kinds[i].num_cells if i in kinds else 0 for i in range(len(widths))])
+        self._firsts = np.where(self._celled, counts.cumsum() - counts, 0)
+        self._points = np.concatenate([kind.points for kind in kinds.values()])
+        for column, kind in kinds.items():
+            width, edges = widths[column], np.array([-np.inf, *kind.cuts, np.inf])
+            units = slice(self._starts[column], self._starts[column] + width)
+            self._lower[units], self._upper[units] = edges[:-1][-width:], edges[1:][-width:]
+
+    def units(self, values: Any, others: Any) -> Any:
+        """From the value of each unit's column: [..., units]. The other units are `others`."""
+        xp, count = backend(values), values.shape[-1]
+        single = xp.where(self._own[:count], values, 0).astype(np.float32)
+        inside = (single >= self._lower[:count]) & (single < self._upper[:count])
+        return xp.where(self._own[:count] & ~xp.isnan(values), inside, others)
+
+    def points(self, codes: Any) -> Any:
+        """[..., columns], with each cell's number replaced by the value that stands for it."""
+        xp, count = backend(codes), codes.shape[-1]
+        celled = self._celled[:count] & ~xp.isnan(codes)
+        index = self._firsts[:count] + xp.where(celled, codes, 0).round().astype(np.int32)
+        return xp.where(celled, xp.asarray(self._points)[index], codes)

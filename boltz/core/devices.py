@@ -1,7 +1,10 @@
-"""The devices that share a job's chains, and the way of arrays onto them and back."""
+"""The devices that share a job's chains, the way of arrays onto them and back, and their memory."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -102,3 +105,82 @@ class Spread:
     def gather(self, tree: Any, axes: Axes = 0) -> Any:
         """The inverse of `place`. From several devices, the arrays come back as NumPy's."""
         return tree if self._mesh is None else first(self.count, jax.device_get(tree), axes)
+
+
+def packed(tree: Any) -> list[np.ndarray]:
+    """A pytree as plain NumPy arrays. A random key travels as its bits."""
+    return list(map(plain, jax.tree.leaves(tree)))
+
+
+def unpacked(arrays: Sequence[np.ndarray], like: Any) -> Any:
+    leaves, structure = jax.tree.flatten(like)
+    restored = (
+        key_like(leaf, array) if is_key(leaf) else jnp.array(array)
+        for array, leaf in zip(arrays, leaves, strict=True)
+    )
+    return jax.tree.unflatten(structure, restored)
+
+
+def is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def plain(leaf: Any) -> np.ndarray:
+    return np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
+
+
+def key_like(key: jax.Array, bits: np.ndarray) -> jax.Array:
+    """The inverse of `plain`, for a key of the same implementation as `key`."""
+    return jax.random.wrap_key_data(jnp.array(bits), impl=jax.random.key_impl(key))
+
+
+class Capacity(NamedTuple):
+    num_bytes: int
+    holder: str  # such as "this machine has", for a message
+
+
+@functools.cache
+def host_memory(root: Path = Path("/")) -> Capacity:
+    """The machine's memory, or what a container or a batch job may use of it."""
+    physical = Capacity(
+        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), "this machine has"
+    )
+    allowed = (Capacity(x, "this process's cgroup allows") for x in _cgroup_limits(root))
+    return min([physical, *allowed], key=lambda capacity: capacity.num_bytes)
+
+
+def device_memory(*, pooled: bool = False) -> Capacity:
+    """What JAX may allocate on the default device, or on all of them. A CPU uses the host's."""
+    found = visible(local=True)[0]
+    limit = (found.memory_stats() or {}).get("bytes_limit")
+    if found.platform == "cpu" or not limit:
+        return host_memory()
+    if pooled and (count := jax.device_count(found.platform)) > 1:
+        return Capacity(count * limit, f"the {count} devices ({found.device_kind}) have")
+    return Capacity(limit, f"the device ({found.device_kind}) has")
+
+
+def _cgroup_limits(root: Path) -> Iterator[int]:
+    """A limit can be set at any level above the process, in either version of cgroups.
+
+    In a container, the top of the mount is the container's own group.
+    """
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            mount, name = "sys/fs/cgroup", "memory.max"
+        elif "memory" in controllers.split(","):
+            mount, name = "sys/fs/cgroup/memory", "memory.limit_in_bytes"
+        else:
+            continue
+        own = PurePosixPath(group.lstrip("/"))
+        for level in (own, *own.parents):
+            if (text := _read(root / mount / level / name).strip()).isdecimal():
+                yield int(text)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text("utf-8", "replace")
+    except OSError:
+        return ""

@@ -1,4 +1,20 @@
-"""What boltz raises and warns."""
+"""What boltz raises and warns, and the wording that its messages share."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+# For each module, its distribution and the extra of boltz that installs it.
+_SOURCES = {
+    "dimod": ("dimod", "ising"),
+    "h5py": ("h5py", "hdf5"),
+    "networkx": ("networkx", "ising"),
+    "openpyxl": ("openpyxl", "excel"),
+    "pyarrow": ("pyarrow", "parquet"),
+    "tensorboardX": ("tensorboardX", "tensorboard"),
+}
 
 
 class InputError(ValueError):
@@ -15,3 +31,33 @@ class DivergenceError(FloatingPointError):
 
 class MixingWarning(UserWarning):
     """The chains could not be shown to have reached equilibrium."""
+
+
+class MissingExtraError(InputError, ImportError):
+    """An optional library is not installed."""
+
+
+def need(module: str, purpose: str) -> Any:
+    """Imports `module`, or says how to install it. `purpose` begins the message."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        distribution, extra = _SOURCES[module.partition(".")[0]]
+        raise MissingExtraError(
+            f"{purpose} needs {distribution}, which cannot be imported ({error}). Run: pip install "
+            f'{distribution}   (in a checkout of boltz: pip install ".[{extra}]")'
+        ) from error
+
+
+def aligned(rows: Sequence[Sequence[object]]) -> str:
+    cells = [["-" if cell is None else _printable(str(cell)) for cell in row] for row in rows]
+    return tabulate(cells, tablefmt="plain", disable_numparse=True)
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
+
+
+def some(texts: Sequence[str], most: int = 12) -> str:
+    """The first few, for a message."""
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")

@@ -1,13 +1,18 @@
-"""Paths as users give them, and writing a file so that no reader ever sees a part of it."""
+"""Paths as users give them, writing a file so that no reader ever sees a part of it, and finding
+out which files a user's own code reads."""
 
 import contextlib
+import contextvars
+import functools
 import os
 import re
 import shutil
+import sys
+import sysconfig
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from boltz.core.errors import InputError
 
@@ -15,6 +20,8 @@ PARTIAL = ".partial"
 
 # A Path has made one slash of the two. A single letter is a drive of Windows.
 _ADDRESS = re.compile(r"([A-Za-z][\w+.:-]+:)/")
+
+_opened: contextvars.ContextVar[list[Path] | None] = contextvars.ContextVar("opened", default=None)
 
 
 def expanded(name: str | os.PathLike[str]) -> Path:
@@ -77,3 +84,35 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+@contextlib.contextmanager
+def files_read() -> Iterator[list[Path]]:
+    """A list of the files that Python opens for reading within the block, other than libraries."""
+    _listen()
+    token = _opened.set(paths := list[Path]())
+    try:
+        yield paths
+    finally:
+        _opened.reset(token)
+        installed = [sysconfig.get_path(x) for x in ("stdlib", "purelib", "platlib")]
+        installed.append(str(Path(__file__).parents[1]))
+        # What has no suffix, such as a cache's entry or a file of /proc, is no command's output.
+        paths[:] = [
+            path
+            for path in paths
+            if path.suffix not in ("", ".pyc") and not any(map(path.is_relative_to, installed))
+        ]
+
+
+@functools.cache
+def _listen() -> None:
+    """Python cannot remove such a hook, so there is one, which is idle outside `files_read`."""
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and (paths := _opened.get()) is not None:
+            name, _, flags = arguments
+            if not isinstance(name, int) and flags & os.O_ACCMODE == os.O_RDONLY:
+                paths.append(Path(os.fsdecode(name)).absolute())
+
+    sys.addaudithook(hook)

@@ -9,9 +9,9 @@ import numpy as np
 
 from boltz.core import checks
 from boltz.core.errors import InputError
-from boltz.core.structures import Dense, Layered, Network, Pairwise, Structure
+from boltz.core.structures import Pairwise, Structure
 
-Rung = tuple[Any, ...]  # the arrays of a structure that learning changes
+Rung = tuple[Any, ...]  # a structure's `arrays`
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -55,7 +55,7 @@ class Ladder:
 
     def suits(self, structure: Structure) -> bool:
         """Whether its arrays have the shapes of `structure`'s."""
-        shapes = [array.shape for array in rung_of(structure)]
+        shapes = [array.shape for array in structure.arrays]
         return (not self.earlier or shapes == [array.shape[1:] for array in self.earlier]) and (
             self.chains is None or self.chains.shape[1:] == (structure.space.size,)
         )
@@ -65,37 +65,21 @@ class Ladder:
         return f"Ladder({self.betas}{earlier})"
 
 
-def rung_of(structure: Structure) -> Rung:
-    if isinstance(structure, Network):
-        return tuple(jax.tree.leaves(structure.variables[0]))
-    return (*jax.tree.leaves(structure.weights), structure.bias)
-
-
-def with_rung(structure: Structure, rung: Sequence[Any]) -> Structure:
-    """The inverse of `rung_of`."""
-    if isinstance(structure, Network):
-        parameters, rest = structure.variables
-        parameters = jax.tree.unflatten(jax.tree.structure(parameters), rung)
-        return dataclasses.replace(structure, variables=(parameters, rest))
-    weights = jax.tree.unflatten(jax.tree.structure(structure.weights), rung[:-1])
-    return dataclasses.replace(structure, weights=weights, bias=rung[-1])
-
-
 def at_temperature(structure: Pairwise, temperature: float) -> Structure:
     """G / T, over real units that are measured in steps of √T so that their precision stays one."""
     stretch = np.where(structure.space.real, np.sqrt(temperature), 1).astype(np.float32)
-    *weights, bias = (array / np.float32(temperature) for array in rung_of(structure))
-    if isinstance(structure, Dense):
+    *weights, bias = (array / np.float32(temperature) for array in structure.arrays)
+    if structure.lateral:
         weights[0] *= np.outer(stretch, stretch)
-    elif isinstance(structure, Layered):  # only the visible units can be real
+    elif len(structure.layers) > 1:  # only the visible units can be real
         weights[0] *= stretch[structure.layers[0], None]
-    return with_rung(structure, [*weights, bias * stretch])
+    return structure.with_arrays([*weights, bias * stretch])
 
 
 def change(old: Structure, new: Structure, states: jax.Array) -> jax.Array:
     """G_new − G_old. A pairwise G is linear in its arrays, so no two totals need be subtracted."""
-    if isinstance(old, Network):
+    if not old.pairwise:
         return new.goodness(states) - old.goodness(states)
-    difference = with_rung(old, [b - a for a, b in zip(rung_of(old), rung_of(new), strict=True)])
+    difference = old.with_arrays([b - a for a, b in zip(old.arrays, new.arrays, strict=True)])
     squares = (old.space.real * states**2).sum(-1) / 2 if old.space.has_reals else 0
     return difference.goodness(states) + squares

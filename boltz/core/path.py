@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core.ladder import Rung, rung_of, with_rung
+from boltz.core.ladder import Rung
 from boltz.core.space import Space
-from boltz.core.structures import Network, Structure
+from boltz.core.structures import Structure
 
 
 class Base(NamedTuple):
@@ -40,14 +40,14 @@ class Base(NamedTuple):
 
 
 class Path(NamedTuple):
-    """A goodness for each place from 0 to 1.
+    """A goodness for each β from 0 to 1.
 
     The path has a leg for each model. The first leads from the base to the oldest model, through
 
         G_β(x) = β G(x) + log Σ_c exp((1 − β) G₀(x, c)) − β log(components).
 
-    Each later leg blends one model's arrays into the next one's. With no earlier models a place is
-    β, and with one component G_β is the plain interpolation G₀ + β (G − G₀).
+    Each later leg blends one model's arrays into the next one's. The legs take equal shares of the
+    range of β. With one leg and one component, G_β is the plain interpolation G₀ + β (G − G₀).
     """
 
     structure: Structure
@@ -63,7 +63,7 @@ class Path(NamedTuple):
     @classmethod
     def along(cls, structure: Structure, earlier: Rung) -> "Path":
         """Training begins near independent units, which a pairwise model's first biases give."""
-        if isinstance(structure, Network) or not earlier:
+        if not structure.pairwise or not earlier:
             return cls(structure, Base.uniform(structure.space), earlier)
         return cls(structure, Base.single(earlier[-1][0]), earlier)
 
@@ -76,14 +76,15 @@ class Path(NamedTuple):
     def num_legs(self) -> int:
         return 1 + (len(self.earlier[0]) if self.earlier else 0)
 
-    def beta_at(self, place: jax.Array) -> jax.Array:
-        return jnp.minimum(place * self.num_legs, 1) * self.last_beta
+    def beta_at(self, beta: jax.Array) -> jax.Array:
+        """That of the first leg."""
+        return jnp.minimum(beta * self.num_legs, 1) * self.last_beta
 
-    def structure_at(self, place: jax.Array) -> Structure:
+    def structure_at(self, beta: jax.Array) -> Structure:
         if not self.earlier:
             return self.structure
         last = self.num_legs - 2
-        reached = jnp.maximum(place * self.num_legs - 1, 0)
+        reached = jnp.maximum(beta * self.num_legs - 1, 0)
         leg = jnp.minimum(reached.astype(jnp.int32), last)
         share = reached - leg
 
@@ -92,4 +93,4 @@ class Path(NamedTuple):
             return ((1 - share) * stack[leg] + share * following).astype(present.dtype)
 
         stacks = map(jnp.asarray, self.earlier)
-        return with_rung(self.structure, list(map(blend, stacks, rung_of(self.structure))))
+        return self.structure.with_arrays(list(map(blend, stacks, self.structure.arrays)))

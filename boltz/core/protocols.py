@@ -1,6 +1,6 @@
 """What the library asks of a model and of a sampler."""
 
-from typing import Any, ClassVar, Protocol, TypeGuard
+from typing import Any, ClassVar, Protocol
 
 import jax
 import numpy as np
@@ -78,23 +78,11 @@ class Sampler(Protocol):
         """Returns the next state, and diagnostics."""
 
 
-def is_directed(model: Any) -> TypeGuard[Directed]:
-    """Whether it has an exact sampler. A subclass with its own `log_prob` has none."""
-    return isinstance(getattr(model, "turns", None), Order) and model.normalised
-
-
 def columns_of(model: Any) -> Columns:
-    """Of a model of either kind."""
-    return model.columns if is_directed(model) else as_model(model).columns
+    return as_model(model).columns
 
 
 def as_model(model: Any) -> Model:
-    if is_directed(model):
-        raise InputError(
-            f"{type(model).__name__} is a directed model, which has no chains and no hidden units "
-            "to draw. Use boltz.sample or its log_prob, or make it a goodness with "
-            "boltz.Undirected(model, shape)."
-        )
     if not all(hasattr(model, name) for name in ("columns", "goodness", "structure")):
         raise InputError(
             f"The model is of type {type(model).__name__}. Give a boltz model, such as the .model "
@@ -123,8 +111,7 @@ def checked_structure(model: Any) -> Structure:
 
 
 def check_model(model: Any) -> None:
-    """`checked_structure`, for a model of either kind."""
-    check_finite(model) if is_directed(model) else checked_structure(model)
+    checked_structure(model)
 
 
 def check_finite(parameters: Any) -> None:

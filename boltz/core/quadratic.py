@@ -1,20 +1,19 @@
 """Between a pairwise goodness and dimod's energies and sample sets. There p ∝ exp(−βE)."""
 
-import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from boltz.core import structures
-from boltz.core.errors import InputError
-from boltz.core.extras import need
-from boltz.core.structures import Dense, Layered, Pairwise, Sparse, Structure
+from boltz.core.errors import InputError, need
+from boltz.core.structures import Pairwise, Structure
 
 
 def checked(structure: Structure) -> Pairwise:
     """Refuses what no binary quadratic model can say."""
-    if not isinstance(structure, Dense | Layered | Sparse):
+    if not structure.pairwise:
         raise InputError(
             "The model's goodness is a network or has terms beyond pairs, but a binary quadratic "
             "model has only pairs. Use a GraphMachine, a BoltzmannMachine, an RBM or a DBM."
@@ -38,11 +37,8 @@ def bqm_of(
 ) -> Any:
     """E = (offset − G) / β, in spins or in bits. By default in bits only if every unit is one."""
     structure = checked(structures.in_float64(structure))
-    (i, j, weights), bias, off = (
-        _couplings(structure),
-        np.asarray(structure.bias),
-        structure.space.off,
-    )
+    i, j, weights = couplings(structure)
+    bias, off = np.asarray(structure.bias), structure.space.off
     spin = bool(off.any()) if spin is None else spin
     # A unit is x = scale · y + shift, where y is its variable.
     scale = (1 - off.astype(float)) / (2 if spin else 1)
@@ -60,20 +56,15 @@ def bqm_of(
     )
 
 
-def _couplings(structure: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def couplings(structure: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(i, j, weight): every edge of a graph, and of the others each coupling that is not zero."""
-    if isinstance(structure, Sparse):
-        i, j = np.asarray(structure.wiring.ends).T
-        return i, j, np.asarray(structure.weights)
-    if isinstance(structure, Dense):
-        blocks = [(0, 0, np.triu(structure.weights, 1))]
-    else:
-        starts = itertools.pairwise(layer.start for layer in structure.layers)
-        blocks = [(*pair, w) for pair, w in zip(starts, structure.weights, strict=True)]
-    parts = []
-    for row, column, weights in blocks:
-        i, j = np.nonzero(weights)
-        parts.append((row + i, column + j, weights[i, j]))
+    parts, arrays = [], map(np.asarray, jax.tree.leaves(structure.weights))
+    for axes, weights in zip(structure.axes, arrays, strict=True):
+        if not axes:
+            parts.append((*np.asarray(structure.wiring.ends).T, weights))
+            continue
+        i, j = np.nonzero(np.triu(weights, 1) if structure.lateral else weights)
+        parts.append((axes[0].start + i, axes[1].start + j, weights[i, j]))
     i, j, weights = map(np.concatenate, zip(*parts, strict=True))
     return i, j, weights
 

@@ -9,15 +9,15 @@ arrays throughout (see `in_float64`).
 
 import dataclasses
 import itertools
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from boltz.core import edges, independent
+from boltz.core import graph, independent
 from boltz.core.graph import Wiring
 from boltz.core.space import Space, backend
 
@@ -46,6 +46,7 @@ class Form:
     pairwise: ClassVar[bool] = False  # it has `weights`, `bias` and `couple`
     lateral: ClassVar[bool] = False  # and one square array of weights couples every pair
     normalised: ClassVar[bool] = False  # G is log p, and can be sampled with no chain
+    foldable: ClassVar[bool] = False  # `given_visible` folds the visible units into the biases
 
     def goodness(self, states: Any) -> Any:
         """[..., units] -> [...]."""
@@ -65,6 +66,33 @@ class Form:
     def degree(self) -> float | None:
         """The mean number of a unit's neighbours, if a graph limits it."""
         return None
+
+    @property
+    def arrays(self) -> tuple[Any, ...]:
+        """Those that learning changes."""
+        raise NotImplementedError
+
+    def with_arrays(self, arrays: Sequence[Any]) -> Self:
+        raise NotImplementedError
+
+    @property
+    def update_time(self) -> float:
+        """Roughly the nanoseconds in which two CPU cores make one update of a Gibbs sweep."""
+        raise NotImplementedError
+
+    @property
+    def term_time(self) -> float:
+        """Likewise, one term of an exact sum."""
+        return 9.3
+
+    @property
+    def evaluations(self) -> int:
+        """How many units there are whose update evaluates the whole of G."""
+        return 0
+
+    def given_visible(self, visible: jax.Array) -> Any:
+        """The machine that the hidden units form while the visible ones are clamped."""
+        raise NotImplementedError
 
     def fields(self, states: jax.Array) -> jax.Array:
         """On each unit, from all the other sites: [rows, units] -> [rows, units]."""
@@ -95,8 +123,17 @@ class Form:
 
 
 class _Quadratic(Form):
+    weights: Any
     bias: jax.Array
-    pairwise = True
+    pairwise: ClassVar[Literal[True]] = True
+
+    @property
+    def arrays(self) -> tuple[Any, ...]:
+        return (*jax.tree.leaves(self.weights), self.bias)
+
+    def with_arrays(self: Any, arrays: Sequence[Any]) -> Any:
+        weights = jax.tree.unflatten(jax.tree.structure(self.weights), arrays[:-1])
+        return dataclasses.replace(self, weights=weights, bias=arrays[-1])
 
     def couple(self, states: Any) -> Any:
         """Wx, the field on each unit from all the others: [..., units] -> [..., units]."""
@@ -104,6 +141,11 @@ class _Quadratic(Form):
 
     def fields(self, states: jax.Array) -> jax.Array:
         return self.couple(states) + self.bias
+
+
+def _product_time(space: Space, num_couplings: int) -> float:
+    """`update_time`, where a matrix product gives the fields."""
+    return (6 if space.two_valued.all() else 12) + 0.03 * num_couplings / space.size
 
 
 class _Square(_Quadratic):
@@ -124,6 +166,12 @@ class Dense(_Square):
     space: Space = dataclasses.field(metadata=_STATIC)
     # If not, `weights` is also zero between hidden units.
     hidden_coupled: bool = dataclasses.field(default=True, metadata=_STATIC)
+    foldable = True
+
+    @property
+    def update_time(self) -> float:
+        # A sequential sweep costs more, and annealing along it takes a second product.
+        return 2.5 * _product_time(self.space, self.num_couplings)
 
     @property
     def num_couplings(self) -> int:
@@ -152,7 +200,6 @@ class Dense(_Square):
         return free & (len(group) <= 1 or group.min() == group.max() >= 0)
 
     def given_visible(self, visible: jax.Array) -> "Dense":
-        """The machine that the hidden units form while the visible ones are clamped."""
         n = self.space.num_visible
         bias = self.bias[n:] + product(visible, self.weights[:n, n:])
         return Dense(self.weights[n:, n:], bias, self.space.hidden)
@@ -186,6 +233,11 @@ class Layered(_Quadratic):
     weights: tuple[jax.Array, ...]
     bias: jax.Array
     space: Space = dataclasses.field(metadata=_STATIC)
+    foldable = True
+
+    @property
+    def update_time(self) -> float:
+        return _product_time(self.space, self.num_couplings)
 
     @property
     def num_couplings(self) -> int:
@@ -277,6 +329,10 @@ class Sparse(_Quadratic):
     def degree(self) -> float:
         return 2 * self.num_couplings / self.space.size
 
+    @property
+    def update_time(self) -> float:
+        return 6 + self.degree
+
     def hidden_fields(self, visible: jax.Array) -> jax.Array | None:
         if self.hidden_coupled or not self.space.num_hidden:
             return None
@@ -284,10 +340,12 @@ class Sparse(_Quadratic):
         return self.fields(states)[:, self.space.num_visible :]
 
     def goodness(self, states: Any) -> Any:
-        return edges.goodness(self.wiring.ends, self.weights, states) + _own_terms(self, states)
+        return graph.edge_goodness(self.wiring.ends, self.weights, states) + _own_terms(
+            self, states
+        )
 
     def couple(self, states: Any) -> Any:
-        return edges.fields(self.wiring.ends, self.weights, states)
+        return graph.edge_fields(self.wiring.ends, self.weights, states)
 
     def squared_couplings(self, square: Square = jnp.square) -> jax.Array:
         return square(self.weights).sum()
@@ -313,6 +371,33 @@ class Network(Form):
     flops: float = dataclasses.field(metadata=_STATIC)  # of one state's goodness
     # If set, gradient-informed moves stand in for a sweep, which evaluates G once for each unit.
     step_size: jax.Array | None = None
+    pairwise: ClassVar[Literal[False]] = False
+
+    @property
+    def arrays(self) -> tuple[Any, ...]:
+        return tuple(jax.tree.leaves(self.variables[0]))
+
+    def with_arrays(self, arrays: Sequence[Any]) -> Self:
+        parameters = jax.tree.unflatten(jax.tree.structure(self.variables[0]), arrays)
+        return dataclasses.replace(self, variables=(parameters, self.variables[1]))
+
+    @property
+    def term_time(self) -> float:
+        return 20 + 2 * self.space.size + self.flops / 30
+
+    @property
+    def move_time(self) -> float:
+        """For each unit, of a move that takes the gradient of G."""
+        return 2.5 * self.term_time / self.space.size + 25
+
+    @property
+    def update_time(self) -> float:
+        alone = self.evaluations * self.term_time / self.space.size
+        return len(self.blocks) * self.move_time + alone
+
+    @property
+    def evaluations(self) -> int:
+        return self.space.size - sum(map(len, self.blocks))
 
     def goodness(self, states: Any) -> jax.Array:
         with jax.default_matmul_precision("highest"):
@@ -361,7 +446,7 @@ def log2_states(space: Space, free: np.ndarray) -> float:
 
 def in_float64(structure: Structure) -> Structure:
     """A copy on the host, for arithmetic that must not depend on the device. A network has none."""
-    if isinstance(structure, Network):
+    if not structure.pairwise:
         return structure
     return jax.tree.map(
         lambda x: np.asarray(x, np.float64 if x.dtype.kind == "f" else None), structure

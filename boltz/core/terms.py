@@ -106,6 +106,14 @@ class HigherOrder(Network):
         assert isinstance(self.function, Triplets)
         return self.function.members
 
+    @property
+    def update_time(self) -> float:
+        return 30 + 0.04 * self.space.size + 3 * len(self.triplets) / self.space.size
+
+    @property
+    def evaluations(self) -> int:
+        return 0
+
     def squared_couplings(self, square: Square = jnp.square) -> jax.Array:
         """Σ Wᵢⱼ² + Σ Tₜ², where each T is measured as W is: 1 − off times larger for spins."""
         total = square(self.terms.weights).sum() / 2

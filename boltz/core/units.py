@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from boltz.core.bins import Bins
-from boltz.core.cells import LARGEST, Celled, numbers, printed, single, spelled
+from boltz.core.bins import LARGEST, Bins, Celled, numbers, printed, single, spelled
 from boltz.core.errors import InputError
 
 # A two-valued unit is 1 when it is on. Its type is the value that it takes when it is off.

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from boltz.core import checks, column_order, lazy
-from boltz.core.bins import Bins
-from boltz.core.cells import LARGEST, spelled
+from boltz.core import checks, labels, lazy
+from boltz.core.bins import LARGEST, Bins, spelled
 from boltz.core.coding import broken
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
@@ -25,8 +24,8 @@ def readable(model: Any, rows: Any, *, partial: bool = False) -> Any:
     if partial and hasattr(rows, "to_frame"):
         rows = rows.to_frame().T.infer_objects()
     if lazy.is_frame(rows):
-        rows = column_order.for_model(rows, model)
-        schema = column_order.schema_for(model, getattr(model, "schema", None))
+        rows = labels.for_model(rows, model)
+        schema = labels.schema_for(model, getattr(model, "schema", None))
         return _numbers_of(rows) if schema is None else schema.encode(rows, partial=partial)
     if lazy.is_sparse(rows):
         return lazy.of_sparse(rows)

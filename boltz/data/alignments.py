@@ -17,8 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltz.core.errors import InputError
-from boltz.core.text import some
+from boltz.core.errors import InputError, some
 from boltz.data import limits, stored
 from boltz.data.arrays import source_width
 from boltz.data.files import damage, open_lines

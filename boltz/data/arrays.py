@@ -18,8 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boltz.core import lazy
-from boltz.core.errors import InputError
-from boltz.core.text import some
+from boltz.core.errors import InputError, some
 from boltz.data import limits, stored
 from boltz.data.files import damage, open_bytes, open_lines
 from boltz.data.options import Options

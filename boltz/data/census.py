@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from boltz.core.bins import Bins
-from boltz.core.cells import LARGEST, printed
+from boltz.core.bins import LARGEST, Bins, printed
 from boltz.core.errors import InputError
 from boltz.core.units import Levels
 from boltz.data import limits, stored

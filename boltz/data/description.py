@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from boltz.core import units as types
-from boltz.core.text import aligned, some
+from boltz.core.errors import aligned, some
 from boltz.data.census import Extent
 from boltz.data.groups import spelled_group
 from boltz.data.splits import SPLITS

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from boltz.core.errors import InputError
-from boltz.core.text import some
+from boltz.core.errors import InputError, some
 from boltz.data import limits, spelling, stored
 from boltz.data.cells import Cells, whole_columns
 from boltz.data.matching import Choice

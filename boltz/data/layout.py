@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boltz.core import units
-from boltz.core.cells import Celled
-from boltz.core.errors import InputError
-from boltz.core.text import some
+from boltz.core.bins import Celled
+from boltz.core.errors import InputError, some
 from boltz.data import spelling, stored
 from boltz.data.cells import Cells
 from boltz.data.columns import is_id_name

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from boltz.core.column_order import is_reordering, schema_for
 from boltz.core.errors import InputError
 from boltz.core.files import expanded
+from boltz.core.labels import is_reordering, schema_for
 from boltz.core.lazy import is_frame
 from boltz.data import weights
 from boltz.data.arrays import IMAGES

@@ -4,9 +4,8 @@ import logging
 from collections import defaultdict
 from typing import Any
 
-from boltz.core.column_order import is_reordering
-from boltz.core.errors import InputError
-from boltz.core.text import some
+from boltz.core.errors import InputError, some
+from boltz.core.labels import is_reordering
 from boltz.data.cells import Cells
 from boltz.data.columns import Column, columns_at, suspects
 from boltz.data.options import Options, by_column, columns_of, expanded, listed

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from boltz.core.errors import InputError
-from boltz.core.text import some
+from boltz.core.errors import InputError, some
 from boltz.core.weights import either
 from boltz.data import limits
 from boltz.data.spelling import text_of

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltz.core.errors import InputError
-from boltz.core.text import some
+from boltz.core.errors import InputError, some
 from boltz.data import alignments, delimited, readers, sheets, spelling
 from boltz.data.alignments import GAPS, Sequence
 from boltz.data.arrays import source_width

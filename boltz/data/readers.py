@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from boltz.core.errors import InputError
+from boltz.core.errors import InputError, some
 from boltz.core.lazy import is_frame, is_sparse
-from boltz.core.text import some
 from boltz.data import alignments, arrays, delimited, sheets, variables
 from boltz.data.cells import Cells, of_frame
 from boltz.data.dataset import Dataset, Reader, assembled

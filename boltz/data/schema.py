@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from boltz.core.bins import Bins
-from boltz.core.cells import single
-from boltz.core.column_order import is_reordering
+from boltz.core.bins import Bins, single
 from boltz.core.errors import InputError
+from boltz.core.labels import is_reordering
 from boltz.core.lazy import is_frame
 from boltz.core.units import parse
 from boltz.data.cells import of_frame

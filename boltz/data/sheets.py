@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from boltz.core.errors import InputError
-from boltz.core.extras import need
+from boltz.core.errors import InputError, need
 from boltz.data import layout, limits
 from boltz.data.cells import BLOCK, Cells, Dialect, gathered, of_frames, with_decimal
 from boltz.data.files import damage

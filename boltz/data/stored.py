@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from boltz.core import lazy, scratch
+from boltz.core import lazy
 from boltz.core.errors import InputError
 from boltz.core.lazy import Lazy, Which
 from boltz.core.lazy import chunks as chunks
@@ -170,21 +170,21 @@ _pread = getattr(os, "pread", _seek_and_read)  # Windows has none
 
 
 def _spilled(blocks: Iterator[np.ndarray]) -> Lazy:
-    first, folder = next(blocks), scratch.folder()
+    first, folder = next(blocks), lazy.scratch_folder()
     count, shape, dtype = 0, first.shape[1:], first.dtype
     _log.info("The rows are many, so they are kept in a temporary file in %s.", folder)
     with contextlib.ExitStack() as stack:
-        file = scratch.begin(stack, folder)
+        file = lazy.scratch_file(stack, folder)
         for block in itertools.chain([first], blocks):
             if block.shape[1:] != shape:
                 raise ValueError(f"A block of shape {block.shape} follows rows of {shape}.")
             if _exactly(block, dtype) is None:
-                wider, wide_type = scratch.begin(stack, folder), np.result_type(dtype, block)
+                wider, wide_type = lazy.scratch_file(stack, folder), np.result_type(dtype, block)
                 with file:
                     file.seek(0)
                     while len(earlier := np.fromfile(file, dtype, 2**20)):
-                        scratch.append(wider, earlier, wide_type)
+                        lazy.append_rows(wider, earlier, wide_type)
                 file, dtype = wider, wide_type
-            scratch.append(file, block, dtype)
+            lazy.append_rows(file, block, dtype)
             count += len(block)
         return in_file(file, 0, (count, *shape), dtype, f"A temporary file in {folder}")

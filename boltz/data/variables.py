@@ -16,10 +16,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from boltz.core import lazy, scratch
-from boltz.core.errors import InputError
-from boltz.core.extras import need
-from boltz.core.text import some
+from boltz.core import lazy
+from boltz.core.errors import InputError, need, some
 from boltz.data import arrays, limits, stored
 from boltz.data.arrays import Splits
 from boltz.data.files import damage
@@ -83,9 +81,9 @@ def _npz_member(path: Path, name: str, turned: bool) -> Any:
             return arrays.cases_first(npz[name], turned)
         if not (fortran or turned):
             return stored.read_stream(file, shape, dtype)
-        copy = scratch.begin(stack, scratch.folder())
+        copy = lazy.scratch_file(stack, lazy.scratch_folder())
         while content := file.read(arrays.BLOCK):
-            scratch.append(copy, np.frombuffer(content, np.uint8), np.uint8)
+            lazy.append_rows(copy, np.frombuffer(content, np.uint8), np.uint8)
         array = np.memmap(copy, dtype, "r", shape=shape, order="F" if fortran else "C")
     return arrays.cases_first(array, turned)
 

@@ -11,8 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from boltz.core.errors import InputError
-from boltz.core.extras import need
+from boltz.core.errors import InputError, need
 from boltz.core.files import replacing
 from boltz.data import spelling
 from boltz.data.cells import Dialect

@@ -1,26 +1,141 @@
-"""Whether someone else's samples come from a model."""
+"""Whether someone else's samples come from a model: three tests, and a verdict."""
 
+import dataclasses
+import math
 from typing import Any
 
 import jax
 import numpy as np
 
 from boltz.core import checks
-from boltz.core.protocols import Model, checked_structure
+from boltz.core.errors import aligned
+from boltz.core.protocols import Model
 from boltz.core.values import Place
-from boltz.evaluation import autocorrelation, holdout, moments
-from boltz.evaluation.auditing import basins, findings, intake, thermometer
-from boltz.evaluation.auditing.reference import Reference
-from boltz.evaluation.auditing.results import CHANCE, Audit, Source
+from boltz.evaluation import audit_intake as intake
+from boltz.evaluation import audit_moments as moments
+from boltz.evaluation.audit_moments import Mode, Moments
+from boltz.evaluation.audit_reference import Reference, autocorrelation_times, slow_traces
+from boltz.evaluation.audit_temperature import Temperature, read
+from boltz.evaluation.quality import generator
 from boltz.inference import effort as efforts
 
-LEAST_EFFECTIVE = 10  # samples. Rows that seem to be worth fewer say nothing by their order
-
+_LEAST_EFFECTIVE = 10  # samples. Rows that seem to be worth fewer say nothing by their order
 _MOST_ROWS, _LEAST_ROWS, _MOST_ENTRIES = 2**18, 1024, 2**25
 _MULTIPLE, _LEAST_REFERENCE, _MOST_CHAINS = 4, 8192, 2**15  # of the reference
 _SWEEPS_EACH = 1024  # that the effort should allow a draw
 _TRACED_MODES = 8
 _LEAST_MOVES, _ONE_WAY = 50, 0.85  # of the goodness from row to row, if the rows are ranked
+_NUM_SHOWN = 8  # modes
+_ORDERS = {
+    "counts": "They came with counts, and are taken as independent",
+    "independent": "They are taken as independent, as was asked",
+    "sorted": (
+        "Their order is that of sorted rows, or of a chain that has hardly moved. It gives no "
+        "errors, so they are taken as independent"
+    ),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A set of states: how many were used, what they are worth, and how that was found."""
+
+    count: int
+    effective_size: float
+    method: str
+    reliable: bool
+    detail: str
+
+    def __str__(self) -> str:
+        correlated = self.effective_size < self.count
+        worth = f", worth {self.effective_size:,.0f} independent ones" if correlated else ""
+        return f"{self.count:,}{worth}. {self.detail}."
+
+
+@dataclasses.dataclass(frozen=True)
+class Audit:
+    """What `audit` returns. It prints as a report.
+
+    Attributes:
+        verdict: "passed", "failed", or "undecided" if the reference is not reliable.
+        reasons: What was found wrong, in words.
+        effective_temperature, moments: Against the model as it is.
+        moments_at_temperature: Against the model at the effective temperature, if that is off.
+        modes: Largest first.
+        samples, reference: What was compared.
+    """
+
+    verdict: str
+    reasons: tuple[str, ...]
+    effective_temperature: Temperature
+    moments: Moments
+    moments_at_temperature: Moments | None
+    modes: tuple[Mode, ...]
+    samples: Source
+    reference: Source
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "passed"
+
+    @property
+    def missed_modes(self) -> tuple[Mode, ...]:
+        return tuple(mode for mode in self.modes if mode.status == "missed")
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def to_dict(self) -> dict[str, Any]:
+        """Ready for JSON. The open end of an interval is None."""
+        missed = [dataclasses.asdict(mode) for mode in self.missed_modes]
+        return _plain({"passed": self.passed, **dataclasses.asdict(self), "missed_modes": missed})
+
+    def __str__(self) -> str:
+        errors, heat = self.moments, self.effective_temperature
+        lines = [f"Verdict: {self.verdict}.", *(f"- {reason}" for reason in self.reasons), ""]
+        lines += [f"Samples: {self.samples}", f"Reference: {self.reference}", ""]
+        lines += [
+            f"Effective temperature: {heat}",
+            f"Mean goodness: {heat.goodness:.3f} against the reference's "
+            f"{heat.reference_goodness:.3f} ({heat.error:+.1f} standard errors)",
+            "",
+            f"Moment errors, of {errors.num_means:,} means and {errors.num_pairs:,} pairs: "
+            f"{errors}",
+        ]
+        rows = [
+            (x.name, f"{x.samples:.4f}", f"{x.reference:.4f}", f"{x.error:+.1f}")
+            for x in errors.worst
+        ]
+        lines += [aligned([("moment", "samples", "reference", "error"), *rows])] if rows else []
+        if self.moments_at_temperature is not None:
+            lines.append(f"At the effective temperature: {self.moments_at_temperature}")
+        return "\n".join([*lines, "", *self._modes_in_words()])
+
+    def _modes_in_words(self) -> list[str]:
+        shown = sorted(self.modes, key=lambda x: (x.status == "right", x.status != "missed"))
+        rows = [
+            (
+                x.status,
+                f"{x.samples_share:.2%}",
+                f"{x.reference_share:.2%}",
+                f"{x.goodness:.2f}",
+                x.pattern,
+            )
+            for x in shown[:_NUM_SHOWN]
+        ]
+        lines = [f"Missed modes: {len(self.missed_modes)} of {len(self.modes)}"]
+        if len(rows) > 1:
+            header = ("mode", "samples", "reference", "goodness", "best state")
+            lines.append(aligned([header, *rows]))
+        return lines + [f"and {len(shown) - len(rows)} more"] * (len(shown) > len(rows))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain(x) for name, x in value.items()}
+    if isinstance(value, tuple | list):
+        return [_plain(x) for x in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def audit(
@@ -74,50 +189,62 @@ def audit_table(
     num_reference: Any,
     effort: Any,
 ) -> Audit:
-    """`audit`, of rows whose source has a `name`, and a `place` for each entry."""
+    """`audit`, of rows whose source has a `name`, and a `place` for each entry.
+
+    The model must be `auditable`.
+    """
     rows = intake.table(name, rows, model.columns, place)
     counts = intake.counts_of(name, counts, len(rows))
-    structure, random = checked_structure(model), holdout.generator(key)
+    total = len(rows) if counts is None else int(counts.sum())
+    structure, random = model.structure(), generator(key)
     size, effort = structure.space.size, efforts.resolve(effort, structure)
     most = int(np.clip(_MOST_ENTRIES // size, _LEAST_ROWS, _MOST_ROWS))
-    climbable = efforts.resolve(None, structure) // (8 * basins.CLIMB * size)
-    which = intake.chosen(len(rows), counts, min(most, max(_LEAST_ROWS, climbable)), random)
-    wanted = min(most, max(_LEAST_REFERENCE, _MULTIPLE * len(which)))
+    climbable = efforts.resolve(None, structure) // (8 * moments.CLIMB * size)
+    count = min(total, most, max(_LEAST_ROWS, climbable))
+    wanted = min(most, max(_LEAST_REFERENCE, _MULTIPLE * count))
     if num_reference is not None:
         wanted = checks.whole("num_reference", num_reference, 100)
     remedy = "Audit a smaller model, or lower num_reference."
-    checks.memory("The audit", 12 * size * (len(which) + wanted), remedy, on="host")
-    states = intake.encoded(model, rows, which)
+    checks.memory("The audit", 12 * size * (count + wanted), remedy, on="host")
+    states = intake.encoded(model, rows, counts, count, random)
 
     reference = Reference(model, jax.random.fold_in(key, 1), states)
     if num_reference is None and not reference.exact:
-        affordable = max(_LEAST_ROWS, effort // (_SWEEPS_EACH * size))
-        wanted = min(wanted, _MOST_CHAINS, affordable)
+        wanted = min(wanted, _MOST_CHAINS, max(_LEAST_ROWS, effort // (_SWEEPS_EACH * size)))
     draws = reference.draw(1.0, wanted, effort)
-    own, found = reference.statistic(states, 1), basins.basins(reference, states, draws.states)
+    own, basins = reference.statistic(states, 1), moments.basins(reference, draws.states)
 
-    total = len(rows) if counts is None else int(counts.sum())
     method = "counts" if counts is not None else "independent" if independent else "blocks"
-    times = _times(states, own, found.samples) if method == "blocks" else np.ones(1)
-    stuck = times.max() > max(2, len(states) / LEAST_EFFECTIVE)
-    if stuck or (method == "blocks" and _is_ranked(own)):
+    times = _times(states, own, basins.samples) if method == "blocks" else np.ones(1)
+    if method == "blocks" and (times.max() > max(2, count / _LEAST_EFFECTIVE) or _is_ranked(own)):
         method, times = "sorted", np.ones(1)
-    seen = findings.about_samples(method, times.max(), len(states), total, reference.whole)
-    time = 1.0 if reference.exact else _times(draws.states, draws.statistic, found.reference).max()
+    measured = "Their order shows " + ("correlation" if times.max() > 1 else "no correlation")
+    notes = [_ORDERS.get(method, measured)]
+    notes += [f"They were chosen at random from {total:,}"] * (total > count)
+    notes += ["Only the visible units are compared"] * (not reference.whole)
+    seen = Source(count, float(count / times.max()), method, True, ". ".join(notes))
+    time = 1.0 if reference.exact else _times(draws.states, draws.statistic, basins.reference).max()
     made = Source(wanted, float(wanted / time), draws.method, draws.reliable, draws.detail)
 
-    reading = thermometer.read(reference, draws, states, own, float(times[0]), effort)
+    heat, curve, delta = read(reference, draws, own, float(times[0]), effort)
     pairs = moments.pairs_of(structure, reference.width, random)
     ours = moments.averages(states, pairs, seen.effective_size)
     theirs = moments.averages(draws.states, pairs, made.effective_size)
-    errors, warmed = findings.moment_errors(model, pairs, ours, theirs), None
-    if reading.draws and reading.curve and abs(reading.temperature.error) > moments.limit(CHANCE):
-        curve, delta = reading.curve, reading.delta
+    errors, warmed = moments.moment_errors(model, pairs, ours, theirs), None
+    if curve and heat.is_off:
         worth = curve.size(delta) * curve.time / max(curve.time, time)
-        theirs = moments.averages(reading.draws.states, pairs, worth, curve.shares(delta))
-        warmed = findings.moment_errors(model, pairs, ours, theirs)
-    shares = findings.mode_shares(model, found, reference.width, seen, made)
-    return findings.judged(reading.temperature, errors, warmed, shares, seen, made)
+        theirs = moments.averages(curve.draws.states, pairs, worth, curve.shares(delta))
+        warmed = moments.moment_errors(model, pairs, ours, theirs)
+    modes = moments.mode_shares(reference, basins, seen.effective_size, made.effective_size)
+
+    reasons = moments.mode_reasons(modes)
+    reasons += [heat.reason(lopsided=bool(reasons))] if heat.is_off else []
+    reasons += [errors.reason(warmed)] if errors.num_beyond else []
+    verdict = "failed" if reasons else "passed"
+    if not made.reliable:
+        doubt = "The reference was not shown to be at equilibrium, so it may be the one at fault."
+        verdict, reasons = "undecided", [f"{doubt} Raise the effort.", *reasons]
+    return Audit(verdict, tuple(reasons), heat, errors, warmed, modes, seen, made)
 
 
 def _is_ranked(goodness: np.ndarray) -> bool:
@@ -134,5 +261,5 @@ def _is_ranked(goodness: np.ndarray) -> bool:
 def _times(states: np.ndarray, goodness: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The autocorrelation time of the goodness, and then those of what may be slower."""
     largest = np.argsort(-np.bincount(labels))[:_TRACED_MODES]
-    traces = [goodness, autocorrelation.slow_traces(states), labels[:, None] == largest]
-    return autocorrelation.times(np.column_stack(traces))
+    traces = [goodness, slow_traces(states), labels[:, None] == largest]
+    return autocorrelation_times(np.column_stack(traces))

@@ -1,36 +1,44 @@
-"""The average of any function of the rows: exact where enumeration is cheap, and else sampled."""
+"""Averages under a model: by enumeration where that is cheap, and else over draws."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from scipy import special
 
-from boltz.core import checks
+from boltz.core import checks, values
+from boltz.core.coding import Rows
+from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
-from boltz.core.ladder import rung_of, with_rung
-from boltz.core.protocols import Directed, Model, checked_structure, columns_of, is_directed
-from boltz.core.structures import Network, compiled_goodness, in_float64, log2_states
-from boltz.evaluation import ensemble
-from boltz.evaluation.batch_means import NUM_BATCHES, BatchMeans, Interval
-from boltz.evaluation.ensemble import Ensemble
+from boltz.core.protocols import Model, checked_structure, ladder_of
+from boltz.core.structures import compiled_goodness, in_float64, log2_states
 from boltz.evaluation.observables import Observable
-from boltz.inference import directed, exact, listing, patterns
+from boltz.inference import chains as chain_runs
 from boltz.inference import effort as efforts
-from boltz.inference.meter import Meter
+from boltz.inference import equilibrium, exact, sampling, tempered
+from boltz.inference.chains import Request, Starts, bin_generator, checked_rows
+from boltz.inference.effort import Meter
+from boltz.inference.exact import CHEAP_SECONDS
 
 NUM_SAMPLES = 2**16
+NUM_CHAINS = 2 * equilibrium.NUM_PAIRS  # as in the test of mixing, whose compiled sweeps then serve
+NUM_BATCHES = 32
+
+_Z_99 = 2.576  # the normal quantile of a 99% interval
+_DRAWING_SECONDS = 8  # about the most that draws take, unless their number or the effort is given
 _MOST_VALUES = 2**29  # entries of f in all the draws, unless their number is given
 _STEP = 2**18  # entries of the states that are enumerated at a time
 _UNIT_SECONDS, _VALUE_SECONDS, _CALL_SECONDS = 2.5e-8, 4e-9, 5e-6  # of each state that is listed
 
-# Whole states as columns ([states, columns]), and the log of each one's weight.
-Weighted = Iterator[tuple[np.ndarray, np.ndarray]]
+Batches = Iterator[tuple[np.ndarray, np.ndarray]]  # of states, and a number for each state
 
 
 def expectation(
-    model: Model | Directed,
+    model: Model,
     f: Callable[[Any], Any],
     key: jax.Array,
     *,
@@ -60,112 +68,288 @@ def expectation(
         An Estimate, whose value and bounds have the shape of one row's value. A sampled one is
         `reliable` only if its chains were shown to be at equilibrium.
     """
-    columns, temperature = columns_of(model), checks.positive("temperature", temperature)
-    given, units, free = ensemble.held(model, given)
-    observable = Observable("f", f, columns, hidden=hidden)
+    ensemble = Ensemble(model, given, method, num_samples, effort)
+    if (temperature := checks.positive("temperature", temperature)) != 1:
+        undirected_structure(model, "temperature")
+    observable = Observable("f", f, model.columns, hidden=hidden)
     size = max(1, math.prod(observable.shape))
     checks.memory(f"Averaging {size:,} values", 32 * NUM_BATCHES * size, "Return fewer.", on="host")
-    default = max(4 * ensemble.NUM_CHAINS, min(NUM_SAMPLES, _MOST_VALUES // size))
-    count, seconds = ensemble.drawing(num_samples, default, effort)
 
-    listed = free & (hidden | (np.arange(len(free)) < columns.space.num_visible))
-    bits = log2_states(columns.space, listed)
-    endless = columns.space.real | np.isin(columns.owner, list(columns.binned))
-    states = math.inf if bits > 200 or endless[listed].any() else 2**bits
-    each = _UNIT_SECONDS * len(free) + _VALUE_SECONDS * size + _CALL_SECONDS * observable.looped
-    if is_directed(model):
-        directed.check_options(model, temperature=None if temperature == 1 else temperature)
-        weighted = _directed(model, given, units, listed)
-        each += _UNIT_SECONDS * model.width
-        allowed = ensemble.seconds_of(effort, None)
+    listed = ensemble.listed(hidden=hidden)
+    count, seconds = ensemble.listing_cost(listed)
+    seconds += _VALUE_SECONDS * size + _CALL_SECONDS * observable.looped
+    if ensemble.is_exact(count * seconds, CHEAP_SECONDS):
+        mean = _weighted_mean(observable, ensemble, ensemble.every_state(listed, 1 / temperature))
+        return Estimate.exactly(mean, f"by enumeration of {round(count):,} states")
+
+    default, means = max(4 * NUM_CHAINS, min(NUM_SAMPLES, _MOST_VALUES // size)), BatchMeans()
+
+    def add(rows: np.ndarray, lines: np.ndarray) -> None:
+        for span, found in observable.pieces(rows, finite=True):
+            means.add(found, lines[span])
+
+    if ensemble.structure.normalised:
+        for rows in ensemble.exact_samples(key, default):
+            add(rows, means.count + np.arange(len(rows)))
+        effective, reliable = float(means.count), True
+        detail = f"{means.count:,} independent exact samples"
     else:
-        structure = checked_structure(model)
-        weighted = _undirected(model, given, units, listed, free & ~listed, 1 / temperature)
-        each += exact.cost(structure, free & ~listed) / max(1, efforts.terms_in(1, structure))
-        allowed = ensemble.seconds_of(effort, structure)
-    if ensemble.is_exact(method, states * each, patterns.CHEAP_SECONDS, allowed):
-        detail = f"by enumeration of {round(states):,} states"
-        return Estimate.exactly(_weighted_mean(observable, weighted), detail)
-
-    batches = BatchMeans(observable.shape)
-    if is_directed(model):
-        if effort is not None:
-            count = min(count, int(effort) // len(free))
-        elif seconds is not None:
-            count = min(count, int(seconds / (_VALUE_SECONDS * len(free) * model.width)))
-        for rows in directed.samples(model, key, max(count, ensemble.NUM_CHAINS), given):
-            _add(batches, observable, rows, batches.count + np.arange(len(rows)))
-        bounds = _interval(batches, observable, batches.count)
-        return Estimate.of(bounds, "sample", True, f"{batches.count:,} independent exact samples")
-    with Meter(efforts.resolve(effort, structure), "Averaging") as meter:
-        chains = Ensemble(model, key, given, temperature, meter, patient=effort is not None)
-        for drawn, lines in chains.draws(count, seconds):
-            _add(batches, observable, chains.decoded(drawn), lines)
-    bounds = _interval(batches, observable, chains.effective)
-    return Estimate.of(bounds, "sample", not chains.doubts, str(chains))
+        with Meter(ensemble.budget, "Averaging") as meter:
+            chains = Chains(ensemble, key, meter, temperature)
+            for states, lines in chains.draws(default):
+                add(chains.decoded(states), lines)
+        effective, reliable, detail = chains.effective, not chains.doubts, str(chains)
+    # An entry that was always 0, or always ±1, is taken for a bit or a spin that might flip.
+    stuck = (means.least == means.most) & np.isin(means.least, (-1, 0, 1))
+    off = np.where((means.least == 0) | (observable.dtype == bool), 0, -1)
+    extremes = np.where(stuck, off, means.least), np.where(stuck, 1, means.most)
+    return Estimate.of(means.interval(effective, *extremes), "sample", reliable, detail)
 
 
-def _add(
-    batches: BatchMeans, observable: Observable, states: np.ndarray, lines: np.ndarray
-) -> None:
-    for span, values in observable.finite_pieces(states):
-        batches.add(values, lines[span])
-
-
-def _interval(batches: BatchMeans, observable: Observable, effective: float) -> Interval:
-    """An entry that was always 0, or always ±1, is taken for a bit or a spin that might flip."""
-    least, most = batches.least, batches.most
-    stuck = (least == most) & np.isin(least, (-1, 0, 1))
-    off = np.where((least == 0) | (observable.dtype == bool), 0, -1)
-    return batches.interval(effective, np.where(stuck, off, least), np.where(stuck, 1, most))
-
-
-def _weighted_mean(observable: Observable, weighted: Weighted) -> np.ndarray:
+def _weighted_mean(observable: Observable, ensemble: "Ensemble", weighted: Batches) -> np.ndarray:
     """The weights are kept relative to the largest so far."""
     top, total, sums = -np.inf, 0.0, np.zeros(observable.shape)
+    coding, given = ensemble.model.coding().on_host(), ensemble.given
     for states, log_weights in weighted:
+        rows = coding.decode(states)
+        if given is not None:  # with no rounding, and not what stands for their bins
+            np.copyto(rows[:, : given.shape[1]], given, where=~np.isnan(given))
         top, before = max(top, log_weights.max()), top
         weights, shrink = np.exp(log_weights - top), np.exp(before - top)
         total, sums = shrink * total + weights.sum(), shrink * sums
-        for span, values in observable.finite_pieces(states):
-            sums += np.tensordot(weights[span], values, 1)
+        for span, found in observable.pieces(rows, finite=True):
+            sums += np.tensordot(weights[span], found, 1)
     return sums / total
 
 
-def _undirected(
-    model: Any,
-    given: np.ndarray | None,
-    units: np.ndarray,
-    listed: np.ndarray,
-    summed: np.ndarray,
-    beta: float,
-) -> Weighted:
-    structure, coding = in_float64(model.structure()), model.coding().on_host()
-    if not isinstance(structure, Network):  # the −z²/2 of a clamped real unit is a constant
-        structure = with_rung(structure, [beta * array for array in rung_of(structure)])
-    for states in listing.states(structure.space, units, listed, _step(len(listed))):
-        if isinstance(structure, Network):
-            log_weights = np.asarray(compiled_goodness(structure, states), np.float64)
-            checks.finite_goodness(log_weights := beta * log_weights)
-        elif summed.any():
-            log_weights = exact.log_sum(structure, states, summed)
+def undirected_structure(
+    model: Any, lack: str, remedy: str = "Make it a goodness with boltz.Undirected(model, shape)."
+) -> Any:
+    """`checked_structure`, for a question about something that a directed model would `lack`."""
+    if (structure := checked_structure(model)).normalised:
+        name = type(model).__name__
+        raise InputError(f"{name} is a directed model, which has no {lack}. {remedy}")
+    return structure
+
+
+def host_goodness(structure: Any, states: np.ndarray) -> np.ndarray:
+    """G of a structure that is `in_float64`. A network's comes from the device, in float32."""
+    if structure.pairwise:
+        return structure.goodness(np.asarray(states, np.float64))
+    checks.finite_goodness(goodness := np.asarray(compiled_goodness(structure, states), np.float64))
+    return goodness
+
+
+class Ensemble:
+    """A model given part of one row, and what the caller will spend on an average under it.
+
+    Attributes:
+        given: [1, visible], or None.
+        units: That row as a state, with zero where the mask `free` ([units]) is true: [1, units].
+        budget: `effort`, or its default.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        given: Any = None,
+        method: str = "auto",
+        num_samples: int | None = None,
+        effort: int | None = None,
+    ) -> None:
+        self.model, self.structure, self.method = model, checked_structure(model), method
+        self.effort, self.budget = effort, efforts.resolve(effort, self.structure)
+        if num_samples is not None:
+            num_samples = checks.whole("num_samples", num_samples, 1)
+        self.num_samples = num_samples
+        checks.one_of("method", method, ("auto", "exact", "sample"))
+        columns, given = model.columns, values.readable(model, given, partial=True)
+        if given is not None and len(given := checked_rows("given", given, columns)) > 1:
+            raise InputError(
+                f"given has {len(given)} rows, but an average is under one distribution. Give one "
+                "row."
+            )
+        given = Starts(model.coding(), given, None, 1).given
+        self.given = None if given is None else given[:1]
+        row = np.full((1, columns.num_visible), np.nan) if self.given is None else self.given
+        hidden = np.full((1, columns.num_hidden), np.nan)
+        units = np.hstack([Rows(model.coding(), row)[:], hidden])
+        self.units, self.free = np.nan_to_num(units), np.isnan(units[0])
+
+    def seconds_of(self, terms: float) -> float:
+        """In an exact sum, where a term counts as an update."""
+        return terms / max(1, efforts.terms_in(1, self.structure))
+
+    def is_exact(self, seconds: float, cheap: float) -> bool:
+        """Whether to enumerate, if that takes about `seconds`."""
+        most = efforts.DEFAULT_SECONDS if self.effort is None else self.seconds_of(self.budget)
+        if self.method != "exact":
+            return self.method == "auto" and seconds <= min(cheap, most)
+        if seconds <= max(cheap, most):
+            return True
+        excess = f"{seconds / most:.2g} times as many states as the effort allows"
+        if math.isinf(seconds):
+            excess = "more states than can be counted, or those of binned or Gaussian columns"
+        raise InputError(
+            f'An exact answer would enumerate {excess}. Use method="sample", which estimates it '
+            "from samples."
+        )
+
+    def listed(self, *, hidden: bool = False) -> np.ndarray:
+        """A mask of the units to enumerate. Only a pairwise G has closed sums over the others."""
+        visible = np.arange(len(self.free)) < self.structure.space.num_visible
+        return self.free & (visible | hidden | (not self.structure.pairwise))
+
+    def listing_cost(self, listed: np.ndarray) -> tuple[float, float]:
+        """How many states `every_state` has, and about how many seconds each takes."""
+        columns, bits = self.model.columns, log2_states(self.structure.space, listed)
+        endless = columns.space.real | np.isin(columns.owner, list(columns.binned))
+        seconds = self.seconds_of(exact.cost(self.structure, self.free & ~listed))
+        if self.structure.normalised:  # its parameters do not show the work of sharing them
+            seconds = _UNIT_SECONDS * self.model.width
+        count = math.inf if bits > 200 or endless[listed].any() else 2**bits
+        return count, seconds + _UNIT_SECONDS * len(listed)
+
+    def every_state(self, listed: np.ndarray, beta: float = 1) -> Batches:
+        """Of the `listed` units, each with log Σ exp βG over the other free ones, which are 0."""
+        structure = in_float64(self.structure)
+        step = 1 << max(4, (_STEP // len(listed)).bit_length())
+        if structure.pairwise:  # the −z²/2 of a clamped real unit is a constant
+            structure, beta = structure.with_arrays([beta * x for x in structure.arrays]), 1
+        for states in exact.states(structure.space, self.units, listed, step):
+            if (summed := self.free & ~listed).any():
+                yield states, exact.log_sum(structure, states, summed)
+            else:
+                yield states, beta * host_goodness(structure, states)
+
+    def exact_samples(self, key: jax.Array, default: int) -> Iterator[np.ndarray]:
+        """Of a directed model, as rows."""
+        count, size = self.num_samples or default, len(self.free)
+        if self.effort is not None:
+            count = min(count, self.budget // size)
+        elif self.num_samples is None:
+            count = min(count, int(_DRAWING_SECONDS / (_VALUE_SECONDS * size * self.model.width)))
+        return sampling.chunks(self.model, key, max(count, NUM_CHAINS), given=self.given)
+
+
+class Chains:
+    """Under exp(G / temperature), and at equilibrium if the meter's effort gets them there.
+
+    Attributes:
+        doubts: Why equilibrium is not confirmed.
+    """
+
+    def __init__(
+        self, ensemble: Ensemble, key: jax.Array, meter: Meter, temperature: float = 1
+    ) -> None:
+        model, patient = ensemble.model, ensemble.effort is not None
+        heated = sampling.heated(ensemble.structure, model.coding(), temperature)
+        (self._structure, coding, beta), (key, self._key) = heated, jax.random.split(key)
+        starts = Starts(coding, ensemble.given, None, NUM_CHAINS)
+        quick = efforts.quickened(self._structure, key)
+        self._request = Request(quick, starts, NUM_CHAINS, beta, meter, ancestors=[])
+        self._choice = equilibrium.choose(self._request, key, ladder_of(model), patient=patient)
+        self._ensemble, self._coding, self._count, self._spacing = ensemble, coding, 0, 1
+        self.doubts, self._random = self._request.doubts, bin_generator(self._key)
+
+    def __str__(self) -> str:
+        seen = ". ".join(self.doubts or self._request.findings)
+        return f"{self._count:,} draws, {self._spacing} sweeps apart in each chain. {seen}"
+
+    @property
+    def effective(self) -> float:
+        """About how many independent samples the draws so far are worth, at the least."""
+        chains = NUM_CHAINS if self._choice.replica_sets is None else tempered.NUM_SETS
+        return max(chains, self._count * min(1, self._spacing / self._choice.time))
+
+    def goodness(self, states: np.ndarray) -> np.ndarray:
+        """G / temperature: [draws, units] -> [draws]."""
+        goodness = compiled_goodness(self._structure, states)
+        return self._request.beta * np.asarray(goodness, np.float64)
+
+    def decoded(self, states: np.ndarray) -> np.ndarray:
+        starts, indices = self._request.starts, np.zeros(len(states), int)
+        rows = starts.decode(jnp.asarray(states), indices)
+        return starts.within_bins(self._random, rows, indices)
+
+    def draws(self, default: int, share: float = 1) -> Batches:
+        """States ([NUM_CHAINS, units]) and their lines: those of one chain or ancestor share one.
+
+        With no `num_samples` or `effort`, up to `default` in that `share` of several seconds.
+        """
+        request, sets, count = self._request, self._choice.replica_sets, self._ensemble.num_samples
+        if sets is None:
+            stream = self._swept(np.concatenate(list(self._choice.chunks)))
+            cost = NUM_CHAINS * request.structure.space.size
         else:
-            log_weights = structure.goodness(states)
-        rows = coding.decode(states)
-        if given is not None:  # with no rounding
-            np.copyto(rows[:, : given.shape[1]], given, where=~np.isnan(given))
-        yield rows, log_weights
+            stream, cost = self._tempered(sets), sets.cost * NUM_CHAINS // tempered.NUM_SETS
+        left = request.meter.left
+        if count is None and self._ensemble.effort is None:
+            left = min(left, efforts.updates_in(share * _DRAWING_SECONDS, request.structure))
+        # Closer draws lose nothing but the time that their function takes.
+        rounds, sweeps = -(-(count or default) // NUM_CHAINS), left // cost
+        self._spacing = max(1, min(sweeps // rounds, math.ceil(self._choice.time)))
+        for found in itertools.islice(stream, max(1, min(rounds, sweeps // self._spacing))):
+            self._count += NUM_CHAINS
+            yield found
+
+    def _swept(self, first: np.ndarray) -> Batches:
+        request, indices = self._request, np.arange(NUM_CHAINS)
+        lines = np.array(request.ancestors[:NUM_CHAINS]) if request.ancestors else indices
+        _, clamp = request.starts.states(request.structure, self._key, indices, request.beta)
+        states = self._coding.encode(jnp.asarray(first))
+        for index in itertools.count():
+            yield np.asarray(states), lines
+            run = (request.structure, self._key, states, self._spacing, clamp, request.beta)
+            states = chain_runs.run_chains(*run, request.meter, first_sweep=index * self._spacing)
+
+    def _tempered(self, sets: tempered.ReplicaSets) -> Batches:
+        tops, lines = sets.draws(self._spacing), np.arange(NUM_CHAINS) % tempered.NUM_SETS
+        while True:
+            some = itertools.islice(tops, NUM_CHAINS // tempered.NUM_SETS)
+            yield np.concatenate(list(some)), lines
 
 
-def _directed(
-    model: Directed, given: np.ndarray | None, units: np.ndarray, listed: np.ndarray
-) -> Weighted:
-    for states in listing.states(model.columns.space, units, listed, _step(len(listed))):
-        rows = model.coding().decode(states)
-        if given is not None:  # the values themselves, and not what stands for their bins
-            np.copyto(rows, given, where=~np.isnan(given))
-        yield rows, np.asarray(directed.log_probs(model, rows).per_row)
+class BatchMeans:
+    """The running mean of draws that depend on each other, with its error, by batch means.
 
+    Draws of one line go to the same batch. The batches are then independent, however slowly a
+    chain moves, and the spread of their means gives the error.
 
-def _step(num_units: int) -> int:
-    return 1 << max(4, (_STEP // num_units).bit_length())
+    Attributes:
+        least, most: The extremes of each entry so far.
+    """
+
+    def __init__(self) -> None:
+        self._sums: list[Any] = [0.0] * NUM_BATCHES
+        self._counts, self.count = np.zeros(NUM_BATCHES), 0
+        self.least, self.most = np.array(np.inf), np.array(-np.inf)
+
+    def add(self, values: np.ndarray, lines: np.ndarray) -> None:
+        """`values` is [draws, ...], and `lines` is [draws]."""
+        for batch in np.unique(lines % NUM_BATCHES):
+            some = values[lines % NUM_BATCHES == batch]
+            self._sums[batch] += some.sum(0, dtype=np.float64)
+            self._counts[batch] += len(some)
+        self.count += len(values)
+        self.least = np.minimum(self.least, values.min(0))
+        self.most = np.maximum(self.most, values.max(0))
+
+    def interval(self, effective: float, least: np.ndarray, most: np.ndarray) -> np.ndarray:
+        """The mean and its 99% bounds, for values that lie between `least` and `most`: [3, ...].
+
+        A rare value that was drawn too seldom also lowers the spread. So, as Wilson (1927) did for
+        a proportion, each bound μ is judged by the variance that there would be if the extreme on
+        its side were common enough to put the mean at μ:
+
+            (μ − mean)² = t² variance + z² |μ − mean| |extreme − mean| / effective draws.
+        """
+        sums, used = np.array(np.broadcast_arrays(*self._sums)), max(2, (self._counts > 0).sum())
+        mean = sums.sum(0) / self.count
+        residuals = sums - np.multiply.outer(self._counts, mean)
+        variance = (residuals**2).sum(0) * used / (used - 1) / self.count**2
+        error = special.stdtrit(used - 1, 0.995) * np.sqrt(variance)
+        room = np.abs([least - mean, most - mean])
+        half = _Z_99**2 * room / (2 * effective)
+        below, above = np.minimum(room, half + np.hypot(half, error))
+        return np.array([mean, mean - below, mean + above])

@@ -1,27 +1,37 @@
-"""The promise of maximum likelihood, measured: ∇θG averages the same by day and in fresh dreams."""
+"""The promise of maximum likelihood, measured: ∇θG averages the same by day and in fresh dreams.
+
+    gap = √(Σ (day − dream)² / Σ standard error²),    both sums over the parameters.
+
+It is near 1 when the two differ by sampling noise alone. The errors come from the spread among a
+few batches, so no array has the size chains × parameters.
+"""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax import lax
 
 from boltz.core import checks, values
 from boltz.core.coding import Rows
 from boltz.core.errors import InputError
-from boltz.core.protocols import Directed, Model, check_model, columns_of, is_directed
+from boltz.core.protocols import Model, checked_structure
 from boltz.core.weights import of_rows
-from boltz.evaluation import gap_statistic as gap
-from boltz.evaluation import holdout
+from boltz.evaluation.quality import drawn, generator
 from boltz.inference import effort as efforts
 from boltz.inference import sampling
 from boltz.samplers import clamped
 
 NUM_DREAMS = 1024
+NUM_BATCHES = 8  # state i is in batch i mod this
 
 _DAY_SWEEPS = 64
+
+Weighted = tuple[jax.Array, jax.Array | None]  # states, and their weights
 
 
 class Dreams(NamedTuple):
@@ -57,7 +67,7 @@ class Gap:
 
 
 def day_dream_gap(
-    model: Model | Directed,
+    model: Model,
     rows: Any,
     key: jax.Array,
     *,
@@ -91,13 +101,12 @@ def gap_and_dreams(
     counts: Any = None,
 ) -> tuple[Gap, Dreams]:
     """`day_dream_gap`, and its dreams, which are the costly part and have other uses."""
-    columns = columns_of(model)
-    check_model(model)
+    structure, columns = checked_structure(model), model.columns
     rows = values.observed("rows", values.readable(model, rows), columns)
     keys = jax.random.split(key, 3)
-    if is_directed(model):
+    if structure.normalised:
         model.turns.check_prefixes("rows", rows)
-    num_samples = checks.whole("num_samples", num_samples, gap.NUM_BATCHES)
+    num_samples = checks.whole("num_samples", num_samples, NUM_BATCHES)
     size = 40 * num_samples * columns.space.size
     checks.memory(f"{num_samples:,} days and dreams", size, "Lower num_samples.")
     amounts = of_rows(weights, counts, len(rows))
@@ -105,7 +114,7 @@ def gap_and_dreams(
     if amounts is None or counts is None:
         chosen = np.asarray(jax.random.permutation(keys[0], np.flatnonzero(weights)))[:num_samples]
     else:
-        chosen = holdout.drawn(amounts, num_samples, holdout.generator(keys[0]), counted=True)
+        chosen = drawn(amounts, num_samples, generator(keys[0]), counted=True)
     if len(chosen) < 2:
         raise InputError("The gap needs two rows or more, since one has no standard error.")
     rows, weights = rows[chosen], weights[chosen] / weights[chosen].max()
@@ -114,8 +123,14 @@ def gap_and_dreams(
     if columns.inputs:  # each dream belongs to a row, and counts as much
         dream_weights = jnp.float32(weights[own] / np.bincount(own)[own])
     dreams = fresh_dreams(model, keys[1], rows[own], effort)
-    day = _days(model, keys[2], rows), jnp.float32(weights)
-    value = _gap(model, day, (jnp.asarray(dreams.states), dream_weights))
+    if structure.normalised:  # log_prob sums out the unknown end of a row
+        goodness, day = directed_goodness, jnp.float32(rows)
+    else:
+        quick, coding = efforts.quickened(structure, keys[2]), model.coding()
+        day = clamped.fill(quick, keys[2], jnp.float32(Rows(coding, rows)[:]), _DAY_SWEEPS)
+        goodness, day = _goodness, coding.decode(day)
+    sides = (day, jnp.float32(weights)), (jnp.asarray(dreams.states), dream_weights)
+    value = _gap_of_model(goodness, model, *sides)
     return Gap(float(value), len(rows), num_samples, not dreams.doubts, dreams.doubts), dreams
 
 
@@ -127,24 +142,8 @@ def fresh_dreams(model: Any, key: jax.Array, rows: np.ndarray, effort: int | Non
     return Dreams(np.concatenate(list(chunks)), ". ".join(doubts))
 
 
-def _days(model: Any, key: jax.Array, rows: np.ndarray) -> jax.Array:
-    if is_directed(model):  # log_prob sums out the unknown end of a row
-        return jnp.float32(rows)
-    structure, coding = efforts.quickened(model.structure(), key), model.coding()
-    visible = jnp.float32(Rows(coding, rows)[:])
-    return coding.decode(clamped.fill(structure, key, visible, _DAY_SWEEPS))
-
-
-@jax.jit
-def _gap(model: Any, day: gap.Weighted, dream: gap.Weighted) -> jax.Array:
-    graph, *variables = nnx.split(model, nnx.Param, ...)
-    parameters, rest = variables
-
-    def goodness(parameters: Any, states: jax.Array) -> jax.Array:
-        built = nnx.merge(graph, parameters, rest, copy=True)
-        return directed_goodness(built, states) if is_directed(built) else built.goodness(states)
-
-    return gap.gap(goodness, parameters, day, dream)
+def _goodness(model: Any, rows: jax.Array) -> jax.Array:
+    return model.goodness(rows)
 
 
 def directed_goodness(model: Any, rows: jax.Array) -> jax.Array:
@@ -154,5 +153,54 @@ def directed_goodness(model: Any, rows: jax.Array) -> jax.Array:
     drown the others.
     """
     model = nnx.clone(model)
-    model.centre[...] = jax.lax.stop_gradient(model.centre[...])
+    model.centre[...] = lax.stop_gradient(model.centre[...])
     return model.log_prob(rows)
+
+
+@jax.jit(static_argnums=0)
+def _gap_of_model(goodness: Callable, model: Any, day: Weighted, dream: Weighted) -> jax.Array:
+    graph, *variables = nnx.split(model, nnx.Param, ...)
+    parameters, rest = variables
+
+    def of_parameters(parameters: Any, states: jax.Array) -> jax.Array:
+        return goodness(nnx.merge(graph, parameters, rest, copy=True), states)
+
+    return gap(of_parameters, parameters, day, dream)
+
+
+def gap(goodness: Callable, parameters: Any, day: Weighted, dream: Weighted) -> jax.Array:
+    """`goodness(parameters, states)` gives [states]. NaN if a side has only one state."""
+    (day_mean, day_error), (dream_mean, dream_error) = (
+        _mean_gradient(goodness, parameters, *side) for side in (day, dream)
+    )
+    difference = jax.tree.map(jnp.subtract, day_mean, dream_mean)
+    return jnp.sqrt(_dot(difference, difference) / jnp.maximum(day_error + dream_error, 1e-12))
+
+
+def _mean_gradient(
+    goodness: Callable, parameters: Any, states: jax.Array, weights: jax.Array | None
+) -> tuple[Any, jax.Array]:
+    """Returns the mean of ∇θG, and the sum of its squared standard errors."""
+    weights = jnp.ones(len(states), jnp.float32) if weights is None else weights
+    index = jnp.arange(-(-len(states) // NUM_BATCHES) * NUM_BATCHES).reshape(-1, NUM_BATCHES).T
+    shares = jnp.where(index < len(states), weights[index % len(states)], 0)
+    shares /= jnp.maximum(shares.sum(), 1e-30)
+
+    def add(sums: tuple, batch: tuple) -> tuple[tuple, jax.Array]:
+        states, shares = batch
+        part = jax.grad(lambda theta: (shares * goodness(theta, states)).sum())(parameters)
+        total = jax.tree.map(jnp.add, sums[0], part)
+        leaning = jax.tree.map(lambda sum_, x: sum_ + shares.sum() * x, sums[1], part)
+        return (total, leaning), _dot(part, part)
+
+    zeros = jax.tree.map(jnp.zeros_like, parameters)
+    (mean, leaning), squares = lax.scan(add, (zeros, zeros), (states[index % len(states)], shares))
+    # Σ over batches of |part − its share of the mean|², multiplied out.
+    evenness = jnp.square(shares.sum(1)).sum()
+    spread = squares.sum() - 2 * _dot(leaning, mean) + evenness * _dot(mean, mean)
+    return mean, jnp.where(evenness < 0.99, jnp.maximum(spread, 0) / (1 - evenness), jnp.nan)
+
+
+def _dot(first: Any, second: Any) -> jax.Array:
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    return sum(((a * b).sum() for a, b in pairs), jnp.float32(0))

@@ -13,12 +13,10 @@ from boltz.core.coding import Rows, broken
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
 from boltz.core.independent import log_sum_exp
-from boltz.core.protocols import is_directed
-from boltz.inference import directed
 from boltz.inference import effort as efforts
+from boltz.inference.effort import Meter, evenly_spaced
+from boltz.inference.likelihood import score
 from boltz.inference.marginal import log_marginal
-from boltz.inference.meter import Meter
-from boltz.inference.patterns import evenly_spaced
 
 MOST_ROWS = 2048
 _MOST_ENTRIES = 2**24  # in all the rows that are scored
@@ -58,14 +56,13 @@ class MaskedPrediction:
 
     def errors(self, model: Any, key: jax.Array) -> tuple[float, float]:
         """Returns the share of wrong guesses, and the mean of −log p(the right value)."""
-        if is_directed(model):
-            estimate = directed.log_probs(model, self._answers)
-        else:
-            structure, rows = model.structure(), Rows(model.coding(), self._answers)
+        structure, scores = model.structure(), np.full(self._offered.shape, -np.inf)
+        if structure.normalised:  # the unknown end of a row needs no sum
+            scores[self._offered] = score(model, self._answers)
+        else:  # nor is log Z needed, even if each row's inputs give it one of its own
+            rows = Rows(model.coding(), self._answers)
             meter = Meter(efforts.updates_in(_SECONDS, structure))
-            estimate = log_marginal(structure, key, rows, meter)
-        scores = np.full(self._offered.shape, -np.inf)
-        scores[self._offered] = estimate.per_row
+            scores[self._offered] = log_marginal(structure, key, rows, meter).per_row
         best = scores == scores.max(1, keepdims=True)
         wrong = 1 - best[:, 0] / best.sum(1)  # a tie is broken at random
         losses = log_sum_exp(scores) - scores[:, 0]

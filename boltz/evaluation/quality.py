@@ -6,14 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from boltz.core import checks, column_order, lazy, values
+from boltz.core import checks, labels, lazy, values
 from boltz.core.columns import Columns, Units
 from boltz.core.errors import InputError
 from boltz.core.units import OFF, Gaussian, Unit
 from boltz.core.weights import of_rows
-from boltz.evaluation import classifier, discrepancy, holdout, neighbours
-from boltz.evaluation.comparison import Comparison
-from boltz.evaluation.embedding import Embedding
+from boltz.evaluation import two_sample
+from boltz.evaluation.two_sample import Comparison, Embedding
 
 LEAST_ROWS = 16  # in each of the three sets
 MEASURES = {
@@ -30,6 +29,7 @@ MEASURES = {
 _MOST_ENTRIES = 2**23  # in each set, once categories are one-hot
 _MOST_PRODUCTS = 2e11  # in the search of the training rows
 _PAIR_COST = 64  # what a pair of rows costs there besides, in products
+_MOST_COUNTED = 10**9 - 1  # NumPy's limit for drawing without replacement
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,7 +109,7 @@ def sample_quality(
     """
     given = {"rows": rows, "samples": samples} | ({} if train is None else {"train": train})
     tables, columns = _checked(given, units)
-    rows, samples, random = tables["rows"], tables["samples"], holdout.generator(key)
+    rows, samples, random = tables["rows"], tables["samples"], generator(key)
     weights, counted = of_rows(weights, counts, len(rows)), counts is not None
     weights = np.ones(len(rows)) if weights is None else weights
     if paired and len(samples) > len(rows):
@@ -119,24 +119,24 @@ def sample_quality(
         )
     most = checks.whole("max_samples", max_samples, LEAST_ROWS)
     most = min(most, max(4 * LEAST_ROWS, _MOST_ENTRIES // len(columns.owner)))
-    dealt = holdout.dealt(len(samples), weights, most, random, paired=paired, counted=counted)
-    count = discrepancy.usable(dealt.shape[1])
+    chosen = dealt(len(samples), weights, most, random, paired=paired, counted=counted)
+    count = two_sample.usable(chosen.shape[1])
     if count < LEAST_ROWS:
         return SampleQuality(
             detail=f"Sample quality needs {LEAST_ROWS} samples and {2 * LEAST_ROWS} held-out rows "
             f"of full weight, but {len(samples)} samples and {len(rows)} rows give only {count} "
             f"and {2 * count}."
         )
-    real, reference = rows[dealt[1, :count]], rows[dealt[2, :count]]
-    samples = np.where(np.isnan(real), np.nan, samples[dealt[0, :count]])
+    real, reference = rows[chosen[1, :count]], rows[chosen[2, :count]]
+    samples = np.where(np.isnan(real), np.nan, samples[chosen[0, :count]])
 
     # Bins would hide how the numbers lie within them.
     kinds = [Gaussian() if i in columns.binned else columns.type_of(i) for i in range(columns.size)]
     embed = Embedding(Columns.of(columns.size, 0, kinds, None), reference)
     points = embed(samples), embed(real), embed(reference)
-    first, second, third, kernel = discrepancy.discrepancies(*points)
-    accuracy = classifier.accuracy(*points, seed=int(random.integers(2**32)))
-    near, _ = neighbours.nearness(samples, real, reference, embed)
+    first, second, third, kernel = two_sample.discrepancies(*points)
+    accuracy = two_sample.accuracy(*points, seed=int(random.integers(2**32)))
+    near, _ = two_sample.nearness(samples, real, reference, embed)
     found = SampleQuality(first, second, third, accuracy, kernel, near, num_samples=count)
     if train is None:
         return dataclasses.replace(
@@ -148,7 +148,7 @@ def sample_quality(
     if len(train) > limit:
         detail = f"Only {limit} of the {len(train)} training rows were searched."
         train = lazy.picked(train, np.sort(random.choice(len(train), limit, replace=False)))
-    near, copies = neighbours.nearness(samples, real, train, embed)
+    near, copies = two_sample.nearness(samples, real, train, embed)
     if copies.real == 1:
         detail += " Every held-out row is a training row too, so memorising cannot be seen."
     return dataclasses.replace(
@@ -156,13 +156,68 @@ def sample_quality(
     )
 
 
+def generator(key: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(np.asarray(jax.random.key_data(key)).ravel())
+    except TypeError as error:
+        raise InputError(f"key is {key!r}. Give one such as jax.random.key(0).") from error
+
+
+def repeated(counts: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
+    """Each row's index as often as it was counted, or `most` of those at random, in order."""
+    if counts.sum() > _MOST_COUNTED:  # so many that replacement makes no difference
+        shares = counts / counts.max()
+        counts = random.multinomial(most, shares / shares.sum())
+    elif counts.sum() > most:
+        counts = random.multivariate_hypergeometric(counts.astype(np.int64), most)
+    return np.repeat(np.arange(len(counts)), counts.astype(np.int64))
+
+
+def drawn(
+    weights: np.ndarray, most: int, random: np.random.Generator, *, counted: bool = False
+) -> np.ndarray:
+    """The indices of up to `most` rows that count equally, in a random order.
+
+    To draw with replacement would put one row on both sides of a comparison. So if the weights are
+    `counted`, each repeat is used once, and otherwise they give a row's chance of being kept.
+    """
+    largest = weights.max(initial=0)
+    if counted and largest > 1:
+        return random.permutation(repeated(weights, most, random))
+    kept = np.flatnonzero(random.random(len(weights)) * largest < weights)
+    return random.permutation(kept)[:most]
+
+
+def dealt(
+    num_samples: int,
+    weights: np.ndarray,
+    most: int,
+    random: np.random.Generator,
+    *,
+    paired: bool,
+    counted: bool = False,
+) -> np.ndarray:
+    """The indices of samples, of the rows that stand in for them, and of the reference: [3, count].
+
+    A sample that was drawn given part of a row has that row as its stand-in. In the reference,
+    the row would make the sample look better than it is.
+    """
+    if not paired:
+        order = drawn(weights, 2 * most, random, counted=counted)
+        count = min(num_samples, len(order) // 2)
+        return np.stack([random.permutation(num_samples)[:count], *np.split(order[: 2 * count], 2)])
+    order = drawn(weights, len(weights), random)
+    own = order[order < num_samples][: min(most, len(order) // 2)]
+    return np.stack([own, own, order[~np.isin(order, own)][: len(own)]])
+
+
 def _checked(given: dict[str, Any], units: Units | None) -> tuple[dict[str, np.ndarray], Columns]:
     frames = {name: table for name, table in given.items() if lazy.is_frame(table)}
     if frames:  # beside an array, whose columns have only their numbers, a frame goes by those
         first = next(iter(frames.values())).columns
-        numbered = len(frames) < len(given) and column_order.is_reordering(first, range(len(first)))
+        numbered = len(frames) < len(given) and labels.is_reordering(first, range(len(first)))
         titles = range(len(first)) if numbered else first
-        given = given | {name: column_order.ordered(x, titles) for name, x in frames.items()}
+        given = given | {name: labels.ordered(x, titles) for name, x in frames.items()}
     tables = {
         name: checks.table(name, values.readable(None, table)) for name, table in given.items()
     }

@@ -9,25 +9,25 @@ the root of the RV coefficient (Robert and Escoufier 1976). A level weighs as mu
 """
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
 import jax
 import numpy as np
 from scipy import linalg, special
+from scipy.sparse import csgraph
 
-from boltz.core import checks
+from boltz.core import checks, independent
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
-from boltz.core.protocols import checked_structure, is_directed
-from boltz.core.structures import Network, Structure, in_float64, log2_states
+from boltz.core.space import Space
+from boltz.core.structures import compiled_goodness, in_float64, log2_states
 from boltz.core.units import Categorical
-from boltz.evaluation import ensemble, pair_tables
-from boltz.evaluation.pair_tables import Choices, NetworkTables, PairwiseTables, factors_of
-from boltz.inference import effort as efforts
-from boltz.inference import exact, listing
-from boltz.inference.meter import Meter
+from boltz.evaluation.averages import Chains, Ensemble, undirected_structure
+from boltz.inference import exact
+from boltz.inference.effort import Meter
 
 _MOST_ROWS = 2**12  # that are enumerated, or drawn by default
 _WORK = 2**26  # for all the rows, unless their number is given: a few seconds
@@ -35,6 +35,13 @@ _MOST_WORK = 2**22  # for one row, since there are 512 at the least
 _CHUNK = 2**18  # entries of the tables at a time
 _NUM_BATCHES = 16
 _CONSTANT = 1e-12  # a variance that is only rounding
+_MOST_LISTED = 8  # coupled hidden units whose states are enumerated
+_NUM_DRAWS = 256  # of the states of more, for each row
+_NUM_CHAINS = 16
+_PACKED = 6  # uncoupled hidden units in one factor
+_NETWORK_CHUNK = 2**12  # states in one call
+_MARGIN = 4  # of a grid beyond the values that were drawn
+_TIED = "A column all but fixes a hidden unit, so the strengths that pass through it may be too low"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,25 +72,25 @@ def strengths(model: Any, key: jax.Array, *, num_samples: int | None = None) -> 
         num_samples: How many rows to average over, in multiples of 512, even if all could be
             listed. By default 4,096, or down to 512 for a wide model.
     """
-    structure = _checked(model)
-    space, (key, hidden_key) = structure.space, jax.random.split(key)
-    default = _affordable(structure, len(Choices(space.visible, np.zeros((1, space.size)))))
-    listed = num_samples is None and _is_small(structure)
-    doubts: list[str] = []
-    if listed:
-        states, weights = _every_row(structure)
-        batches = np.zeros(len(states), int)
+    structure, (key, hidden_key) = _checked(model), jax.random.split(key)
+    space, ensemble = structure.space, Ensemble(model, num_samples=num_samples)
+    default = _affordable(structure, len(_Choices(space.visible, np.zeros((1, space.size)))))
+    if listed := num_samples is None and _is_small(structure):
+        parts = ensemble.every_state(ensemble.listed())
+        states, log_weights = map(np.concatenate, zip(*parts, strict=True))
+        weights, batches = special.softmax(log_weights), np.zeros(len(states), int)
     else:
-        states, batches, doubts = _drawn_rows(model, key, num_samples, default)
-        weights = np.ones(len(states))
-    choices = Choices(space.visible, states)
+        with Meter(ensemble.budget, "Sampling") as meter:
+            chains = Chains(ensemble, key, meter)
+            states, lines = map(np.concatenate, zip(*chains.draws(default), strict=True))
+        states, weights = states.astype(np.float64), np.full(len(states), 1 / len(states))
+        batches = np.unique(lines, return_inverse=True)[1] % _NUM_BATCHES
+    choices = _Choices(space.visible, states)
     _affordable(structure, len(choices))  # now that the measurements' ranges are known
-    tables: Any
-    if isinstance(structure, Network):
-        tables = NetworkTables(structure, choices)
-    else:
+    tables: Any = functools.partial(_network_tables, structure, choices)
+    if structure.pairwise:
         rng = np.random.default_rng(int(jax.random.bits(hidden_key)))
-        tables = PairwiseTables(structure, choices, rng)
+        tables = _PairwiseTables(structure, choices, rng)
 
     columns = model.columns
     nodes = tuple(tuple(np.unique(columns.owner[units]).tolist()) for units in choices.units)
@@ -93,8 +100,8 @@ def strengths(model: Any, key: jax.Array, *, num_samples: int | None = None) -> 
     sums: list[Any] = []
     for batch in np.unique(batches):
         rows = np.flatnonzero(batches == batch)
-        parts = np.split(rows, range(step, len(rows), step))
-        sums.append(sum(moments.of(tables(states[x]), weights[x] / weights.sum()) for x in parts))
+        chunks = np.split(rows, range(step, len(rows), step))
+        sums.append(sum(moments.of(tables(states[x]), weights[x]) for x in chunks))
     total = np.sum(sums, 0)
     value = moments.strengths(total)
     if listed:
@@ -107,10 +114,10 @@ def strengths(model: Any, key: jax.Array, *, num_samples: int | None = None) -> 
     reach = reach if len(sums) > 1 else 2  # one batch says nothing of the error
     least = np.where(np.outer(ordered, ordered), -1, 0)
     bounds = value, np.maximum(value - reach, least), np.minimum(value + reach, 1)
-    detail = f"a mean over {len(states):,} samples"
-    doubts = [*doubts, *tables.doubts]
-    if tables.drawn:
-        detail += f", with {pair_tables.NUM_DRAWS} draws of the hidden units for each"
+    detail, doubts = f"a mean over {len(states):,} samples", chains.doubts
+    if structure.pairwise and tables.drawn:
+        detail += f", with {_NUM_DRAWS} draws of the hidden units for each"
+        doubts = doubts + tables.doubts
     estimate = Estimate.of(bounds, "sample", not doubts, ". ".join([detail, *doubts]))
     return Strengths(nodes, ordered, estimate)
 
@@ -118,7 +125,7 @@ def strengths(model: Any, key: jax.Array, *, num_samples: int | None = None) -> 
 class _Moments:
     """The sums over rows from which the strengths follow, as one vector so that they add."""
 
-    def __init__(self, choices: Choices, ordered: np.ndarray) -> None:
+    def __init__(self, choices: "_Choices", ordered: np.ndarray) -> None:
         self._choices, self._ordered = choices, ordered
         self._scores = [  # of each site: [its choices, its scores]
             np.arange(size)[:, None] - (size - 1) / 2 if ranked else np.eye(size)
@@ -156,19 +163,15 @@ class _Moments:
         return upper + upper.T + 0.0
 
 
-def _checked(model: Any) -> Structure:
-    if is_directed(model):
-        raise InputError(
-            f"{type(model).__name__} has no couplings, since it is a directed model. For the "
-            "strengths between columns, train an undirected one, such as the default."
-        )
-    structure = checked_structure(model)
+def _checked(model: Any) -> Any:
+    remedy = "For the strengths between columns, train an undirected one, such as the default."
+    structure = undirected_structure(model, "couplings", remedy)
     if model.columns.inputs:
         raise InputError(
             "This model has inputs, so it does not say how all the columns vary together, which "
             "a strength is an average over. Train one without inputs."
         )
-    if isinstance(structure, Network) and structure.space.num_hidden:
+    if not structure.pairwise and structure.space.num_hidden:
         raise InputError(
             f"{type(model).__name__} has hidden units and a goodness of its own, so they cannot be "
             "summed out for the strengths between columns. Use the family's goodness."
@@ -176,18 +179,16 @@ def _checked(model: Any) -> Structure:
     return structure
 
 
-def _affordable(structure: Structure, num_choices: int) -> int:
+def _affordable(structure: Any, num_choices: int) -> int:
     """How many rows to draw by default. Work is counted in entries of a row's tables."""
     work = float(num_choices**2)
-    if isinstance(structure, Network):
+    if not structure.pairwise:
         work *= 1 + structure.flops / 1000
     elif work <= _MOST_WORK:
         size = structure.space.size
         checks.memory(f"{size:,} × {size:,} weights", 32 * size**2, "Use fewer units.", on="host")
-        for units in factors_of(structure):
-            work += num_choices**2 / 2 + pair_tables.NUM_DRAWS * (
-                num_choices + len(units) ** 2 / 32
-            )
+        for units in _factors_of(structure):
+            work += num_choices**2 / 2 + _NUM_DRAWS * (num_choices + len(units) ** 2 / 32)
     if work > _MOST_WORK:
         raise InputError(
             "Strengths try every two values together, and this model's columns have "
@@ -205,32 +206,173 @@ def _is_ordered(columns: Columns, node: tuple[int, ...]) -> bool:
     return not isinstance(kind, Categorical) or kind.num_states == 2
 
 
-def _is_small(structure: Structure) -> bool:
+def _is_small(structure: Any) -> bool:
     """Whether the visible states can be listed, and the hidden units summed out of each."""
     space = structure.space
     hidden = np.arange(space.size) >= space.num_visible
     if space.has_reals or log2_states(space, ~hidden) > math.log2(_MOST_ROWS):
         return False
-    return all(len(units) <= pair_tables.MOST_LISTED for units in factors_of(structure)) and (
-        exact.log2_enumerated(structure, hidden) <= pair_tables.MOST_LISTED
-    )
+    largest = max(map(len, _factors_of(structure)), default=0)
+    return max(largest, exact.log2_enumerated(structure, hidden)) <= _MOST_LISTED
 
 
-def _every_row(structure: Structure) -> tuple[np.ndarray, np.ndarray]:
-    """As whole states whose hidden units are zero, and the probability of each."""
-    space = structure.space
-    hidden = np.arange(space.size) >= space.num_visible
-    states = np.vstack([*listing.states(space, np.zeros((1, space.size)), ~hidden, _MOST_ROWS)])
-    return states, special.softmax(exact.log_sum(in_float64(structure), states, hidden))
+class _Choices:
+    """Every value of every visible site, site by site. All the tables p(xᵢ, xⱼ | the rest) of a
+    row then form one array: [choices, choices].
+
+    Given all else a real unit has the variance 1, so a sum over the whole numbers is its integral
+    to eight digits. `rows` ([rows, visible units]) say how far they must reach.
+
+    Attributes:
+        units: Those of each site.
+        site: That of each choice: [choices].
+        starts: The first choice of each site.
+        values: What each choice puts in its site's units, with zero elsewhere: [choices, units].
+        members: A mask of each site's units: [sites, units].
+    """
+
+    def __init__(self, space: Space, rows: np.ndarray) -> None:
+        self.units = sorted(exact.sites_of(space, np.ones(space.size, bool)), key=min)
+        self._own = [self._values_of(space, units, rows) for units in self.units]
+        sizes = np.array([len(own) for own in self._own])
+        self.site, self.starts = np.repeat(np.arange(len(sizes)), sizes), sizes.cumsum() - sizes
+        self._size = space.size
+
+    def __len__(self) -> int:
+        return len(self.site)
+
+    @staticmethod
+    def _values_of(space: Space, units: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        if space.grouped[units[0]]:
+            return np.eye(len(units))
+        if space.real[units[0]]:
+            seen = rows[:, units[0]]
+            return np.arange(np.floor(seen.min()) - _MARGIN, seen.max() + _MARGIN + 1)[:, None]
+        return np.array([space.off[units], [1]], float)
+
+    @functools.cached_property
+    def values(self) -> np.ndarray:
+        values = np.zeros((len(self), self._size))
+        for start, units, own in zip(self.starts, self.units, self._own, strict=True):
+            values[start : start + len(own), units] = own
+        return values
+
+    @functools.cached_property
+    def members(self) -> np.ndarray:
+        return np.array([np.isin(np.arange(self._size), units) for units in self.units])
+
+    def normalised(self, logs: np.ndarray) -> np.ndarray:
+        """exp(`logs`), with the table of each pair of sites summing to one."""
+        tables = np.exp(logs - self._over_tables(np.maximum, logs))
+        return tables / self._over_tables(np.add, tables)
+
+    def _over_tables(self, function: np.ufunc, array: np.ndarray) -> np.ndarray:
+        each = function.reduceat(function.reduceat(array, self.starts, 1), self.starts, 2)
+        return each[:, :, self.site][:, self.site]
 
 
-def _drawn_rows(
-    model: Any, key: jax.Array, count: int | None, default: int
-) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Whole states, the batch of each, and any doubts about their equilibrium."""
-    count, seconds = ensemble.drawing(count, default, None)
-    with Meter(efforts.resolve(None, model.structure()), "Sampling") as meter:
-        chains = ensemble.Ensemble(model, key, None, 1, meter, patient=False)
-        states, lines = map(np.concatenate, zip(*chains.draws(count, seconds), strict=True))
-    batches = np.unique(lines, return_inverse=True)[1] % _NUM_BATCHES
-    return states.astype(np.float64), batches, chains.doubts
+class _PairwiseTables:
+    """Called with whole states, [rows, units], it gives [rows, choices, choices]. A site's table
+    with itself means nothing. If the choices a and b change the row v by Δa and Δb, then
+
+        p(a, b | rest) ∝ exp G(v + Δa + Δb, h = 0) · Σₕ p(h | v) exp(Δaᵀ W h) exp(Δbᵀ W h).
+
+    The sum is a matrix product, with a factor for each set of hidden units that is coupled to no
+    other. It is taken in float64 on the host.
+
+    A set of more than `_MOST_LISTED` coupled hidden units is drawn from p(h | v), by chains that
+    start at the state's own. That misses states which only another value of a site makes likely,
+    and so understates the dependence that passes through them.
+
+    Attributes:
+        drawn: Whether there is such a set.
+        doubts: Why its draws may be too few.
+    """
+
+    def __init__(self, structure: Any, choices: _Choices, rng: np.random.Generator) -> None:
+        host: Any = in_float64(structure)
+        self._choices, self._rng = choices, rng
+        self._space, self._bias = host.space, host.bias
+        self._weights, n = host.couple(np.eye(host.space.size)), host.space.num_visible
+        self._factors = _factors_of(host)
+        self._fields = choices.values @ self._weights[:n]  # of each choice, on every unit
+        self._direct = self._fields[:, :n] @ choices.values.T
+        self._squares = choices.values**2 @ host.space.real[:n] / 2
+        drawn = [units for units in self._factors if len(units) > _MOST_LISTED]
+        self.drawn = bool(drawn)
+        self.doubts = [_TIED] * any(self._sway(units) > np.log(_NUM_DRAWS) for units in drawn)
+
+    def _sway(self, units: np.ndarray) -> float:
+        """The most that one site moves the log odds of one of the hidden `units`. A real one is
+        taken to move by two standard deviations."""
+        choices, space = self._choices, self._space
+        odds = independent.logit(self._fields[:, units], space.off[units])
+        return max(
+            np.ptp(own[:3] if space.real[site[0]] else own, axis=0).max()
+            for site, own in zip(choices.units, np.split(odds, choices.starts[1:]), strict=True)
+        )
+
+    def __call__(self, states: np.ndarray) -> np.ndarray:
+        choices, n = self._choices, self._space.num_visible
+        held = states[:, None, :n] * choices.members  # [rows, sites, visible units]
+        fields = states[:, :n] @ self._weights[:n] + self._bias
+        # The field on a choice, less the part that comes from the other site of the pair.
+        alone = fields[:, :n] @ choices.values.T - self._squares
+        half = (alone[:, None] - held @ self._fields[:, :n].T)[:, choices.site]
+        logs = self._direct + half + half.swapaxes(1, 2)
+        for units in self._factors:
+            changes = self._fields[:, units] - (held @ self._weights[:n, units])[:, choices.site]
+            hidden, log_chances = self._hidden(units, states[:, units], fields[:, units])
+            terms = changes @ hidden.swapaxes(-1, -2) + log_chances[..., None, :] / 2
+            largest = terms.max(-1, keepdims=True)
+            terms = np.exp(terms - largest)
+            sums = np.maximum(terms @ terms.swapaxes(1, 2), np.finfo(float).tiny)
+            logs += np.log(sums) + largest + largest.swapaxes(1, 2)
+        return choices.normalised(logs)
+
+    def _hidden(
+        self, units: np.ndarray, first: np.ndarray, fields: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """States of some hidden `units` given each row, and the log of each one's weight."""
+        space, weights = self._space[units], self._weights[np.ix_(units, units)]
+        if len(units) <= _MOST_LISTED:
+            states = exact.every_state(space).table()
+            return states, fields @ states.T + (states @ weights * states).sum(1) / 2
+        chains, draws = np.repeat(first[:, None], _NUM_CHAINS, 1), []
+        for _ in range(_NUM_DRAWS // _NUM_CHAINS):
+            for unit, off in enumerate(space.off):
+                odds = independent.logit(fields[:, None, unit] + chains @ weights[unit], off)
+                on = self._rng.random(odds.shape) < special.expit(odds)
+                chains[..., unit] = np.where(on, 1, off)
+            draws.append(chains.copy())
+        return np.concatenate(draws, 1), np.zeros(_NUM_DRAWS)
+
+
+def _factors_of(structure: Any) -> list[np.ndarray]:
+    """Sets of hidden units with no coupling between them. Small ones are joined, to make fewer."""
+    if not structure.space.num_hidden:
+        return []
+    host: Any = in_float64(structure)
+    n = host.space.num_visible
+    coupled = host.couple(np.eye(host.space.size)[n:])[:, n:] != 0
+    count, labels = csgraph.connected_components(coupled)
+    factors: list[np.ndarray] = []
+    for units in (n + np.flatnonzero(labels == label) for label in range(count)):
+        if factors and len(factors[-1]) + len(units) <= _PACKED:
+            units = np.union1d(factors.pop(), units)
+        factors.append(units)
+    return factors
+
+
+def _network_tables(structure: Any, choices: _Choices, states: np.ndarray) -> np.ndarray:
+    """`_PairwiseTables` for any goodness of visible units, which it evaluates for every entry."""
+    a, b = np.nonzero(choices.site[:, None] < choices.site)
+    changes = choices.values - states[:, None] * choices.members[choices.site]
+    logs, total = np.zeros((len(states), len(choices), len(choices))), len(states) * len(a)
+    for start in range(0, total, _NETWORK_CHUNK):
+        cases = np.minimum(np.arange(start, start + _NETWORK_CHUNK), total - 1)  # one shape
+        row, pair = np.divmod(cases, len(a))
+        changed = states[row] + changes[row, a[pair]] + changes[row, b[pair]]
+        logs[row, a[pair], b[pair]] = compiled_goodness(structure, changed)
+    checks.finite_goodness(logs)
+    return choices.normalised(logs + logs.swapaxes(1, 2))

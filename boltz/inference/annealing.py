@@ -2,7 +2,7 @@
 
 Forward chains start as exact samples of a path's base, and follow it to the model. Each carries
 
-    log w = log Z₀ + Σₖ (Gₖ₊₁ − Gₖ)(xₖ),    xₖ the state after the sweep at place k.
+    log w = log Z₀ + Σₖ (Gₖ₊₁ − Gₖ)(xₖ),    xₖ the state after the sweep at βₖ.
 
 The mean of w is Z, so the log of a mean of weights is too low on average: an annealed log Z
 flatters a likelihood, and an annealed sum over hidden units understates it.
@@ -10,6 +10,12 @@ flatters a likelihood, and an annealed sum over hidden units understates it.
 Reverse chains go down the same path, and are given the same w. If they start as exact samples of
 the model, the mean of 1 / w is 1 / Z, so their estimate is too high on average (Grosse, Ghahramani
 and Adams 2015).
+
+Of n weights, as many as n_eff = (Σw)² / Σw² are effective, and to first order
+
+    var(log mean w) = (n / n_eff − 1) / (n − 1).
+
+Their logarithm errs by about half of that variance.
 """
 
 import math
@@ -25,54 +31,52 @@ from boltz.core.devices import Axes, Spread
 from boltz.core.independent import log_sum_exp
 from boltz.core.path import Base, Path
 from boltz.core.space import Space
-from boltz.inference import importance
 from boltz.kernels import paths, sweeps
 
-BLOCK = 16  # sweeps in a compiled call; the host sums their terms in float64
+BLOCK = 16  # sweeps in a compiled call; the host sums their log-weight increments in float64
 
 Tick = Callable[[int], object] | None  # is told how many updates were made
 Held = tuple[np.ndarray, np.ndarray] | None  # the values and the clamp: [chains, units] each
+Z_99 = 2.576
 
 
 class Annealed(NamedTuple):
     log_weights: np.ndarray  # [chains]
     states: np.ndarray  # [chains, units], as they ended
     origins: np.ndarray  # [chains]: the component of the base that each began in
-    block_terms: np.ndarray  # [blocks, chains]: what each block added to the log weights
+    increments: np.ndarray  # [blocks, chains]: what each block added to the log weights
 
     def joined(self, other: "Annealed") -> "Annealed":
-        """The chains of two runs along the same places."""
-        log_weights, states, origins = map(np.concatenate, zip(self[:3], other[:3], strict=True))
-        return Annealed(
-            log_weights, states, origins, np.hstack([self.block_terms, other.block_terms])
-        )
+        """The chains of two runs along the same β."""
+        axes = zip(self, other, (-1, 0, 0, 1), strict=True)
+        return Annealed(*(np.concatenate([ours, theirs], axis) for ours, theirs, axis in axes))
 
 
 def forward(
     path: Path,
     key: jax.Array,
     num_chains: int,
-    places: np.ndarray,
+    betas: np.ndarray,
     *,
     held: Held = None,
     tick: Tick = None,
 ) -> Annealed:
     """Estimates Σ exp G over the free units, once with each chain.
 
-    `places` rise from 0 to 1: [a multiple of BLOCK, plus one]. Under a clamp, the base must have
+    `betas` rise from 0 to 1: [a multiple of BLOCK, plus one]. Under a clamp, the base must have
     one component, whose fields are zero on the clamped units.
     """
     base, (start_key, key) = path.base, jax.random.split(key)
     checks.chains(key, num_chains, path.structure.space.size)
     offset = float(jax.random.uniform(key))
-    origins = importance.resampled(np.exp(base.log_shares, dtype=float), num_chains, offset)
+    origins = resampled(np.exp(base.log_shares, dtype=float), num_chains, offset)
     if held is None:
         states = paths.from_base(path, start_key, jnp.asarray(origins))
     else:
         fields = independent.holding(base.fields[..., 0, :], *held).astype(np.float32)
         drawn = sweeps.independent(path.structure.space, start_key, fields, base.precision)
         states = jnp.where(held[1], held[0].astype(np.float32), drawn)
-    run = follow(path, key, states, places, held=held, origins=origins, tick=tick)
+    run = follow(path, key, states, betas, held=held, origins=origins, tick=tick)
     return run._replace(log_weights=_log_base(path, held) + run.log_weights)
 
 
@@ -80,13 +84,13 @@ def reverse(
     path: Path,
     key: jax.Array,
     states: np.ndarray,
-    places: np.ndarray,
+    betas: np.ndarray,
     *,
     held: Held = None,
     tick: Tick = None,
 ) -> np.ndarray:
-    """The log weight of each chain that goes back down `places` from `states`: [chains]."""
-    run = follow(path, key, states, places[::-1], held=held, tick=tick)
+    """The log weight of each chain that goes back down `betas` from `states`: [chains]."""
+    run = follow(path, key, states, betas[::-1], held=held, tick=tick)
     return _log_base(path, held) - run.log_weights
 
 
@@ -94,24 +98,24 @@ def follow(
     path: Path,
     key: jax.Array,
     states: np.ndarray | jax.Array,
-    places: np.ndarray,
+    betas: np.ndarray,
     *,
     held: Held = None,
     origins: np.ndarray | None = None,
     tick: Tick = None,
 ) -> Annealed:
-    """Moves chains along `places`. Their log weights count only what that adds."""
+    """The annealer: moves chains along `betas`. Their log weights count only what that adds."""
     origins = np.zeros(len(states), int) if origins is None else origins
-    places, states = places.astype(np.float32), jnp.asarray(states, jnp.float32)
+    betas, states = betas.astype(np.float32), jnp.asarray(states, jnp.float32)
     spread, size, clamp = Spread(len(states)), states.size, None if held is None else held[1]
     path, clamp = jax.device_put(spread.place((path, clamp), (_chain_axes(path), 0)))
     key, states = spread.place((key, states), (None, 0))
-    fields, block_terms = path.base.fields[..., 0, :], []
-    for start in range(0, len(places) - 1, BLOCK):
-        block = places[start : start + BLOCK + 1]
+    fields, increments = path.base.fields[..., 0, :], []
+    for start in range(0, len(betas) - 1, BLOCK):
+        block = betas[start : start + BLOCK + 1]
         if path.earlier or path.base.num_components > 1:
-            states, rises = paths.across(path, key, states, block, clamp, start)
-            terms = np.asarray(spread.gather(rises, 1), np.float64)
+            states, added = paths.across(path, key, states, block, clamp, start)
+            terms = np.asarray(spread.gather(added, 1), np.float64)
         else:  # the chains can then stay in the kernel's layout
             options = {"base": fields, "precision": path.base.precision, "clamp": clamp}
             states, gaps = sweeps.along(
@@ -119,22 +123,16 @@ def follow(
             )
             terms = np.diff(block.astype(np.float64))[:, None] * np.asarray(spread.gather(gaps, 1))
         checks.finite_goodness(terms)
-        block_terms.append(terms.sum(0))
+        increments.append(terms.sum(0))
         if tick is not None:
             tick(int(BLOCK * size * path.cost))
-    terms = np.stack(block_terms)
+    terms = np.stack(increments)
     return Annealed(terms.sum(0), np.asarray(spread.gather(states)), origins, terms)
 
 
 def _chain_axes(path: Path) -> Axes:
     base = Base(0 if np.ndim(path.base.fields) == 3 else None, None, None, None, None)
     return Path._make((sweeps.chain_axes(path.structure), base, None, None))
-
-
-def _deviation(terms: np.ndarray, origins: np.ndarray) -> np.ndarray:
-    """The standard deviation among chains of one origin: [..., chains] -> [...]."""
-    members = origins[:, None] == np.unique(origins)
-    return (terms - terms @ (members / members.sum(0)) @ members.T).std(-1)
 
 
 def _log_base(path: Path, held: Held) -> np.ndarray:
@@ -161,21 +159,61 @@ def _log_clamped_base(
     return total
 
 
-def even_schedule(num_sweeps: int) -> np.ndarray:
-    return np.linspace(0, 1, num_sweeps + 1)
+def even_schedule(num_sweeps: float) -> np.ndarray:
+    """β from 0 to 1, for as many whole blocks as fit in `num_sweeps`, and at least one."""
+    return np.linspace(0, 1, max(1, int(num_sweeps // BLOCK)) * BLOCK + 1)
 
 
-def tuned_schedule(places: np.ndarray, run: Annealed, num_sweeps: int) -> np.ndarray:
-    """A schedule that lingers where an earlier `run` along `places` gathered its variance.
+class LogMean(NamedTuple):
+    """The mean over groups of log mean w, with its 99% interval."""
 
-    A stretch of the path whose terms had the spread σ over n sweeps would add the variance
-    σ² n / m over m sweeps, so their sum is least with m in proportion to σ √n.
+    values: np.ndarray  # [groups]
+    value: float
+    lower: float
+    upper: float
+    effective_chains: float  # (Σw)² / Σw², averaged over the groups
+    collapsed: bool
+
+    @property
+    def error(self) -> float:
+        return (self.upper - self.lower) / 2
+
+
+def log_mean(log_weights: np.ndarray, shares: np.ndarray | None = None) -> LogMean:
+    """Summaadded independent runs of as many chains each: [groups, chains].
+
+    `shares` weighs the groups in their mean, and sums to one: [groups].
     """
-    starts = np.unique(np.linspace(0, len(run.block_terms), 32, endpoint=False).astype(int))
-    edges = np.append(places[starts * BLOCK], places[-1])
-    spread = _deviation(np.add.reduceat(run.block_terms, starts), run.origins) + 1e-12
-    spread *= np.sqrt(np.diff(starts, append=len(run.block_terms)))
-    # A quarter is spread evenly, since a stretch can look calm only because its chains were stuck.
-    share = 0.75 * spread / spread.sum() + 0.25 * np.diff(edges) / np.ptp(edges)
-    reached = np.append(0, share.cumsum())
-    return np.interp(even_schedule(num_sweeps), reached / reached[-1], edges)
+    num_groups, num_chains = log_weights.shape
+    shares = np.full(num_groups, 1 / num_groups) if shares is None else shares
+    log_totals = log_sum_exp(log_weights)
+    values = log_totals - math.log(num_chains)
+    effective = np.exp(2 * log_totals - log_sum_exp(2 * log_weights))
+    # By the delta method the log of a mean has this variance, and falls short by half of it.
+    variance = np.maximum(num_chains / effective - 1, 0) / (num_chains - 1)
+    # Student's t to first order, since few effective chains also make the variance uncertain.
+    quantile = Z_99 * (1 + (Z_99**2 + 1) * (shares**2 @ (1 / effective)) / 4)
+    error = quantile * math.sqrt(shares**2 @ variance)
+    below, above = error, error + shares @ variance
+    collapsed = bool(shares @ effective < max(4, num_chains / 16))
+    if collapsed:
+        # The weights that matter were hardly seen, so their spread says nothing. Markov's
+        # inequality still holds below; above, take the mean of log-normal weights.
+        below = max(below, math.log(200) * shares.max())
+        with np.errstate(invalid="ignore", over="ignore"):
+            log_normal = log_weights.mean(-1) + log_weights.var(-1, ddof=1) / 2
+        above = max(above, shares @ (log_normal - values) + error)
+    value = float(shares @ values)
+    lower, upper = float(value - below), float(value + above)
+    return LogMean(values, value, lower, upper, float(shares @ effective), collapsed)
+
+
+def shares_of(log_weights: np.ndarray) -> np.ndarray:
+    """Weights that sum to one over the last axis."""
+    return np.exp(log_weights - log_sum_exp(log_weights)[..., None])
+
+
+def resampled(shares: np.ndarray, count: int, offset: float) -> np.ndarray:
+    """`count` indices, each as often as its share, by systematic resampling. `offset` is uniform
+    on [0, 1)."""
+    return np.searchsorted(shares.cumsum()[:-1], (np.arange(count) + offset) / count, "right")

@@ -1,26 +1,136 @@
-"""What a model makes of a row: its hidden units, and its unknown entries."""
+"""What a model makes of a row: the mean of each hidden unit and unknown entry.
+
+    E[xᵢ | known] = E[E[xᵢ | all the other sites] | known]
+
+Clamped chains estimate the outer mean. Those that do not mix lean towards the modes that cooling
+from noise finds most easily.
+"""
 
 import contextlib
 import dataclasses
-import functools
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from boltz.core import checks, values
+from boltz.core import checks, independent, values
 from boltz.core.bins import Bins
 from boltz.core.coding import Coding, Rows, broken
 from boltz.core.columns import Columns
+from boltz.core.devices import Spread
 from boltz.core.errors import InputError, MixingWarning
-from boltz.core.protocols import Directed, Model, checked_structure, columns_of, is_directed
-from boltz.core.scratch import Results
-from boltz.inference import directed, patterns
-from boltz.inference.posterior import Posterior, posterior
+from boltz.core.lazy import Results
+from boltz.core.protocols import (
+    Model,
+    as_model,
+    checked_structure,
+)
+from boltz.core.structures import Structure
+from boltz.inference import chains as chain_runs
+from boltz.inference import directed, exact
+from boltz.inference import effort as efforts
+from boltz.kernels import sweeps
+from boltz.samplers import clamped
 
+_TOLERANCE = 0.01  # the standard error at which a row is done
+_FIRST_SWEEPS, _PATIENCE = 32, 2048
+_THINNING = 2
 _ALARM = 0.03  # the standard error above which, once the effort is spent, there is a warning
+
+
+class Posterior(NamedTuple):
+    means: np.ndarray  # [rows, wanted units]
+    errors: np.ndarray  # [rows]: the root mean square standard error of those that are free
+    method: str  # "exact", or "chains" if any row needed them
+
+
+def posterior(
+    structure: Structure,
+    key: jax.Array,
+    rows: Rows,
+    wanted: slice,
+    effort: int | None,
+    share: float,
+) -> Posterior:
+    """Exact where that is cheap. Other rows run several chains from noise, in rounds that grow
+    until the chains agree with each other or their `share` of the effort is spent."""
+    space, budget = structure.space, int(share * efforts.resolve(effort, structure))
+    means = np.empty((len(rows), space[wanted].size), np.float32)
+    errors = np.zeros(len(rows))
+
+    def store(indices: np.ndarray, solved: np.ndarray) -> None:
+        means[indices] = solved[:, wanted]
+
+    left = exact.solve_cheap(exact.means, structure, rows, budget, store)
+    if not len(left):
+        return Posterior(means, errors, "exact")
+
+    structure, num_sweeps = efforts.quickened(structure, key), _FIRST_SWEEPS
+    num_chains = efforts.chains_for_each(len(left), 4096, 8, space.size)
+    size = min(len(left), max(1, efforts.chains_at_a_time(space.size) // num_chains))
+    while len(left):
+        for start in range(0, len(left), size):
+            key, chunk_key = jax.random.split(key)
+            indices = left[start : start + size]
+            chunk = rows[np.resize(indices, size)].astype(np.float32)
+            averages = _averages(structure, chunk_key, np.repeat(chunk, num_chains, 0), num_sweeps)
+            averages = averages.reshape(size, num_chains, -1)[: len(indices), :, wanted]
+            free = np.isnan(np.pad(chunk, ((0, 0), (0, space.num_hidden)), constant_values=np.nan))
+            count = np.maximum(1, free[: len(indices), wanted].sum(1))
+            means[indices] = averages.mean(1)
+            errors[indices] = np.sqrt(averages.var(1, ddof=1).sum(1) / (count * num_chains))
+            budget -= size * num_chains * space.size * 2 * num_sweeps
+        left, num_sweeps = left[errors[left] > _TOLERANCE], 4 * num_sweeps
+        cost = -(-len(left) // size) * size * num_chains * space.size * 2 * num_sweeps
+        if cost > budget or (effort is None and num_sweeps > _PATIENCE):
+            break
+    return Posterior(means, errors, "chains")
+
+
+def _averages(
+    structure: Structure, key: jax.Array, rows: np.ndarray, num_sweeps: int
+) -> np.ndarray:
+    """Each chain's mean over `num_sweeps` sweeps, after as many to settle: [chains, units]."""
+    spread = Spread(len(rows))
+    structure, key, placed = spread.place((structure, key, rows), (None, None, 0))
+    states, clamp = _start(structure, key, placed)
+    total = np.zeros((len(rows), structure.space.size))
+    # The first quarter cools, as by day.
+    betas = np.minimum(1, 2 * np.arange(1, 2 * num_sweeps + 1, dtype=np.float32) / num_sweeps)
+    for first in range(0, 2 * num_sweeps, _FIRST_SWEEPS):
+        block = betas[first : first + _FIRST_SWEEPS].reshape(-1, _THINNING)
+        states, mean = _advance(structure, jax.random.fold_in(key, first), states, clamp, block)
+        total += np.asarray(spread.gather(mean)) * (first >= num_sweeps)
+    chain_runs.check_chains(structure, states, spread)
+    return total * _FIRST_SWEEPS / num_sweeps
+
+
+@jax.jit
+def _start(structure: Structure, key: jax.Array, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+    values, clamp = clamped.widen(rows, structure.space.num_hidden)
+    noise = sweeps.noise(key, len(rows), structure.space)
+    return clamped.hold(structure.space, key, noise, values, clamp), clamp
+
+
+@jax.jit
+def _advance(
+    structure: Structure, key: jax.Array, states: jax.Array, clamp: jax.Array, betas: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    def step(carry: tuple, rung: tuple) -> tuple[tuple, None]:
+        states, _ = sweeps.along(structure, rung[0], carry[0], rung[1], clamp=clamp)
+        seen = states
+        if structure.pairwise:
+            # Each unit's mean given the others varies less than its draw.
+            field = independent.holding(structure.fields(states), states, clamp)
+            seen = jnp.where(clamp, states, independent.mean(structure.space, field))
+        return (states, carry[1] + seen / len(betas)), None
+
+    rungs = (jax.random.split(key, len(betas)), betas)
+    return lax.scan(step, (states, jnp.zeros_like(states)), rungs)[0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,9 +188,7 @@ def label_of(columns: Columns) -> int:
     return int(categorical[0]) if columns.label is None else columns.label
 
 
-def complete(
-    model: Model | Directed, rows: Any, key: jax.Array, *, effort: int | None = None
-) -> Completion:
+def complete(model: Model, rows: Any, key: jax.Array, *, effort: int | None = None) -> Completion:
     """The distribution of each unknown entry, given the known ones of its row.
 
     It is exact where enumeration is cheap, as it is for the label of an RBM. Otherwise chains
@@ -92,14 +200,9 @@ def complete(
         key: A JAX random key.
         effort: The most updates to spend, beyond one short round.
     """
-    columns, rows = columns_of(model), values.readable(model, rows)
-    solve: Callable[..., Posterior]
-    if is_directed(model):
-        rows = directed.checked(model, rows)
-        solve = functools.partial(directed.posterior, model)
-    else:
-        rows = values.observed("rows", rows, columns)
-        solve = _solver(model, slice(columns.space.num_visible))
+    columns, rows = as_model(model).columns, values.readable(model, rows)
+    rows, structure = values.observed("rows", rows, columns), checked_structure(model)
+    solve = _solver(model, structure, rows, slice(columns.space.num_visible))
     errors, methods, coding = np.empty(len(rows)), set(), model.coding()
     with contextlib.ExitStack() as stack:
         filled = Results(stack, rows.shape, np.result_type(rows.dtype, np.float32))
@@ -114,7 +217,7 @@ def complete(
             means.add(found.means)
             errors[part] = found.errors
             methods.add(found.method)
-        if not is_directed(model):
+        if not structure.normalised:  # whose draws are independent
             _warn(errors, stacklevel=3)
         of_units = means.array()
         of_columns = own.array() if columns.celled else of_units
@@ -190,12 +293,12 @@ def features_posterior(
     model: Model, rows: Any, key: jax.Array | None, *, effort: int | None
 ) -> Posterior:
     """`features`, with their method and errors."""
-    space = checked_structure(model).space
+    space = (structure := checked_structure(model)).space
     if not space.num_hidden:
         raise InputError("The model has no hidden units, so it has no features. Try score.")
     rows = values.observed("rows", values.readable(model, rows), model.columns)
     key, errors, methods = jax.random.key(0) if key is None else key, np.empty(len(rows)), set()
-    solve = _solver(model, slice(space.num_visible, None))
+    solve = _solver(model, structure, rows, slice(space.num_visible, None))
     with contextlib.ExitStack() as stack:
         means = Results(stack, (len(rows), space.num_hidden), np.float32)
         for part, _, found in _in_parts(solve, key, rows, model.columns, effort):
@@ -206,8 +309,11 @@ def features_posterior(
         return Posterior(means.array(), errors, _method(methods))
 
 
-def _solver(model: Any, wanted: slice) -> Callable[..., Posterior]:
-    structure, coding = checked_structure(model), model.coding()
+def _solver(model: Any, structure: Structure, rows: Any, wanted: slice) -> Callable[..., Posterior]:
+    if structure.normalised:
+        directed.checked(model, rows)
+        return lambda *arguments: Posterior(*directed.posterior(model, *arguments))
+    coding = model.coding()
     return lambda key, rows, *effort: posterior(structure, key, Rows(coding, rows), wanted, *effort)
 
 
@@ -215,7 +321,7 @@ def _in_parts(
     solve: Callable[..., Posterior], key: jax.Array, rows: Any, columns: Columns, effort: int | None
 ) -> Iterator[tuple[slice, np.ndarray, Posterior]]:
     """Yields each part, its rows, and what they get for their share of the effort."""
-    for index, part in enumerate(patterns.parts(len(rows), columns.space.size)):
+    for index, part in enumerate(efforts.parts(len(rows), columns.space.size)):
         known, part_key = rows[part], jax.random.fold_in(key, 2**30 + index) if index else key
         yield part, known, solve(part_key, known, effort, len(known) / len(rows))
 

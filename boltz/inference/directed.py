@@ -6,20 +6,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from boltz.core import checks, independent, values
 from boltz.core.coding import Rows, broken
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import Directed, check_finite
-from boltz.inference.posterior import Posterior
-from boltz.inference.starts import Starts, bin_generator
-from boltz.samplers import ancestral
+from boltz.inference.chains import Starts, bin_generator
+from boltz.kernels import random
 
 _CHUNK = 2**18  # numbers in a layer, for all the rows of a call
 _DRAWS, _LEAST_DRAWS = 1024, 16  # for each row that `posterior` completes
-
-_draw = jax.jit(ancestral.draw)
 
 
 class Overflow(InputError):
@@ -32,14 +30,14 @@ def samples(
     """`sampling.chunks`. `options` are those for chains, with None where they are not set."""
     check_options(model, **options)
     coding = model.coding()
-    starts, random = Starts(coding, given, None, num_samples), bin_generator(key)
+    starts, generator = Starts(coding, given, None, num_samples), bin_generator(key)
     given = np.full((1, model.columns.size), np.nan) if starts.given is None else starts.given
     model.turns.check_prefixes("given", given)
     for chains, count in _spans(model, num_samples):
         known = given[chains % len(given)].astype(np.float32)
-        states = np.asarray(_draw(model, key, chains.astype(np.uint32), coding.encode(known)))
+        states = np.asarray(draw(model, key, chains.astype(np.uint32), coding.encode(known)))
         rows = coding.restore(states, known, ~np.isnan(known))
-        yield starts.within_bins(random, rows[:count], chains[:count])
+        yield starts.within_bins(generator, rows[:count], chains[:count])
 
 
 def check_options(model: Directed, **options: Any) -> None:
@@ -75,8 +73,8 @@ def log_probs(model: Directed, rows: Any, shares: np.ndarray | None = None) -> E
 
 def posterior(
     model: Directed, key: jax.Array, rows: np.ndarray, effort: int | None, share: float
-) -> Posterior:
-    """The mean of each unit, given the prefix that is known of its row.
+) -> tuple[np.ndarray, np.ndarray, str]:
+    """The mean of each unit given the known prefix of its row, their errors, and the method.
 
     A site's mean given a drawn past is averaged over the draws, so the first unknown one is exact.
     The rows must have passed `checked`, and get their `share` of the effort.
@@ -100,7 +98,7 @@ def posterior(
         means[chosen] = sums / draws
         spread = np.maximum(squares / draws - (sums / draws) ** 2, 0).sum(1) / max(draws - 1, 1)
         errors[chosen] = np.sqrt(spread / np.isnan(given).sum(1))
-    return Posterior(means, errors, "chains" if longer.any() else "exact")
+    return means, errors, "chains" if longer.any() else "exact"
 
 
 def checked(model: Directed, rows: Any) -> np.ndarray:
@@ -126,6 +124,40 @@ def _log_conditionals(model: Directed, rows: jax.Array) -> jax.Array:
 
 @jax.jit
 def _means(model: Directed, key: jax.Array, chains: jax.Array, given: jax.Array) -> jax.Array:
-    centred = ancestral.draw(model, key, chains, given) - model.centre[...]
+    centred = draw(model, key, chains, given) - model.centre[...]
     means = independent.mean(model.columns.space, model.bias[...] + model.fields(centred))
     return jnp.where(jnp.isnan(given), means, given)
+
+
+@jax.jit
+def draw(model: Directed, key: jax.Array, chains: jax.Array, given: jax.Array) -> jax.Array:
+    """Ancestral sampling: each site in turn, given those before it. Returns [chains, units].
+
+    Args:
+        model: It is asked for one field at a time, so the whole costs about one forward pass.
+        key: A JAX random key.
+        chains: The number of each chain, on which its draws depend: uint32 [chains].
+        given: [chains, units]: a prefix of the order, and NaN for the rest.
+    """
+    space, words, given = model.columns.space, random.words_of(key), given.T
+    off, grouped = jnp.asarray(space.off), jnp.asarray(space.grouped)
+
+    def step(carry: tuple, site: tuple) -> tuple[tuple, jax.Array]:
+        (drawn, memory), (rank, units, own) = carry, site
+        field = model.bias[units][:, None] + model.field_at(memory, drawn, rank, units)
+        bits, own, low = random.bits_of(words, chains, units[:, None]), own[:, None], off[units[0]]
+        values = jnp.where(independent.logit(field, low) > random.logistic(bits), 1, low)
+        if space.has_groups:  # a constant is a group of one
+            chosen = random.winner(jnp.where(own, field + random.gumbel(bits), -jnp.inf), 0)
+            values = jnp.where(grouped[units[0]], chosen, values)
+        values = jnp.where(jnp.isnan(given[units]), values, given[units])
+        new = jnp.where(own, values - model.centre[units][:, None], 0)
+        drawn = drawn.at[units].add(new)
+        return (drawn, model.remember(memory, drawn, rank, units, new)), values
+
+    carry: Any = (jnp.zeros_like(given), model.first_memory(len(chains)))
+    states = given
+    for stretch in model.turns.stretches:
+        carry, values = lax.scan(step, carry, tuple(stretch))
+        states = states.at[stretch.units[stretch.own]].set(values[stretch.own])
+    return states.T

@@ -11,26 +11,89 @@ group must include the one that is on.
 """
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from boltz.core import checks, independent
+from boltz.core.coding import Coding, Rows
+from boltz.core.estimate import Estimate
 from boltz.core.independent import log_sum_exp
+from boltz.core.space import Space
 from boltz.core.structures import (
-    Dense,
     Network,
     Pairwise,
     Structure,
     compiled_goodness,
+    in_float64,
     log2_states,
 )
-from boltz.inference.listing import Listed, cases, radix, sites_of
+from boltz.inference import effort as efforts
 
 _CHUNK = 2**15  # terms at a time, to stay in cache
 _TABLE = 2**10
 _NETWORK_CHUNK = 2**19  # entries of the states in one call of a network
+CHEAP_SECONDS = 10  # of enumeration
+LEAST_SWEEPS = 256  # of all a row's chains together, where its sum is estimated
+
+_SMALL_SIDE = 20  # a layered machine with a side this small is enumerated, however wide the other
+_MOST_WIDENED = 2**22  # parameters that are copied to float64 for a rough sum
+
+
+class Listed:
+    """Some sites, whose states are numbered in mixed radix."""
+
+    def __init__(self, space: Space, sites: list[np.ndarray]) -> None:
+        self.units = np.concatenate([np.empty(0, int), *sites])
+        sizes = [len(site) for site in sites]
+        radices = np.array([radix(space, site) for site in sites], int)
+        self.count, self._off = math.prod(radices.tolist()), space.off[self.units]
+        self._radix = np.repeat(radices, sizes)
+        self._stride = np.repeat(radices.cumprod() // radices, sizes)
+        self._digit = np.array([digit for size in sizes for digit in range(size)], int)
+
+    def states(self, numbers: np.ndarray) -> np.ndarray:
+        on = numbers[:, None] // self._stride % self._radix == self._digit
+        return np.where(on, np.float64(1), self._off)
+
+    def table(self) -> np.ndarray:
+        return self.states(np.arange(self.count))
+
+
+def every_state(space: Space) -> Listed:
+    """Of discrete units: `.count` states, of which `.states(numbers)` gives the `.units`."""
+    return Listed(space, sites_of(space, np.ones(space.size, bool)))
+
+
+def states(space: Space, values: np.ndarray, free: np.ndarray, step: int) -> Iterator[np.ndarray]:
+    """One row of `values` with each state of its `free` discrete units, `step` at a time."""
+    listed = Listed(space, sites_of(space, free))
+    for rows, x in cases(1, listed, step):
+        chunk = values[rows]
+        chunk[:, listed.units] = x
+        yield chunk
+
+
+def cases(num_rows: int, outer: Listed, step: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each row with each state, `step` at a time: the rows' numbers, and the states."""
+    total = num_rows * outer.count
+    for start in range(0, total, step):
+        rows, numbers = np.divmod(np.arange(start, min(start + step, total)), outer.count)
+        yield rows, outer.states(numbers)
+
+
+def sites_of(space: Space, listed: np.ndarray) -> list[np.ndarray]:
+    """The units of each site among those in the mask `listed`."""
+    grouped = np.flatnonzero(listed & space.grouped)
+    groups = [grouped[space.group[grouped] == g] for g in np.unique(space.group[grouped])]
+    return [*np.flatnonzero(listed & ~space.grouped)[:, None], *groups]
+
+
+def radix(space: Space, site: np.ndarray) -> int:
+    """How many states it has."""
+    return len(site) if space.grouped[site[0]] else 2
 
 
 def log2_enumerated(structure: Structure, free: np.ndarray) -> float:
@@ -42,9 +105,29 @@ def cost(structure: Structure, free: np.ndarray) -> float:
     summed = structure.summable(free)
     listed = log2_states(structure.space, free & ~summed)
     width = max(1, int(summed.sum()))
-    if isinstance(structure, Dense) and (free & structure.space.real).any():
+    if structure.lateral and (free & structure.space.real).any():
         width += width**2 // 200  # coupled real units take a product with their covariance
     return math.inf if listed > 200 else round(2**listed) * width
+
+
+def is_cheap(structure: Structure, effort: int | None) -> bool:
+    """Whether log Z is."""
+    if structure.normalised:
+        return True
+    free = np.ones(structure.space.size, bool)
+    if effort is not None and cost(structure, free) > effort:
+        return False
+    if len(structure.layers) > 1 and log2_enumerated(structure, free) <= _SMALL_SIDE:
+        return True
+    return cost(structure, free) <= efforts.terms_in(CHEAP_SECONDS, structure)
+
+
+def log_partition(structure: Structure, coding: Coding) -> Estimate:
+    if structure.normalised:
+        return Estimate.exactly(0, "a directed model is normalised")
+    n = structure.space.size
+    value = log_sum(in_float64(structure), np.zeros((1, n)), np.ones(n, bool))[0]
+    return Estimate.exactly(value + coding.log_volume(), "log Z by enumeration")
 
 
 def log_sum(structure: Structure, values: np.ndarray, free: np.ndarray) -> np.ndarray:
@@ -76,8 +159,9 @@ class _Summed:
     def __init__(self, structure: Pairwise, mask: np.ndarray) -> None:
         self.units, self._space = np.flatnonzero(mask), structure.space[mask]
         self._covariance: np.ndarray | None = None
-        if isinstance(structure, Dense) and self._space.has_reals:
-            precision = np.eye(len(self.units)) - structure.weights[np.ix_(self.units, self.units)]
+        if structure.lateral and self._space.has_reals:
+            weights = np.asarray(structure.weights)[np.ix_(self.units, self.units)]
+            precision = np.eye(len(self.units)) - weights
             self._covariance = np.linalg.inv(precision)
             self._log_volume = -np.linalg.slogdet(precision / (2 * np.pi))[1] / 2
 
@@ -112,9 +196,9 @@ class _Piece(NamedTuple):
 
 
 def pieces(structure: Structure, values: np.ndarray, free: np.ndarray) -> Iterator[_Piece]:
-    if isinstance(structure, Network):
-        return _network_pieces(structure, values, free)
-    return _pairwise_pieces(structure, values, free)
+    if structure.pairwise:
+        return _pairwise_pieces(structure, values, free)
+    return _network_pieces(structure, values, free)
 
 
 def _pairwise_pieces(structure: Pairwise, values: np.ndarray, free: np.ndarray) -> Iterator[_Piece]:
@@ -126,7 +210,7 @@ def _pairwise_pieces(structure: Pairwise, values: np.ndarray, free: np.ndarray) 
     num_inner = int((counts <= min(_TABLE, _CHUNK / width)).sum())
     inner, outer = Listed(space, sites[:num_inner]), Listed(space, sites[num_inner:])
     listed = np.concatenate([inner.units, outer.units])
-    picks = np.zeros((len(listed), space.size))
+    picks = np.zeros((len(listed), space.size), values.dtype)
     picks[np.arange(len(listed)), listed] = 1
     from_inner, from_outer = np.split(structure.couple(picks), [len(inner.units)])
 
@@ -159,3 +243,59 @@ def _network_pieces(structure: Network, values: np.ndarray, free: np.ndarray) ->
         terms = np.asarray(compiled_goodness(structure, padded), np.float64)[: len(rows)]
         checks.finite_goodness(terms)
         yield _Piece(rows, terms[:, None], outer, x)
+
+
+def solve_cheap(
+    solve: Callable[[Structure, np.ndarray, np.ndarray], np.ndarray],
+    structure: Structure,
+    rows: Rows,
+    effort: int,
+    store: Callable[[np.ndarray, np.ndarray], Any],
+    rough: bool = False,
+) -> np.ndarray:
+    """Calls `store(indices, solve(...))` for the rows that are cheap to enumerate.
+
+    Returns the indices of the others, so that a few gaps do not force sampling on every row. If the
+    sums may be `rough`, a large machine stays in float32.
+    """
+    narrow = rough and structure.pairwise and sum(x.size for x in structure.arrays) > _MOST_WIDENED
+    host = jax.tree.map(np.asarray, structure) if narrow else in_float64(structure)
+    space, left = structure.space, np.zeros(len(rows), bool)
+    allowance = min(effort, efforts.terms_in(CHEAP_SECONDS, structure)) // len(rows)
+    # However many the rows are, a sum is cheap if the shortest run of chains would cost as much.
+    pace = min(1, efforts.terms_in(1, structure) / max(1, efforts.updates_in(1, structure)))
+    allowance = max(allowance, int(pace * LEAST_SWEEPS * space.size))
+    size = efforts.chains_at_a_time(space.size)
+    for part in efforts.parts(len(rows), space.size):
+        some = rows.within(part)
+        for indices, unknown in _patterns(some):
+            free = np.pad(unknown, (0, space.num_hidden), constant_values=True)
+            if log2_enumerated(host, free) > 0 and cost(host, free) > allowance:
+                left[part][indices] = True
+                continue
+            for chunk in np.split(indices, range(size, len(indices), size)):
+                values = with_zeros(some[chunk], space.num_hidden)
+                store(
+                    part.start + chunk,
+                    solve(host, values.astype(np.float32) if narrow else values, free),
+                )
+    return np.flatnonzero(left)
+
+
+def with_zeros(rows: np.ndarray, num_hidden: int) -> np.ndarray:
+    """States with zero in place of each unknown entry and hidden unit."""
+    return np.pad(np.nan_to_num(rows), ((0, 0), (0, num_hidden)))
+
+
+def _patterns(rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields (indices of rows, mask of their unknown units) for each such mask."""
+    numbers: dict[bytes, int] = {}  # of the masks, in the order that they first appear
+    labels = np.empty(len(rows), np.int32)
+    for span in rows.spans():
+        masks = np.isnan(rows[span])
+        distinct = np.packbits(masks if masks.any() else masks[:1], 1)
+        labels[span] = [numbers.setdefault(mask.tobytes(), len(numbers)) for mask in distinct]
+    order, ends = np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()
+    for packed, start, end in zip(numbers, np.append(0, ends), ends, strict=False):
+        mask = np.unpackbits(np.frombuffer(packed, np.uint8), count=masks.shape[1])
+        yield order[start:end], mask.astype(bool)

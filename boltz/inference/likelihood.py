@@ -1,10 +1,16 @@
-"""log p(v) = log Σₕ exp G(v, h) − log Z."""
+"""log p(v) = log Σₕ exp G(v, h) − log Z, where each sum is exact if that is cheap.
+
+An annealed log Z is the forward one, which is too low on average, and so flatters a likelihood.
+Reverse chains judge it, and may raise its upper bound. `inference.annealing` has the equations.
+"""
 
 import dataclasses
 import logging
-from typing import Any
+import math
+from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from boltz.core import checks, values
@@ -16,22 +22,114 @@ from boltz.core.protocols import (
     Model,
     as_model,
     checked_structure,
-    columns_of,
-    is_directed,
+    ladder_of,
 )
 from boltz.core.structures import Structure
 from boltz.core.weights import of_rows, shares_of
-from boltz.inference import directed, partition
+from boltz.inference import adaptive, annealing, directed, exact, overdispersed
 from boltz.inference import effort as efforts
-from boltz.inference.conservative import conservative
-from boltz.inference.marginal import log_marginal
-from boltz.inference.meter import Meter
+from boltz.inference.effort import Meter
+from boltz.inference.marginal import TOLERANCE, Clamped, log_marginal
+from boltz.samplers import clamped
+
+NUM_CHAINS = 256
+_PATIENCE = 2**18  # sweeps, unless the effort is given
+_ROUNDING = 1e-4  # of float32 terms, which no spread among chains shows
+_RAISE_ROWS, _RAISE_CHAINS = 64, 4
+_T_99 = 2.656  # Student's quantile for that many rows
+_PILOT = 0.3  # of RAISE's effort finds a path
+_LONGER, _RAISE_SWEEPS = 8, 512  # its own runs are this many times as long, and at least so long
 
 _log = logging.getLogger("boltz")
 
 
+def log_partition(
+    model: Model,
+    key: jax.Array,
+    *,
+    init: Any = None,
+    method: str = "auto",
+    effort: int | None = None,
+) -> Estimate:
+    """log Z = log Σₓ exp G(x).
+
+    Args:
+        model: The machine.
+        key: A JAX random key.
+        init: Rows that are typical of the model, such as its training data: [rows, visible].
+            Reverse chains start from them too, and a base is fitted to them.
+        method: "exact", "anneal", or "auto" for the first where it is cheap.
+        effort: The most updates to spend, beyond one short round of annealing.
+            A term of an exact sum counts as one.
+
+    Returns:
+        An Estimate. An annealed one is `reliable` only if reverse chains from every start bear it
+        out.
+    """
+    if as_model(model).columns.inputs:
+        raise InputError(
+            "The model has inputs, so each row has a Z of its own. Use log_likelihood."
+        )
+    checks.one_of("method", method, ("auto", "exact", "anneal"))
+    init, structure, coding = values.readable(model, init), checked_structure(model), model.coding()
+    rows = None if init is None else Rows(coding, values.visible_rows("init", init, model.columns))
+    budget, free = efforts.resolve(effort, structure), np.ones(structure.space.size, bool)
+    cheap = exact.is_cheap(structure, effort)
+    most = budget if effort else min(budget, efforts.terms_in(efforts.DEFAULT_SECONDS, structure))
+    if method == "exact" and not cheap and exact.cost(structure, free) > most:
+        raise InputError(
+            f"An exact log Z would enumerate 2^{exact.log2_enumerated(structure, free):.0f} "
+            f'states, which is beyond an effort of {most:.1e}. Use method="anneal", which '
+            "estimates it by annealed importance sampling."
+        )
+    if method == "exact" or (method == "auto" and cheap) or structure.normalised:
+        return exact.log_partition(structure, coding)
+    with Meter(_patience(structure, budget, effort), "log Z") as meter:
+        return _annealed(model, key, rows, meter)[0]
+
+
+def _patience(structure: Structure, budget: int, effort: int | None) -> int:
+    """`budget`, but by default less for a small model, whose calls are mostly overhead."""
+    return min(budget, _PATIENCE * NUM_CHAINS * structure.space.size) if effort is None else budget
+
+
+def _annealed(
+    model: Model, key: jax.Array, rows: Rows | None, meter: Meter
+) -> tuple[Estimate, adaptive.Attempt]:
+    """log Z by bidirectional AIS, and the forward run that gave it."""
+    structure, ladder = efforts.quickened(model.structure(), key), ladder_of(model)
+    check_memory(structure, 2 * NUM_CHAINS)
+    search_key, key = jax.random.split(key)
+    starts: dict[str, Any] = {"rows": rows, "chains": ladder.chains}
+    modes = overdispersed.search(structure, search_key, NUM_CHAINS, meter, **starts)
+    routes, others = adaptive.routes_to(structure, modes, ladder.earlier, NUM_CHAINS)
+    best = adaptive.anneal(
+        routes, key, meter, tolerance=TOLERANCE, others=others, bidirectional=True
+    )
+    result, verdict, shift = best.result, best.verdict, model.coding().log_volume()
+    assert verdict is not None
+    detail = f"log Z by annealing {best}, and back"
+    return Estimate(
+        value=result.value + shift,
+        lower=result.lower - _ROUNDING + shift,
+        upper=verdict.upper + _ROUNDING + shift,
+        method="anneal",
+        reliable=not verdict.doubt,
+        collapsed=result.collapsed,
+        detail=detail + (f"; not reliable, as {verdict.doubt}" if verdict.doubt else ""),
+        forward=result.value + shift,
+        reverse=float(verdict.reverse[0]) + shift,
+    ), best
+
+
+def check_memory(structure: Structure, num_chains: int) -> None:
+    size = structure.space.size
+    what = f"Annealing {num_chains} chains of {size:,} units"
+    checks.memory(what, 30 * num_chains * size, "Use a larger machine.")
+
+
 def log_likelihood(
-    model: Model | Directed,
+    model: Model,
     rows: Any,
     key: jax.Array,
     *,
@@ -48,42 +146,36 @@ def log_likelihood(
         key: A JAX random key.
         weights: How much each row counts in the mean: [rows].
         counts: In place of `weights`: how often each row was observed.
-        method: "auto" enumerates log Z where that is cheap, and else anneals it from both sides.
-            "anneal" always anneals it. "conservative" gives an estimate that errs low (Burda,
-            Grosse and Salakhutdinov 2015).
+        method: "auto" enumerates log Z where that is cheap, and else anneals it both ways.
+            "anneal" always anneals it. "conservative" is RAISE, which errs low.
         effort: The most updates to spend, beyond one short round of annealing.
 
     Returns:
         An Estimate with `per_row`. Its interval covers the Monte Carlo error on these rows, not
         the difference between them and other rows from the same source.
     """
-    rows = values.observed("rows", values.readable(model, rows), columns_of(model))
+    rows = values.observed("rows", values.readable(model, rows), as_model(model).columns)
     checks.one_of("method", method, ("auto", "anneal", "conservative"))
-    weights = of_rows(weights, counts, len(rows))
+    weights, structure = of_rows(weights, counts, len(rows)), checked_structure(model)
     shares = None if weights is None else shares_of(weights)
-    if is_directed(model):
-        return directed.log_probs(model, rows, shares)
-    model, structure = as_model(model), checked_structure(model)
-    if method == "conservative" and model.columns.inputs:
+    if method == "conservative" and model.columns.inputs and not structure.normalised:
         raise InputError('The method "conservative" is for models without inputs. Use "auto".')
-    budget = efforts.resolve(effort, structure)
-    marginal_key, partition_key = jax.random.split(key)
-    marginal = scores(model, structure, marginal_key, rows, budget // 3, shares)
+    budget, (marginal_key, key) = efforts.resolve(effort, structure), jax.random.split(key)
+    marginal = scores(model, structure, marginal_key, rows, shares, budget // 3, 2 * budget // 3)
+    if scores_are_normalised(model, structure):
+        return marginal
+    if method == "auto" and exact.is_cheap(structure, effort):
+        return normalise(marginal, exact.log_partition(structure, model.coding()))
     left = budget if marginal.method == "exact" else budget - budget // 3
-    if not model.columns.inputs and method == "auto" and partition.is_cheap(structure, effort):
-        return normalise(marginal, partition.enumerated(structure, model.coding()))
-    if model.columns.inputs:
-        with Meter(left, "log Z") as meter:
-            return normalise(marginal, given_inputs(model, partition_key, rows, shares, meter))
     encoded = Rows(model.coding(), rows)
-    with Meter(partition.patience(structure, left, effort), "log Z") as meter:
+    with Meter(_patience(structure, left, effort), "log Z") as meter:
         if method == "conservative":
-            return conservative(model, partition_key, encoded, shares, marginal, meter)
-        return normalise(marginal, partition.annealed(model, partition_key, encoded, meter)[0])
+            return _raise(model, key, encoded, shares, marginal, meter)
+        return normalise(marginal, _annealed(model, key, encoded, meter)[0])
 
 
 def score(
-    model: Model | Directed, rows: Any, key: jax.Array | None = None, *, effort: int | None = None
+    model: Model, rows: Any, key: jax.Array | None = None, *, effort: int | None = None
 ) -> np.ndarray:
     """log Σₕ exp G(v, h) of each row: its log-probability plus a constant. Low means unusual.
 
@@ -103,23 +195,17 @@ def score(
 
 
 def score_estimate(
-    model: Model | Directed, rows: Any, key: jax.Array | None, *, effort: int | None
+    model: Model, rows: Any, key: jax.Array | None, *, effort: int | None
 ) -> Estimate:
     """`score`, with its method and the error of its mean."""
-    rows = values.readable(model, rows)
-    if is_directed(model):
-        return directed.log_probs(model, rows)
-    model, structure = as_model(model), checked_structure(model)
+    rows, structure = values.readable(model, rows), checked_structure(model)
     rows = values.observed("rows", rows, model.columns)
     key, budget = jax.random.key(0) if key is None else key, efforts.resolve(effort, structure)
-    estimate = scores(model, structure, key, rows, budget, None)
-    if not model.columns.inputs:
-        return estimate
-    # Such a model says nothing of its inputs, so its goodness means nothing until it is normalised.
-    with Meter(budget, "log Z") as meter:
-        return normalise(
-            estimate, given_inputs(model, jax.random.fold_in(key, 1), rows, None, meter)
-        )
+    return scores(model, structure, key, rows, None, budget, budget)
+
+
+def scores_are_normalised(model: Model, structure: Structure) -> bool:
+    return structure.normalised or bool(model.columns.inputs)
 
 
 def scores(
@@ -127,36 +213,35 @@ def scores(
     structure: Structure,
     key: jax.Array,
     rows: np.ndarray,
+    shares: np.ndarray | None,
     effort: int,
-    shares: np.ndarray | None,
-) -> Estimate:
-    """`log_marginal`, which also says if rows break the model's groups."""
-    encoded = Rows(model.coding(), rows)
-    with Meter(effort, "Hidden units") as meter:
-        estimate = log_marginal(structure, key, encoded, meter, shares=shares)
-    if not (count := encoded.num_broken()):
-        return estimate
-    note = (
-        f"{count} of the {len(rows)} rows break a one-hot group, which the model allows with "
-        f"probability {BREAK_CHANCE:g}"
-    )
-    _log.warning("%s. They score low.", note)
-    return dataclasses.replace(estimate, detail=f"{estimate.detail}; {note}")
-
-
-def given_inputs(
-    model: Model,
-    key: jax.Array,
-    rows: np.ndarray,
-    shares: np.ndarray | None,
-    meter: Meter,
+    inputs_effort: int,
     **options: Any,
 ) -> Estimate:
-    """log Z of a model with inputs, in which each row has one of its own."""
-    inputs = Rows(model.coding(), rows, inputs_only=True)
-    estimate = log_marginal(model.structure(), key, inputs, meter, shares=shares, **options)
-    detail = estimate.detail.replace("hidden units", "log Z, given each row's inputs,")
-    return dataclasses.replace(estimate, detail=detail)
+    """`log_marginal` of checked rows, with its `options`.
+
+    A model says nothing of its inputs, so its goodness means nothing until each row's own log Z is
+    taken from it. That has `inputs_effort`.
+    """
+    if structure.normalised:
+        return directed.log_probs(cast(Directed, model), rows, shares)
+    encoded, shown = Rows(model.coding(), rows), not options.get("rough")
+    with Meter(effort, "Hidden units" if shown else None) as meter:
+        estimate = log_marginal(structure, key, encoded, meter, shares=shares, **options)
+    if shown and (count := encoded.num_broken()):
+        note = (
+            f"{count} of the {len(rows)} rows break a one-hot group, which the model allows with "
+            f"probability {BREAK_CHANCE:g}"
+        )
+        _log.warning("%s. They score low.", note)
+        estimate = dataclasses.replace(estimate, detail=f"{estimate.detail}; {note}")
+    if not model.columns.inputs:
+        return estimate
+    inputs, key = Rows(model.coding(), rows, inputs_only=True), jax.random.fold_in(key, 2**30)
+    with Meter(inputs_effort, "log Z" if shown else None) as meter:
+        log_z = log_marginal(structure, key, inputs, meter, shares=shares, **options)
+    detail = log_z.detail.replace("hidden units", "log Z, given each row's inputs,")
+    return normalise(estimate, dataclasses.replace(log_z, detail=detail))
 
 
 def normalise(marginal: Estimate, log_z: Estimate) -> Estimate:
@@ -181,4 +266,57 @@ def normalise(marginal: Estimate, log_z: Estimate) -> Estimate:
         per_row=marginal.per_row - (log_z.value if log_z.per_row is None else log_z.per_row),
         forward=None if reverse is None else value,
         reverse=reverse,
+    )
+
+
+def _raise(
+    model: Model, key: jax.Array, rows: Rows, shares: Any, marginal: Estimate, meter: Meter
+) -> Estimate:
+    """The mean log-likelihood by RAISE (Burda, Grosse and Salakhutdinov 2015).
+
+    Forward annealing with a given schedule is itself a generative model, p_ann, which tends to the
+    machine as the schedule lengthens. A chain that starts at a row v and anneals back gives
+
+        log p̂(v) = log Σₕ exp G(v, h) − log w,
+
+    and the mean of p̂(v) is p_ann(v), with no assumption about mixing. So log p̂(v) errs low for
+    that model. Where the sum over h is not exact, a clamped forward run supplies it and h.
+
+    The rows' scores, `marginal`, are a control variate: a subsample estimates only how far log p̂
+    lies below them, which varies little from row to row.
+    """
+    assert marginal.per_row is not None
+    keys = jax.random.split(key, 4)
+    pilot: Any = _annealed(model, keys[0], rows, meter.part(_PILOT))[1]
+    path = pilot.route.refined(pilot).path
+    chosen = np.asarray(jax.random.choice(keys[1], len(rows), (_RAISE_ROWS,), p=shares))
+    structure, some = path.structure, rows[chosen]
+    complete, visible = not np.isnan(some).any(), jnp.repeat(jnp.float32(some), _RAISE_CHAINS, 0)
+    summed = not structure.space.num_hidden or structure.hidden_fields(visible) is not None
+    cost = len(visible) * structure.space.size * (path.cost + 1 - (complete and summed))
+    betas = annealing.even_schedule(
+        min(meter.left / cost, max(_RAISE_SWEEPS, _LONGER * pilot.num_sweeps))
+    )
+
+    own = (marginal.per_row - rows.log_factors())[chosen, None]
+    if complete and summed:
+        states, above = np.asarray(clamped.fill_hidden(structure, keys[2], visible, 1)), own
+    else:
+        sums = Clamped.of(structure, some, _RAISE_CHAINS, complete)
+        run = sums.forward(keys[2], betas, meter)
+        states, above = run.states, run.log_weights.reshape(_RAISE_ROWS, -1)
+    below = annealing.reverse(path, keys[3], states, betas, tick=meter.spend)
+    logs = above - own - below.reshape(_RAISE_ROWS, -1)
+    shifts = annealing.log_mean(logs).values - model.coding().log_volume()
+
+    value = marginal.value + float(shifts.mean())
+    error = _T_99 * float(shifts.std(ddof=1)) / math.sqrt(_RAISE_ROWS)
+    error += (marginal.upper - marginal.lower) / 2
+    detail = (
+        f"reverse annealing {pilot.route.name}, {_RAISE_CHAINS} chains of {len(betas) - 1} sweeps "
+        f"from each of {_RAISE_ROWS} rows; {marginal.detail}"
+    )
+    per_row = marginal.per_row + shifts.mean()
+    return Estimate(
+        value, value - error, value + error, "conservative", False, False, detail, per_row
     )

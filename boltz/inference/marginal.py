@@ -4,6 +4,7 @@ Where that is annealed it is too low on average, and so understates a likelihood
 """
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,15 +15,13 @@ from boltz.core import independent
 from boltz.core.coding import Rows
 from boltz.core.estimate import Estimate
 from boltz.core.path import Base, Path
-from boltz.core.structures import Dense, Layered, Network, Structure, in_float64
-from boltz.inference import annealing, exact, importance, patterns
+from boltz.core.structures import Structure, in_float64
+from boltz.inference import adaptive, annealing, exact, overdispersed
 from boltz.inference import effort as efforts
-from boltz.inference.meter import Meter
-from boltz.inference.partition import TOLERANCE
-from boltz.inference.running import quenched
-from boltz.inference.sides import MOST_ERROR, STRAY
-from boltz.kernels.random import stream
-from boltz.samplers import quench
+from boltz.inference.annealing import Annealed
+from boltz.inference.effort import Meter
+
+TOLERANCE = 0.05  # annealing stops once the interval reaches no further than this, in nats
 
 
 def log_marginal(
@@ -33,38 +32,37 @@ def log_marginal(
     *,
     shares: np.ndarray | None = None,
     tolerance: float = TOLERANCE,
-    two_sided: bool = True,
+    rough: bool = False,
 ) -> Estimate:
     """The unnormalised log-probability of each of `rows`, exactly if that is cheap.
 
-    `shares` weighs the rows in their mean. They sum to one.
+    `shares` weighs the rows in their mean. They sum to one. A `rough` estimate is annealed only
+    forward, and a large machine's exact sums are then in float32.
     """
     shares = np.full(len(rows), 1 / len(rows)) if shares is None else shares
     per_row = np.zeros(len(rows))
-    left = patterns.solve_cheap(exact.log_sum, structure, rows, meter.left, per_row.__setitem__)
+    left = exact.solve_cheap(exact.log_sum, structure, rows, meter.left, per_row.__setitem__, rough)
     per_row += rows.log_factors()
     if not len(left):
         return Estimate.exactly(shares @ per_row, "hidden units summed exactly", per_row)
 
     share = shares[left].sum()
     inner = shares[left] / share if share else np.full(len(left), 1 / len(left))
-    result, back, doubt, detail = _annealed(
-        structure, key, rows, left, inner, meter, tolerance, two_sided
-    )
+    route = _EachRow.of(efforts.quickened(structure, key, meter), rows, left, inner, tolerance)
+    found = adaptive.anneal([route], key, meter, tolerance=tolerance, bidirectional=not rough)
+    result, verdict = found.result, found.verdict
     per_row[left] += result.values
     value = float(shares @ per_row)
-    ends = (result.lower, result.upper + doubt)
+    ends = (result.lower, result.upper if verdict is None else verdict.upper)
     lower, upper = (float(value + share * (x - result.value)) for x in ends)
+    detail = "hidden units by " + str(found).replace(" chains", " chains a row")
     estimate = Estimate(value, lower, upper, "anneal", False, result.collapsed, detail, per_row)
-    if back is None:
+    if verdict is None:
         return estimate
-    reliable = doubt <= tolerance and result.error <= MOST_ERROR and not result.collapsed
-    if not reliable:
-        cause = "reverse chains end higher" if doubt > tolerance else "the weights are too uneven"
-        detail += f"; not reliable, as {cause}"
-    reverse = float(value + share * (inner @ back - result.value))
+    detail += ", and back" + (f"; not reliable, as {verdict.doubt}" if verdict.doubt else "")
+    reverse = float(value + share * (inner @ verdict.reverse - result.value))
     return dataclasses.replace(
-        estimate, reliable=reliable, detail=detail, forward=value, reverse=reverse
+        estimate, reliable=not verdict.doubt, detail=detail, forward=value, reverse=reverse
     )
 
 
@@ -79,12 +77,12 @@ class Clamped(NamedTuple):
     @classmethod
     def of(cls, structure: Structure, rows: np.ndarray, num_chains: int, complete: bool) -> Self:
         """For `complete` rows only the machine of the hidden units is swept."""
-        space, values = structure.space, patterns.with_zeros(rows, structure.space.num_hidden)
+        space, values = structure.space, exact.with_zeros(rows, structure.space.num_hidden)
 
         def each(array: Any) -> np.ndarray:
             return np.repeat(np.asarray(array), num_chains, 0)
 
-        if complete and isinstance(structure, Dense | Layered):
+        if complete and structure.foldable:
             hidden = structure.given_visible(jnp.asarray(rows, jnp.float32))
             base = Base.single(each(_base(hidden, _midway(hidden))))
             path = Path(dataclasses.replace(hidden, bias=jnp.asarray(each(hidden.bias))), base)
@@ -94,113 +92,94 @@ class Clamped(NamedTuple):
         path = Path(structure, Base.single(each(fields)))
         return cls(path, (each(values), each(clamp)), each(np.zeros(len(rows))), each(rows[:, :0]))
 
-    def forward(
-        self, key: jax.Array, places: np.ndarray, meter: Meter
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the log weights, and whole states."""
-        options: dict[str, Any] = {"held": self.held, "tick": meter.spend}
-        run = annealing.forward(self.path, key, len(self.known), places, **options)
-        return self.known + run.log_weights, np.hstack([self.visible, run.states])
+    def forward(self, key: jax.Array, betas: np.ndarray, meter: Meter) -> Annealed:
+        """With whole states."""
+        count = len(self.known)
+        run = annealing.forward(self.path, key, count, betas, held=self.held, tick=meter.spend)
+        states = np.hstack([self.visible, run.states])
+        return run._replace(log_weights=self.known + run.log_weights, states=states)
 
     def reverse(
-        self, key: jax.Array, places: np.ndarray, meter: Meter, rows: np.ndarray | None
+        self, key: jax.Array, betas: np.ndarray, meter: Meter, rows: np.ndarray | None
     ) -> np.ndarray:
-        """The log weights of chains from dispersed quenches, and from each sum's own of `rows`."""
-        structure, keys = self.path.structure, jax.random.split(key, 3)
-        plan = quench.dispersed(structure.space, keys[0], len(self.known))
+        """The log weights of chains from overdispersed starts, and from each sum's own row."""
+        space, keys = self.path.structure.space, jax.random.split(key, 3)
+        plan = overdispersed.plan(space, keys[0], len(self.known))
         if rows is not None and self.held is not None:
             each = jnp.float32(np.repeat(rows, len(self.known) // len(rows), 0))
-            own, which = quench.from_rows(structure.space, keys[0], each), slice(2, None, 8)
+            own, which = overdispersed.from_rows(space, keys[0], each), slice(2, None, 8)
             plan = jax.tree.map(lambda ours, theirs: ours.at[which].set(theirs[which]), plan, own)
         if self.held is not None:
-            values, clamp = self.held
-            plan = quench.holding(
-                structure.space, keys[0], plan, jnp.float32(values), jnp.asarray(clamp)
-            )
-        states = np.asarray(quenched(structure, keys[1], plan).states)
-        meter.spend(quench.SWEEPS * states.size)
+            values, clamp = jnp.float32(self.held[0]), jnp.asarray(self.held[1])
+            plan = overdispersed.holding(space, keys[0], plan, values, clamp)
+        states = np.asarray(overdispersed.settled(self.path.structure, keys[1], plan).states)
+        meter.spend(overdispersed.SWEEPS * states.size)
         options: dict[str, Any] = {"held": self.held, "tick": meter.spend}
-        return self.known + annealing.reverse(self.path, keys[2], states, places, **options)
+        return self.known + annealing.reverse(self.path, keys[2], states, betas, **options)
 
 
-class _Sums(NamedTuple):
-    result: importance.LogMean
-    reverse: np.ndarray | None  # [rows]
-    doubt: float  # by how much the reverse chains say that the mean may be too low
-    detail: str
+@dataclasses.dataclass(frozen=True)
+class _EachRow(adaptive.Route):
+    """To the sum of each of `rows[which]`, a bounded number of them at a time."""
 
+    structure: Structure
+    rows: Rows
+    which: np.ndarray
+    tolerance: float
+    complete: bool
+    num_swept: int  # units
+    num_chains: int  # for each row
+    shares: np.ndarray | None = None
+    name = "clamped annealing"
 
-def _annealed(
-    structure: Structure,
-    key: jax.Array,
-    rows: Rows,
-    which: np.ndarray,
-    shares: np.ndarray,
-    meter: Meter,
-    tolerance: float,
-    two_sided: bool,
-) -> _Sums:
-    """Clamped annealing, in rounds that grow until the error is small or the effort is spent."""
-    space, structure = structure.space, efforts.quickened(structure, key)
-    complete = isinstance(structure, Dense | Layered) and not any(
-        np.isnan(rows[which[chunk]]).any()
-        for chunk in patterns.equal_chunks(len(which), efforts.chains_at_a_time(space.size))
-    )
-    num_swept = space.num_hidden if complete else space.size
-    num_chains = efforts.chains_for_each(len(which), 2048, 16, num_swept)
-    keys = stream(key)
+    @classmethod
+    def of(
+        cls, structure: Structure, rows: Rows, which: np.ndarray, shares: Any, tolerance: float
+    ) -> Self:
+        space = structure.space
+        chunks = efforts.equal_chunks(len(which), efforts.chains_at_a_time(space.size))
+        complete = structure.foldable and not any(np.isnan(rows[which[x]]).any() for x in chunks)
+        num_swept = space.num_hidden if complete else space.size
+        num_chains = efforts.chains_for_each(len(which), 2048, 16, num_swept)
+        return cls(structure, rows, which, tolerance, complete, num_swept, num_chains, shares)
 
-    whole = rows.with_outputs()
+    @property
+    def cost(self) -> float:
+        return len(self.which) * self.num_chains * self.num_swept
 
-    def tallies(places: np.ndarray, *, reverse: bool) -> np.ndarray:
-        """Forward, a `Tally`. Back, the logs of the harmonic mean weight and of the largest."""
-        found, done = np.empty((2 if reverse else 3, len(which))), 0
-        most = efforts.chains_at_a_time(num_swept) // num_chains
-        for chunk in (which[x] for x in patterns.equal_chunks(len(which), most)):
-            sums, key = Clamped.of(structure, rows[chunk], num_chains, complete), next(keys)
-            if reverse:
-                logs = sums.reverse(key, places, meter, None if whole is None else whole[chunk])
-                logs = logs.reshape(-1, num_chains)
-                tally = np.stack([-importance.Tally.of(-logs).values, logs.max(1)])
-            else:
-                logs = sums.forward(key, places, meter)[0].reshape(-1, num_chains)
-                tally = np.stack(importance.Tally.of(logs))
-            found[:, done : done + len(chunk)] = tally[:, : len(which) - done]
-            done += len(chunk)
-        return found
+    def reverse_cost(self, num_sweeps: float) -> float:
+        return (num_sweeps + overdispersed.SWEEPS) * self.cost
 
-    def attempt(num_sweeps: int) -> tuple[_Sums, int]:
-        """Also returns how long the next round should be, or zero."""
-        places = annealing.even_schedule(num_sweeps)
-        forward = importance.Tally(*tallies(places, reverse=False))
-        result = importance.summarised(forward, num_chains, shares)
-        # The mean of many rows can be precise while each is not, and users read `per_row` too.
-        settled = result.error <= tolerance and result.effective_chains >= num_chains / 2
-        detail = (
-            f"hidden units by clamped annealing, {num_chains} chains a row "
-            f"({result.effective_chains:.0f} effective) of {num_sweeps} sweeps"
-        )
+    def _chunks(self, key: jax.Array) -> Iterator[tuple[jax.Array, np.ndarray, Clamped]]:
+        most = efforts.chains_at_a_time(self.num_swept) // self.num_chains
+        for index, chunk in enumerate(efforts.equal_chunks(len(self.which), most)):
+            some = self.which[chunk]
+            sums = Clamped.of(self.structure, self.rows[some], self.num_chains, self.complete)
+            yield jax.random.fold_in(key, index), some, sums
 
-        def longer() -> int:
-            left = meter.left // (len(which) * num_chains * num_swept)
-            left = (left - quench.SWEEPS) // 2 if two_sided else left
-            length = min(4 * num_sweeps, left // annealing.BLOCK * annealing.BLOCK)
-            return length if length > num_sweeps else 0
+    def _by_row(self, logs: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate(logs).reshape(-1, self.num_chains)[: len(self.which)]
 
-        if not two_sided or (not settled and longer()):
-            return _Sums(result, None, 0, detail), 0 if settled else longer()
-        back, largest = tallies(places, reverse=True)
-        # As for log Z, a reverse chain objects if its weight would have stood out going forward.
-        doubt = float(
-            shares @ np.maximum(0, largest - result.values - np.log(max(4, STRAY * num_chains)))
-        )
-        sums = _Sums(result, back, doubt, f"{detail}, and back")
-        return sums, 0 if doubt <= tolerance else longer()
+    def forward(self, key: jax.Array, betas: np.ndarray, meter: Meter) -> Annealed:
+        """It keeps only the weights: [rows, chains]."""
+        runs = (sums.forward(chunk_key, betas, meter) for chunk_key, _, sums in self._chunks(key))
+        logs = self._by_row([run.log_weights for run in runs])
+        return Annealed(logs, np.empty(0), np.empty(0), np.empty((0, 0)))
 
-    sums, num_sweeps = attempt(annealing.BLOCK)
-    while num_sweeps:
-        sums, num_sweeps = attempt(num_sweeps)
-    return sums
+    def judged(self, key: jax.Array, attempt: adaptive.Attempt, meter: Meter) -> adaptive.Verdict:
+        """As for log Z, a reverse chain objects if its weight would stand out going forward."""
+        whole, result, logs = self.rows.with_outputs(), attempt.result, []
+        for chunk_key, some, sums in self._chunks(key):
+            rows = None if whole is None else whole[some]
+            logs.append(sums.reverse(chunk_key, attempt.betas, meter, rows))
+        back, bar = self._by_row(logs), np.log(max(4, adaptive.STRAY * attempt.num_chains))
+        excess = np.average(np.maximum(0, back.max(1) - result.values - bar), weights=self.shares)
+        doubt = ""
+        if excess > self.tolerance:
+            doubt = "reverse chains end higher"
+        elif result.error > adaptive.MOST_ERROR or result.collapsed:
+            doubt = "the weights are too uneven"
+        return adaptive.Verdict(-annealing.log_mean(-back).values, result.upper + excess, doubt)
 
 
 def _midway(structure: Structure) -> np.ndarray:
@@ -209,6 +188,6 @@ def _midway(structure: Structure) -> np.ndarray:
 
 def _base(structure: Structure, midway: np.ndarray) -> np.ndarray:
     """The field on each unit while the other free ones are half on, which favours no mode."""
-    if isinstance(structure, Network):  # between its states a network can be anything
+    if not structure.pairwise:  # between its states a network can be anything
         return np.zeros(midway.shape)
-    return np.asarray(structure.bias + structure.couple(jnp.asarray(midway, jnp.float32)))
+    return np.asarray(structure.fields(jnp.asarray(midway, jnp.float32)))

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -14,22 +14,21 @@ from boltz.core.ladder import at_temperature
 from boltz.core.protocols import (
     Directed,
     Model,
+    as_model,
     checked_structure,
-    columns_of,
-    is_directed,
     ladder_of,
 )
-from boltz.core.structures import Network, Structure
-from boltz.inference import directed, escalation, plans, schedules
+from boltz.core.structures import Structure
+from boltz.inference import chains as chain_runs
+from boltz.inference import directed, equilibrium
 from boltz.inference import effort as efforts
-from boltz.inference.meter import Meter
-from boltz.inference.request import Request
-from boltz.inference.starts import Starts
+from boltz.inference.chains import Request, Starts
+from boltz.inference.effort import Meter
 from boltz.kernels import backends
 
 
 def sample(
-    model: Model | Directed,
+    model: Model,
     key: jax.Array,
     num_samples: int,
     *,
@@ -65,7 +64,7 @@ def sample(
     Returns:
         float32 [num_samples, visible], or [num_samples, units] with `hidden`.
     """
-    columns, num_samples = columns_of(model), checks.whole("num_samples", num_samples, 0)
+    columns, num_samples = as_model(model).columns, checks.whole("num_samples", num_samples, 0)
     shape = (num_samples, columns.size if hidden else columns.num_visible)
     checks.memory(
         f"{num_samples:,} samples",
@@ -83,7 +82,7 @@ def sample(
 
 
 def chunks(
-    model: Model | Directed,
+    model: Model,
     key: jax.Array,
     num_samples: int,
     *,
@@ -100,17 +99,17 @@ def chunks(
     What it would warn of is instead added to `doubts`, if that is given. `findings` gets what the
     trials saw on their way to equilibrium.
     """
-    if not (is_schedule := schedules.is_schedule(temperature)):
+    if not (is_schedule := chain_runs.is_schedule(temperature)):
         temperature = checks.positive("temperature", temperature)
     given, init = (values.readable(model, rows, partial=True) for rows in (given, init))
-    if is_directed(model):
+    structure, coding = checked_structure(model), model.coding()
+    if structure.normalised:
         heat = temperature if is_schedule or temperature != 1 else None
         options = {"num_sweeps": num_sweeps, "init": init, "temperature": heat}
-        yield from directed.samples(model, key, num_samples, given, **options)
+        yield from directed.samples(cast(Directed, model), key, num_samples, given, **options)
         return
-    structure, coding = checked_structure(model), model.coding()
     if is_schedule:
-        betas = schedules.betas(schedules.temperatures(temperature, num_sweeps), structure.space)
+        betas = chain_runs.betas(chain_runs.temperatures(temperature, num_sweeps), structure.space)
         num_sweeps, beta = len(betas), float(betas[0]) if len(betas) else 1.0
     elif num_sweeps is None:
         structure, coding, beta = heated(structure, coding, temperature)
@@ -127,13 +126,15 @@ def chunks(
         if num_sweeps is not None:
             request = Request(structure, starts, num_samples, beta, meter)
             if is_schedule:
-                yield from starts.finished(key, plans.scheduled(request, key, betas))
+                yield from starts.finished(key, chain_runs.scheduled(request, key, betas))
             else:
-                yield from starts.finished(key, plans.plain(request, key, num_sweeps))
+                yield from starts.finished(key, chain_runs.plain(request, key, num_sweeps))
             return
-        request = Request(efforts.quickened(structure, key), starts, num_samples, beta, meter)
+        request = Request(
+            efforts.quickened(structure, key, meter), starts, num_samples, beta, meter
+        )
         patient = effort is not None
-        choice = escalation.choose(request, key, ladder_of(model), patient=patient)
+        choice = equilibrium.choose(request, key, ladder_of(model), patient=patient)
         yield from starts.finished(key, choice.chunks)
     if findings is not None:
         findings += request.findings
@@ -151,8 +152,8 @@ def chunks(
 def heated(
     structure: Structure, coding: Coding, temperature: float
 ) -> tuple[Structure, Coding, float]:
-    """What `escalation` is to sample for exp(G / temperature), and at which β."""
-    if temperature == 1 or isinstance(structure, Network):
+    """What `equilibrium` is to sample for exp(G / temperature), and at which β."""
+    if temperature == 1 or not structure.pairwise:
         return structure, coding, 1 / temperature
     # As a machine in its own right, it can be reached by every path.
     return at_temperature(structure, temperature), coding.widened(temperature**0.5), 1.0

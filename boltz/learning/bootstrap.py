@@ -13,8 +13,8 @@ import jax
 import numpy as np
 from scipy import fft
 
+from boltz.core.attached import Replicas
 from boltz.core.protocols import Parameters
-from boltz.core.replicas import Replicas
 from boltz.core.weights import shares_of
 from boltz.learning.batches import Batches
 from boltz.learning.loop import Hook, Stepper

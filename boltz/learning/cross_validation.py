@@ -19,8 +19,7 @@ import numpy as np
 from boltz.core.errors import DivergenceError
 from boltz.core.estimate import Estimate
 from boltz.inference.directed import Overflow
-from boltz.inference.population import NUM_CHAINS
-from boltz.inference.validation import Weighted, needs_dreams, validate
+from boltz.inference.validation import NUM_CHAINS, Weighted, needs_dreams, validate
 from boltz.learning.batches import Batches
 from boltz.learning.loop import Stepper
 from boltz.learning.settings import Settings

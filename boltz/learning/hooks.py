@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from boltz.evaluation.gap_statistic import gap
+from boltz.evaluation.gap import gap
 from boltz.learning import objectives
 from boltz.learning.loop import Hook, Stepper
 from boltz.learning.settings import Settings

@@ -14,8 +14,8 @@ import numpy as np
 from jax import lax
 
 from boltz.core import devices as placement
+from boltz.core.devices import packed, unpacked
 from boltz.core.errors import DivergenceError
-from boltz.core.packing import packed, unpacked
 from boltz.learning import hosts
 from boltz.learning.batches import Batch, Batches
 from boltz.learning.phases import Supplied

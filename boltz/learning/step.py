@@ -19,7 +19,7 @@ import optax
 from flax import nnx
 from jax import lax
 
-from boltz.core import packing
+from boltz.core import devices
 from boltz.core.protocols import Model, Sampler
 from boltz.kernels import backends, sharding
 from boltz.kernels.random import key_of
@@ -155,7 +155,7 @@ def _begun(state: TrainState, key: jax.Array, means: jax.Array, num_chains: int)
     dream = None if sampler is None else sampler.init(key, state.model, num_chains)
     # With no weak types, a step returns the types that it was given.
     return jax.tree.map(
-        lambda x: x if packing.is_key(x) else jnp.asarray(x, jnp.result_type(x)),
+        lambda x: x if devices.is_key(x) else jnp.asarray(x, jnp.result_type(x)),
         state.replace(opt_state=opt_state, dream=dream),
     )
 
@@ -192,6 +192,6 @@ def _traced(state: TrainState, key: jax.Array, means: Any, num_chains: int) -> s
     state = state.replace(rule=dataclasses.replace(state.rule, code=None))
     jaxpr = jax.make_jaxpr(both)(batch, state, key, means)
     digest = hashlib.sha256(f"{jaxpr}{backends.asked()}".encode())
-    for array in packing.packed(jaxpr.consts):
+    for array in devices.packed(jaxpr.consts):
         digest.update(array.tobytes())
     return digest.hexdigest()

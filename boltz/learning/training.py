@@ -10,7 +10,6 @@ import numpy as np
 from boltz.core.estimate import Estimate
 from boltz.core.ladder import Ladder, Rung
 from boltz.core.protocols import Parameters
-from boltz.inference.population import Population
 from boltz.learning.state import Decay, TrainState
 
 Record = dict[str, Any]
@@ -24,18 +23,16 @@ class Trajectory(NamedTuple):
 
     steps: tuple[int, ...] = ()  # negative for those from before this run
     rungs: tuple[Rung, ...] = ()
-    population: Population | None = None  # that of the last rung
     chains: np.ndarray | None = None  # the dreams at the best step
 
     @classmethod
     def continuing(cls, ladder: Ladder) -> "Trajectory":
         return cls(tuple(range(-ladder.num_earlier, 0)), tuple(zip(*ladder.earlier, strict=True)))
 
-    def extended(self, step: int, rung: Rung, population: Population | None) -> "Trajectory":
+    def extended(self, step: int, rung: Rung) -> "Trajectory":
         """Adds a rung. Beyond the bounds, it drops those that lie closest to their neighbours.
 
-        A model too large for any ladder leaves none. Its chains could still be carried, but to
-        blend its weights at every sweep would cost more than to start again.
+        A model too large for any ladder leaves none.
         """
         if (size := max(1, sum(array.nbytes for array in rung))) > MOST_BYTES:
             return Trajectory(chains=self.chains)
@@ -44,7 +41,7 @@ class Trajectory(NamedTuple):
             legs = np.array(list(map(_distance, rungs, rungs[1:])))
             least = 1 + int((legs[:-1] + legs[1:]).argmin()) if len(legs) > 1 else 0
             del steps[least], rungs[least]
-        return Trajectory(tuple(steps), tuple(rungs), population, self.chains)
+        return Trajectory(tuple(steps), tuple(rungs), self.chains)
 
     def with_chains(self, chains: Any) -> "Trajectory":
         """They take at most a quarter of the bytes."""
@@ -62,8 +59,6 @@ class Trajectory(NamedTuple):
         arrays = {"steps": np.array(self.steps, np.int64)}
         for name, rung in enumerate(self.rungs):
             arrays |= {f"rung-{name}-{index}": array for index, array in enumerate(rung)}
-        if self.population is not None:
-            arrays |= {"states": self.population.states, "weights": self.population.log_weights}
         return arrays if self.chains is None else {**arrays, "chains": self.chains}
 
     @classmethod
@@ -74,8 +69,7 @@ class Trajectory(NamedTuple):
             tuple(np.asarray(arrays.get(f"rung-{name}-{i}", x)) for i, x in enumerate(like))
             for name in range(len(steps))
         )
-        population = Population(arrays["states"], arrays["weights"]) if "states" in arrays else None
-        return cls(steps, rungs, population, arrays.get("chains"))
+        return cls(steps, rungs, arrays.get("chains"))
 
 
 def _room(chains: np.ndarray | None) -> int:

@@ -13,7 +13,6 @@ import numpy as np
 
 from boltz.core.errors import DivergenceError
 from boltz.core.estimate import Estimate
-from boltz.core.ladder import rung_of
 from boltz.core.protocols import ladder_of
 from boltz.evaluation.gap import day_dream_gap
 from boltz.evaluation.prediction import MOST_ROWS, MaskedPrediction
@@ -95,15 +94,13 @@ class Validation:
                 memory = validation.autocorrelation(before, chains, day)
                 training, slow = training.noted(dream_memory=memory), memory >= SLOW
 
-        def measured(effort: int) -> Validated:
-            options = {"rebalance": self._rebalances, "race_first": bool(training.having("raced"))}
-            options["day_sweeps"] = self._settings.day_sweeps if slow else None
-            if (dreams := training.trajectory.population) is not None:
-                options["earlier"] = training.trajectory.rungs[-1], dreams
-            return self._validate(
-                training, state.average, keys[0], effort, chains=chains, **options
-            )
-
+        measured = functools.partial(
+            self._validate,
+            *(training, state.average, keys[0]),
+            chains=chains,
+            day_sweeps=self._settings.day_sweeps if slow else None,
+            rebalance=self._rebalances,
+        )
         found = measured(self._effort)
         promising = best.estimate is None or found.estimate.value > best.estimate.value
         if last and found.estimate.collapsed and promising and self._affords(_RETRY * self._effort):
@@ -115,8 +112,8 @@ class Validation:
         if ran_away and not last:
             return self._rolled_back(training, keys[2])
         if chains is not None:
-            rung = rung_of(found.model.structure())
-            trajectory = training.trajectory.extended(training.step, rung, found.dreams)
+            rung = found.model.structure().arrays
+            trajectory = training.trajectory.extended(training.step, rung)
             training = training.replace(trajectory=trajectory)
         if self._settings.gap_tolerance is not None and training.step:
             training = self._matched(training, found.model, keys[1])

@@ -1,1 +1,76 @@
-"""One file for each family of models."""
+"""One file for each family of models. Nothing lists them: a file in this folder registers itself.
+
+It has a class, and a recipe:
+
+    class Mine(Machine, family="mine"):  # its name in model files
+        def goodness(self, states): ...
+
+    @Mine.recipe("num_hidden")  # its keys in a config
+    def _recipe(n, config, **options): ...
+"""
+
+import dataclasses
+import importlib
+import pkgutil
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
+
+FAMILIES: dict[str, Any] = {}
+RECIPES: dict[str, "Recipe"] = {}
+
+# What a table's columns are taken for, if a config does not say: what each seems to be, all
+# categories, or all bits or all spins.
+DefaultUnits = Literal["mixed", "categorical", "two-valued"]
+
+
+class Config(Protocol):
+    """The `model` keys that were set, and what a recipe may ask of the data.
+
+    A value is text from a flag, or a Python value from a config file.
+    """
+
+    def __contains__(self, key: object, /) -> bool: ...
+
+    def get(self, key: str, default: Any = None, /) -> Any: ...
+
+    def sizes(self, key: str, default: Any) -> tuple[int, ...]:
+        """Such as 500,100."""
+
+    def shape(self, remedy: str) -> tuple[int, ...]:
+        """Of the grid that the columns make: `model.shape`, the images', or else a square."""
+
+    def columns(self, key: str) -> list[int] | None:
+        """From names, numbers and ranges."""
+
+    def sets(self, key: str) -> list[list[int]]:
+        """Of columns, such as a+b+c,3+4+5."""
+
+    def table(self, key: str) -> Any:
+        """The numbers in the file that `key` names: `values`, `place(row, column)`, `header`."""
+
+    def training_rows(self) -> tuple[Any, Any]:
+        """And their weights, or None."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How a config's `model.family` becomes a model. See `Tabular.recipe`."""
+
+    build: Callable[..., Any]
+    family: str  # of the model that it builds
+    keys: tuple[str, ...]
+    units: DefaultUnits
+    grouped: bool
+
+
+def families() -> dict[str, Any]:
+    """Each class, by its name in model files."""
+    for module in pkgutil.iter_modules(__path__, f"{__name__}."):
+        importlib.import_module(module.name)
+    return FAMILIES
+
+
+def recipes() -> dict[str, Recipe]:
+    """By the value of `model.family`."""
+    families()
+    return RECIPES

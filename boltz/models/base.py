@@ -5,7 +5,8 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,31 +14,87 @@ import numpy as np
 from flax import nnx
 
 from boltz.core import checks, values
-from boltz.core.attached import Attached
+from boltz.core.attached import Attached, Replicas, checked_replicas
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
 from boltz.core.ladder import Ladder
 from boltz.core.protocols import Parameters
-from boltz.core.replicas import Replicas, checked_replicas
-from boltz.core.structures import Structure
 from boltz.core.units import Unit
-from boltz.models import written
+from boltz.models import FAMILIES, RECIPES, DefaultUnits, Recipe, written
 
 # Of an array of weights, and of those of its axes that begin with the visible units.
 AlongUnits = Callable[[jax.Array, Sequence[int]], jax.Array]
 
+Build = TypeVar("Build", bound=Callable[..., Any])
+
+
+def _is_shipped(cls: type) -> bool:
+    return cls.__module__.startswith("boltz.")
+
 
 class Tabular(nnx.Module):
-    """A Flax module that describes rows.
+    """A Flax module that describes rows: p(x) ∝ exp G(x), where G is `goodness`.
+
+    `structure` only promises that G has a form for which there is a tuned kernel. A class that
+    overrides `goodness` makes no such promise until it overrides `structure` too.
 
     `fit` and `load` attach its schema, origin, ladder and replicas. They are no leaves, and a copy
     has them too.
     """
 
+    FAMILY: ClassVar[str | None] = None  # its name in files
+    normalised: ClassVar[bool] = False
     columns: Columns
     _attached: Attached
-    _DEFINING: ClassVar[tuple[str, ...]] = ()  # the methods that say what the distribution is
+    _DEFINING: ClassVar[tuple[str, ...]] = ("goodness", "structure")  # what the distribution is
+
+    def __init_subclass__(cls, family: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if family is not None:
+            cls.FAMILY, FAMILIES[family] = family, cls
+        changed: Any = cls
+        if not cls._keeps_promise():
+            changed.structure, changed.normalised = written.as_network, False
+        elif _is_shipped(cls) and cls.structure not in (Tabular.structure, written.as_network):
+            changed.family_structure = cls.structure
+        if cls._depth("structure") < cls._depth("triangle"):
+            changed.triangle = cls.structure
+
+    @classmethod
+    def _keeps_promise(cls) -> bool:
+        return cls._depth("structure") <= cls._depth("goodness")
+
+    @classmethod
+    def _depth(cls, *names: str) -> int:
+        """How far along its bases one of `names` is first defined."""
+        found = (i for i, base in enumerate(cls.__mro__) if vars(base).keys() & names)
+        return next(found, len(cls.__mro__))
+
+    @classmethod
+    def recipe(
+        cls,
+        *keys: str,
+        name: str | None = None,
+        units: DefaultUnits = "mixed",
+        grouped: bool = True,
+    ) -> Callable[[Build], Build]:
+        """Registers `build(num_columns, config, *, units, rngs, **roles)` as a `model.family`.
+
+        Args:
+            keys: The `model` keys that it reads from its `Config`. But "hidden_units", if that is
+                among them and set, is passed as an argument.
+            name: By default, the family's.
+            units: What the columns are taken for by default.
+            grouped: Whether one-hot groups that are found in the data count as one unit each.
+        """
+
+        def register(build: Build) -> Build:
+            assert cls.FAMILY is not None
+            RECIPES[name or cls.FAMILY] = Recipe(build, cls.FAMILY, keys, units, grouped)
+            return build
+
+        return register
 
     def __new__(cls, *_: Any, **__: Any) -> Self:
         model = super().__new__(cls)
@@ -83,8 +140,7 @@ class Tabular(nnx.Module):
                 )
             self._attach(schema=value and value.of(self.columns))
         elif name == "ladder":
-            structure = getattr(self, "structure", None)
-            suits = isinstance(value, Ladder) and (structure is None or value.suits(structure()))
+            suits = isinstance(value, Ladder) and value.suits(self.structure())
             if value is not None and not suits:
                 raise InputError(
                     f"ladder is {value!r}, but must be None, or a Ladder from a model of this "
@@ -103,7 +159,7 @@ class Tabular(nnx.Module):
     @classmethod
     def has_own_code(cls) -> bool:
         """Whether a subclass has a say in the distribution, so that a file cannot describe it."""
-        return written.depth(cls, cls._DEFINING) < len(cls.__mro__)
+        return any(vars(x).keys() & cls._DEFINING for x in cls.__mro__ if not _is_shipped(x))
 
     @classmethod
     def _unfilled(cls, *sizes: Any, **options: Any) -> Self:
@@ -117,6 +173,67 @@ class Tabular(nnx.Module):
 
     def _attach(self, **changes: Any) -> None:
         object.__setattr__(self, "_attached", dataclasses.replace(self._attached, **changes))
+
+    def goodness(self, states: Any) -> jax.Array:
+        """G: [batch, columns] -> [batch]. The visible units come first; a category is its code."""
+        raise NotImplementedError
+
+    def structure(self) -> Any:
+        """G as a function of units, in a form that a kernel knows."""
+        raise NotImplementedError
+
+    def family_structure(self) -> Any:
+        """That of the family's own G, whatever a subclass adds to it. None if it has none."""
+        return None
+
+    def check(self) -> None:
+        """Raises an InputError if the present parameters define no distribution."""
+        if written.is_written(self):
+            written.check(self.structure())
+
+    def check_as_it_learns(self, rows: np.ndarray, *, everywhere: bool) -> None:
+        """G must be finite on `rows` of units. With `everywhere`, what was declared of it must hold
+        for any parameters, and not only because some of them begin at zero."""
+        if written.is_written(self):
+            hidden = np.ones((len(rows), self.num_hidden))
+            written.check_finite(self.structure(), np.hstack([rows, hidden]))
+
+    def is_unstarted(self) -> bool:
+        """Whether the visible biases are a constructor's, so that `fit` should call `start`."""
+        return False
+
+    def is_untrained(self) -> bool:
+        """Whether the parameters could be a constructor's. Nothing tells that of a subclass's."""
+        return not written.is_written(self) and self._is_untrained()
+
+    def has_first_weights(self) -> bool | None:
+        """Whether what couples its columns is as a constructor leaves it. None if nothing tells.
+
+        `fit` sets the visible biases from the data before its first step, so those say nothing.
+        """
+        return None if self.has_own_code() else self._has_first_weights()
+
+    def _is_untrained(self) -> bool:
+        return False
+
+    def _has_first_weights(self) -> bool | None:
+        return None
+
+    def particulars(self) -> dict[str, Any]:
+        """What tells it from others of its family with the same columns, as JSON."""
+        return {}
+
+    def to_file(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arguments that a file holds, and any further entries for its header."""
+        return self.to_arrays(), {}  # type: ignore[attr-defined]
+
+    @classmethod
+    def from_file(cls, arguments: dict[str, Any], source: "Source") -> Self:
+        """The inverse of `to_file`."""
+        for name, value in arguments.items():
+            if isinstance(value, dict):  # a list of arrays
+                arguments[name] = [value[str(index)] for index in range(len(value))]
+        return cls.from_arrays(**arguments)  # type: ignore[attr-defined]
 
     def coding(self) -> Coding:
         return Coding(self.columns)
@@ -163,38 +280,11 @@ class Tabular(nnx.Module):
 
 
 class Machine(Tabular):
-    """p(x) ∝ exp G(x). A family gives `structure`, which promises that G has a form for which
-    there is a tuned kernel. A subclass that overrides `goodness` alone makes no such promise."""
+    """An undirected model. Its `goodness` is an equation in the units that `as_units` gives."""
 
-    _DEFINING = ("goodness", "structure")
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        none = len(cls.__mro__)
-        goodness, promise = (written.depth(cls, [name]) for name in cls._DEFINING)
-        if goodness < none and cls._inherited is Machine._inherited:
-            # What `super().goodness` is to mean: the last structure from before it was overridden.
-            bases = (x for x in cls.__mro__ if issubclass(x, Machine))
-            parent = next(x for x in bases if x.goodness is Machine.goodness)
-            cls._inherited = parent.structure  # type: ignore[method-assign]
-        if goodness < promise:
-            written.follow_goodness(cls)
-        elif promise < none:
-            cls.triangle = cls.structure  # type: ignore[attr-defined]
-
-    def structure(self) -> Structure:
-        raise NotImplementedError
-
-    def _inherited(self) -> Any:
-        """The structure of the family's own G, whatever a subclass adds to that."""
-        return self.structure()
-
-    def family_goodness(self, states: jax.Array) -> jax.Array:
-        """That G, of units."""
-        return self._inherited().goodness(states)
-
-    def goodness(self, states: Any) -> jax.Array:
-        """G: [batch, units] -> [batch]. The visible units come first; a category is its code.
+    def as_units(self, states: Any) -> jax.Array:
+        """[batch, columns] -> [batch, units]: a category is one-hot, and a Gaussian column is its
+        standardised value. A hidden unit may be at its mean.
 
         A column in bins counts by its bin alone. `boltz.score` adds the density within the bin.
         """
@@ -207,7 +297,20 @@ class Machine(Tabular):
             )
         if self.columns.coded.any() and not isinstance(states, jax.core.Tracer):
             values.codes(np.asarray(states), self.columns)
-        return self.family_goodness(self.coding().encode(states))
+        return self.coding().encode(states)
+
+
+class Source(NamedTuple):
+    """The file that a model is read from. `code_for(columns)` builds the user's model or net."""
+
+    path: Path
+    header: dict[str, Any]
+    code_for: Callable[[int], Any] | None
+
+
+def dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    """aᵀb, for each state."""
+    return (a * b).sum(-1)
 
 
 def _digest(model: Tabular) -> bytes:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, Self, Unpack
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -12,11 +13,13 @@ from boltz.core import checks
 from boltz.core.columns import Columns, Roles, Units, columns_in
 from boltz.core.errors import InputError
 from boltz.core.protocols import Parameters
-from boltz.core.structures import Layered
+from boltz.core.structures import Layered, product
+from boltz.models import Config
+from boltz.models.base import dot
 from boltz.models.pairwise import Options, Pairwise, flattened, small_weights
 
 
-class DBM(Pairwise):
+class DBM(Pairwise, family="dbm"):
     """G(x₀, ..., x_L) = Σₖ xₖᵀWₖxₖ₊₁ + Σₖ bₖᵀxₖ, where x₀ is the visible layer.
 
     Given the even layers the odd ones are independent, and the reverse. With centring, `fit` trains
@@ -49,6 +52,12 @@ class DBM(Pairwise):
         """The size of each hidden layer. `num_hidden` is their sum."""
         return tuple(weights.shape[1] for weights in self.weights)
 
+    def goodness(self, states: Any) -> jax.Array:
+        x = jnp.split(self.as_units(states), np.cumsum([w.shape[0] for w in self.weights]), -1)
+        pairs = sum(dot(product(x[k], w[...]), x[k + 1]) for k, w in enumerate(self.weights))
+        singles = sum(dot(b[...], x[k]) for k, b in enumerate(self.biases))
+        return jnp.asarray(pairs + singles - self.z_squared(x[0]) / 2)
+
     def structure(self) -> Layered:
         bias = jnp.concatenate([bias[...] for bias in self.biases])
         return Layered(tuple(w[...] for w in self.weights), bias, self.columns.space)
@@ -56,6 +65,9 @@ class DBM(Pairwise):
     def _parameters_of(self, structure: Layered) -> Parameters:
         lists = {"weights": structure.weights, "biases": structure.split(structure.bias)}
         return {name: dict(enumerate(arrays)) for name, arrays in lists.items()}
+
+    def particulars(self) -> dict[str, Any]:
+        return {"layers": list(self.layers)}
 
     @classmethod
     def from_arrays(
@@ -97,3 +109,9 @@ class DBM(Pairwise):
             "biases": [np.array(bias[...]) for bias in self.biases],
             **self._options(),
         }
+
+
+@DBM.recipe("num_hidden", "hidden_units", "layers")
+def _recipe(n: int, config: Config, **options: Any) -> DBM:
+    width = config.get("num_hidden", min(max(2 * n, 16), 500))
+    return DBM(n, config.sizes("layers", (width, max(1, width // 4))), **options)

@@ -39,7 +39,7 @@ class _LogProb:
 
     def __call__(self, parameters: Any, rest: Any, states: jax.Array) -> jax.Array:
         units = states.reshape(-1, states.shape[-1])
-        return self.model(parameters, rest).family_goodness(units).reshape(states.shape[:-1])
+        return self.model(parameters, rest)._log_prob_of_units(units).reshape(states.shape[:-1])
 
 
 class Autoregressive(Tabular):
@@ -60,13 +60,13 @@ class Autoregressive(Tabular):
     normalised: ClassVar = True
     layers: tuple[int, ...] = ()  # the widths of its hidden layers
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    @classmethod
+    def _keeps_promise(cls) -> bool:
         """A subclass whose log p is not what `field_at` draws from has no exact sampler, and need
         not be normalised. So it is an undirected model, whose goodness is its `log_prob`."""
-        super().__init_subclass__(**options)
-        own = written.depth(cls, ("goodness", "log_prob", "log_conditionals")) < len(cls.__mro__)
-        if own or written.depth(cls, ["fields"]) < written.depth(cls, ["field_at"]):
-            written.follow_goodness(cls)
+        log_p = cls._depth("goodness", "log_prob", "log_conditionals")
+        unchanged = cls.__mro__[log_p].__module__ == __name__
+        return unchanged and cls._depth("field_at") <= cls._depth("fields")
 
     def __init__(
         self, num_visible: int, units: Units, order: Any = None, **roles: Unpack[Roles]
@@ -112,13 +112,9 @@ class Autoregressive(Tabular):
         return jnp.where(self.masks()[name], self._parameters()[name][...], 0)
 
     def structure(self) -> Network:
-        graph, *variables = nnx.split(bare(self), nnx.Param, ...)
-        parameters, rest = map(nnx.to_pure_dict, variables)
-        flops = 2.0 * sum(x.size for x in jax.tree.leaves(parameters))
-        return Conditionals((parameters, rest), _LogProb(graph), self.columns.space, (), flops)
-
-    def check(self) -> None:
-        """Any finite parameters give a distribution."""
+        graph, variables = written.split(bare(self))
+        flops = 2.0 * sum(x.size for x in jax.tree.leaves(variables[0]))
+        return Conditionals(variables, _LogProb(graph), self.columns.space, (), flops)
 
     def along_units(self, change: AlongUnits) -> Parameters:
         def changed(path: tuple, array: jax.Array) -> jax.Array:
@@ -191,7 +187,7 @@ class Autoregressive(Tabular):
         return jnp.where(early, jnp.nan, terms).reshape(rows.shape)
 
     def goodness(self, states: Any) -> jax.Array:
-        """G, which is `log_prob`."""
+        """G = log p = Σᵢ log p(xᵢ | the columns before i), so Z = 1."""
         return self.log_prob(states)
 
     def __call__(self, states: jax.Array) -> jax.Array:
@@ -199,24 +195,30 @@ class Autoregressive(Tabular):
         if written.is_written(self):
             rows = self.coding().decode(states.reshape(len(states), -1))
             return self.goodness(rows) - self.coding().log_within(rows).sum(-1)
-        return self.family_goodness(states)
+        return self._log_prob_of_units(states)
 
-    def family_goodness(self, states: jax.Array) -> jax.Array:
-        """Of units, whatever a subclass adds to it."""
+    def _log_prob_of_units(self, states: jax.Array) -> jax.Array:
+        """The family's own, whatever a subclass adds to it."""
         terms = self._log_chances(states.reshape(len(states), self.columns.space.size))
         return jnp.where(self.turns.ranks < self.turns.num_given, 0, terms).sum(1)
 
     def _log_chances(self, states: jax.Array) -> jax.Array:
-        fields = self.bias[...] + self.fields(states - self.centre[...])
+        with jax.default_matmul_precision("highest"):
+            fields = self.bias[...] + self.fields(states - self.centre[...])
         return independent.log_chances(self.columns.space, fields, states)
 
     def is_unstarted(self) -> bool:
         return not np.any(self.bias[...]) and not np.any(self.centre[...])
 
-    def is_untrained(self) -> bool:
-        """Whether the parameters could be a constructor's."""
+    def _is_untrained(self) -> bool:
+        return self.is_unstarted() and self._has_first_weights()
+
+    def _has_first_weights(self) -> bool:
         last = (name for name in self.masks() if not name.startswith("hidden"))
-        return self.is_unstarted() and all(np.abs(self.masked(x)).max() <= SMALL for x in last)
+        return all(np.abs(self.masked(name)).max() <= SMALL for name in last)
+
+    def particulars(self) -> dict[str, Any]:
+        return {"order": written.digest(self.order), "num_hidden": sum(self.layers)}
 
     def start(self, _: Coding, fields: np.ndarray) -> None:
         self.bias[...] = jnp.float32(fields)

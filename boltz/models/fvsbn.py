@@ -10,11 +10,12 @@ from flax import nnx
 from boltz.core import checks
 from boltz.core.columns import Units
 from boltz.core.structures import product
+from boltz.models import Config
 from boltz.models.base import check_room
 from boltz.models.directed import SMALL, Autoregressive, Masks, Options, before, uniform
 
 
-class FVSBN(Autoregressive):
+class FVSBN(Autoregressive, family="fvsbn"):
     """A logistic regression of each column on those before it, sharing no parameters.
 
         fieldᵢ = bᵢ + Σ_{j<i} (x − centre)ⱼ Wⱼᵢ
@@ -62,7 +63,7 @@ class FVSBN(Autoregressive):
         return cls._holding(arrays, units=units, **options)
 
 
-class NeuralFVSBN(Autoregressive):
+class NeuralFVSBN(Autoregressive, family="neural_fvsbn"):
     """A small network for each column, sharing no parameters.
 
         fieldᵢ = bᵢ + Vᵢ · relu(cᵢ + Σ_{j<i} (x − centre)ⱼ Wⱼᵢ)
@@ -128,3 +129,13 @@ class NeuralFVSBN(Autoregressive):
         arrays = {"hidden_weights": hidden_weights, "hidden_bias": hidden_bias}
         arrays |= {"output_weights": output_weights, "bias": bias, "centre": centre}
         return cls._holding(arrays, width, units=units, **options)
+
+
+@FVSBN.recipe("order")
+def _recipe(n: int, config: Config, **options: Any) -> FVSBN:
+    return FVSBN(n, order=config.columns("order"), **options)
+
+
+@NeuralFVSBN.recipe("num_hidden", "order")
+def _neural_recipe(n: int, config: Config, **options: Any) -> NeuralFVSBN:
+    return NeuralFVSBN(n, config.get("num_hidden", 16), order=config.columns("order"), **options)

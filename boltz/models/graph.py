@@ -1,26 +1,33 @@
 """A Boltzmann machine on any graph: an Ising model, perhaps with hidden nodes."""
 
+import logging
 import math
-from collections.abc import Hashable, Iterable, Sequence
+import os
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self, Unpack
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
 from boltz.core import checks
 from boltz.core.columns import Columns, Roles, Units
-from boltz.core.errors import InputError
-from boltz.core.graph import Graph
-from boltz.core.labels import Labels
+from boltz.core.errors import InputError, need
+from boltz.core.graph import Graph, edge_goodness
+from boltz.core.labels import Labels, visible_first
 from boltz.core.protocols import Parameters
 from boltz.core.structures import Sparse
-from boltz.models import networkx_graphs, written
-from boltz.models.edges import checked_edges, for_each
+from boltz.models import Config, written
+from boltz.models.base import Source, dot
 from boltz.models.pairwise import Pairwise, small_weights
 
+WEIGHT, BIAS = "weight", "bias"  # the attributes that are read unless others are named
 
-class GraphMachine(Pairwise):
+_log = logging.getLogger("boltz")
+
+
+class GraphMachine(Pairwise, family="graph"):
     """G(x) = Σₑ wₑ xᵢ xⱼ + bᵀx, over the edges e = (i, j). The first nodes are the visible ones.
 
     Attributes:
@@ -49,7 +56,7 @@ class GraphMachine(Pairwise):
                 "For other units, use a BoltzmannMachine, an RBM or a Potts model."
             )
         # The graph is no leaf of the module, so that jax.grad sees only parameters.
-        self.graph = Graph(checked_edges(edges, self.columns.size), self.columns.size)
+        self.graph = Graph(_checked_edges(edges, self.columns.size), self.columns.size)
         self.hidden_coupled = bool((self.edges >= self.num_visible).all(1).any())
         named = None if labels is None else Labels(labels, self.columns.size)
         self._labels = None if named is None or named.are_numbers() else named
@@ -66,12 +73,23 @@ class GraphMachine(Pairwise):
         """What each node is called, in the order of a state. By default, its number."""
         return tuple(range(self.columns.size)) if self._labels is None else self._labels.values
 
+    def goodness(self, states: Any) -> jax.Array:
+        x = self.as_units(states)
+        return edge_goodness(self.edges, self.weights[...], x) + dot(self.bias[...], x)
+
     def structure(self) -> Sparse:
         arrays = (self.weights[...], self.bias[...], self.graph.wiring)
         return Sparse(*arrays, self.columns.space, self.hidden_coupled)
 
     def _parameters_of(self, structure: Sparse) -> Parameters:
         return {"weights": structure.weights, "bias": structure.bias}
+
+    def particulars(self) -> dict[str, Any]:
+        return {"graph": self.graph.digest}
+
+    @classmethod
+    def from_file(cls, arguments: dict[str, Any], source: Source) -> Self:
+        return cls.from_edges(**arguments)
 
     @classmethod
     def from_edges(
@@ -114,7 +132,7 @@ class GraphMachine(Pairwise):
         )
         checks.parameter("offset", offset, ())
         model.offset = float(offset)
-        model.weights = nnx.Param(jnp.asarray(for_each("weights", weights, len(model.edges))))
+        model.weights = nnx.Param(jnp.asarray(_for_each("weights", weights, len(model.edges))))
         model.bias = nnx.Param(jnp.asarray(bias))
         return model
 
@@ -145,7 +163,7 @@ class GraphMachine(Pairwise):
         return cls.from_edges(
             edges=np.concatenate(edges),
             weights=weights,
-            bias=for_each("bias", bias, nodes.size),
+            bias=_for_each("bias", bias, nodes.size),
             units=units,
             **roles,
         )
@@ -156,8 +174,8 @@ class GraphMachine(Pairwise):
         graph: Any,
         *,
         visible: Iterable[Hashable] | None = None,
-        weights: Any = networkx_graphs.WEIGHT,
-        bias: Any = networkx_graphs.BIAS,
+        weights: Any = WEIGHT,
+        bias: Any = BIAS,
         units: Units | None = None,
         hidden_units: str | None = None,
         rngs: nnx.Rngs | None = None,
@@ -176,7 +194,7 @@ class GraphMachine(Pairwise):
             units: As in `from_edges`. By default the nodes' attribute "units", or else "spin".
             rngs: For random weights. By default `nnx.Rngs(0)`.
         """
-        found = networkx_graphs.read(graph, visible, weights, bias, units, hidden_units)
+        found = _from_networkx(graph, visible, weights, bias, units, hidden_units)
         if found["weights"] is None:
             rngs = nnx.Rngs(0) if rngs is None else rngs
             found["weights"] = small_weights(rngs, len(found["edges"]))
@@ -185,7 +203,7 @@ class GraphMachine(Pairwise):
     def to_networkx(self) -> Any:
         """A graph whose edges have a "weight", and its nodes "bias", "visible" and "units"."""
         written.require_family_form(self, "its graph")
-        return networkx_graphs.write(self)
+        return _to_networkx(self)
 
     def to_arrays(self) -> dict[str, Any]:
         """The arguments of `from_edges`."""
@@ -198,3 +216,191 @@ class GraphMachine(Pairwise):
             **({} if self._labels is None else {"labels": self._labels.to_json()}),
             **({"offset": self.offset} if self.offset else {}),
         }
+
+
+@GraphMachine.recipe("num_hidden", "hidden_units", "edges", "shape", "periodic", grouped=False)
+def _recipe(n: int, config: Config, *, rngs: nnx.Rngs, **options: Any) -> GraphMachine:
+    if "edges" not in config:
+        if config.get("num_hidden") or options.pop("hidden_units", None) is not None:
+            raise InputError("A lattice has no hidden nodes. Give a graph with model.edges.")
+        shape = config.shape("or give model.edges")
+        return GraphMachine.lattice(shape, periodic=config.get("periodic", True), **options)
+    for name in filter(config.__contains__, ("shape", "periodic")):
+        raise InputError(f"model.{name} describes a lattice, but model.edges is set. Give one.")
+    edges, num_hidden = config.get("edges"), config.get("num_hidden", 0)
+    if isinstance(edges, str | os.PathLike):
+        edges = _read_edges(edges, config.table("edges"), n + num_hidden)
+    return GraphMachine(n, num_hidden, edges=edges, rngs=rngs, **options)
+
+
+def _read_edges(path: Any, table: Any, num_nodes: int) -> np.ndarray:
+    if table.values.shape[1] != 2:
+        raise InputError(f"{path} has {table.values.shape[1]} columns. Give two nodes in each row.")
+    edges = _checked_edges(table.values, num_nodes, lambda row: table.place(row, 0))
+    _log.info("%s: %d edges.", path, len(edges))
+    if table.lines is not None and not table.header and edges[0].tolist() == [0, 1]:
+        _log.warning("Its first row, 0 and 1, is one of them. If that is a header, remove it.")
+    return edges
+
+
+def _checked_edges(
+    edges: Any, num_nodes: int, name: Callable[[int], str] = "edges[{}]".format
+) -> np.ndarray:
+    """Returns int32 [edges, 2]. `name(e)` says where an edge came from."""
+    edges = checks.sequence("edges", edges)
+    edges = edges.reshape(0, 2) if not edges.size else edges
+    if edges.ndim != 2 or edges.shape[1] != 2:
+        raise InputError(
+            f"edges has the shape {list(edges.shape)}, but must be [edges, 2]: a pair of nodes in "
+            "each row."
+        )
+    valid = (edges >= 0) & (edges < num_nodes) & (edges == np.floor(edges))
+    for e in np.flatnonzero(~valid.all(1))[:1]:
+        raise InputError(
+            f"{name(e)} is {edges[e].tolist()}, which is out of range: the {num_nodes} nodes, "
+            f"visible and hidden, are the whole numbers from 0 to {num_nodes - 1}."
+        )
+    edges = edges.astype(np.int32, order="C")
+    for e in np.flatnonzero(edges[:, 0] == edges[:, 1])[:1]:
+        raise InputError(
+            f"{name(e)} is a self-loop: it joins node {edges[e, 0]} to itself. Remove it. For a "
+            "binary node, add its weight to the bias."
+        )
+    pairs = edges.min(1).astype(np.int64) * num_nodes + edges.max(1)
+    order = np.argsort(pairs, kind="stable")
+    for i in np.flatnonzero(np.diff(pairs[order]) == 0)[:1]:
+        raise InputError(
+            f"{name(order[i])} and {name(order[i + 1])} both join the nodes "
+            f"{edges[order[i]].tolist()}, so that edge is given twice. Give each once, in either "
+            "direction."
+        )
+    edges.flags.writeable = False
+    return edges
+
+
+def _for_each(name: str, value: Any, count: int) -> np.ndarray:
+    """`count` numbers, of which one may stand for all."""
+    array = checks.numeric(name, value)
+    return checks.parameter(name, np.full(count, array) if array.ndim == 0 else array, (count,))
+
+
+def _from_networkx(
+    graph: Any, visible: Any, weights: Any, bias: Any, units: Any, hidden_units: str | None
+) -> dict[str, Any]:
+    """The arguments of `from_edges`, in which `weights` is None if the graph gives none."""
+    _check_networkx(graph, reads_bias=isinstance(bias, str))
+    nodes = graph.nodes
+    if visible is None:
+        visible = [node for node, shown in nodes(data="visible", default=True) if shown]
+    labels, count = visible_first(nodes, visible, "the graph")
+    if units is None:
+        units = [nodes[node].get("units", "spin") for node in labels[:count]]
+        kinds = {nodes[node].get("units") for node in labels[count:]}
+        if hidden_units is None and len(kinds) > 1:
+            raise InputError(
+                "The hidden nodes differ in their attribute 'units', but must be of one type. "
+                "Choose it with hidden_units."
+            )
+        hidden_units = hidden_units or next(iter(kinds), None)
+    place = {label: i for i, label in enumerate(labels)}
+    biases = _values("bias", bias, BIAS, nodes, "node")
+    return {
+        "edges": [(place[u], place[v]) for u, v in graph.edges],
+        "weights": _weights(graph, weights),
+        "bias": [biases.get(label, 0) for label in labels],
+        "num_visible": count,
+        "units": units,
+        "hidden_units": hidden_units,
+        "labels": labels,
+    }
+
+
+def _to_networkx(model: Any) -> Any:
+    graph, labels = need("networkx", "to_networkx").Graph(), model.labels
+    for i, bias in enumerate(np.asarray(model.bias[...]).tolist()):
+        kind = model.columns.type_of(i)
+        graph.add_node(labels[i], bias=bias, visible=i < model.num_visible, units=kind)
+    weights = np.asarray(model.weights[...]).tolist()
+    for (i, j), weight in zip(model.edges.tolist(), weights, strict=True):
+        graph.add_edge(labels[i], labels[j], weight=weight)
+    return graph
+
+
+def _check_networkx(graph: Any, *, reads_bias: bool) -> None:
+    networkx = need("networkx", "from_networkx")
+    if not isinstance(graph, networkx.Graph):
+        raise InputError(
+            f"graph is a {type(graph).__name__}, but must be a networkx.Graph. "
+            "networkx.Graph(edges) makes one of a list of pairs."
+        )
+    if graph.is_directed():
+        raise InputError(
+            "The graph is directed, but a coupling acts both ways. Pass graph.to_undirected()."
+        )
+    if graph.is_multigraph():
+        raise InputError(
+            "The graph is a multigraph, but two nodes have one coupling. Add up the weights of "
+            "parallel edges, and pass a networkx.Graph."
+        )
+    for node in networkx.nodes_with_selfloops(graph):
+        raise InputError(
+            f"The graph has a self-loop at the node {node!r}. Remove it, with "
+            "graph.remove_edges_from(networkx.selfloop_edges(graph)). For a binary node, add its "
+            "weight to the bias."
+        )
+    if reads_bias and any("vartype" in found for found in graph.nodes.values()):
+        raise InputError(
+            "The graph's nodes have a 'vartype', so it is dimod's, and its biases are energies, of "
+            "the opposite sign. Use boltz.interop.dimod.from_bqm, or bias=None for the bare graph."
+        )
+
+
+def _weights(graph: Any, given: Any) -> list[float] | None:
+    if isinstance(given, Mapping):
+        given = _by_edge(graph, given)
+    found = _values("weights", given, WEIGHT, graph.edges, "edge")
+    if not found:
+        return None
+    for edge in graph.edges:
+        if edge not in found:  # networkx would read that as 1, and dimod as 0
+            raise InputError(
+                f"The edge {edge!r} has no weight, but others have. Give each edge one, or pass "
+                "weights=None to start them all afresh."
+            )
+    return [found[edge] for edge in graph.edges]
+
+
+def _by_edge(graph: Any, given: Mapping[Any, Any]) -> dict[Any, Any]:
+    """With each pair in the direction that the graph lists it."""
+    listed = {pair: edge for edge in graph.edges for pair in (edge, edge[::-1])}
+    found = {}
+    for pair, weight in given.items():
+        if (edge := listed.get(pair, pair)) in found:
+            raise InputError(f"weights holds the edge {edge!r} twice. Give it in one direction.")
+        found[edge] = weight
+    return found
+
+
+def _values(name: str, given: Any, usual: str, view: Any, kind: str) -> dict[Hashable, float]:
+    """The number of each node or edge in `view` that has one."""
+    if given is None:
+        return {}
+    if isinstance(given, str):
+        found = {item: known[given] for item, known in view.items() if given in known}
+        if not found and len(view) and given != usual:
+            raise InputError(
+                f"{name} is {given!r}, but no {kind} has that attribute. Check its spelling."
+            )
+    elif isinstance(given, Mapping):
+        found, items = dict(given), set(view)
+        for item in found.keys() - items:
+            raise InputError(f"{name} holds {item!r}, which is no {kind} of the graph. Remove it.")
+    else:
+        found = dict(zip(view, _for_each(name, given, len(view)), strict=True))
+    for item, value in found.items():
+        number = np.asarray(value)
+        if number.ndim or number.dtype.kind not in "biuf" or not np.isfinite(number):
+            raise InputError(
+                f"The {usual} of the {kind} {item!r} is {value!r}, but must be a finite number."
+            )
+    return found

@@ -11,14 +11,16 @@ from boltz.core import checks
 from boltz.core.columns import Columns, Roles, Units, columns_in, parse_units, units_in
 from boltz.core.errors import InputError
 from boltz.core.protocols import Parameters
-from boltz.core.structures import Dense, Triangle
+from boltz.core.structures import Dense, Triangle, product
+from boltz.models import Config
+from boltz.models.base import dot
 from boltz.models.pairwise import Options, Pairwise, small_weights
 
 _HIDDEN_PAIR_RATE = 0.3
 _LARGEST_EIGENVALUE = 0.999
 
 
-class BoltzmannMachine(Pairwise):
+class BoltzmannMachine(Pairwise, family="bm"):
     """G(x) = xᵀWx/2 + bᵀx over x = (visible, hidden), with every pair of units coupled.
 
     Attributes:
@@ -52,6 +54,11 @@ class BoltzmannMachine(Pairwise):
             return upper
         group = jnp.asarray(space.group)
         return jnp.where(space.grouped & (group[:, None] == group), 0, upper)
+
+    def goodness(self, states: Any) -> jax.Array:
+        # Each pair once: on a large machine, transposing W would be most of a step.
+        x, upper, b = self.as_units(states), self._used(self.couplings[...]), self.bias[...]
+        return dot(product(x, upper), x) + dot(b, x) - self.z_squared(x) / 2
 
     def structure(self) -> Dense:
         upper = self._used(self.couplings[...])
@@ -145,13 +152,18 @@ class BoltzmannMachine(Pairwise):
 
     def to_arrays(self) -> dict[str, Any]:
         """The arguments of `from_arrays`."""
-        structure = self._inherited()
+        structure = self.family_structure()
         return {
             "weights": np.array(structure.weights),
             "bias": np.array(structure.bias),
             "num_visible": self.num_visible,
             **self._options(),
         }
+
+
+@BoltzmannMachine.recipe("num_hidden", "hidden_units")
+def _recipe(n: int, config: Config, **options: Any) -> BoltzmannMachine:
+    return BoltzmannMachine(n, config.get("num_hidden", min(max(n // 2, 4), 128)), **options)
 
 
 def _require_no_own_couplings(weights: np.ndarray, columns: Columns) -> None:

@@ -14,11 +14,12 @@ from boltz.core import checks
 from boltz.core.columns import Units
 from boltz.core.errors import InputError
 from boltz.core.structures import product
+from boltz.models import Config
 from boltz.models.base import check_room
 from boltz.models.directed import SMALL, Autoregressive, Masks, Options, before, uniform
 
 
-class MADE(Autoregressive):
+class MADE(Autoregressive, family="made"):
     """A rectified network whose weights are masked, so that no field sees its own or a later site.
 
     A hidden unit of degree d sees the sites of rank up to d, and serves those after d. The degrees
@@ -104,6 +105,9 @@ class MADE(Autoregressive):
             layers.append(lax.dynamic_update_slice_in_dim(memory[i], hidden, start, 0))
         return layers[1:]
 
+    def particulars(self) -> dict[str, Any]:
+        return super().particulars() | {"layers": list(self.layers)}
+
     @classmethod
     def from_arrays(
         cls,
@@ -126,3 +130,9 @@ class MADE(Autoregressive):
             arrays[f"hidden_weights/{i}"], arrays[f"hidden_biases/{i}"] = pair
         layers = [np.size(bias) for bias in hidden_biases]
         return cls._holding(arrays, layers, units=units, **options)
+
+
+@MADE.recipe("num_hidden", "layers", "order")
+def _recipe(n: int, config: Config, **options: Any) -> MADE:
+    layers = config.sizes("layers", [config.get("num_hidden", 500)])
+    return MADE(n, layers, order=config.columns("order"), **options)

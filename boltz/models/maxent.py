@@ -1,6 +1,24 @@
 """Maximum-entropy models of neurons (Schneidman, Berry, Segev and Bialek 2006; Tkačik, Marre,
-Amodei, Schneidman, Bialek and Berry 2014)."""
+Amodei, Schneidman, Bialek and Berry 2014).
 
+A model with triplets or V(K) learns in centred coordinates. Its terms are products of
+y = (0/1 state) − rates, so that a step in one order leaves the lower ones much as they were
+(Melchior, Fischer and Wiskott 2016). V is learned as
+
+    V(K) = rises[0] + … + rises[K − 1] − (pairs and triplets, at the mean state with K on).
+
+So the couplings cannot raise a number of active units that the data never reach, and when chains
+stray above the data's largest K, every larger K falls too.
+
+The arrays that a user gives and gets are in float64, in which a change of coordinates and its
+inverse give back the same float32.
+"""
+
+import logging
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Self, Unpack
 
 import jax
@@ -9,26 +27,30 @@ import numpy as np
 from flax import nnx
 from scipy import special
 
-from boltz.core import checks
+from boltz.core import checks, lazy
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns, Roles, Units
 from boltz.core.errors import InputError
 from boltz.core.graph import Graph
 from boltz.core.protocols import Parameters
 from boltz.core.space import backend
-from boltz.core.structures import Dense, Sparse, Structure
-from boltz.core.terms import HigherOrder, Terms, Triplets
+from boltz.core.structures import Dense, Sparse, Structure, product
+from boltz.core.terms import HigherOrder, Terms, Triplets, converted, gauged
 from boltz.core.units import OFF
-from boltz.models import centred, written
-from boltz.models.base import Machine, check_room
-from boltz.models.maxent_arrays import checked_terms, in_convention, on_host, optional
-from boltz.models.triplets import checked_triplets, most_active
+from boltz.core.weights import of_rows
+from boltz.models import Config, written
+from boltz.models.base import Machine, check_room, dot
+from boltz.models.machine import BoltzmannMachine
 
 _LEARNED = ("bias", "couplings", "triplet_weights", "rises")  # in the order of `Terms`
 _PRIOR = 2.0  # the standard deviation of a coupling between bits
 
+_ROUNDING = 1e-11  # what a change of variable and its inverse leave of a zero
 
-class MaxEnt(Machine):
+_log = logging.getLogger("boltz")
+
+
+class MaxEnt(Machine, family="maxent"):
     """G(x) = bᵀx + xᵀWx/2 + Σₜ Tₜxᵢxⱼxₖ + V(K), where K counts the units that are on.
 
     Fitted, it is the distribution of most entropy that has the data's rates, and:
@@ -40,8 +62,8 @@ class MaxEnt(Machine):
         units: "binary" or "spin".
         rngs: Not used: every parameter starts at zero.
 
-    With `synchrony` or `triplets` the attributes are in the coordinates of `models.centred`, so
-    read the arrays of G from `to_arrays`.
+    With `synchrony` or `triplets` the attributes are in centred coordinates, so read the arrays of
+    G from `to_arrays`.
     """
 
     def __init__(
@@ -65,7 +87,7 @@ class MaxEnt(Machine):
             if not isinstance(value, bool | np.bool_ | int) or value not in (True, False):
                 raise InputError(f"{name} is {value!r}, but must be True or False.")
         n, self.pairs, self.synchrony = self.num_visible, bool(pairs), bool(synchrony)
-        self._triplets = Triplets(checked_triplets(triplets, n))
+        self._triplets = Triplets(_checked_triplets(triplets, n))
         if len(self.triplets) and not pairs:
             raise InputError(
                 "triplets need pairs. Without them, 0/1 and ±1 would give different models."
@@ -95,7 +117,16 @@ class MaxEnt(Machine):
         rows: Any, count: int, *, weights: Any = None, counts: Any = None
     ) -> np.ndarray:
         """The `count` triplets that are most often on together in `rows`: [count, 3]."""
-        return most_active(rows, count, weights, counts)
+        return _most_active(rows, count, weights, counts)
+
+    def goodness(self, states: Any) -> jax.Array:
+        x = self.as_units(states)
+        if not self._centred:
+            pairs = dot(product(x, jnp.triu(self.couplings[...], 1)), x) if self.pairs else 0
+            return dot(self.bias[...], x) + pairs
+        terms = self._terms(jnp.asarray)
+        potential = terms.potential[(x > 0).sum(-1)] if self.synchrony else 0
+        return dot(terms.bias, x) + self._triplets.interaction(terms, x) + potential
 
     def structure(self) -> Structure:
         space = self.columns.space
@@ -117,19 +148,19 @@ class MaxEnt(Machine):
         terms = Terms(bias, upper + upper.T, *rest)
         if not self._centred:
             return terms
-        return centred.literal(terms, self._triplets, self._off, rates, means)
+        return _literal(terms, self._triplets, self._off, rates, means)
 
     def _set_rates(self, rates: np.ndarray) -> None:
         self.rates = nnx.Variable(jnp.asarray(np.clip(rates, 1e-6, 1 - 1e-6), jnp.float32))
         if self.synchrony:
-            means = centred.mean_states(on_host(self.rates[...]))
+            means = _mean_states(_on_host(self.rates[...]))
             self.means = nnx.Variable(jnp.asarray(means, jnp.float32))
 
     def _set_terms(self, terms: Terms, rates: np.ndarray | None) -> None:
         if self._centred:
             self._set_rates(special.expit((1 - self._off) * terms.bias) if rates is None else rates)
-            means = on_host(self.means[...]) if self.synchrony else None
-            terms = centred.held(terms, self._triplets, self._off, on_host(self.rates[...]), means)
+            means = _on_host(self.means[...]) if self.synchrony else None
+            terms = _centred(terms, self._triplets, self._off, _on_host(self.rates[...]), means)
         terms = terms._replace(weights=np.triu(terms.weights, 1) if self.pairs else None)
         for name, value in zip(_LEARNED, terms, strict=True):
             if value is not None:
@@ -140,23 +171,27 @@ class MaxEnt(Machine):
         couplings = {"couplings": jnp.triu(structure.weights, 1)} if self.pairs else {}
         return {"bias": structure.bias, **couplings}
 
-    def check(self) -> None:
-        """Any finite parameters give a distribution."""
+    def particulars(self) -> dict[str, Any]:
+        count, digest = len(self.triplets), written.digest(self.triplets.tolist())
+        triplets = f"{count} with the digest {digest}" if count else None
+        return {"pairs": self.pairs, "synchrony": self.synchrony, "triplets": triplets}
 
-    def check_as_it_learns(self, rows: np.ndarray, *, everywhere: bool) -> None:
-        """Likewise, since no code of the user's computes G."""
+    def _has_first_weights(self) -> bool:
+        arrays = self.to_arrays()
+        terms = [arrays[x] for x in ("weights", "triplet_weights", "potential") if x in arrays]
+        return not any(map(np.any, terms)) if terms else self.is_untrained()
 
-    def is_untrained(self) -> bool:
+    def _is_untrained(self) -> bool:
         return not any(np.any(x) for x in jax.tree.leaves(nnx.state(self, nnx.Param)))
 
     def is_unstarted(self) -> bool:
         if not self._centred:
             return not np.any(self.bias[...])
-        return bool(np.abs(self._terms(on_host).bias).max() < 1e-6)  # what rounding leaves of 0
+        return bool(np.abs(self._terms(_on_host).bias).max() < 1e-6)  # what rounding leaves of 0
 
     def start(self, _: Coding, fields: np.ndarray) -> None:
         if self._centred:
-            self._set_terms(self._terms(on_host)._replace(bias=on_host(fields)), None)
+            self._set_terms(self._terms(_on_host)._replace(bias=_on_host(fields)), None)
         else:
             self.bias[...] = jnp.asarray(fields, jnp.float32)
 
@@ -205,7 +240,7 @@ class MaxEnt(Machine):
         pairs, synchrony = weights is not None, potential is not None
         model = cls(n, pairs=pairs, synchrony=synchrony, triplets=triplets, units=units, **roles)
         given = Terms(bias, weights, triplet_weights, potential)
-        model._set_terms(checked_terms(given, model.triplets, units), optional("rates", rates, n))
+        model._set_terms(_checked_terms(given, model.triplets, units), _optional("rates", rates, n))
         return model
 
     def to_arrays(self, *, convention: str | None = None) -> dict[str, Any]:
@@ -215,10 +250,10 @@ class MaxEnt(Machine):
         the gauge V(0) = V(1) = V(2) = 0. Those are the ones to compare or publish.
         """
         coupled = self.pairs or self.synchrony
-        terms = self._terms(on_host) if coupled else Terms(on_host(self.bias[...]), None)
+        terms = self._terms(_on_host) if coupled else Terms(_on_host(self.bias[...]), None)
         if convention is not None:
             written.require_family_form(self, "its couplings")
-            terms = in_convention(convention, terms, self._triplets, self.columns.off, self.pairs)
+            terms = _in_convention(convention, terms, self._triplets, self.columns.off, self.pairs)
         arrays = {
             **terms._replace(weights=terms.weights if self.pairs else None)._asdict(),
             "triplets": self.triplets.copy() if len(self.triplets) else None,
@@ -226,3 +261,180 @@ class MaxEnt(Machine):
         }
         arrays = {name: array for name, array in arrays.items() if array is not None}
         return {**arrays, "units": convention or self.units, **self.columns.roles()}
+
+
+@MaxEnt.recipe("pairs", "synchrony", "triplets", units="two-valued", grouped=False)
+def _recipe(n: int, config: Config, **options: Any) -> MaxEnt:
+    pairs, synchrony = config.get("pairs", True), config.get("synchrony", False)
+    triplets = _triplets_in(config, n) if "triplets" in config else None
+    return MaxEnt(n, pairs=pairs, synchrony=synchrony, triplets=triplets, **options)
+
+
+def _triplets_in(config: Config, n: int) -> Any:
+    """A number to choose from the training rows, a file, or a list such as 0+1+2,3+4+5."""
+    value = config.get("triplets")
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]+", value):
+        value = int(value)
+    if isinstance(value, int | float | np.number):
+        count = checks.whole("model.triplets", value, 0)
+        rows, weights = config.training_rows()
+        return _most_active(rows, count, weights)
+    if isinstance(value, str) and re.fullmatch(r"[0-9]+([,-][0-9]+)+", value):
+        raise InputError(f"model.triplets is {value}. Join three columns with +, as in 0+1+2.")
+    if isinstance(value, str | Path) and ("+" not in str(value) or Path(value).suffix):
+        table = config.table("triplets")
+        if (width := table.values.shape[1]) != 3:
+            raise InputError(f"{value} has {width} columns. Give three units in each row.")
+        read = _checked_triplets(table.values, n, lambda row: table.place(row, 0))
+        if table.lines is not None and not table.header and read[0].tolist() == [0, 1, 2]:
+            _log.warning("%s: 0, 1 and 2 is a triplet. If that row is a header, remove it.", value)
+        return read
+    found = config.sets("triplets")
+    for units in found:
+        if len(units) != 3:
+            raise InputError(f"model.triplets holds {units}. Give three columns each, as in 0+1+2.")
+    return found
+
+
+def _mean_states(rates: np.ndarray) -> np.ndarray:
+    """The mean y of independent units under a common field that turns on K = 0, 1, … n of them on
+    average: [units] -> [units + 1, units]."""
+    odds, count = special.logit(rates), np.arange(len(rates) + 1)[:, None]
+    field = np.zeros(count.shape)
+    for step in 32 * 0.5 ** np.arange(40):
+        field -= step * np.sign(special.expit(odds + field).sum(1, keepdims=True) - count)
+    return special.expit(odds + field) - rates
+
+
+def _literal(held: Terms, triplets: Triplets, off: float, rates: Any, means: Any) -> Terms:
+    """The terms in the units' own values. `held.potential` holds the rises: [units]."""
+    xp, scale = backend(held.bias), np.full(len(rates), 1 / (1 - off), np.float32)
+    if held.potential is not None:
+        potential = xp.pad(held.potential.cumsum(), (1, 0)) - triplets.interaction(held, means)
+        held = held._replace(potential=potential - potential[0])
+    return triplets.substituted(held, -off * scale - rates, scale)
+
+
+def _centred(terms: Terms, triplets: Triplets, off: float, rates: Any, means: Any) -> Terms:
+    """The inverse of `_literal`, in float64 on the host."""
+    terms = triplets.substituted(terms, off + (1 - off) * rates, np.full(len(rates), 1 - off))
+    # V is taken about the couplings as they will be held.
+    terms = Terms._make(map(_rounded, terms))._replace(potential=terms.potential)
+    if terms.potential is None:
+        return terms
+    rises = np.diff(terms.potential + triplets.interaction(terms, means))
+    return terms._replace(potential=_rounded(rises))
+
+
+def _rounded(array: np.ndarray | None) -> np.ndarray | None:
+    if array is None:
+        return None
+    return np.where(np.abs(array) < _ROUNDING, 0, array).astype(np.float32).astype(np.float64)
+
+
+def _checked_terms(given: Terms, triplets: np.ndarray, units: Units) -> Terms:
+    """Half of W's diagonal joins the bias. Beside a potential, no W is a W of zeros."""
+    bias, weights = _on_host(given.bias), given.weights
+    n = len(bias)
+    if weights is not None:
+        checks.parameter("weights", weights, (n, n))
+        BoltzmannMachine.from_arrays(weights=weights, bias=bias, units=units)  # for its checks
+        weights = _on_host(weights)
+        bias, weights = bias + np.diag(weights) / 2, np.triu(weights, 1) + np.triu(weights, 1).T
+    elif given.potential is not None:
+        weights = np.zeros((n, n))
+    return Terms(
+        bias,
+        weights,
+        _optional("triplet_weights", given.triplet_weights, len(triplets)),
+        _optional("potential", given.potential, n + 1),
+    )
+
+
+def _in_convention(
+    convention: str, terms: Terms, triplets: Triplets, off: np.ndarray, pairs: bool
+) -> Terms:
+    """The same distribution over "binary" or "spin" units, from units that are `off` or 1.
+
+    The gauge is fixed for bits, and so is the same in both conventions.
+    """
+    checks.one_of("convention", convention, tuple(OFF))
+    if terms.weights is None:  # independent units, which may be too many for a matrix
+        return terms._replace(bias=terms.bias * (1 - off) / (1 - OFF[convention]))
+    bits = gauged(converted(terms, triplets, off, 0), pairs=pairs)
+    return converted(bits, triplets, 0 * off, OFF[convention])
+
+
+def _on_host(array: Any) -> np.ndarray:
+    return np.array(array, np.float64)
+
+
+def _optional(name: str, value: Any, size: int) -> np.ndarray | None:
+    """A checked vector, or None if it is absent or empty."""
+    if value is None or not len(checks.parameter(name, value, (size,))):
+        return None
+    return _on_host(value)
+
+
+def _checked_triplets(
+    triplets: Any, num_units: int, name: Callable[[int], str] = "triplets[{}]".format
+) -> np.ndarray:
+    """Returns int32 [triplets, 3]. `name(t)` says where a triplet came from."""
+    found = checks.sequence("triplets", [] if triplets is None else triplets)
+    if found.ndim == 0:
+        raise InputError(
+            f"triplets is {triplets!r}, but must list three units in each row. To choose some from "
+            "data, pass boltz.MaxEnt.choose_triplets(rows, count)."
+        )
+    found = found.reshape(0, 3) if not found.size else found
+    if found.ndim != 2 or found.shape[1] != 3:
+        raise InputError(
+            f"triplets has the shape {list(found.shape)}, but must be [triplets, 3]: three units "
+            "in each row."
+        )
+    valid = (found >= 0) & (found < num_units) & (found == np.floor(found))
+    for t in np.flatnonzero(~valid.all(1))[:1]:
+        raise InputError(
+            f"{name(t)} is {found[t].tolist()}, which is out of range: the {num_units} units are "
+            f"the whole numbers from 0 to {num_units - 1}."
+        )
+    found = found.astype(np.int32, order="C")
+    ordered = np.sort(found)
+    for t in np.flatnonzero((np.diff(ordered) == 0).any(1))[:1]:
+        raise InputError(f"{name(t)} is {found[t].tolist()}. Give three different units.")
+    order = np.lexsort(ordered.T)
+    for i in np.flatnonzero((np.diff(ordered[order], axis=0) == 0).all(1))[:1]:
+        raise InputError(
+            f"{name(order[i])} and {name(order[i + 1])} both join the units "
+            f"{ordered[order[i]].tolist()}. Give each triplet once, in any order."
+        )
+    found.flags.writeable = False
+    return found
+
+
+def _most_active(rows: Any, count: int, weights: Any = None, counts: Any = None) -> np.ndarray:
+    """The `count` triplets whose units are most often on together, the commonest first."""
+    from scipy import sparse  # slow to import
+
+    rows, count = checks.table("rows", rows), checks.whole("The number of triplets", count, 0)
+    if rows.ndim != 2 or not len(rows):
+        raise InputError(f"rows has the shape {list(rows.shape)}, but must be [rows, units].")
+    n = rows.shape[1]
+    if count > math.comb(n, 3):
+        raise InputError(
+            f"{count:,} triplets were asked for, but {n} units have only {math.comb(n, 3):,}. "
+            "Ask for fewer: in a config, that is model.triplets."
+        )
+    weights = of_rows(weights, counts, len(rows))
+    weights = np.ones(len(rows)) if weights is None else weights.astype(np.float32).astype(float)
+    on = sparse.vstack([sparse.csr_array(rows[span] > 0) for span in lazy.spans(rows)], "csr")
+    by_unit, best, totals = on.tocsc(), np.empty((0, 3), np.int32), np.empty(0)
+    for i in range(n - 2):
+        active = by_unit.indices[by_unit.indptr[i] : by_unit.indptr[i + 1]]
+        later, (j, k) = on[active][:, i + 1 :], np.triu_indices(n - i - 1, 1)
+        together = (later.T @ later.multiply(weights[active, None])).toarray()[j, k]
+        best = np.vstack([best, np.column_stack([0 * j, j + 1, k + 1]) + i])
+        totals = np.append(totals, together)
+        kept = np.argsort(-totals, kind="stable")[:count]
+        best, totals = best[kept], totals[kept]
+    return best.astype(np.int32)

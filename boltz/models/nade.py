@@ -11,11 +11,12 @@ from jax import lax
 from boltz.core import checks
 from boltz.core.columns import Units
 from boltz.core.structures import product
+from boltz.models import Config
 from boltz.models.base import check_room
 from boltz.models.directed import SMALL, Autoregressive, Masks, Options, uniform
 
 
-class NADE(Autoregressive):
+class NADE(Autoregressive, family="nade"):
     """One hidden layer serves every column. Its input grows by one term for each.
 
         fieldᵢ = bᵢ + Vᵢ · relu(c + Σ_{j<i} (x − centre)ⱼ Wⱼ)
@@ -88,6 +89,11 @@ class NADE(Autoregressive):
         arrays = {"hidden_weights": hidden_weights, "hidden_bias": hidden_bias}
         arrays |= {"output_weights": output_weights, "bias": bias, "centre": centre}
         return cls._holding(arrays, width, units=units, **options)
+
+
+@NADE.recipe("num_hidden", "order")
+def _recipe(n: int, config: Config, **options: Any) -> NADE:
+    return NADE(n, config.get("num_hidden", 500), order=config.columns("order"), **options)
 
 
 def _outer(weights: jax.Array, values: jax.Array) -> jax.Array:

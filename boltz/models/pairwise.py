@@ -14,9 +14,10 @@ from boltz.core.coding import Coding
 from boltz.core.columns import Columns, Roles, parse_units
 from boltz.core.errors import InputError
 from boltz.core.protocols import Parameters, once
-from boltz.models.base import AlongUnits, Machine, check_room
+from boltz.models.base import AlongUnits, Machine, check_room, dot
 
 _FIRST_WEIGHTS = 0.01  # their standard deviation
+_MOST_TESTED = 10_000  # weights
 
 
 class Options(Roles, total=False):
@@ -48,8 +49,10 @@ class Pairwise(Machine):
             self.centre = nnx.Variable(jnp.asarray(centre))
             self.log_scale = nnx.Param(jnp.asarray(log_scale))
 
-    def structure(self) -> structures.Pairwise:
-        raise NotImplementedError
+    def z_squared(self, units: jax.Array) -> jax.Array | float:
+        """Σ z² over the Gaussian ones among all the units, or among the visible ones."""
+        real = self.columns.space.real[: units.shape[-1]]
+        return dot(units, real * units) if real.any() else 0.0
 
     def _parameters_of(self, structure: Any) -> Parameters:
         raise NotImplementedError
@@ -82,31 +85,46 @@ class Pairwise(Machine):
         return Coding(self.columns, lax.stop_gradient(self.centre[...]), self.log_scale[...])
 
     def check(self) -> None:
+        super().check()
         if self.columns.real.any() and np.abs(self.log_scale[...]).max() > 80:
             raise InputError(
                 f"log_scale reaches ±{np.abs(self.log_scale[...]).max():g}, so a Gaussian column "
                 "has a scale of zero or infinity, and the model cannot be normalised."
             )
 
-    def is_untrained(self) -> bool:
-        """Whether the parameters could be a constructor's."""
+    def _is_untrained(self) -> bool:
         largest = max(float(jnp.abs(leaf).max(initial=0)) for leaf in jax.tree.leaves(self))
         return largest < 7 * _FIRST_WEIGHTS and self.is_unstarted() and not self._bias().any()
 
+    def _has_first_weights(self) -> bool:
+        """Weights that are merely small, such as one value on every edge, are not."""
+        from scipy import stats  # slow to import
+
+        if not len(weights := self._weights()):
+            return self.is_untrained()
+        if not len(drawn := weights[weights != 0] / _FIRST_WEIGHTS):
+            return True
+        if np.abs(drawn).max() > 7:
+            return False
+        return bool(stats.kstest(drawn[:_MOST_TESTED], "norm").pvalue > 1e-12)
+
+    def _weights(self) -> np.ndarray:
+        return np.concatenate([*map(np.ravel, jax.tree.leaves(self.structure().weights))])
+
     def is_unstarted(self) -> bool:
-        """Whether the visible units are as a constructor leaves them."""
         arrays = (self._bias()[: self.columns.space.num_visible], *jax.tree.leaves(self.coding()))
         return not any(np.any(array) for array in arrays)
 
     def start(self, coding: Coding, fields: np.ndarray) -> None:
         """Sets the visible biases, and the centre and scale of the Gaussian columns."""
         bias = jnp.asarray(np.append(fields, self._bias()[len(fields) :]), jnp.float32)
-        nnx.update(self, self.parameters_of(dataclasses.replace(self._inherited(), bias=bias)))
+        structure = dataclasses.replace(self.family_structure(), bias=bias)
+        nnx.update(self, self.parameters_of(structure))
         if self.columns.real.any():
             self.centre[...], self.log_scale[...] = coding.centre, coding.log_scale
 
     def _bias(self) -> np.ndarray:
-        return np.asarray(self._inherited().bias)
+        return np.asarray(self.family_structure().bias)
 
     @classmethod
     def _outline(

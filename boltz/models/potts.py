@@ -2,19 +2,22 @@
 
 from typing import Any, Self, Unpack
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
 from boltz.core import checks
-from boltz.core.columns import Roles
+from boltz.core.columns import Columns, Roles
 from boltz.core.errors import InputError
+from boltz.core.structures import product
 from boltz.core.units import Categorical
-from boltz.models import written
+from boltz.models import Config, written
+from boltz.models.base import dot
 from boltz.models.machine import BoltzmannMachine
 
 
-class Potts(BoltzmannMachine):
+class Potts(BoltzmannMachine, family="potts"):
     """G(x) = Σᵢ<ⱼ W[i, xᵢ, j, xⱼ] + Σᵢ b[i, xᵢ], over codes xᵢ from 0 to `num_states` − 1.
 
     Many (W, b) give one distribution, since a function of xᵢ alone can move between them.
@@ -27,6 +30,12 @@ class Potts(BoltzmannMachine):
         num_sites = checks.whole("num_sites", num_sites, 1)
         super().__init__(num_sites, units=Categorical(num_states), rngs=rngs, **roles)
         self.couplings[...] *= 0  # there are no hidden units to tell apart
+
+    def goodness(self, states: Any) -> jax.Array:
+        x = self.as_units(states)  # one-hot, so a product picks out W[i, xᵢ, j, xⱼ] and b[i, xᵢ]
+        return dot(product(x, self._used(self.couplings[...])), x) + dot(self.bias[...], x)
+
+    structure, triangle = BoltzmannMachine.structure, BoltzmannMachine.triangle
 
     @property
     def num_sites(self) -> int:
@@ -71,7 +80,7 @@ class Potts(BoltzmannMachine):
         With `gauge="zero_sum"`, each site's biases and each row and column of a pair's couplings
         sum to zero. That shifts G by a constant, and leaves the distribution as it is.
         """
-        structure, shape = self._inherited(), (self.num_sites, self.num_states)
+        structure, shape = self.family_structure(), (self.num_sites, self.num_states)
         weights = np.array(structure.weights).reshape(shape * 2)
         bias = np.array(structure.bias).reshape(shape)
         if gauge is not None:
@@ -82,3 +91,14 @@ class Potts(BoltzmannMachine):
             weights, bias = (x - x.mean(-1, keepdims=True) for x in (weights, bias))
             weights = (weights + weights.transpose(2, 3, 0, 1)) / 2  # against rounding
         return {"weights": weights, "bias": bias, **self.columns.roles()}
+
+
+@Potts.recipe(units="categorical", grouped=False)
+def _recipe(n: int, _: Config, *, units: Any, **options: Any) -> Potts:
+    kind = Columns.of(n, 0, units, None).units
+    if not isinstance(kind, Categorical):
+        raise InputError(
+            "A Potts model's columns are all categorical, with one number of states. Leave "
+            "model.units unset, or use the family bm."
+        )
+    return Potts(n, kind.num_states, **options)

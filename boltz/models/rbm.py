@@ -2,6 +2,7 @@
 
 from typing import Any, Self, Unpack
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -9,11 +10,13 @@ from flax import nnx
 from boltz.core import checks
 from boltz.core.columns import Columns, Roles, Units, columns_in
 from boltz.core.protocols import Parameters
-from boltz.core.structures import Layered
+from boltz.core.structures import Layered, product
+from boltz.models import Config
+from boltz.models.base import dot
 from boltz.models.pairwise import Options, Pairwise, flattened, small_weights
 
 
-class RBM(Pairwise):
+class RBM(Pairwise, family="rbm"):
     """G(v, h) = vᵀWh + aᵀv + bᵀh. Given either layer, the units of the other are independent.
 
     Attributes:
@@ -38,6 +41,11 @@ class RBM(Pairwise):
         self.weights = nnx.Param(small_weights(rngs, visible, num_hidden))
         self.visible_bias = nnx.Param(jnp.zeros(visible, jnp.float32))
         self.hidden_bias = nnx.Param(jnp.zeros(num_hidden, jnp.float32))
+
+    def goodness(self, states: Any) -> jax.Array:
+        w, a, b = self.weights[...], self.visible_bias[...], self.hidden_bias[...]
+        v, h = jnp.split(self.as_units(states), [len(a)], -1)
+        return dot(product(v, w), h) + dot(a, v) + dot(b, h) - self.z_squared(v) / 2
 
     def structure(self) -> Layered:
         bias = jnp.concatenate([self.visible_bias[...], self.hidden_bias[...]])
@@ -85,3 +93,8 @@ class RBM(Pairwise):
             "hidden_bias": np.array(self.hidden_bias[...]),
             **self._options(),
         }
+
+
+@RBM.recipe("num_hidden", "hidden_units")
+def _recipe(n: int, config: Config, **options: Any) -> RBM:
+    return RBM(n, config.get("num_hidden", min(max(2 * n, 16), 500)), **options)

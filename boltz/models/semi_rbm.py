@@ -9,11 +9,13 @@ import numpy as np
 
 from boltz.core import checks
 from boltz.core.errors import InputError
-from boltz.core.structures import Dense
+from boltz.core.structures import Dense, product
+from boltz.models import Config
+from boltz.models.base import dot
 from boltz.models.machine import BoltzmannMachine
 
 
-class SemiRBM(BoltzmannMachine):
+class SemiRBM(BoltzmannMachine, family="semi_rbm"):
     """G(v, h) = vᵀLv/2 + vᵀWh + aᵀv + bᵀh: an RBM whose visible units are also coupled.
 
     The hidden units are independent given a row, and so are summed out exactly. The arguments and
@@ -27,8 +29,15 @@ class SemiRBM(BoltzmannMachine):
         visible = jnp.arange(len(weights)) < self.columns.space.num_visible
         return jnp.where(visible[:, None], super()._used(weights), 0)
 
+    def goodness(self, states: Any) -> jax.Array:
+        x, n = self.as_units(states), self.columns.space.num_visible
+        v, rows = x[..., :n], self._used(self.couplings[...])[:n]  # L above its diagonal, then W
+        return dot(product(v, rows), x) + dot(self.bias[...], x) - self.z_squared(v) / 2
+
     def structure(self) -> Dense:
         return dataclasses.replace(super().structure(), hidden_coupled=False)
+
+    triangle = BoltzmannMachine.triangle
 
     @classmethod
     def from_arrays(cls, **arrays: Any) -> Self:
@@ -41,3 +50,8 @@ class SemiRBM(BoltzmannMachine):
                 "between hidden units. Set it to zero, or use a BoltzmannMachine."
             )
         return model
+
+
+@SemiRBM.recipe("num_hidden", "hidden_units")
+def _recipe(n: int, config: Config, **options: Any) -> SemiRBM:
+    return SemiRBM(n, config.get("num_hidden", min(max(n // 2, 16), 128)), **options)

@@ -1,10 +1,12 @@
-"""Any Flax module as the goodness."""
+"""Any Flax module as the goodness, and two that ship. Each of those adds a term bᵀx, which `fit`
+starts from the data."""
 
 import dataclasses
+import itertools
 import json
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +16,11 @@ from flax import nnx
 from boltz.core import checks
 from boltz.core.attached import bare
 from boltz.core.coding import Coding
-from boltz.core.columns import Columns, Roles, Units
+from boltz.core.columns import Columns, Roles, Units, width_of
 from boltz.core.errors import InputError
 from boltz.core.structures import Network
-from boltz.models import net_checks
-from boltz.models.base import Machine, Tabular
-from boltz.models.nets import NETS
+from boltz.models import Config, written
+from boltz.models.base import Machine, Source, Tabular
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,12 +31,16 @@ class _Call:
     shape: tuple[int, ...]
 
     def __call__(self, parameters: Any, rest: Any, states: jax.Array) -> jax.Array:
-        batch = states.reshape(-1, *self.shape)
-        goodness = nnx.merge(self.graph, parameters, rest, copy=True)(batch)
-        return net_checks.one_for_each(goodness, batch).reshape(states.shape[:-1])
+        return _applied(nnx.merge(self.graph, parameters, rest, copy=True), states, self.shape)
 
 
-class Undirected(Machine):
+def _applied(net: Any, units: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """[..., units] -> [...], by a network that takes [batch, *shape]."""
+    batch = units.reshape(-1, *shape)
+    return written.one_for_each(net(batch), batch).reshape(units.shape[:-1])
+
+
+class Undirected(Machine, family="undirected"):
     """p(x) ∝ exp net(x), over discrete units that are all visible.
 
     Args:
@@ -75,31 +80,37 @@ class Undirected(Machine):
             if isinstance(part, Tabular) and part.origin:
                 self._attach(origin=json.dumps(part.origin | {"score": None, "chosen": None}))
         self.net.eval()
-        _hold_arrays(self.net)
+        nnx.update(self.net, written.stored(self.net))
         self.flops = 0.0
-        self.flops = net_checks.examine(self._inherited())
+        self.flops = written.examine(self.family_structure())
         self._check_net()
         # Weights of zero would hide a fault.
-        net_checks.check_alone(net_checks.shaken(self._inherited()))
+        written.check_alone(written.nearby(self.family_structure()))
+
+    def goodness(self, states: Any) -> jax.Array:
+        net = nnx.clone(self.net)  # so that whatever a call changes in it is forgotten
+        with jax.default_matmul_precision("highest"):
+            return _applied(net, self.as_units(states), self._input_shape())
+
+    def _input_shape(self) -> tuple[int, ...]:
+        columns = self.columns
+        if not isinstance(columns.units, tuple) and columns.widths[0] > 1:
+            return (*self.shape, int(columns.widths[0]))
+        return (len(columns.owner),) if len(columns.owner) > columns.size else self.shape
 
     def structure(self) -> Network:
-        columns, shape = self.columns, self.shape
-        if not isinstance(columns.units, tuple) and columns.widths[0] > 1:
-            shape = (*shape, int(columns.widths[0]))
-        elif len(columns.owner) > columns.size:
-            shape = (len(columns.owner),)
-        graph, *variables = nnx.split(self.net, nnx.Param, ...)
-        parameters, rest = map(nnx.to_pure_dict, variables)
+        columns, (graph, variables) = self.columns, written.split(self.net)
         blocks = (np.flatnonzero(np.isin(columns.owner, block)) for block in self.blocks)
         return Network(
-            (parameters, rest),
-            _Call(graph, shape),
+            variables,
+            _Call(graph, self._input_shape()),
             columns.space,
             tuple(tuple(block.tolist()) for block in blocks),
             self.flops,
         )
 
     def check(self) -> None:
+        super().check()
         self._check_net()
 
     def _check_net(self) -> None:
@@ -109,22 +120,21 @@ class Undirected(Machine):
                     raise InputError(
                         f"blocks[{number}] holds part of the group {list(group)}. Give all or none."
                     )
-        net_checks.check(self._inherited())
+        written.check(self.family_structure())
 
     def check_as_it_learns(self, rows: np.ndarray, *, everywhere: bool) -> None:
-        """G must be finite on `rows` of units. With `everywhere`, the blocks must hold for any
-        parameters, and not only because some of them begin at zero."""
-        net_checks.check_finite(self.structure(), rows)
+        written.check_finite(self.structure(), rows)
         if everywhere:
-            net_checks.check_blocks(
-                net_checks.shaken(self.structure()), " once its parameters move"
-            )
+            written.check_blocks(written.nearby(self.structure()), " once its parameters move")
 
-    def is_untrained(self) -> bool:
-        return False  # nothing tells a network's first weights from later ones
+    def _shipped(self) -> str | None:
+        return next((name for name, kind in NETS.items() if type(self.net) is kind), None)
+
+    def _has_first_weights(self) -> bool | None:
+        return not np.any(self.net.readout[...]) if self._shipped() else None
 
     def is_unstarted(self) -> bool:
-        return type(self.net) in NETS.values() and not self.net.bias[...].any()
+        return bool(self._shipped()) and not self.net.bias[...].any()
 
     def start(self, _: Coding, fields: np.ndarray) -> None:
         self.net.bias[...] = jnp.asarray(fields)
@@ -132,36 +142,138 @@ class Undirected(Machine):
     def to_arrays(self) -> dict[str, Any]:
         """The arguments of the constructor, with the network's arrays by name in place of it."""
         blocks = {"blocks": [list(block) for block in self.blocks]} if self.blocks else {}
-        arrays = {name: np.array(array) for name, array in named_arrays(self.net).items()}
+        arrays = {name: np.array(array) for name, array in written.named_arrays(self.net).items()}
         options = {"shape": list(self.shape), "units": self.units, **blocks, **self.columns.roles()}
         return {"net": arrays, **options}
 
+    def particulars(self) -> dict[str, Any]:
+        layers = {"layers": [x.out_features for x in self.net.layers]} if self._shipped() else {}
+        return {"net": written.layout(self.net, self.shape, self.blocks), **layers}
 
-def named_arrays(net: nnx.Module) -> dict[str, jax.Array]:
-    """Every array of `net` but its random streams, which a goodness does not use."""
-    leaves = jax.tree.leaves_with_path(_stored(net))
-    return {_name(path): array for path, array in leaves}
+    def to_file(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        net = {"class": type(self.net).__name__}
+        if name := self._shipped():
+            net |= {"shipped": name, "arguments": self.net.arguments()}
+        return self.to_arrays(), {"net": net}
+
+    @classmethod
+    def from_file(cls, arguments: dict[str, Any], source: Source) -> Self:
+        path, stored, arrays = source.path, source.header["net"], arguments.pop("net", {})
+        if "shipped" in stored:
+            net = NETS[stored["shipped"]](**stored["arguments"], rngs=nnx.Rngs(0))
+        elif source.code_for is None:
+            raise InputError(
+                f"{path} holds the arrays of a network of your own, {stored['class']!r}, but a "
+                "file holds no code. Pass the module as boltz.load(path, net=...), or give a "
+                "command the --config that trained it."
+            )
+        elif not isinstance(net := source.code_for(math.prod(arguments["shape"])), nnx.Module):
+            raise InputError(f"net is {net!r}, but must be an instance of a flax.nnx.Module.")
+        net = net.net if isinstance(net, Undirected) else net
+        return cls(written.filled(net, arrays, path, stored["class"]), **arguments)
 
 
-def with_arrays(net: nnx.Module, arrays: dict[str, np.ndarray]) -> nnx.Module:
-    """A copy of `net` that holds `arrays`, which are as `named_arrays` gives them."""
-    net = nnx.clone(net)
-    state = jax.tree.map_with_path(
-        lambda path, old: jnp.asarray(arrays[_name(path)], old.dtype), _stored(net)
-    )
-    nnx.update(net, state)
-    return net
+class MLP(nnx.Module):
+    """A goodness from fully connected layers with the SiLU activation.
+
+    Args:
+        num_inputs: The entries of a state: the columns, times their states if they are categorical.
+        widths: Of the hidden layers.
+    """
+
+    def __init__(
+        self, num_inputs: int, widths: Sequence[int] = (256, 256), *, rngs: nnx.Rngs
+    ) -> None:
+        self.num_inputs = checks.whole("num_inputs", num_inputs, 1)
+        self.widths = checks.sizes("widths", widths)
+        pairs = itertools.pairwise((self.num_inputs, *self.widths))
+        # With Flax's usual weights the layers start nearly linear, and stall on a pattern such as
+        # parity. These are twice as large, and the first layer is centred on bits that are half on.
+        wide = nnx.initializers.variance_scaling(4, "fan_in", "truncated_normal")
+        self.layers = nnx.List([nnx.Linear(*pair, kernel_init=wide, rngs=rngs) for pair in pairs])
+        first: Any = self.layers[0]
+        first.bias[...] = -first.kernel[...].sum(0) / 2
+        self.readout = nnx.Param(jnp.zeros(self.widths[-1], jnp.float32))
+        self.bias = nnx.Param(jnp.zeros(self.num_inputs, jnp.float32))
+
+    def __call__(self, states: jax.Array) -> jax.Array:
+        x = states.reshape(len(states), self.num_inputs)
+        hidden = x
+        for layer in self.layers:
+            hidden = jax.nn.silu(layer(hidden))
+        return hidden @ self.readout[...] + x @ self.bias[...]
+
+    def arguments(self) -> dict[str, Any]:
+        return {"num_inputs": self.num_inputs, "widths": list(self.widths)}
 
 
-def _hold_arrays(net: nnx.Module) -> None:
-    """A variable may have been given a Python number."""
-    nnx.update(net, _stored(net))
+class ConvNet(nnx.Module):
+    """A goodness for images. Each 4 × 4 convolution halves the sides, and every position of the
+    last has weights of its own.
+
+    Args:
+        shape: (height, width), or (height, width, states) for categorical pixels.
+        channels: Of each convolution.
+    """
+
+    def __init__(
+        self, shape: Sequence[int], channels: Sequence[int] = (16, 32), *, rngs: nnx.Rngs
+    ) -> None:
+        self.shape, self.channels = checks.sizes("shape", shape), checks.sizes("channels", channels)
+        if len(self.shape) not in (2, 3):
+            raise InputError(f"shape is {shape}, but must be (height, width) or have a third axis.")
+        pairs = itertools.pairwise((math.prod(self.shape[2:]), *self.channels))
+        self.layers = nnx.List([nnx.Linear(16 * a, b, rngs=rngs) for a, b in pairs])
+        sides = [-(-side // 2 ** len(self.channels)) for side in self.shape[:2]]
+        self.readout = nnx.Param(jnp.zeros(math.prod(sides) * self.channels[-1], jnp.float32))
+        self.bias = nnx.Param(jnp.zeros(math.prod(self.shape), jnp.float32))
+
+    def __call__(self, states: jax.Array) -> jax.Array:
+        hidden = states.reshape(len(states), *self.shape[:2], -1)
+        for layer in self.layers:
+            hidden = jax.nn.silu(layer(_patches(hidden)))
+        x, hidden = (array.reshape(len(states), -1) for array in (states, hidden))
+        return hidden @ self.readout[...] + x @ self.bias[...]
+
+    def arguments(self) -> dict[str, Any]:
+        return {"shape": list(self.shape), "channels": list(self.channels)}
 
 
-def _stored(net: nnx.Module) -> Any:
-    state = nnx.to_pure_dict(nnx.state(net, nnx.Not(nnx.RngState)))
-    return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), state)
+def _patches(images: jax.Array) -> jax.Array:
+    """The 4 × 4 patches at a stride of 2: [batch, h, w, c] -> [batch, ⌈h/2⌉, ⌈w/2⌉, 16c].
+
+    On a CPU, a product with these has a far faster gradient than a strided convolution has.
+    """
+    batch, height, width, _ = images.shape
+    padded = jnp.pad(images, ((0, 0), (1, 1 + height % 2), (1, 1 + width % 2), (0, 0)))
+    # Each two neighbours in a row lie side by side, so a patch's row is two slices.
+    pairs = padded.reshape(batch, padded.shape[1] // 2, 2, padded.shape[2] // 2, -1)
+    rows = (pairs[:, down : down + pairs.shape[1] - 1, odd] for down in (0, 1) for odd in (0, 1))
+    return jnp.concatenate([x for row in rows for x in (row[:, :, :-1], row[:, :, 1:])], -1)
 
 
-def _name(path: tuple) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
+NETS: dict[str, Any] = {"mlp": MLP, "conv": ConvNet}
+
+
+@Undirected.recipe("num_hidden", "layers", name="mlp")
+def _mlp(n: int, config: Config, *, units: Any, rngs: nnx.Rngs, **roles: Any) -> Undirected:
+    widths = config.sizes("layers", [config.get("num_hidden", min(max(2 * n, 32), 256))] * 2)
+    net = _net(MLP, Columns.of(n, 0, units, None).space.size, widths, rngs=rngs)
+    return Undirected(net, (n,), units, **roles)
+
+
+@Undirected.recipe("layers", "shape", name="conv", units="two-valued", grouped=False)
+def _conv(n: int, config: Config, *, units: Any, rngs: nnx.Rngs, **roles: Any) -> Undirected:
+    shape, kind = config.shape("or use the family mlp"), Columns.of(n, 0, units, None).units
+    if isinstance(kind, tuple) or len(shape) != 2:
+        raise InputError("The family conv is for images: two axes, and one type of pixel. Use mlp.")
+    states = (width_of(kind),) if width_of(kind) > 1 else ()
+    net = _net(ConvNet, (*shape, *states), config.sizes("layers", (16, 32)), rngs=rngs)
+    return Undirected(net, shape, units, **roles)
+
+
+def _net(kind: Any, *sizes: Any, rngs: nnx.Rngs) -> Any:
+    outline = nnx.eval_shape(lambda: kind(*sizes, rngs=nnx.Rngs(0)))
+    count = sum(math.prod(array.shape) for array in jax.tree.leaves(outline))
+    checks.memory(f"{count:,} weights", 12 * count, "Use narrower layers.")
+    return kind(*sizes, rngs=rngs)

@@ -1,44 +1,36 @@
-"""Subclasses that write their own goodness, and are sampled, scored and fitted by that alone."""
+"""A goodness that is any code, a user's network or a subclass's own, and is followed as written.
+
+It becomes a `Network`, and is tried on a few states, to catch a mistake before any long work.
+"""
 
 import dataclasses
-from collections.abc import Iterable
+import functools
+import hashlib
+import json
+import zlib
+from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import lax
 
 from boltz.core.attached import bare
 from boltz.core.errors import InputError
-from boltz.core.structures import Network
-from boltz.models import net_checks
+from boltz.core.space import Space
+from boltz.core.structures import Network, compiled_goodness
 
+SHAKE = 0.2
 
-def depth(cls: type, names: Iterable[str]) -> int:
-    """Where along its bases a class of the user's first defines one of `names`, or their number."""
-    theirs = (
-        index
-        for index, base in enumerate(cls.__mro__)
-        for name in names
-        if name in vars(base)
-        and vars(base)[name] is not vars(_AsWritten).get(name, _AsWritten)
-        and not base.__module__.startswith("boltz.")
-    )
-    return next(theirs, len(cls.__mro__))
-
-
-def follow_goodness(cls: Any) -> None:
-    """Has every algorithm take `cls.goodness` as a network, in place of its family's form."""
-    cls.structure = cls.triangle = _AsWritten.structure
-    cls.normalised = False
-    for name in ("check", "check_as_it_learns", "is_untrained"):
-        if depth(cls, [name]) == len(cls.__mro__):
-            setattr(cls, name, vars(_AsWritten)[name])
+_CONVOLUTION = 6
+_NUM_STATES = 61  # unlike any likely width, so that a wrong axis shows
 
 
 def is_written(model: Any) -> bool:
-    return getattr(type(model), "structure", None) is _AsWritten.structure
+    """Whether its class has a `goodness` for which no `structure` was promised."""
+    return getattr(type(model), "structure", None) is as_network
 
 
 def require_family_form(model: Any, what: str) -> None:
@@ -59,40 +51,212 @@ class _Goodness:
         model = nnx.merge(self.graph, parameters, rest, copy=True)
         units = states.reshape(-1, states.shape[-1])
         columns = model.coding().decode(units)
-        goodness = net_checks.one_for_each(model.goodness(columns), columns)
+        goodness = one_for_each(model.goodness(columns), columns)
         if hasattr(model, "log_prob") and model.columns.binned:  # which is a density within bins
             goodness -= model.coding().log_within(columns).sum(-1)
         if model.columns.coded.any():
             # A category's code has no gradient, so the family's own G guides the proposals.
             held = nnx.merge(self.graph, lax.stop_gradient(parameters), rest, copy=True)
-            guide = held.family_goodness(units)
-            goodness += guide - lax.stop_gradient(guide)
+            if (family := held.family_structure()) is not None:
+                guide = family.goodness(units)
+                goodness += guide - lax.stop_gradient(guide)
         return goodness.reshape(states.shape[:-1])
 
 
-class _AsWritten:
-    """The methods that such a class is given."""
+def as_network(model: Any) -> Network:
+    """The structure of a model that promises none."""
+    if model.columns.real.any():
+        raise InputError(
+            f"{type(model).__name__} has a goodness of its own, which cannot be shown to be "
+            "normalisable over Gaussian units. Use discrete units, or the family's goodness."
+        )
+    model = bare(model)
+    model.eval()
+    graph, variables = split(model)
+    network = Network(variables, _Goodness(graph), model.columns.space, (), 0.0)
+    return dataclasses.replace(network, flops=examine(network))
 
-    def structure(self: Any) -> Network:
-        if self.columns.real.any():
+
+def split(module: nnx.Module) -> tuple[Any, tuple[Any, Any]]:
+    """Its definition, and the `variables` of a `Network`."""
+    graph, *variables = nnx.split(module, nnx.Param, ...)
+    parameters, rest = map(nnx.to_pure_dict, variables)
+    return graph, (parameters, rest)
+
+
+@jax.jit
+def _with_gradient(network: Network, states: jax.Array) -> tuple[jax.Array, jax.Array]:
+    goodness, pull_back = jax.vjp(network.goodness, states)
+    return goodness, pull_back(jnp.ones_like(goodness))[0]
+
+
+def _states(space: Space, seed: int) -> np.ndarray:
+    """From all off to all on, or from the first categories to the last."""
+    rng, leaning = np.random.default_rng(seed), np.linspace(0, 1, _NUM_STATES)[:, None]
+    noise = rng.random((_NUM_STATES, space.size))
+    states = np.where(noise < leaning, 1, space.off)
+    scores = noise + np.tan(np.pi * (leaning - 0.5)) * np.linspace(0, 1, space.size)
+    return space.largest_in_groups(scores, states).astype(np.float32)
+
+
+def one_for_each(goodness: Any, batch: jax.Array) -> jax.Array:
+    """What the user's code returned for `batch`, as float32 [batch]."""
+    found = getattr(goodness, "shape", None)
+    if found != batch.shape[:1] and not (len(batch) == 1 and found == ()):
+        found = f"a {type(goodness).__name__}" if found is None else f"the shape {list(found)}"
+        raise InputError(
+            f"For states of the shape {list(batch.shape)} the network returned {found}, but a "
+            f"goodness is one number for each state: [{len(batch)}]. After a layer with one "
+            "output, take [:, 0]."
+        )
+    return goodness.astype(jnp.float32).reshape(len(batch))
+
+
+def examine(network: Network) -> float:
+    """Checks that the network can be compiled. Returns its flops for one state."""
+    leaves, tree = jax.tree.flatten(network)
+    types = (jax.ShapeDtypeStruct(np.shape(x), jax.typeof(x).dtype) for x in leaves)
+    return _examined(tree, tuple(types))
+
+
+@functools.lru_cache(maxsize=16)
+def _examined(tree: Any, types: tuple[jax.ShapeDtypeStruct, ...]) -> float:
+    network = jax.tree.unflatten(tree, types)
+    states = jax.ShapeDtypeStruct((_NUM_STATES, network.space.size), np.float32)
+    try:
+        lowered = compiled_goodness.trace(network, states).lower(lowering_platforms=("cpu",))
+    except InputError:
+        raise
+    except Exception as error:  # the network is the user's own code
+        shape = [_NUM_STATES, *getattr(network.function, "shape", ())]
+        raise InputError(
+            f"The network failed on float32 states of the shape {shape}: {type(error).__name__}: "
+            f"{error}\nIt must take such a batch, work under jax.jit, and return [batch]."
+        ) from error
+    analysis: Any = lowered.cost_analysis() or {}
+    # Effort is reckoned for a CPU, where a convolution and its gradient run far below the peak.
+    slowness = _CONVOLUTION if "convolution" in lowered.as_text() else 1
+    weights = sum(array.size for array in types)
+    return max(2.0 * weights, slowness * analysis.get("flops", 0) / _NUM_STATES)
+
+
+def check(network: Network) -> None:
+    check_finite(network, _states(network.space, 0))
+    check_alone(network)
+    check_blocks(network)
+
+
+def check_finite(network: Network, states: np.ndarray) -> None:
+    states = np.resize(states, (-(-len(states) // _NUM_STATES), _NUM_STATES, states.shape[1]))
+    for chunk in states.astype(np.float32):
+        _require_finite(np.asarray(compiled_goodness(network, chunk)), chunk)
+
+
+def check_alone(network: Network) -> None:
+    """A state's goodness must not depend on its place in the batch, or on the other states."""
+    states, half = _states(network.space, 0), _NUM_STATES // 2
+    others = np.concatenate([np.broadcast_to(states[-1], states[half:].shape), states[:half]])
+    first, again = (np.asarray(compiled_goodness(network, batch)) for batch in (states, others))
+    if (np.abs(again[-half:] - first[:half]) > 1e-3 * np.abs(first).max() + 1e-6).any():
+        raise InputError(
+            "The network's goodness for a state depends on the other states in its batch, so it "
+            "defines no distribution. Remove whatever sums or normalises over the first axis."
+        )
+
+
+def check_blocks(network: Network, when: str = "") -> None:
+    """If G is affine in a block, its gradient predicts any change within the block."""
+    space = network.space
+    states, others = _states(space, 1), np.random.default_rng(2).permutation(_states(space, 2))
+    for number, block in enumerate(map(list, network.blocks)):
+        moved = states.copy()
+        moved[:, block] = others[:, block]
+        (before, slope), (after, _) = (
+            jax.device_get(_with_gradient(network, x)) for x in (states, moved)
+        )
+        terms = slope * (moved - states)
+        miss = np.abs(after - before - terms.sum(-1))
+        rounding = 1e-5 * (np.abs(before).max() + np.abs(slope).sum(-1)) + 1e-7
+        for i in np.flatnonzero(miss > rounding)[:1]:
             raise InputError(
-                f"{type(self).__name__} has a goodness of its own, which cannot be shown to be "
-                "normalisable over Gaussian units. Use discrete units, or the family's goodness."
+                f"The goodness is not affine in blocks[{number}]{when}: changing that block alone "
+                f"changed it by {after[i] - before[i]:.5g}, where its gradient predicts "
+                f"{terms[i].sum():.5g}. Units that interact belong in different blocks, and one "
+                "that enters through a curved function in none."
             )
-        model = bare(self)
-        model.eval()
-        graph, *variables = nnx.split(model, nnx.Param, ...)
-        parameters, rest = map(nnx.to_pure_dict, variables)
-        network = Network((parameters, rest), _Goodness(graph), self.columns.space, (), 0.0)
-        return dataclasses.replace(network, flops=net_checks.examine(network))
 
-    def check(self: Any) -> None:
-        if isinstance(structure := self.structure(), Network):  # a later subclass may promise more
-            net_checks.check(structure)
 
-    def check_as_it_learns(self: Any, rows: np.ndarray, *, everywhere: bool) -> None:
-        hidden = np.ones((len(rows), self.num_hidden))
-        net_checks.check_finite(self.structure(), np.hstack([rows, hidden]))
+def shaken(parameters: Any, most: float = SHAKE, nudge: float = 0) -> Any:
+    """With up to `most` added to each, since a layer that is still zero hides all the code before
+    it. Each is then changed by up to the share `nudge`.
 
-    def is_untrained(self: Any) -> bool:
-        return False  # nothing tells the first values of its own parameters from later ones
+    Model files hold G at such parameters, so the noise comes from `RandomState`, whose streams
+    NumPy has frozen.
+    """
+
+    def moved(path: tuple, array: Any) -> jax.Array:
+        random = np.random.RandomState(zlib.crc32(dotted(path).encode()))
+        noise, array = 2 * random.random_sample(np.shape(array)) - 1, jnp.asarray(array)
+        return jnp.asarray((np.asarray(array) + most * noise) * (1 + nudge * noise), array.dtype)
+
+    return jax.tree.map_with_path(moved, parameters)
+
+
+def nearby(network: Network) -> Network:
+    """With its parameters `shaken`."""
+    parameters, rest = network.variables
+    return dataclasses.replace(network, variables=(shaken(parameters), rest))
+
+
+def named_arrays(module: nnx.Module) -> dict[str, jax.Array]:
+    """Every array of `module` but its random streams, which a goodness does not use."""
+    return {dotted(path): array for path, array in jax.tree.leaves_with_path(stored(module))}
+
+
+def layout(module: nnx.Module, *settings: Any) -> str:
+    """Its class, and a digest of its arrays' shapes."""
+    shapes = {name: x.shape for name, x in named_arrays(module).items()}
+    return f"{type(module).__name__}:{digest([*settings, shapes])}"
+
+
+def digest(value: Any) -> str:
+    """A few digits that stand for any JSON in a description."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def filled(module: Any, arrays: dict[str, np.ndarray], path: Path, class_name: str) -> Any:
+    """A copy of `module` with the `named_arrays` that the file `path` holds of `class_name`."""
+    shapes = {name: x.shape for name, x in named_arrays(module).items()}
+    for name in sorted(shapes.keys() | arrays.keys()):
+        here = list(shapes[name]) if name in shapes else "absent"
+        there = list(arrays[name].shape) if name in arrays else "absent"
+        if here != there:
+            raise InputError(
+                f"{path} holds a different network: the array {name} is {there} there and {here} "
+                f"here. Build the module as {class_name!r} was built."
+            )
+    module = nnx.clone(module)
+    state = jax.tree.map_with_path(
+        lambda path, old: jnp.asarray(arrays[dotted(path)], old.dtype), stored(module)
+    )
+    nnx.update(module, state)
+    return module
+
+
+def stored(module: nnx.Module) -> Any:
+    """Its state, as arrays. A variable may have been given a Python number."""
+    state = nnx.to_pure_dict(nnx.state(module, nnx.Not(nnx.RngState)))
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), state)
+
+
+def dotted(path: tuple) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def _require_finite(goodness: np.ndarray, states: np.ndarray) -> None:
+    for i in np.flatnonzero(~np.isfinite(goodness))[:1]:
+        shown = np.array2string(states[i].astype(int), threshold=24)
+        raise InputError(
+            f"The network returned {str(goodness[i]).replace('nan', 'NaN')} for the state {shown}, "
+            "but a goodness must be finite for every state."
+        )

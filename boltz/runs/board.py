@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from boltz.core.errors import InputError
-from boltz.core.extras import need
+from boltz.core.errors import InputError, need
 from boltz.learning.settings import Settings
 from boltz.learning.training import Record
 

@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core import packing
+from boltz.core import devices
 from boltz.core.errors import InputError
 from boltz.core.files import PARTIAL, replacing
 from boltz.runs import migrations
@@ -167,7 +167,7 @@ def _verified(path: Path) -> dict[str, Any] | None:
 def _flatten(tree: Any) -> dict[str, np.ndarray]:
     """Orbax refuses empty arrays, which hold nothing to save."""
     return {
-        _name(path): packing.plain(leaf)
+        _name(path): devices.plain(leaf)
         for path, leaf in jax.tree.leaves_with_path(tree)
         if leaf.size
     }
@@ -188,8 +188,8 @@ def _unflatten(arrays: dict[str, np.ndarray], like: Any, source: Path) -> Any:
     def fill(path: tuple, leaf: Any) -> Any:
         if not leaf.size:
             return leaf
-        if packing.is_key(leaf):
-            return packing.key_like(leaf, arrays[_name(path)])
+        if devices.is_key(leaf):
+            return devices.key_like(leaf, arrays[_name(path)])
         return jnp.array(arrays[_name(path)], leaf.dtype)
 
     return jax.tree.map_with_path(fill, like)

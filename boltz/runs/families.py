@@ -1,139 +1,83 @@
-"""Each family of models as JSON and named tensors, and back."""
+"""A model of any family as JSON and named tensors, and back.
 
-import hashlib
+A file cannot hold the user's code, so it knows that by a fingerprint: G at a few fixed states, both
+at the model's parameters and at others near them. The states are part of the file format, so they
+come from `RandomState`, whose streams NumPy has frozen.
+"""
+
 import json
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from flax import nnx
 
+from boltz import models
 from boltz.core.attached import bare
-from boltz.core.errors import InputError
-from boltz.models import undirected
-from boltz.models.base import Tabular
-from boltz.models.dbm import DBM
-from boltz.models.directed import Autoregressive
-from boltz.models.fvsbn import FVSBN, NeuralFVSBN
-from boltz.models.graph import GraphMachine
-from boltz.models.machine import BoltzmannMachine
-from boltz.models.made import MADE
-from boltz.models.maxent import MaxEnt
-from boltz.models.nade import NADE
-from boltz.models.nets import NETS
-from boltz.models.potts import Potts
-from boltz.models.rbm import RBM
-from boltz.models.semi_rbm import SemiRBM
-from boltz.models.undirected import Undirected
+from boltz.core.errors import ChangedCode, InputError
+from boltz.core.structures import compiled_goodness
+from boltz.models import written
+from boltz.models.base import Source, Tabular
 
-VERSION = 5
-FAMILIES: dict[str, Any] = {
-    "potts": Potts,  # these two before the class that they derive from
-    "semi_rbm": SemiRBM,
-    "bm": BoltzmannMachine,
-    "rbm": RBM,
-    "dbm": DBM,
-    "graph": GraphMachine,
-    "maxent": MaxEnt,
-    "undirected": Undirected,
-    "fvsbn": FVSBN,
-    "neural_fvsbn": NeuralFVSBN,
-    "nade": NADE,
-    "made": MADE,
-}
+Header = dict[str, Any]
+Tensors = dict[str, np.ndarray]
+Fingerprint = list[dict[str, Any] | None]
+
+_NUM_STATES = 61
+_SHAKES = (0.0, written.SHAKE)
+_NUDGE = 1e-6  # a relative change of the parameters, about as large as float32's rounding
 
 
 def family_of(model: Any) -> str:
-    for name, family in FAMILIES.items():
-        if isinstance(model, family):
-            return name
-    raise InputError(f"A model of type {type(model).__name__} has no file format.")
+    if (family := getattr(model, "FAMILY", None)) is None:
+        raise InputError(f"A model of type {type(model).__name__} has no file format.")
+    return family
 
 
 def describe(model: Any) -> dict[str, Any]:
     """What tells one kind of model from another, whatever its parameters are, as JSON."""
     columns = model.columns
-    description = {
+    return {
         "family": family_of(model),
         **{name: getattr(columns, name) for name in ("num_visible", "num_hidden", "hidden_units")},
         "units": _spelled(columns.units),
         **columns.roles(),
+        **({"net": written.layout(model)} if model.has_own_code() else model.particulars()),
     }
-    if model.has_own_code():
-        description["net"] = _layout(model)
-    elif isinstance(model, DBM):
-        description["layers"] = list(model.layers)
-    elif isinstance(model, Autoregressive):
-        description["order"] = hashlib.sha256(json.dumps(model.order).encode()).hexdigest()[:8]
-        if isinstance(model, MADE):
-            description["layers"] = list(model.layers)
-        description["num_hidden"] = sum(model.layers)
-    elif isinstance(model, GraphMachine):
-        description["graph"] = model.graph.digest
-    elif isinstance(model, MaxEnt):
-        digest = hashlib.sha256(json.dumps(model.triplets.tolist()).encode()).hexdigest()[:8]
-        triplets = (
-            f"{len(model.triplets)} with the digest {digest}" if len(model.triplets) else None
-        )
-        description |= {"pairs": model.pairs, "synchrony": model.synchrony, "triplets": triplets}
-    elif isinstance(model, Undirected):
-        description["net"] = _layout(model.net, model.shape, model.blocks)
-        if type(model.net) in NETS.values():
-            description["layers"] = [layer.out_features for layer in model.net.layers]
-    return description
 
 
-def _layout(module: Any, *settings: Any) -> str:
-    """Its class, and a digest of its arrays' shapes."""
-    shapes = {name: x.shape for name, x in undirected.named_arrays(module).items()}
-    layout = json.dumps([*settings, shapes], sort_keys=True)
-    return f"{type(module).__name__}:{hashlib.sha256(layout.encode()).hexdigest()[:8]}"
-
-
-def own_class(header: dict[str, Any]) -> str | None:
+def own_class(header: Header) -> str | None:
     """The name of the user's class without which a file is no model, if there is one."""
     net = header.get("net", {})
     return header.get("class") or (None if "shipped" in net else net.get("class"))
 
 
-def contents(model: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Returns the header and the tensors."""
-    if model.has_own_code():
-        return _subclass_contents(model)
-    family, arguments, tensors = family_of(model), model.to_arrays(), {}
-    if "units" in arguments:
-        arguments["units"] = _spelled(arguments["units"])
-    for name, value in list(arguments.items()):
-        if isinstance(value, np.ndarray):
-            tensors[name] = arguments.pop(name)
-        elif isinstance(value, dict) or (
-            isinstance(value, list) and isinstance(value[0], np.ndarray)
-        ):
-            entries = value.items() if isinstance(value, dict) else enumerate(value)
-            tensors |= {f"{name}/{key}": array for key, array in entries}
-            del arguments[name]
-    # What version 1 can say stays in version 1, since a run knows its first model by this checksum.
-    plain = model.units in ("binary", "spin") and not model.columns.roles()
-    version = 1 if plain and family in ("bm", "rbm") else 2
-    header: dict[str, Any] = {"version": version, "family": family, "arguments": arguments}
-    if isinstance(model, Undirected):
-        header["net"] = {"class": type(model.net).__name__}
-        for name, shipped in NETS.items():
-            if type(model.net) is shipped:
-                header["net"] |= {"shipped": name, "arguments": model.net.arguments()}
-    # safetensors writes the buffer of a transposed view as if it were not transposed.
-    return header, {name: np.asarray(array, order="C") for name, array in tensors.items()}
+def contents(model: Any) -> tuple[Header, Tensors]:
+    """The entries of a list or dict of arrays are tensors named "argument/key"."""
+    header: Header = {"family": family_of(model)}
+    tensors: dict[str, Any] = {}
+    if model.has_own_code():  # its constructor is unknown, so its arrays are stored as they are
+        header |= {"class": type(model).__name__, "arguments": _outline(model)}
+        tensors = written.named_arrays(model)
+    else:
+        arguments, further = model.to_file()
+        header |= {"arguments": {}, **further}
+        for name, value in arguments.items():
+            if isinstance(value, list) and isinstance(value[0], np.ndarray):
+                value = dict(enumerate(value))
+            if isinstance(value, np.ndarray):
+                tensors[name] = value
+            elif isinstance(value, dict):
+                tensors |= {f"{name}/{key}": array for key, array in value.items()}
+            else:
+                header["arguments"][name] = _spelled(value) if name == "units" else value
+    return header, {name: np.asarray(array) for name, array in tensors.items()}
 
 
-def _subclass_contents(model: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Its constructor is unknown, so its arrays are stored as it holds them."""
-    arguments = {name: x for name, x in describe(model).items() if name not in ("family", "net")}
-    header = {"version": 4, "family": family_of(model), "class": type(model).__name__}
-    arrays = undirected.named_arrays(model).items()
-    tensors = {name: np.asarray(array, order="C") for name, array in arrays}
-    return header | {"arguments": arguments}, tensors
+def _outline(model: Any) -> dict[str, Any]:
+    return {name: x for name, x in describe(model).items() if name not in ("family", "net")}
 
 
 def _spelled(units: Any) -> str | list[str]:
@@ -141,10 +85,7 @@ def _spelled(units: Any) -> str | list[str]:
 
 
 def rebuild(
-    path: Path,
-    header: dict[str, Any],
-    tensors: dict[str, np.ndarray],
-    code_for: Callable[[int], Any] | None,
+    path: Path, header: Header, tensors: Tensors, code_for: Callable[[int], Any] | None
 ) -> Any:
     """The inverse of `contents`, which came from `path`. If that needs the user's code,
     `code_for(columns)` gives a model or a network that was built with it."""
@@ -157,22 +98,12 @@ def rebuild(
             arguments.setdefault(argument, {})[key] = tensor
         else:
             arguments[name] = tensor
-    family = FAMILIES[header["family"]]
-    if family is Undirected:
-        size = math.prod(arguments["shape"])
-        net = _network(path, header["net"], arguments.pop("net", {}), code_for, size)
-        return Undirected(net, **arguments)
-    for name, value in arguments.items():
-        if isinstance(value, dict):
-            arguments[name] = [value[str(index)] for index in range(len(value))]
-    return (family.from_edges if family is GraphMachine else family.from_arrays)(**arguments)
+    family = models.families()[header["family"]]
+    return family.from_file(arguments, Source(path, header, code_for))
 
 
 def _subclass(
-    path: Path,
-    header: dict[str, Any],
-    arrays: dict[str, np.ndarray],
-    code_for: Callable[[int], Any] | None,
+    path: Path, header: Header, arrays: Tensors, code_for: Callable[[int], Any] | None
 ) -> Any:
     name, stored = header["class"], header["arguments"]
     like = code_for(stored["num_visible"]) if code_for else None
@@ -183,44 +114,65 @@ def _subclass(
             f"file holds no code.{given} Pass one as boltz.load(path, like={name}(...)), or give "
             "a command the --config that trained it."
         )
-    found = json.loads(json.dumps(_subclass_contents(like)[0]["arguments"]))
+    found = json.loads(json.dumps(_outline(like)))
     for key in sorted(found.keys() | stored.keys()):
         if found.get(key) != stored.get(key):
             raise InputError(
                 f"{path} holds a different model: {key} is {stored.get(key)} there and "
                 f"{found.get(key)} here. Build the model as {name!r} was built."
             )
-    return _filled(path, name, bare(like), arrays)
+    return written.filled(bare(like), arrays, path, name)
 
 
-def _network(
-    path: Path,
-    stored: dict[str, Any],
-    arrays: dict[str, np.ndarray],
-    code_for: Callable[[int], Any] | None,
-    num_columns: int,
-) -> Any:
-    if "shipped" in stored:
-        net = NETS[stored["shipped"]](**stored["arguments"], rngs=nnx.Rngs(0))
-    elif code_for is None:
-        raise InputError(
-            f"{path} holds the arrays of a network of your own, {stored['class']!r}, but a file "
-            "holds no code. Pass the module as boltz.load(path, net=...), or give a command the "
-            "--config that trained it."
-        )
-    elif not isinstance(net := code_for(num_columns), nnx.Module):
-        raise InputError(f"net is {net!r}, but must be an instance of a flax.nnx.Module.")
-    return _filled(path, stored["class"], net.net if isinstance(net, Undirected) else net, arrays)
+def fingerprint(model: Any) -> Fingerprint:
+    """For each shake, the values and how far another device may be from them, if all are finite."""
+    share = 5e-2 if _has_half_precision(model) else 1e-4
+    found: Fingerprint = []
+    for shake in _SHAKES:
+        values, nudged = _values(model, shake), _values(model, shake, _NUDGE)
+        if not np.isfinite([values, nudged]).all():
+            found.append(None)
+            continue
+        size = np.ptp(values) + np.abs(values).max() / 10
+        tolerance = share * size + 30 * np.abs(nudged - values).max() + 1e-6
+        found.append({"values": values.tolist(), "tolerance": float(tolerance)})
+    return found
 
 
-def _filled(path: Path, class_name: str, net: Any, arrays: dict[str, np.ndarray]) -> Any:
-    shapes = {name: x.shape for name, x in undirected.named_arrays(net).items()}
-    for name in sorted(shapes.keys() | arrays.keys()):
-        here = list(shapes[name]) if name in shapes else "absent"
-        there = list(arrays[name].shape) if name in arrays else "absent"
-        if here != there:
-            raise InputError(
-                f"{path} holds a different network: the array {name} is {there} there and {here} "
-                f"here. Build the module as {class_name!r} was built."
+def check_fingerprint(model: Any, stored: Fingerprint, path: Path, name: str) -> None:
+    """`model` has the arrays of the file `path`, which was written with the class `name`."""
+    for shake, taken in zip(_SHAKES, stored, strict=True):
+        if taken is None:
+            continue
+        values = _values(model, shake)
+        # A constant changes no distribution, but a large one is rounded more coarsely.
+        change = np.ptp(values - taken["values"]) / 2
+        if not change <= taken["tolerance"] + 1e-6 * np.abs(values).max():
+            arrays = "arrays near the stored ones" if shake else "the stored arrays"
+            raise ChangedCode(
+                f"The code of {name} has changed since {path} was written: with {arrays}, its "
+                f"goodness differs from the stored values by up to {change:.3g}. Restore the code "
+                "and its arguments, or train the new code in a new work directory."
             )
-    return undirected.with_arrays(net, arrays)
+
+
+def _states(model: Any) -> np.ndarray:
+    """Units, from all off to all on."""
+    space = model.columns.space
+    noise = np.random.RandomState(0).random_sample((2, _NUM_STATES, space.size))
+    states = np.where(noise[0] < np.linspace(0, 1, _NUM_STATES)[:, None], 1, space.off)
+    return space.largest_in_groups(noise[1], states).astype(np.float32)
+
+
+def _goodness(model: Any, states: Any) -> jax.Array:
+    return compiled_goodness(model.structure(), states)
+
+
+def _values(model: Any, shake: float, nudge: float = 0) -> np.ndarray:
+    model, parameters = nnx.clone(model), nnx.to_pure_dict(nnx.state(model, nnx.Param))
+    nnx.update(model, written.shaken(parameters, shake, nudge))
+    return np.asarray(_goodness(model, _states(model)), np.float64)
+
+
+def _has_half_precision(model: Any) -> bool:
+    return "f16[" in str(jax.make_jaxpr(lambda x: _goodness(model, x))(_states(model)))

@@ -8,8 +8,8 @@ from typing import Any
 
 import optax
 
-from boltz.core.column_order import schema_for
 from boltz.core.errors import DivergenceError, InputError
+from boltz.core.labels import schema_for
 from boltz.core.protocols import Sampler
 from boltz.data.dataset import Dataset
 from boltz.data.load import as_dataset
@@ -20,7 +20,8 @@ from boltz.learning.loop import Hook, loop
 from boltz.learning.optimizer import for_any_loop
 from boltz.learning.state import TrainState
 from boltz.runs import board, following, hooks
-from boltz.runs.job import Job, Plan, Run
+from boltz.runs.job import Job
+from boltz.runs.plan import Plan, Run
 from boltz.runs.signals import Signals, Terminated
 from boltz.runs.workdir import Workdir
 from boltz.samplers.external import SamplerError

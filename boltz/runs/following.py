@@ -8,16 +8,17 @@ from typing import Any
 
 import jax
 
+from boltz.core.attached import Replicas
+from boltz.core.devices import packed, unpacked
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.ladder import Ladder
-from boltz.core.packing import packed, unpacked
 from boltz.core.protocols import ladder_of
-from boltz.core.replicas import Replicas
 from boltz.learning import hosts
 from boltz.learning.hosts import BEGIN, RESULT, Order, Team
 from boltz.learning.settings import Settings
-from boltz.runs.job import Job, Plan, Run, terms
+from boltz.runs.job import Job
+from boltz.runs.plan import Plan, Run, terms
 from boltz.runs.signals import Signals
 
 

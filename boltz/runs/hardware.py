@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from boltz.core.protocols import checked_structure, is_directed
+from boltz.core.protocols import check_model
 from boltz.kernels import backends
 
 
@@ -12,5 +12,7 @@ def describe(model: Any, devices: Sequence[Any]) -> str:
     count = f"{len(devices)} × " if len(devices) > 1 else ""
     processes = len({device.process_index for device in devices})
     spread = f" in {processes} processes" if processes > 1 else ""
-    kernels = "no chains" if is_directed(model) else backends.describe(checked_structure(model))
+    check_model(model)
+    structure = model.structure()
+    kernels = "no chains" if structure.normalised else backends.describe(structure)
     return f"{count}{devices[0].device_kind}{spread}, with {kernels}"

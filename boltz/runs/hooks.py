@@ -5,7 +5,6 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -14,10 +13,10 @@ from tqdm.auto import tqdm
 from boltz.learning.hooks import rate_after_rollbacks
 from boltz.learning.loop import Hook
 from boltz.learning.training import Record, Training, origin
-from boltz.runs import board, model_file, pictures
+from boltz.runs import board, model_file
 from boltz.runs.job import Job
 from boltz.runs.lock import Lock
-from boltz.runs.report import dreams, page
+from boltz.runs.report import page
 from boltz.runs.signals import Signals
 from boltz.runs.workdir import Workdir
 
@@ -103,17 +102,12 @@ class Files(_OnRecord):
     def finish(self, training: Training) -> None:
         """The closing dreams get what time is left."""
         self._save(training, "running")
-        job, drawn = self._job, None
-        left, model = job.clock.budget - job.clock.seconds, job.best_model(training)
-        with _dispensable(self._folder.picture):
-            drawn = dreams.dream(model, job.data, min(_PICTURE_SECONDS, left - _DRAWING_SECONDS))
-            pictures.write(self._folder.picture, drawn.beside_data(), model)
-        self._report(training, model, "finished", drawn)
+        self._report(training, "finished")
         self._summarise(training, "finished")
 
     def stop(self, training: Training, status: str) -> None:
         self._save(training, status)
-        self._report(training, self._job.best_model(training), status, None)
+        self._report(training, status)
 
     def _save(self, training: Training, status: str) -> None:
         job, began = self._job, time.monotonic()
@@ -155,26 +149,21 @@ class Files(_OnRecord):
         chosen = {"chosen": training.choice.penalty()} if training.choice else {}
         self._folder.write_summary(summary | chosen)
 
-    def _report(self, training: Training, model: Any, status: str, drawn: Any) -> None:
-        self._lock.confirm()
-        with _dispensable(self._folder.report):
-            outcome = page.Outcome(
-                *(status, training.step, training.best.step, self._job.score(training)),
-                *(training.history, self._job.history(training), self._job.scored_on(training)),
-                training.choice and str(training.choice.decay),
-            )
-            page.write(self._folder, outcome, model, self._job.data, drawn)
-
-
-@contextlib.contextmanager
-def _dispensable(path: Path) -> Iterator[None]:
-    """A failure to draw must not cost the model, or leave an earlier drawing to pass for this."""
-    try:
-        yield
-    except Exception as error:
-        _log.warning("Could not write %s. %s: %s", path, type(error).__name__, error)
-        with contextlib.suppress(OSError):
-            path.unlink()
+    def _report(self, training: Training, status: str) -> None:
+        job = self._job
+        outcome = page.Outcome(
+            status=status,
+            model=job.best_model(training),
+            step=training.step,
+            best_step=training.best.step,
+            score=job.score(training),
+            measured=training.history,
+            history=job.history(training),
+            scored_on=job.scored_on(training),
+            penalty=training.choice and str(training.choice.decay),
+        )
+        left = job.clock.budget - job.clock.seconds - _DRAWING_SECONDS
+        page.write(self._folder, self._lock, outcome, job.data, min(_PICTURE_SECONDS, left))
 
 
 class Progress(_OnRecord):

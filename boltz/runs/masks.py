@@ -13,10 +13,9 @@ import numpy as np
 from flax import nnx
 
 from boltz.core import checks
-from boltz.core.errors import InputError
+from boltz.core.errors import InputError, some
 from boltz.core.files import expanded
 from boltz.core.lazy import is_frame
-from boltz.core.text import some
 from boltz.data import arrays, readers, spelling
 from boltz.data.load import load_table
 from boltz.learning.start import Start

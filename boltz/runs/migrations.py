@@ -1,10 +1,21 @@
 """Reading what earlier versions stored. Nothing else knows those formats, or writes them."""
 
+import contextlib
+import dataclasses
+import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from boltz.core.errors import InputError
+from boltz.core.files import is_same
+from boltz.data.dataset import Dataset
+from boltz.data.load import files_of, load_data
+from boltz.data.named import names
+from boltz.data.schema import Schema
 
 # What a run did that began before there was such a setting.
 UNSTATED = {
@@ -16,13 +27,34 @@ UNSTATED = {
 }
 
 
+_log = logging.getLogger("boltz")
+
+
+def as_checksummed(header: dict[str, Any]) -> dict[str, Any]:
+    """A model's header with the version that its checksum covers: the first that could hold it.
+
+    Stored runs and scores know their models by that checksum, so it never changes. Each version of
+    the file only added entries to the header, so all of them are read alike.
+    """
+    arguments = header["arguments"]
+    plain = arguments.get("units") in ("binary", "spin") and header["family"] in ("bm", "rbm")
+    first = 1 if plain and not arguments.keys() & {"groups", "label", "inputs"} else 2
+    return {"version": 4 if "class" in header else first, **header}
+
+
+def replicas(header: dict[str, Any]) -> dict[str, Any]:
+    """Those of version 1 were never fitted on beyond their model."""
+    return {"settled": False, **header}
+
+
 def checkpoint(
     version: int, arrays: dict[str, np.ndarray], notes: dict[str, Any], wanted: Collection[str]
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Its arrays and notes, as the present version has them. `wanted` names the run's arrays.
 
     Up to version 3 the average and the centring offsets lay beside the optimiser's state, and the
-    replicas within the model's. Version 1 had no trajectory, and version 2 no choice.
+    replicas within the model's. Version 1 had no trajectory, and version 2 no choice. The weighted
+    dreams in a trajectory are no longer read.
     """
     if version >= 4:
         return arrays, notes
@@ -58,3 +90,89 @@ def _of_state(prefix: str, name: str, array: Any, wanted: Collection[str]) -> di
     bare = name.removeprefix("optimizer-")
     choices = [f"{new}base-{x}" for x in (name, bare, re.sub(r"^(\d+-)+", "", bare))]
     return {next((x for x in choices if x in wanted), new + name): array}
+
+
+def dataset(
+    source: str,
+    options: dict[str, Any],
+    begun: dict[str, Any],
+    schema: Schema | None,
+    *,
+    has_model: bool,
+) -> Dataset:
+    """The data of a run. One of 0.1.0 judged its columns by other rules, and keeps what it found.
+
+    `begun` has the data's checksum and the description of the model, and is empty for a new run.
+    `schema` is that of the run's model file.
+    """
+    data = load_data(source, **options)
+    if not begun or options.get("levels") or options.get("bounds"):
+        return data
+    if schema is not None:
+        if schema.ids is not None:
+            return data
+        with contextlib.suppress(InputError):
+            if (old := load_data(source, like=schema, **options)).fingerprint() == begun["data"]:
+                data = old
+    if data.fingerprint() != begun["data"] or begun.get("units") in (None, "mixed", "categorical"):
+        return data
+    units, groups = begun["units"], begun.get("groups")
+    schema = dataclasses.replace(
+        data.schema,
+        units=units if isinstance(units, str) else tuple(units),
+        groups=tuple(map(tuple, groups)) if isinstance(groups, list) else (),
+        ids=data.schema.ids if not has_model else None,
+    )
+    return dataclasses.replace(data, schema=schema)
+
+
+@dataclasses.dataclass(frozen=True)
+class UnrecordedData:
+    """The data of a run that has no sources.json. Its config.json still has the data's `name` as it
+    was typed, and its checksum."""
+
+    workdir: Path
+    name: str
+    sha256: str
+
+    def guesses(self) -> list[Path]:
+        """What has that name, seen from here or from the work directory or one above it."""
+        home, name = self.workdir.resolve(), self.name
+        images, found = name not in names() and Path(name).name not in ("", ".."), []
+        for path in dict.fromkeys(x / name for x in (Path.cwd(), home, *home.parents)):
+            with contextlib.suppress(OSError):
+                found += [path] * bool(files_of(path, images=images))
+        return found
+
+    def find(self) -> Path | None:
+        return next(filter(self._is_at, self.guesses()), None)
+
+    def may_be(self, path: Path) -> bool:
+        guesses, name = self.guesses(), Path(self.name)
+        if any(is_same(path, file) for guess in guesses for file in files_of(guess)):
+            return True
+        if not path.is_file():
+            return False
+        path = path.resolve()
+        in_folder = not name.suffix and path in files_of(path.parent, images=False)
+        whole = path.parent if in_folder else path
+        # An earlier output may be large, so it is read only if the data has gone from its place.
+        moved = name.suffix == whole.suffix and not guesses and self._is_at(whole)
+        return (moved or whole.name == name.name) and not any(map(self._is_at, guesses))
+
+    def _is_at(self, path: Path) -> bool:
+        """The flags that it was read with are not stored, so the bundled configs' are tried."""
+        for options in ({}, {"reweight": "auto"}):
+            with contextlib.suppress(InputError), _quiet():
+                if load_data(path, **options).fingerprint() == self.sha256:
+                    return True
+        return False
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    was, _log.disabled = _log.disabled, True
+    try:
+        yield
+    finally:
+        _log.disabled = was

@@ -1,42 +1,50 @@
-"""A model as one safetensors file. It holds arrays and JSON, never code.
+"""A model as a safetensors file, with its ladder and its bootstrap replicas in two more beside it.
 
-The metadata has one entry, "boltz": JSON with the format's version, the family, the arguments of
-its `from_arrays` that are not arrays, the schema of its data if that says anything, its origin if
-it has one, and a checksum of all that and of the tensors. The entries of a list or dict of arrays
-are tensors named "argument/key". A model with the user's own code also has that code's
-`fingerprint`.
+They hold arrays and JSON, never code. The metadata of each has one entry, "boltz": a header with
+the format's `version`, and a checksum of itself and of the tensors.
+
+- A model's header has the `family`, the `arguments` that are not arrays, the `schema` of its data
+  if that says anything, its `origin` if it has one, and a fingerprint of any code of the user's.
+- A ladder's tensors are "earlier/0", "earlier/1", ... and "chains". Its header has the `betas`, and
+  the checksum of the `model` that it was saved with.
+- The replicas' tensors are the model's, with a leading axis. Their header has their number as
+  `size`, what was `resampled`, whether they are `settled`, and the checksum of the `model`.
 """
 
 import contextlib
 import dataclasses
+import hashlib
+import json
+import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from boltz import models
+from boltz.core.attached import Replicas
 from boltz.core.errors import ChangedCode, InputError
-from boltz.core.files import expanded
-from boltz.core.protocols import check_model, is_directed
+from boltz.core.files import expanded, replacing
+from boltz.core.ladder import Ladder
+from boltz.core.protocols import check_model
 from boltz.data.schema import Schema
-from boltz.runs import families, fingerprint, ladder_file, replica_file, tensor_file
+from boltz.runs import families, migrations
+from boltz.runs.families import Header, Tensors
 
 NAME = "model.safetensors"  # in a work directory
-_SCHEMA_3 = {
-    "width",
-    "names",
-    "levels",
-    "decimals",
-    "alphabet",
-    "shape",
-    "threshold",
-    "picked",
-    "label",
-}
+VERSION, LADDER_VERSION, REPLICAS_VERSION = 5, 1, 2
+
+_log = logging.getLogger("boltz")
 
 
 def checksum(model: Any) -> str:
     """Of the distribution, whatever its columns are called."""
-    return tensor_file.checksum(*families.contents(model))
+    header, tensors = families.contents(model)
+    return _digest(migrations.as_checksummed(header), tensors)
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -46,26 +54,25 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     replicas, as NAME.replicas.safetensors.
     """
     digest = save_without_replicas(model, path := _file(path))
-    replica_file.save(model.replicas, path, digest)
+    _save_replicas(model.replicas, path, digest)
 
 
 def save_without_replicas(model: Any, path: Path) -> str:
     """Leaves their file as it is. Returns the checksum."""
     check_model(model)
     header, tensors = families.contents(model)
+    header = {"version": VERSION, **header}
     if model.schema not in (None, Schema(model.num_visible)):
         # The units and the groups are among the model's own arguments.
-        schema = dataclasses.replace(model.schema, units=None, groups=()).to_json()
-        version = 3 if schema.keys() <= _SCHEMA_3 else 5
-        header |= {"version": max(version, header["version"]), "schema": schema}
+        header["schema"] = dataclasses.replace(model.schema, units=None, groups=()).to_json()
     if model.origin is not None:
         header["origin"] = model.origin
     if families.own_class(header):
-        header["goodness"] = fingerprint.of(model)
+        header["goodness"] = families.fingerprint(model)
     path.parent.mkdir(parents=True, exist_ok=True)
-    digest = tensor_file.write(path, header, tensors)
+    digest = write_tensors(path, header, tensors)
     if model.ladder is not None:
-        ladder_file.save(model.ladder, path, digest)
+        _save_ladder(model.ladder, path, digest)
     return digest
 
 
@@ -114,10 +121,10 @@ def load_with(path: str | os.PathLike[str], code_for: Callable[[int], Any] | Non
     model = _rebuilt(path, header, tensors, code_for)
     model.schema = Schema.from_json(header["schema"]) if "schema" in header else None
     model.origin = header.get("origin")
-    ladder = ladder_file.load(path, digest)
-    if ladder is not None and not is_directed(model) and ladder.suits(model.structure()):
+    ladder = _load_ladder(path, digest)
+    if ladder is not None and ladder.suits(model.structure()):
         model.ladder = ladder
-    model.replicas = replica_file.load(
+    model.replicas = _load_replicas(
         path, digest, lambda own: families.rebuild(path, header, own, code_for)
     )
     return model
@@ -125,26 +132,26 @@ def load_with(path: str | os.PathLike[str], code_for: Callable[[int], Any] | Non
 
 def _rebuilt(
     path: Path,
-    header: tensor_file.Header,
-    tensors: tensor_file.Tensors,
+    header: Header,
+    tensors: Tensors,
     code_for: Callable[[int], Any] | None,
 ) -> Any:
     model = families.rebuild(path, header, tensors, code_for)
     if "goodness" in header:
-        fingerprint.check(model, header["goodness"], path, str(families.own_class(header)))
+        families.check_fingerprint(model, header["goodness"], path, str(families.own_class(header)))
     return model
 
 
-def _read(path: Path) -> tuple[tensor_file.Header, tensor_file.Tensors, str]:
+def _read(path: Path) -> tuple[Header, Tensors, str]:
     if not path.exists():
         raise InputError(
             f"{path}: there is no such file. Give a model file, or the work directory of a run "
             "that has saved one."
         )
     try:
-        header, tensors, digest = tensor_file.read(path)
+        header, tensors, digest = read_tensors(path)
         version = header["version"]
-        newer = version > families.VERSION or header["family"] not in families.FAMILIES
+        newer = version > VERSION or header["family"] not in models.families()
     except (InputError, KeyError, TypeError) as error:
         raise InputError(
             f"{path} is damaged, or is not a boltz model. Restore it from a copy; if it is part of "
@@ -162,3 +169,127 @@ def _read(path: Path) -> tuple[tensor_file.Header, tensor_file.Tensors, str]:
 def _file(path: str | os.PathLike[str]) -> Path:
     path = expanded(path)
     return path / NAME if path.is_dir() else path
+
+
+def _save_ladder(ladder: Ladder, model_path: Path, model_checksum: str) -> None:
+    tensors = {f"earlier/{index}": array for index, array in enumerate(ladder.earlier)}
+    if ladder.chains is not None:
+        tensors["chains"] = ladder.chains
+    header = {"version": LADDER_VERSION, "model": model_checksum, "betas": ladder.betas}
+    write_tensors(beside(model_path, "ladder"), header, tensors)
+
+
+def _load_ladder(model_path: Path, model_checksum: str) -> Ladder | None:
+    """None if there is none for this model. It only saves time, so no fault in it is fatal."""
+    path = beside(model_path, "ladder")
+    if not path.exists():
+        return None
+    try:
+        header, tensors, _ = read_tensors(path)
+        if header["version"] > LADDER_VERSION:
+            raise InputError(f"{path} was written by a newer version of boltz.")
+        if header["model"] != model_checksum:
+            _log.info("%s belongs to another model, and is not used.", path)
+            return None
+        chains = tensors.pop("chains", None)
+        earlier = tuple(tensors[f"earlier/{index}"] for index in range(len(tensors)))
+        return Ladder(header["betas"], earlier=earlier, chains=chains)
+    except (InputError, OSError, KeyError, TypeError) as error:
+        cause = error if isinstance(error, InputError) else f"{path} cannot be read."
+        _log.warning("%s The model is whole, and is loaded without its ladder.", cause)
+        return None
+
+
+def _save_replicas(replicas: Sequence[Any] | None, model_path: Path, model_checksum: str) -> None:
+    """With no replicas, removes those of the model that lay there before."""
+    if replicas is None:
+        beside(model_path, "replicas").unlink(missing_ok=True)
+        return
+    stacked: Tensors = {}
+    for index, replica in enumerate(replicas):
+        for name, array in families.contents(replica)[1].items():
+            if not index:
+                stacked[name] = np.empty((len(replicas), *array.shape), array.dtype)
+            stacked[name][index] = array
+    header = {"version": REPLICAS_VERSION, "model": model_checksum, "size": len(replicas)}
+    header["resampled"] = getattr(replicas, "resampled", None)
+    header["settled"] = getattr(replicas, "settled", False)
+    write_tensors(beside(model_path, "replicas"), header, stacked)
+
+
+def _load_replicas(
+    model_path: Path, model_checksum: str, rebuild: Callable[[Tensors], Any]
+) -> Replicas | None:
+    """None if there are none for this model. They are results, so a fault in them is an error."""
+    path = beside(model_path, "replicas")
+    if not path.exists():
+        return None
+    try:
+        header, stacked, _ = read_tensors(path)
+        version, owner = int(header["version"]), header["model"]
+    except (InputError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged. Restore it from a copy; if it is part of a run, the command that "
+            "trained it writes it again. Or delete it, to use the model without intervals."
+        ) from error
+    if version > REPLICAS_VERSION:
+        raise InputError(f"{path} was written by a newer version of boltz. Upgrade boltz.")
+    if owner != model_checksum:
+        _log.warning("%s belongs to another model, so this one has no intervals.", path)
+        return None
+    header = migrations.replicas(header)
+    return Replicas(
+        header["size"],
+        lambda i: rebuild({name: x[i, ...] for name, x in stacked.items()}),
+        header["resampled"],
+        settled=header["settled"],
+    )
+
+
+def beside(model_path: Path, kind: str) -> Path:
+    """NAME.KIND.safetensors, for the model in NAME.safetensors."""
+    name = model_path.name.removesuffix(".safetensors")
+    return model_path.with_name(f"{name}.{kind}.safetensors")
+
+
+def write_tensors(path: Path, header: Header, tensors: Tensors) -> str:
+    """Returns the checksum."""
+    # safetensors writes the buffer of a transposed view as if it were not transposed.
+    tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()}
+    digest = _digest(header, tensors)
+    metadata = {"boltz": json.dumps({**header, "sha256": digest})}
+    with replacing(path) as file:
+        file.write(safetensors.numpy.save(tensors, metadata))
+    return digest
+
+
+def read_tensors(path: Path) -> tuple[Header, Tensors, str]:
+    """Also returns the checksum. Raises an InputError if that does not hold."""
+    damaged = InputError(f"{path} is damaged.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads(file.metadata()["boltz"])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        digest = header.pop("sha256")
+        intact = digest == _digest(header, tensors)
+    except (safetensors.SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
+        raise damaged from error
+    if not intact:
+        raise damaged
+    return header, tensors, digest
+
+
+def _digest(header: Header, tensors: Tensors) -> str:
+    layout = {name: [array.dtype.str, array.shape] for name, array in tensors.items()}
+    digest = hashlib.sha256(json.dumps([header, layout], sort_keys=True, default=_refuse).encode())
+    for name in sorted(tensors):
+        digest.update(tensors[name].tobytes())
+    return digest.hexdigest()
+
+
+def _refuse(value: Any) -> NoReturn:
+    raise InputError(
+        f"The model cannot be saved: it holds {value!r}, of type {type(value).__name__}, and a "
+        "file holds no code. A node's label can be a number, a string, bytes, or a tuple or "
+        "frozenset of those. Rename the others, as networkx.relabel_nodes does."
+    )

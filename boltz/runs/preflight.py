@@ -12,11 +12,9 @@ from boltz.core.coding import Rows
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
 from boltz.core.labels import check_order
-from boltz.core.ladder import rung_of
-from boltz.core.protocols import is_directed
 from boltz.core.structures import Structure
 from boltz.data.dataset import Dataset
-from boltz.inference.patterns import evenly_spaced
+from boltz.inference.effort import evenly_spaced
 from boltz.learning.phases import is_external, sampler_for, states_per_chain
 from boltz.learning.settings import Settings
 from boltz.learning.state import parameters_of
@@ -54,7 +52,7 @@ def check_data(data: Dataset, model: Any, *, training: bool = False) -> None:
         _log.warning("The test split cannot be scored, though training is unaffected. %s", error)
     if training:
         check(values.one_hot, ("train",))
-    if is_directed(model):
+    if model.structure().normalised:  # which sums out unknown entries only at a row's end
 
         def prefixes(name: str, rows: np.ndarray, _: Columns, *place: Any) -> None:
             model.turns.check_prefixes(name, rows, *place)
@@ -65,18 +63,6 @@ def check_data(data: Dataset, model: Any, *, training: bool = False) -> None:
 def check_learning(
     model: Any, settings: Settings, data: Dataset, optimizer: Any, dream: Any
 ) -> None:
-    if is_directed(model):
-        count = sum(array.size for array in jax.tree.leaves(model))
-        batch = _rows_in_a_batch(settings, data)
-        what = f"{count:,} parameters, with {batch:,} rows at a time,"
-        num_bytes = 4 * _COPIES * count + 24 * model.width * batch
-        checks.memory(what, num_bytes, "Lower batch_size, or use a smaller model.")
-        checks.memory(
-            f"validations={settings.validations or 0:,}",
-            32 * (settings.validations or 0),
-            "Lower it.",
-        )
-        return
     check_learnable(model, data, optimizer, dream)
     check_memory(model.structure(), settings, data, dream)
     if dream is not None or settings.sampler != "gibbs":
@@ -91,7 +77,7 @@ def check_learnable(model: Any, data: Dataset, optimizer: Any, dream: Any) -> No
         )
     if count := Rows(model.coding(), data.valid).num_broken():
         _log.warning("%d validation rows break a one-hot group, and will score low.", count)
-    if not model.structure().pairwise:
+    if not ((structure := model.structure()).pairwise or structure.normalised):
         if not jax.tree.leaves(parameters_of(model)):
             raise InputError("The network has no nnx.Param, so there is nothing to learn.")
         rows = Rows(model.coding(), data.train)[evenly_spaced(len(data.train), 1000)]
@@ -143,11 +129,11 @@ def check_sampler(model: Any, settings: Settings, dream: Any) -> None:
 
 def check_memory(structure: Structure, settings: Settings, data: Dataset, dream: Any) -> None:
     sampler, size = sampler_for(settings, dream), structure.space.size
-    chains = settings.num_chains * states_per_chain(sampler)
+    chains = 0 if structure.normalised else settings.num_chains * states_per_chain(sampler)
     batch = _rows_in_a_batch(settings, data)
     # States, fields and thresholds, in the model's layout and the kernel's.
     row_bytes = 24 * size + 8 * _widest(structure)
-    count = sum(array.size for array in rung_of(structure))
+    count = sum(array.size for array in structure.arrays)
     what = f"{count:,} parameters, with {chains:,} chains and {batch:,} rows of {size:,} units,"
     copies = _COPIES + (2 if settings.l1 or settings.group_l1 else 0)
     num_bytes = 4 * copies * count + row_bytes * (chains + batch)

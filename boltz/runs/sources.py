@@ -10,16 +10,15 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from boltz.core.errors import InputError
 from boltz.core.files import existing, is_same, replacing
 from boltz.data.dataset import Dataset
-from boltz.data.load import files_of, load_data
-from boltz.data.named import names
-from boltz.runs import tensor_file
+from boltz.data.load import files_of
+from boltz.runs import migrations, model_file
 from boltz.runs.workdir import Workdir
 
 NAME = "sources.json"
@@ -61,7 +60,7 @@ def run_keeping(model: Path) -> Workdir | None:
 def model_files(model: Path) -> list[Path]:
     """A model file, and what is saved beside it."""
     path = Workdir(model).model if model.is_dir() else model
-    return [path, *(tensor_file.beside(path, kind) for kind in ("ladder", "replicas"))]
+    return [path, *(model_file.beside(path, kind) for kind in ("ladder", "replicas"))]
 
 
 def is_of_run(path: Path, folder: Workdir) -> bool:
@@ -105,16 +104,16 @@ def was_read(path: Path, folder: Workdir, others: Collection[Path]) -> bool:
     for source in sources:
         if source.is_at(path) and not any(map(source.is_at, [*source.places(folder), *others])):
             return True
-    return not any(x.split for x in sources) and _may_be_data(path, folder)
+    return not any(x.split for x in sources) and _unrecorded(folder).may_be(path)
 
 
 def data_of(folder: Workdir) -> Path | None:
     """The file or the folder that the run was trained on, if it can be found and is unchanged."""
     if not (sources := [x for x in _recorded(folder) if x.split]):
-        return next((x for x in _guesses(folder) if _holds_data(x, folder)), None)
+        return _unrecorded(folder).find()
     files = [place for source in sources for place in source.places(folder)]
     splits = {source.split for source in sources}
-    for path in dict.fromkeys([*files, *(x.parent for x in files), *_guesses(folder)]):
+    for path in dict.fromkeys([*files, *(x.parent for x in files), *_unrecorded(folder).guesses()]):
         found = files_of(path, images=False)
         if {*found.values()} == splits and all(
             any(x.split == split and x.is_at(file) for x in sources)
@@ -144,49 +143,7 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-# Without sources.json, config.json still has the data's name as it was typed, and its checksum.
-
-
-def _stated(folder: Workdir, key: str) -> str:
-    return str((identity := folder.identity()) and identity.values.get(f"data.{key}"))
-
-
-def _guesses(folder: Workdir) -> list[Path]:
-    """What has the data's name, seen from here or from the work directory or one above it."""
-    home, name = folder.path.resolve(), _stated(folder, "name")
-    images, found = name not in names() and Path(name).name not in ("", ".."), []
-    for path in dict.fromkeys(x / name for x in (Path.cwd(), home, *home.parents)):
-        with contextlib.suppress(OSError):
-            found += [path] * bool(files_of(path, images=images))
-    return found
-
-
-def _may_be_data(path: Path, folder: Workdir) -> bool:
-    guesses, name = _guesses(folder), Path(_stated(folder, "name"))
-    if any(is_same(path, file) for guess in guesses for file in files_of(guess)):
-        return True
-    if not path.is_file():
-        return False
-    path = path.resolve()
-    whole = path.parent if not name.suffix and path in files_of(path.parent, images=False) else path
-    # An earlier output may be large, so it is read only if the data has gone from its place.
-    moved = name.suffix == whole.suffix and not guesses and _holds_data(whole, folder)
-    return (moved or whole.name == name.name) and not any(_holds_data(x, folder) for x in guesses)
-
-
-def _holds_data(path: Path, folder: Workdir) -> bool:
-    """The flags that it was read with are not stored, so those of the bundled configs are tried."""
-    for options in ({}, {"reweight": "auto"}):
-        with contextlib.suppress(InputError), _quiet():
-            if load_data(path, **options).fingerprint() == _stated(folder, "sha256"):
-                return True
-    return False
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    was, _log.disabled = _log.disabled, True
-    try:
-        yield
-    finally:
-        _log.disabled = was
+def _unrecorded(folder: Workdir) -> migrations.UnrecordedData:
+    stated = identity.values if (identity := folder.identity()) else {}
+    name, sha256 = (str(stated.get(f"data.{key}")) for key in ("name", "sha256"))
+    return migrations.UnrecordedData(folder.path, name, sha256)

@@ -16,7 +16,6 @@ import numpy as np
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.files import PARTIAL, expanded, replacing
-from boltz.core.ladder import rung_of
 from boltz.learning.settings import Settings
 from boltz.learning.state import Decay
 from boltz.learning.training import Best, Choice, Record, ReplicaSet, Training, Trajectory
@@ -93,7 +92,7 @@ class Workdir:
                 jax.device_get(arrays["best"]), ledger["best_step"], best and Estimate(**best)
             ),
             history=tuple(ledger["history"]),
-            trajectory=Trajectory.from_arrays(loose, rung_of(first.state.model.structure())),
+            trajectory=Trajectory.from_arrays(loose, first.state.model.structure().arrays),
             replicas=replicas,
             choice=choice and Choice(Decay(*choice[0]), *choice[1:]),
             validated=ledger["validated"],

@@ -8,7 +8,7 @@ from jax import lax
 
 from boltz.core import independent
 from boltz.core.space import Space
-from boltz.core.structures import Network, Sparse, Structure
+from boltz.core.structures import Structure
 from boltz.kernels import sharding, sweeps
 
 _KEEP = 1e3  # a field that keeps a unit on, unless a clamp forbids it
@@ -42,7 +42,7 @@ def fill_hidden(
         return visible
     if (fields := structure.hidden_fields(visible)) is not None:
         hidden = sweeps.independent(space, key, beta * fields)
-    elif isinstance(structure, Sparse | Network):
+    elif not structure.foldable:
         return fill_unknown(structure, key, visible, num_sweeps, beta)
     else:
         # Only the hidden units are swept, with the visible ones folded into their biases.
@@ -107,7 +107,7 @@ def _settle(
     clamp: jax.Array | None = None,
 ) -> jax.Array:
     """Cools from noise over the first half of the sweeps, as Ackley, Hinton and Sejnowski (1985)
-    did. A quench would leave strongly coupled units in whichever mode lay nearest."""
+    did. A sudden start would leave strongly coupled units in whichever mode lay nearest."""
     start_key, sweep_key = jax.random.split(key)
     states = sweeps.noise(start_key, num_chains, structure.space)
     if values is not None and clamp is not None:

@@ -12,7 +12,7 @@ from boltz.core import checks, quadratic
 from boltz.core.errors import InputError
 from boltz.core.labels import labels_of
 from boltz.core.protocols import Diagnostics, Model, as_model
-from boltz.core.structures import Pairwise, Sparse
+from boltz.core.structures import Pairwise
 from boltz.samplers.gibbs import Chains, first_states
 
 _SWEEPS = 64  # of a simulated annealer
@@ -61,8 +61,9 @@ class Dreams:
 
     def init(self, key: jax.Array, model: Model, num_chains: int) -> Chains:
         """Noise, which costs no call."""
-        structure, labels = quadratic.checked(as_model(model).structure()), labels_of(model)
-        ends = np.asarray(structure.wiring.ends).tolist() if isinstance(structure, Sparse) else []
+        structure: Any = quadratic.checked(as_model(model).structure())
+        labels = labels_of(model)
+        ends = np.asarray(structure.wiring.ends).tolist() if structure.degree else []
         self._check_graph(labels, ((labels[i], labels[j]) for i, j in ends))
         return Chains(first_states(key, model, self.parameters.get("num_reads", num_chains)))
 

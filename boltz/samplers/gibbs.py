@@ -6,8 +6,8 @@ In a pairwise model that depends only on the field fᵢ = bᵢ + Σⱼ Wᵢⱼx�
     the unit i of a one-hot group is the one that is on with the chance exp fᵢ / Σⱼ exp fⱼ;
     a real unit is normal, with the mean fᵢ and the variance 1.
 
-A sweep leaves p(x) invariant, so the only bias is the chain's memory of its start. The draws are
-made in `kernels`, with a file for each structure.
+A sweep leaves p(x) invariant, so the only bias is the chain's correlation with its start. The draws
+are made in `kernels`, with a file for each structure.
 """
 
 import dataclasses

@@ -1,1 +1,4 @@
-"""What a user looks at: report.html, and the figures of `show`."""
+"""What a user looks at: report.html, samples.png and the figures of `show`.
+
+`pictures` and `charts` make panels, `figure` draws them with Matplotlib, and `page` ends a run.
+"""

@@ -1,88 +1,197 @@
-"""A chart as SVG. It is quicker than Matplotlib, and takes its colours from the page."""
+"""A run's records as learning curves, and the statistics of the data against those of dreams."""
 
-import math
-from html import escape
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from boltz.runs.report.panels import Chart, Series
+from boltz.core.coding import Coding
+from boltz.core.columns import Columns
+from boltz.learning.training import Record, kept_step
+from boltz.runs.report.pictures import Panel
 
-_WIDTH, _HEIGHT = 360, 240
-_RIGHT, _TOP, _FOOT = 14, 8, 38
-_LETTER = 6.5
+_UNITS, _PAIRED, _REDRAWS = 2048, 64, 20
+_VALID = "valid_log_likelihood"
+_ANNEALED = (
+    "By AIS in one direction, which can flatter a model. The bars are 99% intervals for Monte "
+    "Carlo error alone."
+)
+# Title, what it shows, the vertical axis, and the name of each key's curve.
+_CURVES = (
+    (
+        "Goodness by day and in dreams",
+        "The mean over a batch, and over the training chains. They meet when dreams match days.",
+        "goodness",
+        {"day_goodness": "day", "dream_goodness": "dream"},
+    ),
+    (
+        "Gap between day and dream",
+        "Near 1, the batch and the training chains differ by noise alone. That shows that the "
+        "rule has settled, but not that the chains are at equilibrium.",
+        "standard errors",
+        {"gap": "training chains", "fresh_gap": "fresh dreams"},
+    ),
+    (
+        "Movement of the training chains",
+        "Chains whose units stop changing, or whose autocorrelation is near 1, are stuck.",
+        "share, or correlation",
+        {
+            "dream_changed": "changed",
+            "dream_memory": "autocorrelation",
+            "dream_acceptance": "accepted",
+        },
+    ),
+    (
+        "Training log-likelihood",
+        "Of rows that the model learns from, which flatters it.",
+        "nats per row",
+        {"batch_log_likelihood": "batch", "train_log_likelihood": "all"},
+    ),
+    (
+        "Pseudolikelihood",
+        "The sum of each site's log-probability given the rest. It is not a likelihood.",
+        "nats per row",
+        {
+            "batch_pseudolikelihood": "batch",
+            "valid_pseudolikelihood": "validation",
+            "train_pseudolikelihood": "training",
+        },
+    ),
+    (
+        "Masked prediction error",
+        "The share of rows in which the model's best guess is wrong.",
+        "error",
+        {"train_error": "training", "valid_error": "validation"},
+    ),
+)
 
 
-class _Axis:
-    """Places values between two positions, with round numbers to mark."""
-
-    def __init__(self, values: np.ndarray, start: float, end: float, least_step: float = 0) -> None:
-        low, high = float(values.min()), float(values.max())
-        size = max(abs(low), abs(high))
-        margin = (high - low) / 25 if high - low > 1e-9 * size else size / 10 or 1
-        self.low, self.high, self.start, self.end = low - margin, high + margin, start, end
-        wanted = max((self.high - self.low) / 6, least_step)
-        power = 10.0 ** math.floor(math.log10(wanted))
-        step = next(x * power for x in (1, 2, 5, 10) if x * power >= wanted)
-        counts = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
-        self.marks = {count * step: f"{count * step:,.10g}".replace("-", "−") for count in counts}
-
-    def __call__(self, values: np.ndarray | float) -> np.ndarray:
-        share = (np.clip(values, self.low, self.high) - self.low) / (self.high - self.low)
-        return self.start + share * (self.end - self.start)
+def curves(history: Sequence[Record], best_step: int | None) -> list[Panel]:
+    """Those for which there are records, the validation likelihood first."""
+    found = _likelihood(_having(history, _VALID), kept_step(history, best_step))
+    for title, about, unit, names in _CURVES:
+        if any(_having(history, key) for key in names):
+            found.append(Panel(title, about, functools.partial(_lines, history, names, unit)))
+    return found
 
 
-def svg(chart: Chart) -> str:
-    ys = np.concatenate([y for each in chart.series for y in (each.y, *(each.interval or ()))])
-    y = _Axis(ys[np.isfinite(ys)], _HEIGHT - _FOOT, _TOP)
-    left = 24 + _LETTER * max(map(len, y.marks.values()), default=0)
-    xs = np.concatenate([each.x for each in chart.series])
-    x = _Axis(xs, left, _WIDTH - _RIGHT, least_step=float(chart.x_label == "step"))
-    if chart.x_label == "step":
-        x.marks = {step: text for step, text in x.marks.items() if step >= 0}
-    parts = [f'<path class="frame" d="M{left} {_TOP}V{y.start}H{x.end}"/>']
-    for value, text in y.marks.items():
-        parts.append(f'<path class="grid" d="M{left} {y(value):.1f}H{x.end}"/>')
-        parts.append(f'<text class="end" x="{left - 4}" y="{y(value) + 4:.1f}">{text}</text>')
-    for value, text in x.marks.items():
-        parts.append(f'<path class="frame" d="M{x(value):.1f} {y.start}v4"/>')
-        parts.append(f'<text x="{x(value):.1f}" y="{y.start + 16}">{text}</text>')
-    parts += [
-        f'<text x="{(left + x.end) / 2}" y="{_HEIGHT - 5}">{escape(chart.x_label)}</text>',
-        f'<text transform="translate(11 {(_TOP + y.start) / 2}) rotate(-90)">'
-        f"{escape(chart.y_label)}</text>",
-        *(_marks(each, number, x, y) for number, each in enumerate(chart.series)),
-    ]
-    first = chart.series[0]
-    alt = f"{chart.title}: {chart.y_label} against {chart.x_label}."
-    if chart.x_label == "step":
-        alt += f" The {first.name} curve goes from {first.y[0]:.4g} to {first.y[-1]:.4g}."
-    return (
-        f'<svg class="chart" viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" '
-        f'aria-label="{escape(alt)}">{"".join(parts)}</svg>{_legend(chart)}'
+def _likelihood(records: list[Record], kept: int | None) -> list[Panel]:
+    if not records:
+        return []
+    methods = sorted({str(record.get("valid_method")) for record in records})
+    about = "Each value is exact." if methods == ["exact"] else _ANNEALED
+    if any(record.get("valid_collapsed") for record in records):
+        about += " Where the effective sample size is low, the value says little."
+
+    def draw(records: list[Record], axes: Any) -> None:
+        if methods != ["exact"]:
+            axes.vlines(*_values(records, "step", "valid_lower", "valid_upper"), linewidth=1)
+        for name, style, chosen in (
+            ("kept", "C1o", [x for x in records if x["step"] == kept][-1:]),
+            ("low effective sample size", "C2X", [x for x in records if x.get("valid_collapsed")]),
+        ):
+            if chosen:
+                axes.plot(*_values(chosen, "step", _VALID), style, ms=9, mfc="none", label=name)
+        _lines(records, {_VALID: "validation"}, "nats per row", axes)
+
+    title = f"Validation log-likelihood ({', '.join(methods)})"
+    found = [Panel(title, about, functools.partial(draw, records))]
+    # The first rise is often so large that it hides the later changes, and their intervals.
+    late = [record for record in records if record["step"] >= records[-1]["step"] / 5]
+    if len(late) > 2 and 0 < 5 * np.ptp(_values(late, _VALID)) < np.ptp(_values(records, _VALID)):
+        about = "The validation log-likelihood, without the first fifth of the run."
+        found.append(Panel("The same, closer", about, functools.partial(draw, late)))
+    return found
+
+
+def _lines(history: Sequence[Record], names: Mapping[str, str], unit: str, axes: Any) -> None:
+    for key, name in names.items():
+        if records := _having(history, key):
+            axes.plot(
+                *_values(records, "step", key), "-" if len(records) > 30 else ".-", label=name
+            )
+    axes.set(xlabel="step", ylabel=unit)
+    axes.locator_params(axis="x", nbins=5, integer=True)
+    if len(axes.lines) > 1:
+        axes.legend()
+
+
+def _having(history: Sequence[Record], key: str) -> list[Record]:
+    return [x for x in history if x.get(key) is not None and np.isfinite(x[key])]
+
+
+def _values(records: Sequence[Record], *keys: str) -> np.ndarray:
+    """[keys, records], with NaN where a record has none."""
+    return np.array([[record.get(key) for record in records] for key in keys], float)
+
+
+def statistics(rows: np.ndarray, dreams: np.ndarray, columns: Columns) -> list[Panel]:
+    """The visible units' means and covariances, in training `rows` and in `dreams`."""
+    space = columns.space.visible
+    units = np.linspace(0, space.size - 1, min(space.size, _UNITS)).round().astype(int)
+    day, dream = (
+        Coding(columns).encode(x.astype(np.float32))[:, units].astype(float) for x in (rows, dreams)
+    )
+    centre = _means(day)
+    spread = np.sqrt(_means(np.square(day - centre)))
+    # A real column in its own units would dwarf the bits. This gives it a fair bit's spread.
+    real = space.real[units] & (spread > 0)
+    day, dream = (
+        np.where(real, 0.5 + (x - centre) / np.where(real, 2 * spread, 1), x) for x in (day, dream)
+    )
+    free = ~np.isin(columns.owner[units], columns.inputs)
+    paired = np.argsort(-np.where(real, 0.5, np.nan_to_num(spread)), kind="stable")[:_PAIRED]
+    # Two inputs match by construction, and two states of one column by their means.
+    group = space.group[units][paired]
+    telling = (free[paired, None] | free[paired]) & ((group[:, None] != group) | (group < 0))
+    pairs = np.nonzero(np.triu(telling, 1))
+    which = "each visible unit" if len(units) == space.size else f"each of {len(units):,} units"
+    among = "visible units" if space.size <= _PAIRED else f"the {_PAIRED} units that vary most"
+    note = " Real columns are scaled to a bit's spread." * bool(real.any())
+    means = _against("Means", f"A dot for {which}.{note}", day[:, free], dream[:, free], _means)
+    day, dream, about = day[:, paired], dream[:, paired], f"A dot for each pair of {among}."
+    return means + _against("Covariances", about, day, dream, lambda x: _covariances(x)[pairs])
+
+
+def _against(
+    title: str, about: str, day: np.ndarray, dream: np.ndarray, measure: Callable
+) -> list[Panel]:
+    x, y = measure(day), measure(dream)
+    if not np.isfinite(x).any():
+        return []
+    rng = np.random.default_rng(0)
+    redrawn = (day[rng.integers(len(day), size=len(dream))] for _ in range(_REDRAWS))
+    noise = np.array([_distance(x, measure(rows)) for rows in redrawn])
+    about += (
+        f" The {len(dream)} dreams differ from {len(day):,} training rows by {_distance(x, y):.2g} "
+        f"(root mean square). Chance alone gave {np.fmin.reduce(noise):.2g} to "
+        f"{np.fmax.reduce(noise):.2g}, in {_REDRAWS} draws of {len(dream)} of those rows."
     )
 
+    def draw(axes: Any) -> None:
+        many = len(x) > 200
+        axes.plot(x, y, ".", markersize=3 if many else 6, alpha=0.7, rasterized=many)
+        axes.axline((np.nanmean(x),) * 2, slope=1, color="grey", linestyle="--", linewidth=1)
+        axes.set(xlabel="by day: in the data", ylabel="in dreams")
 
-def _marks(series: Series, number: int, x: _Axis, y: _Axis) -> str:
-    across = x(series.x)
-    points = [f"{a:.1f} {b:.1f}" for a, b in zip(across, y(series.y), strict=True)]
-    paths = {}
-    if series.interval is not None:
-        bars = zip(across, *map(y, series.interval), strict=True)
-        paths["bars"] = "".join(f"M{a:.1f} {b:.1f}V{c:.1f}" for a, b, c in bars if b >= c)
-    if series.style in ("line", "marked", "guide"):
-        paths["guide" if series.style == "guide" else "line"] = "M" + "L".join(points)
-    if series.style in ("marked", "dots"):
-        paths["dots many" if len(points) > 200 else "dots"] = "".join(f"M{p}h0" for p in points)
-    if series.style == "ring":
-        paths["line"] = "".join(f"M{p}m-6 0a6 6 0 0 0 12 0a6 6 0 0 0-12 0" for p in points)
-    return "".join(f'<path class="s{number} {kind}" d="{d}"/>' for kind, d in paths.items())
+    return [Panel(title, about, draw)]
 
 
-def _legend(chart: Chart) -> str:
-    signs = {"ring": "○", "dots": "●"}
-    keys = [
-        f'<span><b class="s{number}">{signs.get(each.style, "━")}</b> {escape(each.name)}</span>'
-        for number, each in enumerate(chart.series)
-        if each.style != "guide"
-    ]
-    return f'<div class="key">{" ".join(keys)}</div>' if len(keys) > 1 else ""
+def _distance(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.sqrt(_means(np.square(first - second))))
+
+
+def _means(rows: np.ndarray) -> np.ndarray:
+    """Of the known entries; NaN where there are none."""
+    count = (~np.isnan(rows)).sum(0)
+    return np.nansum(rows, 0) / np.where(count, count, np.nan)
+
+
+def _covariances(rows: np.ndarray) -> np.ndarray:
+    """Each over the rows in which both entries are known."""
+    known, values = (~np.isnan(rows)).astype(float), np.nan_to_num(rows)
+    count = known.T @ known
+    count[count < 2] = np.nan
+    sums = values.T @ known
+    return (values.T @ values - sums * sums.T / count) / (count - 1)

@@ -1,28 +1,49 @@
-"""Panels as a Matplotlib figure, which pyplot does not know of."""
+"""Panels as Matplotlib figures, which pyplot does not know of, and `show`."""
 
+import base64
 import io
+import math
+import os
 import sys
 import textwrap
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import matplotlib.style
 import numpy as np
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
+from matplotlib.image import imread
 
-from boltz.runs.report.panels import Chart, Matrix, Panel, Picture, Words, scale_colours
+from boltz.core import checks
+from boltz.core.errors import InputError, aligned
+from boltz.data.dataset import Dataset
+from boltz.data.load import as_dataset, load_data
+from boltz.data.schema import Schema
+from boltz.inference.effort import evenly_spaced
+from boltz.models.base import Tabular
+from boltz.runs import model_file
+from boltz.runs.plan import Run
+from boltz.runs.report import charts, pictures
+from boltz.runs.report.pictures import MAX_ROWS, SIDE, Look, Panel
+from boltz.runs.workdir import Workdir
 
-_SIDE, _LINE, _LETTER = 4.2, 0.19, 0.07  # inches: of a panel, and of a table's line and letter
-_COLOURS = ("#2166ac", "#d95f02", "#7b3294")
-_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a user's $ is a dollar sign
-_STYLES: dict[str, dict[str, Any]] = {
-    "line": {},
-    "marked": {"marker": "o", "markersize": 3},
-    "dots": {"marker": "o", "markersize": 4, "linestyle": "none"},
-    "ring": {"marker": "o", "markersize": 10, "linestyle": "none", "fillstyle": "none"},
-    "guide": {"linestyle": "--"},
+_DRAWN = 100  # rows, unless `max_rows` is given; and the most that are written as text
+_DPI = 150  # of a file
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a user's $ is a dollar sign
+    "text.usetex": False,
+    "font.size": 8,
+    "axes.titlesize": 10,
+    "axes.grid": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "svg.fonttype": "none",  # the browser sets the text, and has fonts for every script
+    "svg.hashsalt": "boltz",  # the same run gives the same page
 }
+
+Lines = list[Sequence[Panel]]
 
 
 class Shown(Figure):
@@ -44,90 +65,190 @@ class Shown(Figure):
         self.display()
 
 
-def draw(lines: Sequence[Sequence[Panel]], title: str | None) -> Shown:
+@matplotlib.rc_context(_STYLE)
+def _drawn(lines: Lines, title: str = "") -> Shown:
     """Each line of panels below the last."""
-    sizes = [np.array([_size(panel) for panel in line]) for line in lines]
+    sizes = [
+        np.add([x.size for x in line], (0, 0.3 * any(x.title for x in line))) for line in lines
+    ]
     width, heights = max(x[:, 0].sum() for x in sizes), [x[:, 1].max() for x in sizes]
     figure = Shown((width, sum(heights) + 0.4 * bool(title)), dpi=100, layout="constrained")
     figure.set_label(" ".join(f"{x.title}: {x.about}" for line in lines for x in line))
     if title:
-        figure.suptitle(title, **_PLAIN)
+        figure.suptitle(title, size=12)
     strips = figure.subfigures(len(lines), squeeze=False, height_ratios=heights)[:, 0]
     for strip, line, size in zip(strips, lines, sizes, strict=True):
         if (spare := width - size[:, 0].sum()) > 0.1:  # or a short line would be stretched
             strip = strip.subfigures(1, 2, width_ratios=[width - spare, spare])[0]
         row = strip.subplots(1, len(line), squeeze=False, width_ratios=size[:, 0])[0]
-        for axes, panel, inches in zip(row, line, size[:, 0], strict=True):
-            axes.set_title(textwrap.fill(panel.title, int(11 * inches)), size=10, **_PLAIN)
+        for axes, panel in zip(row, line, strict=True):
+            axes.set_title(textwrap.fill(panel.title, int(11 * panel.size[0])))
             axes.tick_params(labelsize=8)
-            if isinstance(panel, Chart):
-                _chart(axes, panel)
-            elif isinstance(panel, Words):
-                _words(axes, panel)
-            elif isinstance(panel, Picture):
-                _picture(axes, panel)
+            panel.draw(axes)
     return figure
 
 
-def _size(panel: Panel) -> tuple[float, float]:
-    if isinstance(panel, Words):
-        lines = _lines(panel)
-        return max(_SIDE, _LETTER * len(lines[0]) + 0.3), _LINE * len(lines) + 0.5
-    if isinstance(panel, Matrix):
-        across, down = (max(_SIDE - 1, 0.11 * len(x)) for x in (panel.columns, panel.rows))
-        left, foot = (max((len(x) for _, x in y), default=0) for y in (panel.rows, panel.columns))
-        return across + _LETTER * left + 1, down + _LETTER * foot + 0.5
-    if isinstance(panel, Picture):
-        height, width = panel.pixels.shape[:2]
-        side = _SIDE * (2 if width > 1.5 * height and width > 900 else 1)
-        return side + 0.7 * bool(panel.scale), min(side * height / width, 2 * _SIDE) + 0.4
-    return _SIDE, 3.0
+def encoded(panels: Sequence[Panel], kind: str) -> bytes:
+    """Side by side as "png" or "svg", whatever style the user has given Matplotlib."""
+    file, undated = io.BytesIO(), {"Date": None} if kind == "svg" else {}
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        _drawn([panels]).savefig(file, format=kind, dpi=_DPI, metadata=undated)
+    return file.getvalue()
 
 
-def _chart(axes: Any, chart: Chart) -> None:
-    for series, colour in zip(chart.series, _COLOURS, strict=False):
-        axes.plot(series.x, series.y, color=colour, label=series.name, **_STYLES[series.style])
-        if series.interval is not None:
-            axes.vlines(series.x, *series.interval, color=colour, linewidth=1)
-    axes.set_xlabel(chart.x_label, size=9)
-    axes.set_ylabel(chart.y_label, size=9)
-    axes.spines[["top", "right"]].set_visible(False)
-    if len(chart.series) > 1:
-        axes.legend(fontsize=8, frameon=False)
+def address(panel: Panel) -> str:
+    """For an <img>, which keeps one figure's identifiers apart from the next one's."""
+    svg = encoded([panel._replace(title="")], "svg")
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
 
 
-def _picture(axes: Any, picture: Picture) -> None:
-    cells = isinstance(picture, Matrix)
-    options = {"aspect": "auto", "interpolation": "nearest"} if cells else {}
-    axes.imshow(picture.pixels, cmap="gray", vmin=0, vmax=255, origin="upper", **options)
-    axes.grid(False)
-    if isinstance(picture, Matrix):
-        upright = 90 * (sum(len(text) + 1 for _, text in picture.columns) > 50)
-        for axis, labels, turn in (
-            (axes.xaxis, picture.columns, upright),
-            (axes.yaxis, picture.rows, 0),
-        ):
-            places, texts = [i for i, _ in labels], [text for _, text in labels]
-            axis.set_ticks(places, texts, rotation=turn, size=7, **_PLAIN)
+def show(
+    thing: Any,
+    *,
+    like: Any = None,
+    shape: Sequence[int] | None = None,
+    title: str | None = None,
+    max_rows: int | None = None,
+) -> Figure:
+    """Draws rows, a model's weights, or a run's curves and weights.
+
+    Args:
+        thing: Rows (an array, or a `Dataset`), a mapping from titles to rows that are drawn side
+            by side, a model, a `Run`, or the path of a work directory.
+        like: A model, a `Dataset` or a `Schema`, which gives rows their names, words and shape.
+        shape: (height, width), to draw rows or filters as images.
+        title: Of the whole figure.
+        max_rows: The most rows to draw of each table: the first of an array, and evenly spaced
+            training rows of a `Dataset`. By default 100, or 12 where they are written as text.
+
+    Returns:
+        A Matplotlib figure, for `.savefig(path)`. A notebook has already displayed it, once.
+    """
+    shape = None if shape is None else checks.sizes("shape", shape)
+    if isinstance(thing, str | os.PathLike):
+        lines = _folder(Workdir(thing), shape)
+    elif isinstance(thing, Run):
+        lines = _wrapped(charts.curves(thing.history, thing.best_step))
+        lines += _weights(thing.model, like, shape)
+    elif isinstance(thing, Tabular):
+        lines = _weights(thing, like, shape)
     else:
+        lines = _rows(thing if isinstance(thing, Mapping) else {"": thing}, like, shape, max_rows)
+    if not lines:
+        raise InputError("Found nothing to draw: no rows, no records and no weights.")
+    drawn = _drawn(lines, "" if title is None else str(title))
+    drawn.display()
+    return drawn
+
+
+def _folder(folder: Workdir, shape: Sequence[int] | None) -> Lines:
+    if not folder.metrics.is_file():
+        raise InputError(
+            f"{folder.path} is not the work directory of a run: it has no {folder.metrics.name}. "
+            "To show a data set or a model file, read it with boltz.load_data or boltz.load."
+        )
+    lines = _wrapped(charts.curves(folder.read_metrics(), folder.read_summary().get("best_step")))
+    if folder.picture.exists():
+        pixels = imread(folder.picture)
+
+        def draw(axes: Any) -> None:
+            axes.imshow(pixels, "gray", origin="upper")
+            axes.set_axis_off()
+
+        size = 2 * SIDE, 2 * SIDE * pixels.shape[0] / pixels.shape[1]
+        lines.append([Panel("", "Data beside dreams.", draw, size)])
+    # A network of the user's own cannot be built from its file.
+    identity = folder.identity()
+    own = identity and "model.net" in identity.values and "model.layers" not in identity.values
+    if folder.model.exists() and not own:
+        lines += _weights(model_file.load(folder.model), None, shape)
+    return lines
+
+
+def _weights(model: Any, like: Any, shape: Sequence[int] | None) -> Lines:
+    schema = _schema(like) or model.schema or Schema(model.num_visible)
+    if schema.width != model.num_visible:
+        raise InputError(f"like has {schema.width} columns, but the model {model.num_visible}.")
+    return _wrapped(pictures.weights(model, _look(schema, model, shape)))
+
+
+def _rows(things: Mapping, like: Any, shape: Sequence[int] | None, max_rows: int | None) -> Lines:
+    most = _DRAWN if max_rows is None else checks.whole("max_rows", max_rows, 1)
+    if most > MAX_ROWS:
+        raise InputError(f"max_rows is {most}, but a picture shows at most {MAX_ROWS}.")
+    schema, tables = _schema(like), {}
+    for title, thing in things.items():
+        if hasattr(thing, "iloc") or hasattr(thing, "tocsr"):  # a frame, or a sparse matrix
+            thing = load_data(thing, like=schema, split="none")
+        if isinstance(thing, Dataset):
+            thing = as_dataset(thing, schema)  # refused if its words have other codes
+            schema = schema or thing.schema
+            thing = thing.train[evenly_spaced(len(thing.train), most)]
+        table = _table(str(title) or "rows", thing, most)
+        shape = shape or (table.shape[1:] if table.ndim == 3 else None)
+        tables[str(title)] = table.reshape(len(table), -1)
+    if not tables:
+        return []
+    schema = schema or Schema(next(iter(tables.values())).shape[1])
+    for title, table in tables.items():
+        if table.shape[1] != schema.width:
+            source = "the first table" if like is None else "like"
+            raise InputError(
+                f"{title or 'rows'} has {table.shape[1]} columns, but {source} has "
+                f"{schema.width}. Give them the same columns, or show each by itself."
+            )
+    look = _look(schema, like if isinstance(like, Tabular) else None, shape)
+    if not look.suits_text(tables):
+        return _wrapped(pictures.shaded(tables, look))
+    most = pictures.WRITTEN_ROWS if max_rows is None else _DRAWN
+    return [[_typed(pictures.written(title, x[:most], look))] for title, x in tables.items()]
+
+
+def _typed(table: pictures.Table) -> Panel:
+    rows = [table.header, *table.cells] if table.header else table.cells
+    lines = [x if len(x) <= 200 else f"{x[:199]}…" for x in aligned(rows).split("\n")]
+
+    def draw(axes: Any) -> None:
+        axes.text(0, 1, "\n".join(lines), va="top", family="monospace", linespacing=1.4)
         axes.set_axis_off()
-    if picture.scale is not None:
-        colours = ListedColormap(scale_colours(picture.scale)[0] / 255)
-        key = ScalarMappable(Normalize(*picture.scale), colours)
-        axes.figure.colorbar(key, ax=axes, shrink=0.6).ax.tick_params(labelsize=8)
+
+    size = max(SIDE, 0.07 * max(map(len, lines)) + 0.3), 0.17 * len(lines) + 0.2
+    return Panel(table.title, table.about, draw, size)
 
 
-def _words(axes: Any, words: Words) -> None:
-    lines = _lines(words)
-    axes.set(ylim=(len(lines), 0), xlim=(0, 1))
-    axes.set_axis_off()
-    for number, line in enumerate(lines):
-        weight = "bold" if words.header and not number else "normal"
-        axes.text(0, number, line, va="top", family="monospace", size=8, weight=weight, **_PLAIN)
+def _table(name: str, thing: Any, most: int) -> np.ndarray:
+    """float [rows, columns] or [rows, height, width]. Rows on disk are read only this far."""
+    whole = thing if hasattr(thing, "shape") else checks.numeric(name, thing)
+    table = checks.numeric(name, whole[:most] if len(whole.shape) > 1 else whole)
+    if table.ndim not in (1, 2, 3) or not table.size:
+        raise InputError(
+            f"{name} has the shape {list(whole.shape)}. Give one row, [rows, columns] or "
+            "[rows, height, width], with at least one entry."
+        )
+    return np.atleast_2d(np.where(np.isfinite(table), table, np.nan).astype(float))
 
 
-def _lines(words: Words) -> list[str]:
-    rows = [words.header, *words.cells] if words.header else words.cells
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)) for row in rows]
-    return [line if len(line) <= 200 else f"{line[:199]}…" for line in lines]
+def _schema(like: Any) -> Schema | None:
+    if isinstance(like, Tabular):
+        return like.schema or Schema(like.num_visible)
+    if isinstance(like, Dataset):
+        return like.schema
+    if like is not None and not isinstance(like, Schema):
+        raise InputError(f"like is a {type(like).__name__}. Give a model, a Dataset or a Schema.")
+    return like
+
+
+def _look(schema: Schema, model: Any, shape: Sequence[int] | None) -> Look:
+    look = Look.of(model, schema, shape)
+    if shape is not None and look.shape != tuple(shape):
+        raise InputError(
+            f"shape is {tuple(shape)}, which is {math.prod(shape)} pixels, but a row has "
+            f"{schema.width} columns. Give the (height, width) of one image."
+        )
+    return look
+
+
+def _wrapped(panels: Sequence[Panel]) -> Lines:
+    across = 2 if len(panels) == 4 else 3
+    return [panels[start : start + across] for start in range(0, len(panels), across)]

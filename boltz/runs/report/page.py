@@ -1,42 +1,52 @@
-"""report.html: one page that needs no other file, no network and no script."""
+"""How a run ends: with dreams, a verdict on their mixing, samples.png and report.html.
+
+The page needs no other file, no network and no script. It is made to be passed on, so it shows no
+entry of a training row.
+"""
 
 import collections
-from collections.abc import Sequence
-from html import escape
-from pathlib import PurePath
+import contextlib
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
+import jax
+import jinja2
 import numpy as np
 
 import boltz
 from boltz.core.estimate import Estimate
 from boltz.core.files import replacing
-from boltz.core.protocols import is_directed
+from boltz.core.protocols import ladder_of
+from boltz.core.weights import shares_of
 from boltz.data.dataset import Dataset
 from boltz.data.splits import SPLITS
+from boltz.inference import annealing, effort, sampling
+from boltz.inference import effort as efforts
 from boltz.learning.training import Record, origin
+from boltz.learning.validation import SLOW
 from boltz.runs.identity import section
+from boltz.runs.lock import Lock
 from boltz.runs.origin import SCORES
-from boltz.runs.pictures import Look
-from boltz.runs.report import curves, markup, mixing, rows, statistics, weights
-from boltz.runs.report.dreams import Dreams
-from boltz.runs.report.panels import shortened
-from boltz.runs.report.style import CSS
+from boltz.runs.report import charts, pictures
+from boltz.runs.report.pictures import Look, shortened
 from boltz.runs.workdir import Workdir
 
-_WRITTEN_ROWS = 12
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_STATUS = {
-    "finished": "The run finished at step {:,}.",
-    "interrupted": "The run was interrupted at step {:,}. The same command resumes it.",
-    "diverged": "The run diverged at step {:,}. Train again with a lower learning rate.",
-}
+_ROWS, _LEAST_SECONDS = 100, 0.5
+# The test of mixing has hundreds of chains, which a huge model cannot spare.
+_MOST_TESTED, _UNTESTED_ROWS, _UNTESTED_SWEEPS = 2**16, 4, 100
+_DAY_ROWS, _DAY_ENTRIES = 8192, 2**23  # the most that give the data's statistics
+
+_log = logging.getLogger("boltz")
 
 
 class Outcome(NamedTuple):
     """What a run has come to."""
 
-    status: str
+    status: str  # "finished", "interrupted" or "diverged"
+    model: Any  # that is kept
     step: int
     best_step: int
     score: Estimate | None
@@ -46,70 +56,195 @@ class Outcome(NamedTuple):
     penalty: str | None  # that cross-validation chose
 
 
-def write(
-    folder: Workdir, outcome: Outcome, model: Any, data: Dataset, dreams: Dreams | None = None
-) -> None:
-    """It draws no samples of its own, so a run that was stopped has no `dreams` to show."""
-    source = shortened(PurePath(data.name).name or data.name, 80)
-    title = f"{type(model).__name__} on {source}"
-    verdict = mixing.verdict(outcome.measured, dreams, directed=is_directed(model))
-    box = f"<h3>{escape(verdict.headline)}</h3>{markup.paragraphs(verdict.reasons)}"
-    charts = curves.charts(outcome.history, outcome.best_step)
-    facts = {"Data": _data(data, model), "Model": _model(model)}
-    facts["Settings"] = _settings(folder)
-    arrays = weights.panels(model, Look.of_model(model))
-    whose = f"Those of the model that is kept, from {origin(outcome.measured, outcome.best_step)}."
-    parts = [
-        f"<h1>{escape(title)}</h1>\n{markup.paragraphs(_outcome(outcome, data))}",
-        markup.section("Mixing", f'<div class="verdict {verdict.tone}">{box}</div>'),
-        markup.section("Learning curves", markup.figures(charts)),
-        *([] if dreams is None else _drawings(model, data, dreams)),
-        markup.section("Weights", markup.paragraphs([whose]), markup.figures(arrays)),
-        markup.section("Data, model and settings", markup.facts(facts)),
-    ]
-    page = (
-        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
-        f"<title>{escape(title)}</title>\n<style>{CSS}</style>\n</head>\n<body>\n"
-        f"<main>\n{''.join(parts)}</main>\n<footer>boltz {boltz.__version__}</footer>\n"
-        "</body>\n</html>\n"
-    )
-    with replacing(folder.report) as file:
-        file.write(page.encode(errors="replace"))  # a file's name may not be Unicode
+class Dreams(NamedTuple):
+    rows: np.ndarray
+    title: str
+    untested: str = ""  # why their mixing was not tested
+    doubts: Sequence[str] = ()  # what that test could not confirm
+    findings: Sequence[str] = ()  # and how it reached equilibrium, if it did
+    exact: bool = False  # they are a directed model's samples
 
 
-def _drawings(model: Any, data: Dataset, dreams: Dreams) -> list[str]:
-    """The page is made to be passed on, so it shows no entry of a training row."""
-    look, shown = Look.of_model(model), dreams.rows.copy()
-    shown[:, list(model.inputs)] = np.nan
-    if rows.as_text(look, {dreams.title: shown}):
-        shown = shown[:: -(-len(shown) // _WRITTEN_ROWS)]
-    given = ["Each dream was given the inputs of a training row, which are left out here."]
-    return [
-        markup.section(
-            "Dreams",
-            markup.paragraphs(given * bool(model.inputs)),
-            markup.figures(rows.panels({dreams.title: shown}, look, sort=True)),
-        ),
-        markup.section(
-            "Day against dream", markup.figures(statistics.charts(data, dreams, model.columns))
-        ),
-    ]
+class Verdict(NamedTuple):
+    tone: str  # "good", "doubtful" or "unknown"
+    headline: str
+    reasons: list[str]
 
 
-def _outcome(outcome: Outcome, data: Dataset) -> list[str]:
-    lines = [_STATUS[outcome.status].format(outcome.step)]
-    if outcome.score is not None:
-        lines.append(
-            f"The model kept is that of {origin(outcome.measured, outcome.best_step)}. Its "
-            f"{SCORES[outcome.scored_on]} log-likelihood, in nats per row, is {outcome.score}."
+def write(folder: Workdir, lock: Lock, outcome: Outcome, data: Dataset, seconds: float) -> None:
+    """Writes the picture and the page, with about so many `seconds` left for fresh dreams.
+
+    A run that was stopped gets only the page, since dreams would delay its exit.
+    """
+    model, dreams, files = outcome.model, None, {}
+    if outcome.status == "finished":
+        with _dispensable(folder.picture, lock):
+            from boltz.runs.report import figure  # only now, since Matplotlib is slow to import
+
+            dreams = dream(model, data, seconds)
+            tables = {"Data": typical(data, len(dreams.rows)), dreams.title: dreams.rows}
+            panels = pictures.shaded(tables, Look.of(model), sort=True)
+            files[folder.picture] = figure.encoded(panels, "png")
+    with _dispensable(folder.report, lock):
+        from boltz.runs.report import figure
+
+        templates = jinja2.Environment(
+            loader=jinja2.PackageLoader("boltz.runs.report", "."),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
         )
-    if outcome.penalty is not None:
-        lines.append(f"It was fitted with {outcome.penalty}.")
-    if not len(data.valid):
-        lines.append("No rows were held out, so the curves are of the training rows.")
-    return lines
+        contents = _contents(outcome, data, dreams, _settings(folder))
+        page = templates.get_template("page.html").render(contents, address=figure.address)
+        files[folder.report] = page.encode(errors="replace")  # a file's name may not be Unicode
+    lock.confirm()
+    for path, content in files.items():
+        with _dispensable(path, lock), replacing(path) as file:
+            file.write(content)
+
+
+@contextlib.contextmanager
+def _dispensable(path: Path, lock: Lock) -> Iterator[None]:
+    """A failure to draw must not cost the model, or leave an earlier drawing to pass for this."""
+    try:
+        yield
+    except Exception as error:
+        lock.confirm()
+        _log.warning("Could not write %s. %s: %s", path, type(error).__name__, error)
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def dream(model: Any, data: Dataset, seconds: float) -> Dreams:
+    """With the effort of about so many `seconds`. With none, the persistent chains serve."""
+    if seconds <= 0 and not model.inputs and (chains := ladder_of(model).chains) is not None:
+        rows = np.asarray(model.coding().decode(chains[:_ROWS]))[:, : model.num_visible]
+        why = "The minutes left no time for fresh dreams, so these are training's own chains."
+        return Dreams(rows, "Dreams, from training's chains", why)
+    structure, count, why = model.structure(), _ROWS, ""
+    options: dict[str, Any] = {"effort": effort.updates_in(max(seconds, _LEAST_SECONDS), structure)}
+    if structure.space.size > _MOST_TESTED and not structure.normalised:
+        count, options = _UNTESTED_ROWS, {"num_sweeps": _UNTESTED_SWEEPS}
+        why = (
+            "The model is too large for the test to be run here. Its dreams are plain Gibbs "
+            f"chains, {_UNTESTED_SWEEPS} sweeps from noise."
+        )
+    if model.inputs:
+        inputs = np.isin(np.arange(model.num_visible), model.inputs)
+        options["given"] = np.where(inputs, typical(data, count), np.nan)
+        count = len(options["given"])
+    doubts, findings = list[str](), list[str]()
+    options |= {"doubts": doubts, "findings": findings}
+    chunks = sampling.chunks(model, jax.random.key(0), count, **options)
+    rows = np.concatenate([chunk[:, : model.num_visible] for chunk in chunks], dtype=np.float32)
+    title = "Dreams, from noise" + " (may not have mixed)" * bool(doubts or why)
+    exact = structure.normalised
+    return Dreams(rows, "Samples" if exact else title, why, doubts, findings, exact)
+
+
+def typical(data: Dataset, most: int) -> np.ndarray:
+    """Training rows from all over the table, each about as often as its weight asks."""
+    chosen = efforts.evenly_spaced(len(data.train), most)
+    if (weights := data.weights.get("train")) is not None:
+        chosen = annealing.resampled(shares_of(weights), most, 0.5)
+    return np.asarray(data.train[chosen])
+
+
+def verdict(history: Sequence[Record], dreams: Dreams | None, *, exact: bool = False) -> Verdict:
+    """On mixing, from the test of the dreams and from the run's records."""
+    if exact:
+        why = "A directed model draws its columns one after another, so its samples are exact."
+        return Verdict("good", "There are no chains to mix", [why])
+    signs = list(_signs(history))
+    seen = [text for _, text in signs]
+    if troubled := any(bad for bad, _ in signs):
+        seen.append(
+            'More weight_decay or dream_sweeps, or sampler="tempering", tends to give a model that '
+            "mixes better."
+        )
+    if dreams is None or dreams.untested:
+        why = dreams.untested if dreams else "This report was written without fresh dreams."
+        return Verdict("doubtful" if troubled else "unknown", "Mixing was not tested", [why, *seen])
+    if dreams.doubts:
+        why = (
+            f"{'. '.join(dreams.doubts)}. The dreams may hold the model's modes in the wrong "
+            "shares. The test had the effort of a few seconds, and boltz sample makes a longer one."
+        )
+        return Verdict("doubtful", "Mixing was not confirmed", [why, *seen])
+    why = "".join(f"{finding}. " for finding in dreams.findings) + (
+        "Chains that started far apart forgot their starts. No test can see a mode that none of "
+        "its starts leads to, and mixing says nothing of how well the model fits."
+    )
+    headline = "Fresh dreams passed the test of mixing"
+    if troubled:
+        return Verdict("doubtful", f"{headline}, but training saw trouble", [why, *seen])
+    return Verdict("good", headline, [why, *seen])
+
+
+def _signs(history: Sequence[Record]) -> Iterator[tuple[bool, str]]:
+    """What training measured of its own chains, and whether that is trouble."""
+    validations = [record for record in history if "valid_log_likelihood" in record]
+
+    def having(key: str) -> list[Record]:
+        return [record for record in validations if record.get(key) is not None]
+
+    def often(key: str) -> str:
+        return f"{sum(bool(x.get(key)) for x in validations)} of {len(validations)} validations"
+
+    for last in having("dream_memory")[-1:]:
+        slow = last["dream_memory"] >= SLOW
+        value = math.floor(round(100 * last["dream_memory"], 9)) / 100  # never up to the limit
+        judged = f"From {SLOW} up, that is slow." if slow else f"Below {SLOW}, that is not slow."
+        text = (
+            f"At step {last['step']:,}, the training chains had an autocorrelation of {value:.2f} "
+            f"across one step. {judged}"
+        )
+        yield slow, text
+    if behind := [record for record in having("behind") if record["behind"]]:
+        mended = all(record.get("rebalanced") for record in behind)
+        text = (
+            f"At {often('behind')} they had fallen behind the model, by up to "
+            f"{max(record['lag'] for record in behind):.2f} nats a row."
+        )
+        yield True, text + " Each of those models had its biases rebalanced." * mended
+    if having("setback"):
+        yield True, f"At {often('setback')} the model ran away from them, and was rolled back."
+    if any(record.get("valid_collapsed") for record in validations):
+        yield True, f"At {often('valid_collapsed')} the effective sample size was low."
+    for last in having("fresh_mixed")[-1:]:
+        text = f"At {often('fresh_mixed')} the dreams for gap_tolerance were seen to mix."
+        yield not last["fresh_mixed"], text
+
+
+def _contents(
+    outcome: Outcome, data: Dataset, dreams: Dreams | None, settings: dict[str, object]
+) -> dict[str, Any]:
+    """The variables of page.html."""
+    model, look = outcome.model, Look.of(outcome.model)
+    source = shortened(PurePath(data.name).name or data.name, 80)
+    exact = dreams.exact if dreams else model.structure().normalised
+    contents = {
+        "version": boltz.__version__,
+        "title": f"{type(model).__name__} on {source}",
+        "outcome": outcome,
+        "kept": origin(outcome.measured, outcome.best_step),
+        "score_name": SCORES[outcome.scored_on],
+        "held_out": len(data.valid),
+        "verdict": verdict(outcome.measured, dreams, exact=exact),
+        "curves": charts.curves(outcome.history, outcome.best_step),
+        "weights": pictures.weights(model, look),
+        "facts": {"Data": _data(data, model), "Model": _model(model, look), "Settings": settings},
+    }
+    if dreams is None:
+        return contents
+    rows = dreams.rows.astype(np.float32)
+    rows[:, list(model.inputs)] = np.nan  # they are those of training rows
+    if look.suits_text({}):
+        some = rows[:: -(-len(rows) // pictures.WRITTEN_ROWS)]
+        contents["table"] = pictures.written(dreams.title, some, look)
+    else:
+        contents["dreams"] = pictures.shaded({dreams.title: rows}, look, sort=True)
+    day = typical(data, int(np.clip(_DAY_ENTRIES // model.columns.space.num_visible, 8, _DAY_ROWS)))
+    return contents | {"statistics": charts.statistics(day, dreams.rows, model.columns)}
 
 
 def _data(data: Dataset, model: Any) -> dict[str, object]:
@@ -126,8 +261,8 @@ def _data(data: Dataset, model: Any) -> dict[str, object]:
     return facts
 
 
-def _model(model: Any) -> dict[str, object]:
-    look, units = Look.of_model(model), model.units
+def _model(model: Any, look: Look) -> dict[str, object]:
+    units = model.units
     each = units if isinstance(units, tuple) else ()
     kinds = collections.Counter(str(unit).partition(":")[0] for unit in each)
     kinds = kinds or collections.Counter({getattr(units, "brief", str(units)): model.num_visible})

@@ -16,7 +16,7 @@ from boltz.learning import defaults
 from boltz.learning.batches import Batches
 from boltz.learning.start import prepare
 from boltz.learning.validation import Incumbent
-from boltz.runs import board, bootstrap, folds, model_file, preflight, recipes, table_options
+from boltz.runs import board, bootstrap, folds, model_file, preflight, recipes
 from boltz.runs.identity import section
 from boltz.runs.lock import Lock
 from boltz.runs.search import strategy
@@ -156,7 +156,7 @@ def _columns(config: Mapping[str, Any], data: Dataset) -> dict[str, Any]:
         found["model.units"] = data.units
     if not config.keys() & {"model.groups", "model.inputs"}:
         keys = section({**config, **found}, "model")
-        if groups := table_options.of_columns(keys, data)["groups"]:
+        if groups := recipes.of_columns(keys, data)["groups"]:
             found["model.groups"] = groups
     return found
 

@@ -12,10 +12,10 @@ import optax
 from flax import nnx
 
 import boltz
-from boltz.core.ladder import Rung, rung_of
+from boltz.core.ladder import Rung
 from boltz.core.path import Base, Path
 from boltz.core.structures import product
-from boltz.samplers import exchange
+from boltz.samplers import tempering
 from boltz.studies.mixing import exact
 from boltz.studies.mixing.methods import NUM_RUNGS, Method
 
@@ -40,7 +40,7 @@ class Plan(NamedTuple):
 class State(NamedTuple):
     model: Any
     moments: Any
-    chains: exchange.Replicas  # with one rung, unless they are tempered
+    chains: tempering.Replicas  # with one rung, unless they are tempered
     earlier: Rung
     batch: jax.Array  # the last step's
 
@@ -57,10 +57,10 @@ def start(
     model = boltz.RBM(rows.shape[1], num_hidden, rngs=nnx.Rngs(model_key))
     means = (rows.sum(0) + 1) / (len(rows) + 2)
     model.visible_bias[...] = jnp.asarray(np.log(means / (1 - means)), jnp.float32)
-    earlier = tuple(jnp.stack([x] * len(_KEPT_AT)) for x in rung_of(model.structure()))
+    earlier = tuple(jnp.stack([x] * len(_KEPT_AT)) for x in model.structure().arrays)
     rungs = NUM_RUNGS if method.source in ("betas", "trajectory") else 1
     noise = boltz.Gibbs().init(chain_key, model, rungs * BATCH).states.reshape(rungs, BATCH, -1)
-    chains = exchange.Replicas.of(noise, jnp.linspace(0, 1, rungs))
+    chains = tempering.Replicas.of(noise, jnp.linspace(0, 1, rungs))
     batch = jnp.zeros((BATCH, rows.shape[1]), jnp.float32)
     plan = Plan(
         key, jnp.asarray(rows, jnp.float32), rate, steps, method.num_sweeps, method.persistent
@@ -97,15 +97,15 @@ def _dream(source: str, plan: Plan, key: jax.Array, state: State, progress: jax.
     # Until its time comes, an earlier model is the present one.
     earlier = tuple(
         jnp.where((progress <= _KEPT_AT).reshape(-1, *[1] * now.ndim), now, kept)
-        for now, kept in zip(rung_of(model.structure()), earlier, strict=True)
+        for now, kept in zip(model.structure().arrays, earlier, strict=True)
     )
     # `Tempering` takes no ladder that changes. Both paths begin at the first model's biases.
     base = Base.uniform(model.columns.space)._replace(fields=earlier[-1][:1])
     path = Path(model.structure(), base, earlier if source == "trajectory" else ())
-    chains, seen = exchange.run(path, key, chains, None, 1)
-    even = exchange.evened(chains.places, seen.rejection[0].mean(-1), NUM_RUNGS)
-    places = chains.places + _GAIN * (even - chains.places)
-    return state._replace(chains=chains._replace(places=places), earlier=earlier)
+    chains, seen = tempering.run(path, key, chains, None, 1)
+    even = tempering.evened(chains.betas, seen.rejection[0].mean(-1), NUM_RUNGS)
+    betas = chains.betas + _GAIN * (even - chains.betas)
+    return state._replace(chains=chains._replace(betas=betas), earlier=earlier)
 
 
 def gradient_from(source: str, model: Any, batch: jax.Array, dreams: jax.Array) -> Any:

@@ -8,8 +8,7 @@ import jax
 import numpy as np
 
 from boltz.core.structures import product
-from boltz.evaluation import gap_statistic as gap
-from boltz.evaluation.gap import directed_goodness
+from boltz.evaluation.gap import directed_goodness, gap
 from boltz.studies.sampling.distributions import Ancestral, ExactRBM
 from boltz.studies.sampling.training import summed_goodness
 
@@ -44,7 +43,7 @@ def gaps(
 @functools.partial(jax.jit, static_argnums=0)
 def _gap(function: Callable, parameters: Any, fixed: Any, day: Any, dream: Any) -> jax.Array:
     """The statistics are the gradient of `function` in its parameters."""
-    return gap.gap(functools.partial(function, fixed), parameters, (day, None), (dream, None))
+    return gap(functools.partial(function, fixed), parameters, (day, None), (dream, None))
 
 
 def _of_machine(_: None, arrays: Any, rows: jax.Array) -> jax.Array:

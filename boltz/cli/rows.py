@@ -1,0 +1,251 @@
+"""The commands that write rows: `sample`, `complete`, `score` and `features`."""
+
+import logging
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from absl import flags
+
+from boltz.cli import command, common, output
+from boltz.core.errors import InputError, some
+from boltz.core.files import replacing
+from boltz.data import stored
+from boltz.data.encoding import RefusedError, Words
+from boltz.data.load import load_table, schema_of
+from boltz.data.options import columns_of
+from boltz.data.schema import Schema
+from boltz.data.spelling import Spelling
+from boltz.data.table import Table
+
+if TYPE_CHECKING:
+    from boltz.core.columns import Columns
+
+_NOT_FOR_GIVEN = ("label", "weights", "counts", "split")
+
+_log = logging.getLogger("boltz")
+
+
+def _define_sample(values: flags.FlagValues) -> None:
+    common.define_model(values)
+    common.define_output(values)
+    flags.DEFINE_integer(
+        "num_samples", None, "By default 100, or one for each given row.", 1, None, values
+    )
+    flags.DEFINE_string(
+        "given", None, "One row, or one for each sample, clamped where known.", values
+    )
+    flags.DEFINE_string("label", None, "The class to dream, as the data spells it.", values)
+    flags.DEFINE_float("temperature", 1.0, "Divides the goodness.", None, None, values)
+    flags.DEFINE_float(
+        "start_temperature", None, "Anneals from it over --num_sweeps.", None, None, values
+    )
+    flags.DEFINE_integer(
+        "num_sweeps", None, "Sweeps a chain. By default, until equilibrium.", 0, None, values
+    )
+    common.define_reading(values, _NOT_FOR_GIVEN)
+
+
+@command(
+    "boltz sample --model=DIR|FILE --output=F.npy|.csv|.xlsx|.fasta|.png [--num_samples=N] "
+    "[--given=FILE]",
+    _define_sample,
+)
+def sample(values: flags.FlagValues, _: list[str]) -> None:
+    """Writes samples as a table, as sequences or as a picture."""
+    import jax
+
+    from boltz.inference import sampling
+    from boltz.kernels.random import key_of
+    from boltz.runs import hardware
+    from boltz.runs.report import pictures
+
+    path = output.path_of(values, "output", (*output.ROWS, ".png"))
+    model = common.model_of(values)
+    output.check_letters(path, model)
+    schema = schema_of(model) or Schema(model.num_visible)
+    given, columns = _given(values, model, schema), model.columns
+    count = values.num_samples or (len(given) if given is not None and len(given) > 1 else 100)
+    if (drawn := path.suffix.lower() == ".png") and count > pictures.MAX_ROWS:
+        raise InputError(
+            f"A picture shows at most {pictures.MAX_ROWS} samples. Write .npy or .csv."
+        )
+    dtype = columns.dtype
+    output.check_room_for(path, count, schema, dtype.itemsize)
+    common.warn_if_untrained(values.model, model)
+    _log.info("Sampling on %s.", hardware.describe(model, jax.local_devices()))
+    chunks = sampling.chunks(
+        model,
+        key_of(values.seed),
+        count,
+        given=given,
+        num_sweeps=values.num_sweeps,
+        temperature=_temperature(values),
+        effort=values.effort,
+    )
+    rows = (x[:, : model.num_visible].astype(dtype) for x in chunks)
+    if drawn:
+        from boltz.runs.report import figure
+
+        tables = {"Dreams": np.concatenate(list(rows))}
+        png = figure.encoded(pictures.shaded(tables, pictures.Look.of(model), sort=True), "png")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(png)
+    else:
+        output.samples(path, count, rows, schema, given)
+    print(f"Wrote {count} samples to {path}")
+
+
+def _temperature(values: flags.FlagValues) -> Any:
+    """A number, or a schedule that changes by the same factor at each sweep."""
+    from boltz.core import checks
+
+    if values.start_temperature is None:
+        return values.temperature
+    if values.num_sweeps is None:
+        raise InputError("--start_temperature begins a schedule, so give --num_sweeps too.")
+    sweeps = values.num_sweeps
+    checks.memory(f"A schedule of {sweeps:,} sweeps", 80 * sweeps, "Lower --num_sweeps.", on="host")
+    start = checks.positive("--start_temperature", values.start_temperature)
+    end = checks.positive("--temperature", values.temperature)
+    return lambda progress: start * (end / start) ** progress
+
+
+def _given(values: flags.FlagValues, model: Any, schema: Schema) -> np.ndarray | None:
+    from boltz.core import values as entries
+    from boltz.inference.completion import label_of
+
+    given, columns = None, model.columns
+    options = common.reading(values, _NOT_FOR_GIVEN)
+    if values.given is None and options:
+        raise InputError(f"--{min(options)} says how --given is read, but there is no --given.")
+    if values.given is not None:
+        table = load_table(values.given, options, like=schema, partial=True)
+        given = entries.visible_rows(table.source, table.values, columns, table.place)
+        entries.one_hot(table.source, given, columns, table.place)
+        if values.label is None:
+            common.check_order(model, table, given)
+    if values.label is None:
+        return given
+    labelled = np.full((1, model.num_visible), np.nan)
+    column = label_of(columns)
+    words = None if column in columns.celled else schema.words(column)
+    labelled[:, column] = _code(values.label, words)
+    entries.visible_rows("--label", labelled, columns, lambda *_: "--label")
+    return labelled if given is None else np.where(np.isnan(labelled), given, labelled)
+
+
+def _code(label: str, words: tuple[str, ...] | None) -> float:
+    """As in a file, +1 is the class 1."""
+    try:
+        if words and label in words:
+            return words.index(label)
+        code = float(Words(words, Spelling())(label) if words else label)
+        if math.isnan(code):
+            raise ValueError
+        return code
+    except (RefusedError, ValueError):
+        known = f"one of {some([*map(repr, words)])}" if words else "a number"
+        raise InputError(f"--label is {label!r}, but must be {known}.") from None
+
+
+def _define_complete(values: flags.FlagValues) -> None:
+    common.define_writer(values, "The file for the completed rows.")
+    flags.DEFINE_string("probabilities", None, "A file for the probabilities.", values)
+    flags.DEFINE_string("hide", None, "Columns to treat as unknown, such as 3,5-7.", values)
+
+
+@command(
+    "boltz complete --model=DIR|FILE --data=NAME|FILE --output=F.csv|.npy|.xlsx "
+    "[--probabilities=F]",
+    _define_complete,
+)
+def complete(values: flags.FlagValues, _: list[str]) -> None:
+    """Fills in each unknown entry with its most probable value, and can write probabilities."""
+    from boltz.inference import completion
+    from boltz.kernels.random import key_of
+
+    path = output.path_of(values, "output", output.ROWS)
+    second = None if values.probabilities is None else output.path_of(values, "probabilities")
+    model = common.model_of(values)
+    output.check_letters(path, model)
+    common.warn_if_untrained(values.model, model)
+    scored = common.scored(values, model, verbatim=path.suffix.lower() != ".npy")
+    rows, table = scored.checked(model), scored.table
+    if values.hide is not None:
+        hidden = np.isin(np.arange(rows.shape[1]), _hidden(table, values.hide))
+        rows = stored.mapped(rows, lambda block: np.where(hidden, np.float32(np.nan), block))
+    result = completion.complete(model, rows, key_of(values.seed), effort=values.effort)
+    gaps = stored.mapped(rows, np.isnan)
+    output.completed(path, table, result.rows, gaps)
+    if second is not None:
+        off = model.columns.space.visible.off
+        # A spin's mean becomes p(1).
+        chances = stored.mapped(result.unit_means, lambda means: (means - off) / (1 - off))
+        output.measures(second, table, chances, _for_each_state(table.schema, model.columns))
+    count = sum(np.count_nonzero(block) for block in stored.chunks(gaps))
+    method = common.method_in_words(result.method, result.errors)
+    print(f"Filled {count} entries of {scored} into {path}. {method}")
+
+
+def _hidden(table: Table, value: str) -> list[int]:
+    """Numbers count the modelled columns that the source has."""
+    schema, positions = table.schema, table.positions or range(table.schema.width)
+    present = [column for column, position in enumerate(positions) if position is not None]
+    names = schema.names and [schema.names[column] for column in present]
+    return [present[x] for x in columns_of(names, len(present), value, "--hide", table.source)]
+
+
+def _for_each_state(schema: Schema, columns: "Columns") -> list[str]:
+    """A column of two words has one probability: that of the second."""
+    titles = []
+    for column, width in enumerate(columns.widths[: schema.width]):
+        name, words = schema.names[column] if schema.names else column, schema.words(column) or ()
+        if columns.coded[column]:
+            units = columns.starts[column] + np.arange(width)
+            titles += [f"{name}={columns.state_of(unit, words)}" for unit in units]
+        else:
+            titles.append(f"{name}={words[1]}" if len(words) == 2 else str(name))
+    return titles
+
+
+@command(
+    "boltz score --model=DIR|FILE --data=NAME|FILE --output=F.csv|.npy|.xlsx", common.define_writer
+)
+def score(values: flags.FlagValues, _: list[str]) -> None:
+    """Writes each row's log-probability plus a constant. A low score marks an unusual row."""
+    from boltz.inference.likelihood import score_estimate
+    from boltz.kernels.random import key_of
+
+    path = output.path_of(values, "output")
+    model = common.model_of(values)
+    common.warn_if_untrained(values.model, model)
+    scored = common.scored(values, model)
+    rows = scored.checked(model)
+    estimate = score_estimate(model, rows, key_of(values.seed), effort=values.effort)
+    assert estimate.per_row is not None
+    output.measures(path, scored.table, estimate.per_row, ["score"])
+    print(f"Wrote {scored} to {path}. Their mean score is {estimate}.")
+    print(f"Method: {estimate.detail}.")
+
+
+@command(
+    "boltz features --model=DIR|FILE --data=NAME|FILE --output=F.csv|.npy|.xlsx",
+    common.define_writer,
+)
+def features(values: flags.FlagValues, _: list[str]) -> None:
+    """Writes the mean of each hidden unit, given each row."""
+    from boltz.inference.completion import features_posterior
+    from boltz.kernels.random import key_of
+
+    path = output.path_of(values, "output")
+    model = common.model_of(values)
+    if model.num_hidden:
+        common.require_learning(values.model, model, "features")
+    scored = common.scored(values, model)
+    means, errors, method = features_posterior(
+        model, scored.checked(model), key_of(values.seed), effort=values.effort
+    )
+    output.measures(path, scored.table, means, [f"hidden_{i}" for i in range(means.shape[1])])
+    print(f"Wrote the features of {scored} to {path}. {common.method_in_words(method, errors)}")
