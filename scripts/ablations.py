@@ -20,7 +20,6 @@ from flax import nnx
 import boltz
 from boltz.core.structures import Layered
 from boltz.learning import hooks, optimizer, validation
-from boltz.models import machine
 
 SEEDS, EFFORT = 4, 3 * 10**8
 
@@ -87,12 +86,6 @@ CASES = {
         {"steps": 2000, "validations": 0},
         {name: (STEP | HIDDEN_MEANS)[name] for name in (*list(STEP)[:2], *HIDDEN_MEANS)},
     ),
-    "bm": (
-        lambda rngs: boltz.BoltzmannMachine(64, 32, rngs=rngs),
-        digits,
-        {},
-        {"slow hidden pairs": mock.patch.object(machine, "_HIDDEN_PAIR_RATE", 1)},
-    ),
     "clusters": (lambda rngs: boltz.RBM(48, 8, rngs=rngs), clusters, {"steps": 1000}, STEP | LAG),
     "runaway": (
         lambda rngs: boltz.RBM(48, 14, rngs=rngs),
@@ -110,7 +103,6 @@ CASES = {
         {
             "momentum": mock.patch.object(optimizer, "base", without_momentum),
             "the knee": {"decay_knee": 1e4},
-            "14 validations, not 29": {"validations": 29},
         },
     ),
 }

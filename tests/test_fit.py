@@ -176,6 +176,41 @@ def test_a_run_with_no_validation_keeps_its_last_model_and_resumes(tmp_path):
     assert boltz.fit(fresh(), ROWS, steps=30, validations=1, workdir=tmp_path).validation
 
 
+def test_extending_a_run_keeps_its_best_model(tmp_path):
+    rows = np.random.default_rng(0).integers(0, 2, (60, 4))
+    data = {"train": np.zeros((20, 4)) + (np.arange(20) % 2)[:, None], "valid": rows}
+    options = {"validations": 2, "folds": 0, "catch_up": False, "workdir": tmp_path}
+    short, long = (boltz.fit(fresh(), data, steps=steps, **options) for steps in (20, 400))
+    assert long.best_step == short.best_step == 10
+    assert ref.same_parameters(long.model, short.model)
+
+
+def interrupt_at(step, clock, wait=0):
+    def callback(model, record):
+        clock.now += wait * (record["step"] == 0)
+        if record["step"] == step:
+            raise KeyboardInterrupt
+
+    return callback
+
+
+def test_a_resumed_run_takes_up_another_number_of_validations_from_where_it_is(tmp_path, clock):
+    options = {"steps": 200, "folds": 0, "workdir": tmp_path}
+    with pytest.raises(KeyboardInterrupt):
+        boltz.fit(fresh(), ROWS, validations=2, callback=interrupt_at(120, clock), **options)
+    run = boltz.fit(fresh(), ROWS, validations=14, **options)
+    assert [x["step"] for x in validations(run)] == [100, 140, 160, 180, 200]
+
+
+def test_a_budget_that_compiling_used_up_buys_its_quarter_after_a_restart_too(tmp_path, clock):
+    options = {"minutes": 0.1, "validations": 6, "folds": 0, "workdir": tmp_path}
+    with pytest.raises(KeyboardInterrupt):
+        boltz.fit(fresh(), ROWS, callback=interrupt_at(0, clock, wait=10), **options)
+    run = boltz.fit(fresh(), ROWS, **options)
+    assert run.step == pytest.approx(150, abs=3)
+    assert len(validations(run)) == 6
+
+
 def test_minutes_end_the_run_after_a_whole_schedule(clock):
     seen = []
     run = boltz.fit(

@@ -17,7 +17,7 @@ from boltz.learning.validation import Incumbent
 from boltz.runs.fit import carry_out
 from boltz.runs.identity import Identity
 from boltz.runs.plan import Plan
-from boltz.runs.search import arena, auto, strategy
+from boltz.runs.search import auto, strategy, trials
 from boltz.runs.search.candidates import Candidate, Field
 from boltz.runs.search.journal import Journal
 from boltz.runs.workdir import Workdir
@@ -33,7 +33,7 @@ def search(score, field=FIELD, share=0.015):
     while (trial := strategy.next_trial(field, results, -30)) is not None:
         results.append(strategy.Result(*trial, 100, score(*trial), share * trial.length, 1.0))
         assert len(results) < 200
-    return results, strategy.standings(results)[0].result.candidate
+    return results, strategy.ranking(results)[0].result.candidate
 
 
 def hill(x, decay, hidden):
@@ -90,7 +90,7 @@ def test_it_finds_the_length_beyond_which_a_candidate_overfits(peak):
         return -20 - abs(math.log(length / peak)) / 10 - 5 * (x != FIELD.first()[0])
 
     results, _ = search(score, share=0.002)
-    best, peaked, _ = strategy.standings(results)[0]
+    best, peaked, _ = strategy.ranking(results)[0]
     assert (best.length, peaked) == (peak, True)
     assert max(x.length for x in results) == 3 * peak
     assert "A longer trial did worse" in strategy.reason(results)
@@ -98,7 +98,7 @@ def test_it_finds_the_length_beyond_which_a_candidate_overfits(peak):
 
 def test_a_candidate_that_gains_to_the_end_leaves_the_run_more_than_its_longest_trial():
     results, _ = search(lambda x, length: -20 - 0.1 / length - (x != FIELD.first()[0]), share=0.002)
-    assert not strategy.standings(results)[0].peaked
+    assert not strategy.ranking(results)[0].peaked
     assert 1 - sum(x.share for x in results) > 3 * results[-1].share > 0.1
 
 
@@ -124,13 +124,13 @@ def test_tiny_gains_from_less_decay_do_not_keep_it_from_a_larger_model():
 def test_a_longer_trial_with_no_sound_estimate_is_not_taken_for_overfitting():
     results, _ = search(lambda x, length: -20 + hill(x, 1e-3, 256) if length == 1 else None)
     assert len({x[:2] for x in results}) == len(results)
-    assert strategy.worth_a_run(strategy.standings(results)[0], results, -30)
+    assert strategy.worth_a_run(strategy.ranking(results)[0], results, -30)
     assert "did worse" not in strategy.reason(results)
 
 
 def test_no_trial_is_kept_that_lost_to_independent_columns():
     results, _ = search(lambda _, length: -30 - length)
-    assert strategy.worth_a_run(strategy.standings(results)[0], results, -30)
+    assert strategy.worth_a_run(strategy.ranking(results)[0], results, -30)
 
 
 @pytest.mark.parametrize("share", [0.001, 0.05, 2])
@@ -164,7 +164,7 @@ def train(tmp_path, monkeypatch):
 
 
 def test_it_finds_that_parity_needs_hidden_units_and_resumes(train, monkeypatch, capsys):
-    command, run, made = [*train, "--config.train.steps=6400"], arena.Arena.run, []
+    command, run, made = [*train, "--config.train.steps=6400"], trials.Search.run, []
 
     def interrupted(self, *trial):
         made.append(trial)
@@ -172,8 +172,8 @@ def test_it_finds_that_parity_needs_hidden_units_and_resumes(train, monkeypatch,
             raise KeyboardInterrupt
         return run(self, *trial)
 
-    monkeypatch.setattr(arena.Arena, "run", interrupted)
-    monkeypatch.setattr("boltz.runs.search.auto._HEATS_IN_STEPS", 3)
+    monkeypatch.setattr(trials.Search, "run", interrupted)
+    monkeypatch.setattr("boltz.runs.search.auto._SHORT_IN_STEPS", 3)
     assert cli(command) == 130
     assert cli([*train, "--config.train.steps=64000"]) == 2
     assert "unfinished search with steps=6400" in capsys.readouterr().err
@@ -242,7 +242,7 @@ def test_a_run_has_to_beat_the_best_sound_trial_of_its_own_size():
     small, large = (Candidate("rbm", size, 1e-3, None) for size in (32, 96))
     trials = [(small, 1, -20.0), (large, 1, -23), (large.decayed(3), 1, -20.4), (large, 3, -20.5)]
     results = [strategy.Result(x, length, 100, value, 0.1, 1) for x, length, value in trials]
-    assert strategy.standings(results)[0].result.candidate == large
+    assert strategy.ranking(results)[0].result.candidate == large
     assert strategy.fallback(results) == results[2]
     assert strategy.fallback([x._replace(value=None) for x in results]) is None
 
@@ -269,7 +269,7 @@ def test_a_rival_is_kept_at_its_own_fresh_score_if_it_claims_to_be_better(claim,
 
 
 def test_a_run_that_ends_below_its_trial_gives_the_trials_model(train, monkeypatch, capsys):
-    monkeypatch.setattr("boltz.runs.search.auto._HEATS_IN_STEPS", 2)
+    monkeypatch.setattr("boltz.runs.search.auto._SHORT_IN_STEPS", 2)
     monkeypatch.setattr("boltz.runs.search.auto._GENTLER", 1e6)  # so that the run learns nothing
     monkeypatch.setattr(strategy, "worth_a_run", lambda *_: True)
     for _ in range(2):  # the second finds it finished

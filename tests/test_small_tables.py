@@ -208,7 +208,7 @@ def test_a_directed_model_is_cross_validated_too():
 
 
 def test_the_search_is_cross_validated_too(finished, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("boltz.runs.search.auto._HEATS_IN_STEPS", 2)
+    monkeypatch.setattr("boltz.runs.search.auto._SHORT_IN_STEPS", 2)
     flags = [f"--data={finished[1] / 't.csv'}", f"--workdir={tmp_path}", "--config.train.steps=800"]
     assert cli(["train", "--config=auto", *flags]) == 0
     assert "Cross-validated log-likelihood" in capsys.readouterr().out

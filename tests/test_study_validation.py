@@ -127,7 +127,7 @@ def test_the_two_tasks_hide_the_label_and_a_pixel():
         weights=np.zeros((14, 14)), bias=bias, units=units, label=4
     )
     rows = np.array([[1, 1, 1, 1, 0], [1, 1, 1, 1, 7], [1, 1, 1, 1, 7], [0, 0, 0, 0, 7]])
-    asked, key = training.quizzes(model, {"valid": rows}), jax.random.key(0)
+    asked, key = training.tasks(model, {"valid": rows}), jax.random.key(0)
     labels, entries = (asked[task, "valid"].errors(model, key) for task in TASKS)
     assert labels == pytest.approx((3 / 4, (np.log(2) + 3 * np.log(18)) / 4))
     assert entries == pytest.approx((1 / 4, (np.log(4) + 3 * np.log(4 / 3)) / 4))

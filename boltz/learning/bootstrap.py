@@ -20,7 +20,7 @@ from boltz.learning.batches import Batches
 from boltz.learning.loop import Hook, Stepper
 from boltz.learning.settings import Settings
 from boltz.learning.state import Decay, TrainState
-from boltz.learning.training import ReplicaSet, Training
+from boltz.learning.training import ReplicaSet, Training, is_validated
 
 _STRETCH, _COLUMNS = 2**15, 64  # on which the autocorrelation is measured
 _LEAST_BLOCKS = 10
@@ -144,7 +144,7 @@ class Follow(Hook):
             0.5 <= training.progress < 1 and 3 * training.progress * replicas.halfway_step <= step
         )
         validated, best = (
-            any(key.startswith("valid_") for key in record),
+            is_validated(record),
             training.best.step == step,
         )
         if not (halfway or validated or best):

@@ -13,7 +13,7 @@ from boltz.learning import objectives
 from boltz.learning.loop import Hook, Stepper
 from boltz.learning.settings import Settings
 from boltz.learning.state import Metrics, Phase, TrainState
-from boltz.learning.training import Best, Record, Training
+from boltz.learning.training import Best, Record, Training, is_validated
 
 NUM_RECORDS = 100
 VALIDATIONS = 14  # unless the settings say
@@ -58,7 +58,7 @@ class Schedule(Hook):
         stepper: Stepper,
         reserve: Callable[[Training], float],
     ) -> None:
-        """`reserve` gives the seconds that the last validation will take."""
+        """`reserve` gives the seconds that validation will still take."""
         self._usual, self._settings = first.hyper, settings
         self._clock, self._stepper, self._reserve = clock, stepper, reserve
 
@@ -82,9 +82,9 @@ class Schedule(Hook):
         if pace is None:
             steps = max(training.steps, training.step + 1)
         else:
-            left = clock.left - self._reserve(training)
-            if not clock.earlier:  # a budget that compiling has used up still buys some learning
-                left = max(left, _LEAST_LEARNING * clock.budget - self._stepper.seconds)
+            # A budget that compiling has used up still buys some learning.
+            least = _LEAST_LEARNING * clock.budget - self._stepper.seconds
+            left = max(clock.left - self._reserve(training), least)
             steps = training.step + max(1, round(left / pace))
         return min(steps, most or steps)
 
@@ -109,7 +109,7 @@ class Recorder(Hook):
     """Adds a record for each hundredth of the run, and finishes it after the last.
 
     Under a budget in minutes it leaves out those that would crowd out learning, and so it does the
-    validations too, unless their number was given.
+    validations too, unless they are `required`.
     """
 
     def __init__(
@@ -119,10 +119,13 @@ class Recorder(Hook):
         stepper: Stepper,
         validators: Sequence[Validator],
         then: Sequence[Hook] = (),
+        *,
+        required: bool,
     ) -> None:
         """The `validators` add to each record that has a validation. `then` see every new one."""
         self._settings, self._clock, self._stepper = settings, clock, stepper
         self._validators, self._then = validators, then
+        self._required = required
         self.marks = validation_marks(settings.validations)
         self._took: dict[str, list[float]] = {"record": [], "validation": []}
 
@@ -140,7 +143,7 @@ class Recorder(Hook):
             training = training.replace(
                 validated=len(self.marks) if last else training.validated + 1
             )
-            validating = last or bool(self._settings.validations) or self._affords("validation")
+            validating = last or self._required or self._affords("validation")
         recording = not history or step >= _record_step(history[-1]["step"], training.steps)
         if not (last or validating or (recording and self._affords("record"))):
             return training
@@ -155,11 +158,16 @@ class Recorder(Hook):
             for validator in self._validators:
                 training = validator(training, metrics)
             self._took["validation"].append(time.monotonic() - started)
-        elif not training.validated:
+        elif not (len(self.marks) and any(map(is_validated, history))):
             training = training.replace(best=Best.of(training.state))
         for hook in self._then:
             training = hook(training)
         return training.noted(seconds=round(self._clock.seconds, 3))
+
+    def owed(self, training: Training) -> float:
+        """The seconds of the validations before the last that cannot be left out."""
+        count = max(0, len(self.marks) - training.validated - 1)
+        return self._required * count * self.validation_seconds
 
     def due(self, training: Training) -> float:
         validation = max(self._validation_step(training), training.step + 1)

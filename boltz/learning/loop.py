@@ -90,7 +90,7 @@ class Stepper:
     ) -> None:
         self.streams, self.team = streams, team
         self._devices = tuple(devices) if len(devices) > 1 else ()
-        self.seconds = 0.0  # in steps, without compiling
+        self.seconds = 0.0  # in steps, without compiling, and summed over restarts
         self._totals = np.zeros((len(streams), 2))  # each stream's seconds and steps
         self._compiled: set[int] = set()  # the streams whose program is
         self.shared: dict[int, TrainState] = {}  # what all the hosts hold, by stream
@@ -122,8 +122,8 @@ class Stepper:
                 "Train again with a lower learning rate."
             )
         if stream in self._compiled:
-            self._totals[stream] += time.monotonic() - started, count
-            self.seconds = float(self._totals[:, 0].sum())
+            self._totals[stream] += (took := time.monotonic() - started), count
+            self.seconds += took
         self._compiled.add(stream)
         return state
 

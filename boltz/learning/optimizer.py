@@ -52,8 +52,7 @@ def base(train: TrainState) -> optax.GradientTransformation:
     the two then swing ever wider. An exact gradient has no lag, and gets Adam itself. The large
     epsilon keeps the faint gradients of units that are never on from being amplified.
     """
-    model = train.model
-    structure, rates = model.structure(), model.relative_rates()
+    structure = train.model.structure()
     # A network's gradients are far smaller than a coupling's, which is a difference of two means.
     eps = 3e-3 if structure.pairwise else 1e-5
     scale = optax.scale_by_rms(0.99, eps, eps_in_sqrt=False, bias_correction=True)
@@ -62,7 +61,6 @@ def base(train: TrainState) -> optax.GradientTransformation:
     def update(gradient: Any, state: Any, parameters: Any = None) -> tuple[Any, Any]:
         updates, state = scale.update(priors.to_basis(train.build(gradient)), state)
         updates = priors.from_basis(train.build(updates))
-        updates |= {name: rate * updates[name] for name, rate in rates.items()}
         return jax.tree.map(jnp.negative, updates), state
 
     return optax.GradientTransformation(scale.init, update)

@@ -158,6 +158,10 @@ class Training:
         return [record for record in self.history if record.get(key)]
 
 
+def is_validated(record: Record) -> bool:
+    return any(key.startswith("valid_") for key in record)
+
+
 def kept_step(history: Sequence[Record], best_step: int | None) -> int | None:
     """The step of the model that is kept. None if that is a trial's, which the run did not beat."""
     return None if not best_step and any("trial_kept" in x for x in history) else best_step

@@ -242,10 +242,6 @@ class Tabular(nnx.Module):
         """Settings for which the family knows better. `variance` sums the units', as bits."""
         return {}
 
-    def relative_rates(self) -> Parameters:
-        """Factors on the default optimiser's steps, for the parameters that need one."""
-        return {}
-
     def along_units(self, change: AlongUnits) -> Parameters:
         """The parameters, with each array of weights on the visible units changed."""
         return nnx.to_pure_dict(nnx.state(self, nnx.Param))

@@ -16,7 +16,6 @@ from boltz.models import Config
 from boltz.models.base import dot
 from boltz.models.pairwise import Options, Pairwise, small_weights
 
-_HIDDEN_PAIR_RATE = 0.3
 _LARGEST_EIGENVALUE = 0.999
 
 
@@ -69,13 +68,6 @@ class BoltzmannMachine(Pairwise, family="bm"):
 
     def _parameters_of(self, structure: Dense | Triangle) -> Parameters:
         return {"couplings": self._used(structure.weights), "bias": structure.bias}
-
-    def relative_rates(self) -> Parameters:
-        """The data hardly constrain the couplings between hidden units. At the full rate they
-        wander until those units lock together, and then neither phase reaches equilibrium."""
-        space = self.columns.space
-        hidden = jnp.arange(space.size) >= space.num_visible
-        return {"couplings": jnp.where(hidden[:, None] & hidden, _HIDDEN_PAIR_RATE, 1)}
 
     def normalisable(self, least_log_scale: jax.Array) -> Parameters:
         """Also shrinks the couplings among Gaussian units, until I − W is positive definite."""

@@ -41,7 +41,7 @@ def plan(chosen: Mapping[str, Any], folder: Workdir, read: Collection[Path] = ()
     seed = checks.whole("seed", chosen.get("seed", 0), 0)
     used = [*read, chosen.get("model.edges"), chosen.get("model.triplets")]
     sources.check(folder, data, used)  # before a search writes anything
-    found, incumbent = None, None
+    found, incumbent, unset = None, None, {"train.validations"} - chosen.keys()
     if chosen.get("model.family") == "auto":
         chosen, found, incumbent = auto.settled(chosen, data, seed, folder)
     keys, rngs, defaulted = section(chosen, "model"), nnx.Rngs(key_of(seed)), []
@@ -80,7 +80,7 @@ def plan(chosen: Mapping[str, Any], folder: Workdir, read: Collection[Path] = ()
         seed=seed,
         optimizer=chosen.get("optimizer"),
         dream=chosen.get("dream"),
-        defaulted=[f"model.{name}" for name in defaulted],
+        defaulted=[*unset, *(f"model.{name}" for name in defaulted)],
         # A function of the user's may load trained weights, but a network gives no sign of that.
         fresh=hasattr(model, "net"),
         incumbent=incumbent,

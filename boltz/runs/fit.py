@@ -168,7 +168,7 @@ def carry_out(
 def _train(
     job: Job, callback: hooks.Function | None, progress: bool | None, files: hooks.Files | None
 ) -> Run:
-    """However it ends, the run as it then stands is saved, and is the exception's `.run`."""
+    """After a signal, divergence or a sampler's error, the exception's `.run` is the run so far."""
     training = job.first
     with Signals(termination=files is not None) as signals, contextlib.ExitStack() as stack:
         try:

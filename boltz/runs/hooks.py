@@ -115,7 +115,9 @@ class Files(_OnRecord):
             self._lock.confirm()
             position = training.step, len(training.history)
             if position != self._saved and status != "diverged":
-                self._folder.checkpoint(training, job.settings, job.clock.seconds)
+                self._folder.checkpoint(
+                    training, job.settings, job.clock.seconds, job.stepper.seconds
+                )
             self._saved = position
             self._publish(training)
             self._summarise(training, status)

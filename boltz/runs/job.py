@@ -88,11 +88,17 @@ class Job:
         )
         errors = [Errors(plan.model, self.batches, valid)] if settings.log_errors else []
         then = [replicas.Follow()] if others else []
-        self._recorder = Recorder(settings, self.clock, self.stepper, [validation, *errors], then)
-        self._schedule = Schedule(
-            *(state, settings, self.clock, self.stepper),
-            lambda training: validation.reserve(training, self._recorder.validation_seconds),
+        required = "validations" in plan.given and "train.validations" not in plan.defaulted
+        self._recorder = recorder = Recorder(
+            settings, self.clock, self.stepper, [validation, *errors], then, required=required
         )
+
+        def reserve(training: Training) -> float:
+            return recorder.owed(training) + validation.reserve(
+                training, recorder.validation_seconds
+            )
+
+        self._schedule = Schedule(state, settings, self.clock, self.stepper, reserve)
 
     def _init(self, start: Start, replica: int | None = None) -> TrainState:
         parts = {"optimizer": self.plan.optimizer, "dream": self.plan.dream, "replica": replica}
@@ -109,7 +115,7 @@ class Job:
         """Makes `first` the run as its last checkpoint has it, if there is one."""
         if (found := folder.restore(self.first, self.settings)) is None:
             return
-        self.first, self.clock.earlier = found
+        self.first, self.clock.earlier, self.stepper.seconds = found
         if self.first.step:
             _log.info("Resuming at step %d.", self.first.step)
         if self.first.step and self.settings.minutes is not None:
@@ -130,7 +136,7 @@ class Job:
                 choice = chooser.extend(earlier, training.step)
             training = training.replace(choice=choice)
         training = self._schedule(training)
-        # Under a raised budget, fewer validations lie behind it than did.
+        # Under a raised budget or another number of validations, its step says how many lie behind.
         behind = int((self._recorder.marks <= training.progress + 1e-9).sum())
         return training.replace(validated=min(training.validated, behind))
 

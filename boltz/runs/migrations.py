@@ -68,8 +68,9 @@ def checkpoint(
             moved |= _of_state("state-", name.removeprefix("state-"), array, wanted)
         else:
             moved[name] = array
+    unknown = {"validations": None, "seconds_in_steps": notes["seconds"]}
     # The run finds how many validations lie behind it from its step.
-    return moved, {"choice": None, **notes, "validated": 2**31}
+    return moved, {"choice": None, **notes, "validated": 2**31} | unknown
 
 
 def _of_state(prefix: str, name: str, array: Any, wanted: Collection[str]) -> dict[str, np.ndarray]:

@@ -66,7 +66,7 @@ class Plan:
     Attributes:
         given: The settings that the user chose.
         may_refit: Whether the model may learn from the validation rows. Not if the caller has them.
-        defaulted: Those of the model's config keys that the user did not choose.
+        defaulted: Config keys that have a value which the user did not choose.
         fresh: Whether the model has just been constructed.
         read: The other files that the run was made from.
     """

@@ -54,20 +54,24 @@ class Workdir:
         if identity != self.identity():
             _write_json(self.config, identity.to_json())
 
-    def checkpoint(self, training: Training, settings: Settings, seconds: float) -> None:
+    def checkpoint(
+        self, training: Training, settings: Settings, seconds: float, in_steps: float
+    ) -> None:
         best = training.best
         ledger = {
             **{name: getattr(training, name) for name in ("history", "validated", "choice")},
             "best_step": best.step,
             "best": best.estimate and best.estimate.to_dict(),
             "seconds": seconds,
+            "seconds_in_steps": in_steps,
+            "validations": settings.validations,
             "ended": [settings.steps, settings.minutes] if training.finished else None,
         }
         loose = training.trajectory.to_arrays()
         checkpoints.save(self.checkpoints, training.step, _arrays(training), loose, ledger)
 
-    def restore(self, first: Training, settings: Settings) -> tuple[Training, float] | None:
-        """The run that began as `first`, and its seconds. None if it has no checkpoint."""
+    def restore(self, first: Training, settings: Settings) -> tuple[Training, float, float] | None:
+        """The run that began as `first`, its seconds, and those in steps; or None."""
         if (found := checkpoints.restore(self.checkpoints, _arrays(first))) is None:
             if (summary := self.read_summary()).get("step") and summary.get("status") != "diverged":
                 raise InputError(
@@ -95,10 +99,12 @@ class Workdir:
             trajectory=Trajectory.from_arrays(loose, first.state.model.structure().arrays),
             replicas=replicas,
             choice=choice and Choice(Decay(*choice[0]), *choice[1:]),
-            validated=ledger["validated"],
+            validated=ledger["validated"]
+            if ledger["validations"] == settings.validations
+            else 2**31,
             finished=ledger["ended"] == [settings.steps, settings.minutes],
         )
-        return training, ledger["seconds"]
+        return training, ledger["seconds"], ledger["seconds_in_steps"]
 
     def write_metrics(self, history: Sequence[Record]) -> None:
         # Written whole each time, so a restart leaves no line from after its checkpoint.

@@ -20,19 +20,19 @@ from boltz.runs import board, bootstrap, folds, model_file, preflight, recipes
 from boltz.runs.identity import section
 from boltz.runs.lock import Lock
 from boltz.runs.search import strategy
-from boltz.runs.search.arena import Arena
 from boltz.runs.search.journal import Journal
+from boltz.runs.search.trials import Search
 from boltz.runs.signals import Signals
 from boltz.runs.workdir import Workdir
 
 MINUTES = 5.0
 
 _OVERHEAD = 0.15  # minutes, for what no clock counts: starting and reading
-_HEAT = 0.012  # of a budget in minutes, that one heat learns for
+_SHORT = 0.012  # of a budget in minutes, that one short trial learns for
 _VALIDATIONS = 7  # of the run. Each is then sharp enough not to win by luck
 _GENTLER = 1.5  # the rate of a trial, over that of a longer run
-_HEATS_IN_STEPS = 12  # under a budget in steps, each a sixteenth of it
-_MOST_STEPS = 2000  # of a heat
+_SHORT_IN_STEPS = 12  # under a budget in steps, each a sixteenth of it
+_MOST_STEPS = 2000  # of a short trial
 _KEPT = " That trial's model is kept, and is final: a longer search needs a new work directory."
 _OPEN = ("family", "units", "hidden_units", "groups", "label", "inputs")
 _PENALTY = ("train.weight_decay", "train.decay_knee")
@@ -69,17 +69,17 @@ def settled(config: Mapping[str, Any], data: Dataset, seed: int, folder: Workdir
     if journal.chosen is None:
         # A search that has begun goes on as it did, or its scores could not be compared.
         begun = {"train.folds": journal.folds} if journal.results else {}
-        arena, count = _arena(config | begun, data, given, seed, folder)
+        search, count = _search(config | begun, data, given, seed, folder)
         folder.path.mkdir(parents=True, exist_ok=True)
         with Lock(folder.path) as lock, Signals(termination=True):
             journal = Journal.at(folder.search, terms)
             journal.keep_to([config.get("train.steps"), config.get("train.minutes")], folder.path)
             journal.folds = count
             while journal.chosen is None:
-                _advance(journal, arena, config)
+                _advance(journal, search, config)
                 lock.confirm()
                 if best := _to_store(journal, config):
-                    model_file.save(arena.model(best.candidate, best.steps), folder.found)
+                    model_file.save(search.model(best.candidate, best.steps), folder.found)
                 journal.write(folder.search)
     if (minutes := config.get("train.minutes")) is not None:
         config["train.minutes"] = _minutes_left(minutes, journal, folder)
@@ -118,7 +118,7 @@ def _to_store(journal: Journal, config: Mapping[str, Any]) -> strategy.Result | 
     """The trial whose model may be the result. A trial has no replicas, as a bootstrap needs,
     and one that is cross-validated has no single model."""
     if journal.kept is not None:
-        return strategy.standings(journal.results)[0].result
+        return strategy.ranking(journal.results)[0].result
     if journal.chosen is None or config.get("train.bootstrap") or journal.folds:
         return None
     return strategy.fallback(journal.results)
@@ -142,6 +142,11 @@ def _check(config: Mapping[str, Any]) -> None:
             f"{key} does not go with the family auto, which settles the model and its penalty "
             "itself. Leave it unset, or name a family."
         )
+    if config.get("train.validations") == 0:
+        raise InputError(
+            "The family auto holds its run against its best trial, which takes a validation. Set "
+            "train.validations to 1 or more, or leave it unset."
+        )
     if jax.process_count() > 1:
         raise InputError(
             "The family auto searches on one host. Run it there, and give all the hosts the flags "
@@ -161,9 +166,9 @@ def _columns(config: Mapping[str, Any], data: Dataset) -> dict[str, Any]:
     return found
 
 
-def _arena(
+def _search(
     config: Mapping[str, Any], data: Dataset, given: dict[str, Any], seed: int, folder: Workdir
-) -> tuple[Arena, int]:
+) -> tuple[Search, int]:
     """With the number of its folds."""
 
     def build(family: str, num_hidden: int) -> Any:
@@ -184,41 +189,41 @@ def _arena(
 
     held = "valid" if len(data.valid) else "train"
     train, valid = ((getattr(data, split), data.weights.get(split)) for split in ("train", held))
-    return Arena(build, train, valid, given, seed, folds_of if count else None), count
+    return Search(build, train, valid, given, seed, folds_of if count else None), count
 
 
-def _advance(journal: Journal, arena: Arena, config: Mapping[str, Any]) -> None:
+def _advance(journal: Journal, search: Search, config: Mapping[str, Any]) -> None:
     """Makes one trial, or else the choice."""
     steps, minutes = config.get("train.steps"), config.get("train.minutes")
-    started, field = time.monotonic(), arena.field(minutes and 60 * minutes)
+    started, field = time.monotonic(), search.field(minutes and 60 * minutes)
     if journal.independent is None:
-        journal.independent = arena.run(field.first()[0], 0) or 0.0
+        journal.independent = search.run(field.first()[0], 0) or 0.0
         _log.info("Validation log-likelihood of independent columns: %.2f", journal.independent)
     if (trial := strategy.next_trial(field, journal.results, journal.independent)) is None:
         # Replicas learn beside their model, so with them even a trial's length is run again.
-        _choose(journal, arena, may_keep=not config.get("train.bootstrap") and not journal.folds)
+        _choose(journal, search, may_keep=not config.get("train.bootstrap") and not journal.folds)
         return
     length = _MOST_STEPS if steps is None else steps // 16
     if minutes is not None:
-        length = min(length, int(_HEAT * 60 * minutes / arena.seconds_per_step(trial.candidate)))
+        length = min(length, int(_SHORT * 60 * minutes / search.seconds_per_step(trial.candidate)))
     length = max(1, length) * trial.length
-    value, seconds = arena.run(trial.candidate, length), round(time.monotonic() - started, 2)
+    value, seconds = search.run(trial.candidate, length), round(time.monotonic() - started, 2)
     share = max(
         0 if minutes is None else seconds / (60 * minutes),
-        0 if steps is None else trial.length * strategy.HEATS / _HEATS_IN_STEPS,
+        0 if steps is None else trial.length * strategy.SHORT_SHARE / _SHORT_IN_STEPS,
     )
     journal.results.append(strategy.Result(*trial, length, value, share, seconds))
     outcome = "no sound estimate" if value is None else f"{value:.2f}"
     _log.info("%s, after %d steps: %s", trial.candidate, length, outcome)
 
 
-def _choose(journal: Journal, arena: Arena, *, may_keep: bool) -> None:
-    winner = strategy.standings(journal.results)[0]
+def _choose(journal: Journal, search: Search, *, may_keep: bool) -> None:
+    winner = strategy.ranking(journal.results)[0]
     x, steps = winner.result.candidate, winner.result.steps
     longer = strategy.worth_a_run(winner, journal.results, journal.independent or 0)
-    (decay, knee, _), rate = arena.decay(x), arena.learning_rate(x) / (_GENTLER if longer else 1)
+    (decay, knee, _), rate = search.decay(x), search.learning_rate(x) / (_GENTLER if longer else 1)
     settings = {"weight_decay": decay, "decay_knee": knee, "learning_rate": float(f"{rate:.3g}")}
-    settings |= arena.habits(x) | ({} if longer else {"steps": steps, "keep": "last"})
+    settings |= search.habits(x) | ({} if longer else {"steps": steps, "keep": "last"})
     settings |= {"folds": journal.folds or None}
     journal.chosen = {"model.family": x.family, "model.num_hidden": x.num_hidden}
     journal.chosen |= {

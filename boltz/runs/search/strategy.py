@@ -1,8 +1,8 @@
 """Which trial comes next, and which candidate wins. Both follow from the results so far alone.
 
-In the heats, each family climbs from its best candidate to the neighbours. The family that leads
-gets the most turns, and one that is far behind gets none. A few finalists then run for longer, and
-the most promising for longer again, to find where more steps stop helping.
+In the short trials, each family climbs from its best candidate to the neighbours. The family that
+leads gets the most turns, and one that is far behind gets none. A few finalists then run for
+longer, and the most promising for longer again, to find where more steps stop helping.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from boltz.runs.search.candidates import Candidate, Field
 
-HEATS = 0.3  # of the budget
+SHORT_SHARE = 0.3  # of the budget
 _ALL = 0.85  # that the trials may take, when no run follows them
 _LONGER = 3
 _FINALISTS = 3
@@ -23,7 +23,7 @@ _WORTHWHILE = 0.001  # another share of it, which a change must bring
 
 class Trial(NamedTuple):
     candidate: Candidate
-    length: int  # in heats
+    length: int  # in short trials
 
 
 class Result(NamedTuple):
@@ -35,7 +35,7 @@ class Result(NamedTuple):
     seconds: float
 
 
-class Standing(NamedTuple):
+class Ranked(NamedTuple):
     """A candidate's best result."""
 
     result: Result
@@ -50,25 +50,25 @@ class Standing(NamedTuple):
 
 def next_trial(field: Field, results: Sequence[Result], independent: float) -> Trial | None:
     """`independent` is the validation log-likelihood of independent columns."""
-    heats, spent = [x for x in results if x.length == 1], sum(x.share for x in results)
-    tried = {x.candidate for x in heats}
+    short, spent = [x for x in results if x.length == 1], sum(x.share for x in results)
+    tried = {x.candidate for x in short}
     for candidate in field.first():
         if candidate not in tried:
             return Trial(candidate, 1)
-    if len(heats) == len(results) and (summit := _summit(heats, independent)):
+    if len(short) == len(results) and (summit := _summit(short, independent)):
         return Trial(summit, 1)
-    if len(heats) == len(results) and spent < HEATS:
-        for leader in _hopeful(heats, independent):
+    if len(short) == len(results) and spent < SHORT_SHARE:
+        for leader in _hopeful(short, independent):
             # Where every trial of a family has failed, only a stronger penalty can help.
             failed = leader.value is None
             near = [leader.candidate.decayed(9)] if failed else field.near(leader.candidate)
             if untried := [x for x in near if x not in tried]:
                 return Trial(untried[0], 1)
     done = {x.candidate for x in results if x.length > 1}
-    waiting = [x for x in _finalists(heats, independent) if x not in done]
-    if waiting and spent < 1.5 * HEATS:
+    waiting = [x for x in _finalists(short, independent) if x not in done]
+    if waiting and spent < 1.5 * SHORT_SHARE:
         return Trial(waiting[0], _LONGER)
-    first, *others = standings(results)
+    first, *others = ranking(results)
     if first.result.value is None:
         return None
     if worth_a_run(first, results, independent):
@@ -83,49 +83,47 @@ def next_trial(field: Field, results: Sequence[Result], independent: float) -> T
     return next(map(_longer, rising), None)
 
 
-def worth_a_run(standing: Standing, results: Sequence[Result], independent: float) -> bool:
+def worth_a_run(ranked: Ranked, results: Sequence[Result], independent: float) -> bool:
     """Whether to train it anew for the time that is left, or else to keep its trial's model."""
-    left, result = 1 - sum(x.share for x in results), standing.result
-    # A heat's share is mostly compiling, and a hard model's may be mostly validation.
-    room = (
-        result.length == 1 or left > (1 if _is_steep(standing, independent) else 2) * result.share
-    )
+    left, result = 1 - sum(x.share for x in results), ranked.result
+    # A short trial's share is mostly compiling, and a hard model's may be mostly validation.
+    room = result.length == 1 or left > (1 if _is_steep(ranked, independent) else 2) * result.share
     # A run can fall back on its start, which no trial may have beaten.
-    return _value(result) <= independent or (room and not standing.peaked)
+    return _value(result) <= independent or (room and not ranked.peaked)
 
 
-def _is_steep(standing: Standing, independent: float) -> bool:
-    return standing.gain > _STEEP * abs(_value(standing.result) - independent)
+def _is_steep(ranked: Ranked, independent: float) -> bool:
+    return ranked.gain > _STEEP * abs(_value(ranked.result) - independent)
 
 
 def _longer(result: Result) -> Trial:
     return Trial(result.candidate, _LONGER * result.length)
 
 
-def standings(results: Sequence[Result]) -> list[Standing]:
-    """Of the finalists, and of the best heat. The most promising is first."""
-    heat = _best([x for x in results if x.length == 1])
+def ranking(results: Sequence[Result]) -> list[Ranked]:
+    """Of the finalists, and of the best short trial. The most promising is first."""
+    leading = _best([x for x in results if x.length == 1])
     found = []
-    for candidate in dict.fromkeys(x.candidate for x in results if x.length > 1 or x is heat):
+    for candidate in dict.fromkeys(x.candidate for x in results if x.length > 1 or x is leading):
         own = [x for x in results if x.candidate == candidate]
         sound = [x for x in own if x.value is not None] or own[:1]
         best = max(sound, key=_value)
         rising = best is own[-1] and len(sound) > 1
         gain = _value(best) - _value(sound[-2]) if rising else 0.0
-        found.append(Standing(best, best is not sound[-1], gain))
+        found.append(Ranked(best, best is not sound[-1], gain))
     return sorted(found, key=lambda x: x.promise, reverse=True)
 
 
 def fallback(results: Sequence[Result]) -> Result | None:
     """The best sound trial of the winner's family and size, which its run has to beat."""
-    shape = standings(results)[0].result.candidate.shape
+    shape = ranking(results)[0].result.candidate.shape
     best = _best([x for x in results if x.candidate.shape == shape])
     return None if best.value is None else best
 
 
 def reason(results: Sequence[Result]) -> str:
-    """Why the first of the standings wins, in words."""
-    (best, peaked, _), *others = standings(results)
+    """Why the first of the ranking wins, in words."""
+    (best, peaked, _), *others = ranking(results)
     if best.value is None:
         return "No trial gave a sound estimate, and this had the strongest penalty."
     text = f"Its validation log-likelihood was {best.value:.2f} after {best.steps} steps"
@@ -148,27 +146,27 @@ def _best(results: Sequence[Result], slack: float = 0) -> Result:
     )
 
 
-def _leaders_gain(heats: Sequence[Result], independent: float) -> float:
-    return max(0, max(map(_value, heats)) - independent)
+def _leaders_gain(short: Sequence[Result], independent: float) -> float:
+    return max(0, max(map(_value, short)) - independent)
 
 
-def _summit(heats: Sequence[Result], independent: float) -> Candidate | None:
-    """A penalty between those tried on the best heat, if that is worth a trial."""
-    least = _WORTHWHILE * _leaders_gain(heats, independent)
-    if (best := _best(heats, least)).value is None:
+def _summit(short: Sequence[Result], independent: float) -> Candidate | None:
+    """A penalty between those tried on the best short trial, if that is worth a trial."""
+    least = _WORTHWHILE * _leaders_gain(short, independent)
+    if (best := _best(short, least)).value is None:
         return None
     found, rise = best.candidate.summit(
-        {x.candidate: x.value for x in heats if x.value is not None}
+        {x.candidate: x.value for x in short if x.value is not None}
     )
-    untried = found not in {x.candidate for x in heats}
+    untried = found not in {x.candidate for x in short}
     return found if untried and rise > least else None
 
 
-def _hopeful(heats: Sequence[Result], independent: float) -> list[Result]:
+def _hopeful(short: Sequence[Result], independent: float) -> list[Result]:
     """The best of each family that may yet lead, by how much it might score."""
-    best, gain, hopes = max(map(_value, heats)), _leaders_gain(heats, independent), {}
-    for family in dict.fromkeys(x.candidate.family for x in heats):
-        own = [x for x in heats if x.candidate.family == family]
+    best, gain, hopes = max(map(_value, short)), _leaders_gain(short, independent), {}
+    for family in dict.fromkeys(x.candidate.family for x in short):
+        own = [x for x in short if x.candidate.family == family]
         leader = _best(own, _WORTHWHILE * gain)
         if leader.value is not None:
             hopes[leader] = leader.value + _HOPE * gain / len(own)
@@ -177,10 +175,10 @@ def _hopeful(heats: Sequence[Result], independent: float) -> list[Result]:
     return sorted((x for x in hopes if hopes[x] >= best), key=hopes.__getitem__, reverse=True)
 
 
-def _finalists(heats: Sequence[Result], independent: float) -> list[Candidate]:
+def _finalists(short: Sequence[Result], independent: float) -> list[Candidate]:
     """The best of each architecture first, since short trials can flatter a small one."""
-    least = max(map(_value, heats)) - _HOPE * _leaders_gain(heats, independent)
-    ranked = sorted((x for x in heats if x.value is not None), key=_value, reverse=True)
+    least = max(map(_value, short)) - _HOPE * _leaders_gain(short, independent)
+    ranked = sorted((x for x in short if x.value is not None), key=_value, reverse=True)
     near = [x.candidate for x in ranked if _value(x) >= least]
     each = {x.shape: x for x in reversed(near)}.values()
     return sorted(near, key=lambda x: x not in each)[:_FINALISTS]

@@ -1,4 +1,4 @@
-"""One long run with nothing to hold it back, quizzed at chosen steps."""
+"""One long run with nothing to hold it back, asked to predict at chosen steps."""
 
 import dataclasses
 from typing import Any
@@ -16,10 +16,10 @@ from boltz.learning.start import prepare
 
 NUM_CLASSES = 10
 
-# A falling rate, a penalty, a lengthening average or a setback could each level a curve.
+# A falling rate, a penalty, a lengthening average or a rollback could each level a curve.
 _UNRESTRAINED = {"schedule": "constant", "weight_decay": 0, "averaging": 0, "batch_size": 32}
 _CHAINS = {"num_chains": 32, "dream_sweeps": 2, "catch_up": False}
-_ASKED = {"train": 4, "valid": 2}  # how often each row has an entry hidden, if the quiz has room
+_ASKED = {"train": 4, "valid": 2}  # how often each row has an entry hidden, if there is room
 
 
 def build(family: str, num_columns: int, num_hidden: int, seed: int) -> Any:
@@ -30,7 +30,7 @@ def build(family: str, num_columns: int, num_hidden: int, seed: int) -> Any:
     return getattr(boltz, family)(num_columns, *sizes, **options)
 
 
-def quizzes(model: Any, splits: dict[str, np.ndarray]) -> dict[tuple[str, str], MaskedPrediction]:
+def tasks(model: Any, splits: dict[str, np.ndarray]) -> dict[tuple[str, str], MaskedPrediction]:
     """By task and split."""
     label = model.columns.label
     entries = dataclasses.replace(model.columns, label=None, inputs=(label,))  # it is never hidden
@@ -61,16 +61,16 @@ def train(
     unused = defaults.inapplicable(start.model.structure())
     settings = defaults.resolve({name: x for name, x in given.items() if name not in unused}, start)
     stepper = Stepper(Batches(splits["train"], start.model.columns, settings.batch_size, seed))
-    state, asked = step.init(start, settings, seed), quizzes(start.model, splits)
-    quiz_key = jax.random.split(jax.random.key(seed), 3)[2]
+    state, asked = step.init(start, settings, seed), tasks(start.model, splits)
+    mask_key = jax.random.split(jax.random.key(seed), 3)[2]
 
     records = []
     for now in steps:
         state = stepper.advance_to(state, now)
         model, record = state.model, {}
-        for (task, split), quiz in asked.items():
+        for (task, split), prediction in asked.items():
             name = f"{task}_{split}"
-            record[f"{name}_error"], record[f"{name}_log_loss"] = quiz.errors(model, quiz_key)
+            record[f"{name}_error"], record[f"{name}_log_loss"] = prediction.errors(model, mask_key)
         arrays = [np.ravel(x) for x in jax.tree.leaves(state.parameters)]
         records.append({**record, "norm": float(np.linalg.norm(np.concatenate(arrays)))})
     return {name: [record[name] for record in records] for name in records[0]}

@@ -26,7 +26,7 @@ class _Best(NamedTuple):
     model: Any
 
 
-class Arena:
+class Search:
     def __init__(
         self,
         build: Callable[[str, int], Any],
