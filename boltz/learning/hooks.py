@@ -22,7 +22,7 @@ _RENEWAL = 0.02  # of the chains, in each step after a rollback
 _LEAST_RATE = 1 / 16  # to which rollbacks halve it
 _MOST_FOR_GAP = 2**23  # parameters, of which the gap needs seven more copies
 # Shares of the time, under a budget in minutes.
-_LEAST_LEARNING, _MOST_VALIDATING, _MOST_RECORDING = 0.25, 0.15, 0.04
+_LEAST_LEARNING, _MOST_VALIDATING, _MOST_RECORDING = 0.25, 0.12, 0.03
 
 
 class Clock:
@@ -152,14 +152,14 @@ class Recorder(Hook):
         training = training.replace(
             history=(*history, _record(training.state, metrics)), finished=last
         )
-        self._took["record"].append(time.monotonic() - started)
         if validating or (last and len(self.marks)):
-            started = time.monotonic()
             for validator in self._validators:
                 training = validator(training, metrics)
             self._took["validation"].append(time.monotonic() - started)
-        elif not (len(self.marks) and any(map(is_validated, history))):
-            training = training.replace(best=Best.of(training.state))
+        else:
+            self._took["record"].append(time.monotonic() - started)
+            if not (len(self.marks) and any(map(is_validated, history))):
+                training = training.replace(best=Best.of(training.state))
         for hook in self._then:
             training = hook(training)
         return training.noted(seconds=round(self._clock.seconds, 3))
@@ -179,9 +179,10 @@ class Recorder(Hook):
         return math.ceil(self.marks[training.validated] * training.steps - 1e-6)
 
     def _affords(self, what: str) -> bool:
+        """Whether one more like the last keeps to their share. The first had the compiler's time."""
+        took = self._took[what][what == "validation" :]
         share = _MOST_VALIDATING if what == "validation" else _MOST_RECORDING
-        spent = sum(self._took[what][1:])
-        return self._settings.minutes is None or spent <= share * self._stepper.seconds
+        return sum(took + took[-1:]) <= share * (self._stepper.seconds + self._clock.budget / 10)
 
 
 def _record_step(after: int, steps: int) -> int:

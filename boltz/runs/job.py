@@ -47,6 +47,7 @@ class Job:
         if team is not None and team.leads:  # only it has read the settings that a run stored
             team.order(hosts.BEGIN, terms=terms(plan), settings=vars(settings))
         self.plan, self.settings, self.clock = plan, settings, Clock(settings.minutes, started)
+        self._summed: tuple[Best, str] | None = None  # with its checksum
         self.data = data = folds.used(plan.data, settings)
         held, weights = "valid" if len(data.valid) else "train", data.weights.get("train")
         if settings.folds:
@@ -191,13 +192,15 @@ class Job:
             model.replicas = replicas.as_models(training, self.settings)
         if training.state.rule.day is not None:
             model.ladder = training.trajectory.ladder(training.best.step)
+        if self._summed is None or self._summed[0] is not training.best:  # which is slow when large
+            self._summed = training.best, model_file.checksum(model)
         model.schema = self.data.schema
         model.origin = {
             **self.plan.table,
             "step": training.best.step,
             "scored_on": self.scored_on(training),
             "score": score and score.to_dict(),  # which is of these parameters, and no others
-            "model": model_file.checksum(model),
+            "model": self._summed[1],
             "chosen": training.choice and training.choice.penalty(),
         }
         return model

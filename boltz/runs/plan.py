@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import logging
 from collections.abc import Collection, Iterator, Mapping
@@ -165,21 +166,31 @@ class Plan:
         identity = Identity(values, frozenset(chosen), "" if plain else hint)
         return identity if stored is None else identity.continuing(stored, folder.path)
 
+    @functools.cached_property
+    def _checksum(self) -> str:
+        return model_file.checksum(self.model)
+
+    @functools.cached_property
+    def _untrained(self) -> bool:
+        return self.fresh or self.model.is_untrained()
+
     def _beginning(self, folder: Workdir, stored: Identity | None) -> dict[str, str | None]:
         """The checksums of the model that the run began with, and of its own that it was given
         back. A constructor's model has none, as its weights differ between versions of JAX."""
-        model, checksum = self.model, model_file.checksum(self.model)
+        model = self.model
         if stored is not None:
             own = [stored.values.get("model.handed_back")]
             with contextlib.suppress(InputError):
                 own.append(model_file.checksum(model_file.load_like(model, folder.model)))
-            if checksum in own:
+            if self._checksum in own:
                 return {
                     "model.start": stored.values.get("model.start"),
-                    "model.handed_back": checksum,
+                    "model.handed_back": self._checksum,
                 }
-        untrained = self.fresh or model.is_untrained()
-        return {"model.start": None if untrained else checksum, "model.handed_back": None}
+        return {
+            "model.start": None if self._untrained else self._checksum,
+            "model.handed_back": None,
+        }
 
 
 def _has_outputs(folder: Workdir, settings: Settings) -> bool:
