@@ -179,7 +179,7 @@ class Recorder(Hook):
         return math.ceil(self.marks[training.validated] * training.steps - 1e-6)
 
     def _affords(self, what: str) -> bool:
-        """Whether one more like the last keeps to their share. The first had the compiler's time."""
+        """Whether one more like the last keeps to their share. The first one had to compile."""
         took = self._took[what][what == "validation" :]
         share = _MOST_VALIDATING if what == "validation" else _MOST_RECORDING
         return sum(took + took[-1:]) <= share * (self._stepper.seconds + self._clock.budget / 10)
