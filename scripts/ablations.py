@@ -73,7 +73,7 @@ LAG = {
 RUNAWAY = {"steps": 600, "learning_rate": 2, "schedule": "constant", "dream_sweeps": 1}
 
 # The model, its data, its settings, and what is switched off.
-CASES = {
+CASES: dict[str, tuple[Callable, Callable, dict, dict]] = {
     "rbm": (
         lambda rngs: boltz.RBM(64, 16, rngs=rngs),
         digits,
