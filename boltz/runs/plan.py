@@ -177,18 +177,18 @@ class Plan:
     def _beginning(self, folder: Workdir, stored: Identity | None) -> dict[str, str | None]:
         """The checksums of the model that the run began with, and of its own that it was given
         back. A constructor's model has none, as its weights differ between versions of JAX."""
-        model = self.model
+        model, checksum = self.model, self._checksum  # which refuses one that no file can hold
         if stored is not None:
             own = [stored.values.get("model.handed_back")]
             with contextlib.suppress(InputError):
                 own.append(model_file.checksum(model_file.load_like(model, folder.model)))
-            if self._checksum in own:
+            if checksum in own:
                 return {
                     "model.start": stored.values.get("model.start"),
-                    "model.handed_back": self._checksum,
+                    "model.handed_back": checksum,
                 }
         return {
-            "model.start": None if self._untrained else self._checksum,
+            "model.start": None if self._untrained else checksum,
             "model.handed_back": None,
         }
 
