@@ -253,6 +253,7 @@ def test_a_directed_model_has_replicas_in_a_budget_of_minutes(tmp_path):
     assert (found[0].error > 0).all()
 
 
+@pytest.mark.full
 def test_the_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page, names = (ROOT / "docs" / "bootstrap.md").read_text(), {}

@@ -73,7 +73,7 @@ def files(tmp_path, monkeypatch):
         ),
     ],
 )
-@pytest.mark.full(beyond=1)
+@pytest.mark.full
 def test_a_family_trains_extends_samples_and_is_evaluated(config, data, flags, check, capsys):
     flags = [f"--config.model.{flag}" for flag in flags]
     command = ["train", f"--config={config}", f"--data={data}", "--workdir=w", *SHORT, *flags]
@@ -118,6 +118,7 @@ def test_a_label_may_be_hidden_or_absent_and_names_stay_text(key):
     assert Path("p.csv").read_text().startswith('smokes,"\'=kind, of=0","\'=kind, of=1"')
 
 
+@pytest.mark.full
 def test_one_class_is_dreamed_at_a_temperature():
     model = zoo.rbm(4, 2, ["binary"] * 3 + [zoo.THREE])
     boltz.save(model, "c.safetensors")

@@ -176,6 +176,7 @@ def test_a_sampler_that_uses_jax_trains_replicas_after_a_start_that_needs_no_rea
         assert errors.mean() < 0.75 * np.abs(planted().weights[...]).mean()
 
 
+@pytest.mark.full
 def test_the_worked_page_fits_within_the_hardwares_ranges_and_passes_its_audit():
     code = example("docs/ising.md").replace("steps=1000", "steps=200, validations=4")
     exec(code.replace("(-1, 1)", "(-0.5, 0.5)"), names := {})  # narrow enough to bind

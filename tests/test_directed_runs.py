@@ -91,6 +91,7 @@ def test_the_step_and_the_sampler_lower_for_accelerators_at_full_accuracy(family
         assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
 
 
+@pytest.mark.full
 def test_every_command_takes_a_directed_model(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.savetxt("rows.csv", PARITY, "%d", ",", header="a,b,c", comments="")

@@ -102,6 +102,7 @@ def test_the_labelled_example_classifies_and_dreams_a_class(key):
     assert (train[distances.argmin(1), 64] == 7).mean() >= 0.85
 
 
+@pytest.mark.full
 def test_the_directed_example_keeps_the_top_halves_and_beats_independent_pixels(key):
     exec(example("docs/directed.md"), names := {"boltz": boltz, "nnx": nnx, "np": np, "key": key})
     np.testing.assert_array_equal(names["finished"][:, :32], names["data"].test[:, :32])

@@ -222,6 +222,7 @@ def _statistics(model, states, weights):
 
 
 @over("name clamped", lambda case: case.kind == "gibbs")
+@pytest.mark.full(beyond=4)
 def test_a_hot_sweep_is_exact_at_its_own_temperature_and_wrong_at_another(name, clamped, key):
     model = zoo.MATRIX[name]()
     given = given_for(model, clamped)

@@ -33,7 +33,7 @@ def validations(run):
 
 @pytest.mark.exactness
 @pytest.mark.parametrize("units", ["binary", "spin"])
-@pytest.mark.full(beyond=1)
+@pytest.mark.full
 def test_a_visible_machine_reaches_the_maximum_likelihood_fit(units, key):
     truth = zoo.machine(7, 0, units, scale=0.8 if units == "binary" else 0.3)
     rows, states, (i, j) = ref.exact_rows(truth, 5000), ref.all_states(truth), np.triu_indices(7, 1)
@@ -54,6 +54,7 @@ def test_a_visible_machine_reaches_the_maximum_likelihood_fit(units, key):
 
 @pytest.mark.exactness
 @pytest.mark.parametrize("family", [boltz.BoltzmannMachine, boltz.RBM])
+@pytest.mark.full(beyond=1)
 def test_hidden_units_reach_the_maximum_likelihood_fit_of_a_third_order_table(family, key):
     """No model beats the rows' own frequencies. Their parity is beyond pairs of visible units."""
     cube = ref.all_states(zoo.machine(3, 0))

@@ -100,7 +100,7 @@ def refused(tmp_path, capsys):
         "sample --model=run --output=linked/survey.csv",
     ],
 )
-@pytest.mark.full(beyond=6)
+@pytest.mark.full(beyond=2)
 def test_no_command_replaces_the_data_of_its_run(either, refused, line):
     Path("new.csv").write_text("a,b,c\n0,1,\n")
     Path("soft.csv").symlink_to("survey.csv")
@@ -183,6 +183,7 @@ def test_the_files_of_a_data_folder_are_kept(project, refused, kind):
     refused(f"sample --model=other --output={victim}", "would overwrite")
 
 
+@pytest.mark.full
 def test_no_command_replaces_a_mask_or_what_a_config_opened(project, refused):
     refused("sample --model=run --output=mask.npy", "would overwrite", "read")
     Path("edges.csv").write_text("from,to\n0,1\n1,2\n")
@@ -201,6 +202,7 @@ def test_no_command_replaces_a_mask_or_what_a_config_opened(project, refused):
 
 
 @pytest.mark.parametrize("loaded", [False, True])
+@pytest.mark.full(beyond=1)
 def test_a_run_from_python_knows_its_data(project, refused, loaded):
     model, data = boltz.load("run"), "survey.csv"
     if loaded:

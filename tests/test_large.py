@@ -248,6 +248,7 @@ def test_lazy_rows_give_the_same_run(piecemeal, tmp_path, case):
     jax.tree.map(same, plain.model, streamed.model)
 
 
+@pytest.mark.full
 def test_a_run_resumes_from_rows_kept_either_way(tight, tmp_path):
     options = {"steps": 20, "validations": 1, "workdir": tmp_path / "run"}
     first = boltz.fit(rbm(), on_disk(tmp_path / "a.npy", BITS * 1.0), **options)

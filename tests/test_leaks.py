@@ -203,6 +203,7 @@ def test_the_test_split_decides_nothing_about_the_columns(test):
 @pytest.mark.parametrize(
     ("column", "value"), [("smokes", 99), pytest.param("region", "south", marks=pytest.mark.full)]
 )
+@pytest.mark.full
 def test_a_test_value_is_refused_when_it_is_scored_and_not_before(column, value, capsys, key):
     for name, test in (("with", with_cell(column, value)), ("without", None)):
         assert run(["train", f"--data={folder(name, test)}", f"--workdir={name}.run", *MIXED]) == 0

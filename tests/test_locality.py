@@ -96,6 +96,7 @@ def test_fields_beat_every_uniform_decay_on_few_rows_and_follow_their_own_data()
         assert score(order, weight_decay=1.0, receptive_field=1) > uniform + 0.1
 
 
+@pytest.mark.full
 def test_a_run_resumes_only_with_its_own_fields(tmp_path):
     model, rows = boltz.RBM(8, 4, rngs=nnx.Rngs(0)), chain(200, 8)
     options = {"workdir": tmp_path, "validations": 1, "weight_decay": 1.0}

@@ -202,6 +202,7 @@ def test_no_example_goes_untested():
 
 
 @pytest.mark.parametrize(("page", "index"), FRAGMENTS)
+@pytest.mark.full(beyond=6)
 def test_a_fragment_makes_its_claims_true(page, index, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(boltz, "fit", functools.partial(boltz.fit, steps=10, validations=1))

@@ -267,6 +267,7 @@ def test_a_pseudocount_mixes_the_frequencies_with_uniform_ones(key):
     np.testing.assert_allclose(found, wanted, atol=0.005)
 
 
+@pytest.mark.full
 def test_a_restrained_run_takes_flags_and_resumes_bit_for_bit(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.save("rows.npy", STATES[np.random.default_rng(0).choice(64, 500, p=SHARES)])
@@ -319,6 +320,7 @@ def test_a_setting_that_cannot_be_met_is_refused(make, settings, message):
         boltz.fit(make(), jnp.asarray(STATES), **settings)
 
 
+@pytest.mark.full
 def test_the_example_finds_the_rings_edges_and_then_their_weights():
     exec(example("docs/objectives.md"), names := {})
     ring = np.roll(np.eye(12, dtype=bool), 1, 1)

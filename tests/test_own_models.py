@@ -262,6 +262,7 @@ def test_a_subclass_learns_its_own_parameters():
 
 
 @pytest.mark.parametrize("name", ["rbm", pytest.param("made", marks=pytest.mark.full)])
+@pytest.mark.full
 def test_an_overridden_goodness_is_fitted_in_a_work_directory(name, tmp_path, caplog):
     start, options = overridden(name), {"steps": 100, "validations": 2, "workdir": tmp_path}
     start = jax.tree.map(lambda x: x + 1e-3, start)  # so that its biases are not set from the data

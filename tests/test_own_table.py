@@ -65,6 +65,7 @@ def test_a_fit_to_every_row_gives_its_cross_validated_score(capsys):
     assert evaluated(capsys, "t.csv") == ("train", 120, score(run.model, FRAME))
 
 
+@pytest.mark.full
 def test_where_no_row_was_held_out_the_score_is_called_a_training_one(capsys):
     run = fitted(boltz.load_data("t.csv", split="none"))
     assert "training rows" in run.validation.detail

@@ -37,6 +37,7 @@ def path_to(model, kind):
 
 
 @every_path
+@pytest.mark.full(beyond=1)
 def test_annealing_is_unbiased_in_both_directions(name, kind, key):
     model = zoo.MATRIX[name]()
     path, exact, betas = path_to(model, kind), ref.Exact(model), annealing.even_schedule(48)
@@ -57,6 +58,7 @@ def tempered(path, key, num_stacks):
 
 
 @every_path
+@pytest.mark.full(beyond=1)
 def test_tempering_reaches_the_exact_distribution(name, kind, key):
     model = zoo.MATRIX[name]()
     states = model.coding().decode(tempered(path_to(model, kind), key, 10_000))

@@ -454,6 +454,7 @@ def test_an_alphabet_is_whole_whichever_letters_a_file_has(tmp_path, sequences, 
     assert np.isnan(data.train).sum() == unknown
 
 
+@pytest.mark.full
 def test_the_page_runs_on_a_family_with_one_contact(tmp_path, monkeypatch):
     """Nine letters of the 21 occur, beside X, B and Z. Sites 2 and 7 are charged oppositely."""
     monkeypatch.chdir(tmp_path)

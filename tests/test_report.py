@@ -299,6 +299,7 @@ def test_a_run_ends_with_its_report(finished):
     assert re.search(r"Plain Gibbs takes \d+ sweeps", found.text)
 
 
+@pytest.mark.full
 def test_a_model_whose_chains_are_stuck_passes_only_when_tempering_is_afforded(monkeypatch):
     monkeypatch.setattr(page, "_LEAST_SECONDS", 0)
     arrays = {"visible_bias": np.full(6, -15), "hidden_bias": np.full(3, -30)}

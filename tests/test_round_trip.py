@@ -207,7 +207,7 @@ def test_a_saved_schema_of_format_5_still_opens():
 
 
 @pytest.mark.parametrize("flags", [[], ["--config.model.units=mixed"]])
-@pytest.mark.full(beyond=1)
+@pytest.mark.full
 def test_a_run_of_the_release_keeps_the_columns_that_it_judged(flags):
     """Release 0.1.0 made it, with `--config.model.units=mixed` and these flags, but 20 steps. It
     read NA as unknown, off as no, a date as a number, and 1 to 3 as four categories."""

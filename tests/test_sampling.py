@@ -118,6 +118,7 @@ def test_two_unequal_modes_come_in_their_shares(key):
     assert not boltz.diagnose(model, key).mixed
 
 
+@pytest.mark.full
 def test_a_narrow_mode_is_sampled_in_its_share(key):
     signs = np.random.default_rng(0).choice([-1, 1], (100, 1))
     samples = boltz.sample(zoo.narrow_mode(signs), key, 4000, hidden=True)

@@ -53,6 +53,7 @@ def digits():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.DataConversionWarning")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.full
 def test_it_passes_every_check_even_the_two_that_scikit_learns_own_fails():
     results = check_estimator(small(n_iter=2))
     passed = {result["check_name"] for result in results if result["status"] == "passed"}

@@ -109,6 +109,7 @@ def test_the_validation_rows_of_a_dataset_stay_unseen():
     assert run.validation.value == pytest.approx(score(run.model, data.valid))
 
 
+@pytest.mark.full
 def test_a_stopped_run_resumes_bit_for_bit_and_a_longer_one_is_scored_anew(finished, tmp_path):
     def stop(model, record):
         if record["step"] == 100:
@@ -207,6 +208,7 @@ def test_a_directed_model_is_cross_validated_too():
     assert run.validation.value == pytest.approx(score(run.model, pair(5000, 1)), abs=0.1)
 
 
+@pytest.mark.full
 def test_the_search_is_cross_validated_too(finished, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("boltz.runs.search.auto._SHORT_IN_STEPS", 2)
     flags = [f"--data={finished[1] / 't.csv'}", f"--workdir={tmp_path}", "--config.train.steps=800"]

@@ -49,6 +49,7 @@ def entries():
 
 
 @pytest.mark.parametrize("command", ["help", *(x for x in main.COMMANDS if x != "bench")])
+@pytest.mark.full(beyond=3)
 def test_help_imports_nothing_slow(command):
     code = "import sys, boltz.cli.main as m; m.run(sys.argv[1:], cached=True); print(*sys.modules)"
     printed = python(code, command, "--help").stdout

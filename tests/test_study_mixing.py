@@ -76,6 +76,7 @@ def frozen(model, rows, method, steps):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.full(beyond=2)
 def test_only_one_sweep_from_the_rows_is_biased_where_chains_mix(method):
     model = boltz.RBM.from_arrays(**arrays(64, HIDDEN, 0.3))
     squared_bias = frozen(model, DIGITS.train, method, 200)

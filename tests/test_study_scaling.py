@@ -167,6 +167,7 @@ def test_the_verdict_follows_the_numbers(made_up, overall, signs):
 
 
 @pytest.mark.parametrize("num_seeds", [2, *full(5)])
+@pytest.mark.full
 def test_the_quick_study_nears_the_limit_and_stays_under_the_ceiling(num_seeds, tmp_path):
     conduct("scaling", tmp_path, quick=True, num_seeds=num_seeds)
     report = json.loads((tmp_path / "scaling_quick.json").read_text())

@@ -125,6 +125,7 @@ def test_a_block_that_holds_only_while_a_weight_is_zero_is_caught(key):
 
 
 @pytest.mark.exactness
+@pytest.mark.full
 def test_a_wrong_block_that_no_probe_catches_is_still_sampled_exactly(key):
     model = zoo.MATRIX["mlp"]()
     network = dataclasses.replace(model.structure(), blocks=((0, 1, 2), (3, 4)))

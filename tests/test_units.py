@@ -106,6 +106,7 @@ def test_a_mixed_table_with_gaps_is_learned():
     assert fitted.value > true.value - 0.04
 
 
+@pytest.mark.full
 def test_a_scale_stops_shrinking_on_a_column_of_two_values():
     rows = np.random.default_rng(0).integers(0, 2, (200, 1))
     model = RBM(1, 2, units=boltz.Gaussian(), rngs=nnx.Rngs(0))
