@@ -78,13 +78,6 @@ class Coding:
         centre, log_scale = self._spread_both(count)
         return centre + states * backend(log_scale).exp(log_scale)
 
-    def following_scales(self, states: jax.Array) -> jax.Array:
-        """`states`, as the function of `log_scale` that they are if their columns stand still."""
-        if self.log_scale is None:
-            return states
-        change = jax.lax.stop_gradient(self.log_scale) - self.log_scale
-        return states * jax.numpy.exp(self._spread(change, self.columns.space.real))
-
     def encode_mask(self, mask: Any) -> Any:
         """[..., columns] -> [..., units]."""
         if mask is None or len(self.columns.owner) == self.columns.size:

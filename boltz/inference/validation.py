@@ -39,6 +39,7 @@ _MOST_BYTES = 2**27  # of dreams
 _DIRECTIONS = 8
 _AXES_ROWS = 1024
 _RIDGE = 1e-3  # keeps the change of biases finite where no dream lies beyond the day's mean
+_LEAST_SECONDS = 2.0  # the most that a validation takes beyond its share
 _LEAST_EFFECTIVE = 24
 _BEYOND_CHANCE = special.chdtri(_DIRECTIONS, 1e-3)
 
@@ -131,10 +132,10 @@ def _anneals(model: Any, structure: Structure, effort: int) -> bool:
     return not model.columns.inputs and not exact.is_cheap(structure, effort)
 
 
-def least_effort(structure: Structure, seconds: float) -> int:
-    """A few hundred sweeps, or a small enumeration, unless that would take more `seconds`."""
+def least_effort(structure: Structure) -> int:
+    """A few hundred sweeps, or a small enumeration, unless that would take too long."""
     least = max(512 * NUM_CHAINS * structure.space.size, 2**24)
-    return min(least, efforts.updates_in(seconds, structure))
+    return min(least, efforts.updates_in(_LEAST_SECONDS, structure))
 
 
 def score(

@@ -19,13 +19,13 @@ import numpy as np
 from boltz.core.errors import DivergenceError
 from boltz.core.estimate import Estimate
 from boltz.inference.directed import Overflow
-from boltz.inference.validation import NUM_CHAINS, Weighted, needs_dreams, validate
+from boltz.inference.validation import NUM_CHAINS, Weighted, least_effort, needs_dreams, validate
 from boltz.learning.batches import Batches
 from boltz.learning.loop import Stepper
 from boltz.learning.settings import Settings
 from boltz.learning.state import Decay, TrainState
 from boltz.learning.training import Choice, Trajectory
-from boltz.learning.validation import least_effort, work
+from boltz.learning.validation import rebalances, work
 
 _TIMED_SECONDS = 0.1
 # The best of many noisy scores is flattered, so a trial gets far more chains than a validation
@@ -103,7 +103,7 @@ class Trials:
         dream, chains = self._stepper.peek(state).dream, None
         if dream is not None:
             chains = np.asarray(model.coding().encode(dream.states))
-        rebalance = settings.catch_up and structure.pairwise and not settings.bias_range
+        rebalance = rebalances(structure, settings)
         found = scored(
             chains=chains, day_sweeps=settings.day_sweeps, rebalance=rebalance, wanted=_CHAINS
         )

@@ -19,7 +19,7 @@ from boltz.evaluation.prediction import MOST_ROWS, MaskedPrediction
 from boltz.inference import effort as efforts
 from boltz.inference import validation
 from boltz.inference.directed import Overflow
-from boltz.inference.validation import Validated, Weighted
+from boltz.inference.validation import Validated, Weighted, least_effort
 from boltz.kernels.random import key_of
 from boltz.learning import objectives, phases
 from boltz.learning.batches import Batches
@@ -31,7 +31,6 @@ from boltz.learning.training import Best, Record, Training, kept_step
 SHARE = 0.15  # of a run's work, spent on all its validations together
 SLOW = 0.8  # the autocorrelation across one step from which chains may fall behind
 
-_LEAST_SECONDS = 2.0  # the most that a validation takes beyond its share
 _RETRY = 4  # the factor by which the effort grows when a promising estimate has collapsed
 _TYPICAL_ROWS, _TYPICAL_ENTRIES = 8192, 2**23
 _FINAL_CHAINS = 4096  # effective ones, for the last rebalancing
@@ -70,7 +69,7 @@ class Validation:
         self._clock, self._incumbent = clock, incumbent
         self._key, structure = jax.random.split(key_of(seed), 3)[2], first.model.structure()
         self._size, self._speed = structure.space.size, efforts.updates_in(1, structure) or 1
-        self._rebalances = settings.catch_up and structure.pairwise and not settings.bias_range
+        self._rebalances = rebalances(structure, settings)
         self._work = work(structure, settings, first.rule.sampler)
         count = 4 if first.rule.sampler is None else len(validation_marks(settings.validations)) - 1
         self._effort = max(least_effort(structure), int(SHARE * self._work / max(count, 2)))
@@ -276,8 +275,9 @@ def work(structure: Any, settings: Settings, sampler: Any = None) -> int:
     return int(min(limits))
 
 
-def least_effort(structure: Any) -> int:
-    return validation.least_effort(structure, _LEAST_SECONDS)
+def rebalances(structure: Any, settings: Settings) -> bool:
+    """Whether a validated model's biases may be moved."""
+    return settings.catch_up and structure.pairwise and not settings.bias_range
 
 
 def entries(estimate: Estimate) -> Record:
