@@ -46,11 +46,11 @@ from .models.machine import BoltzmannMachine as BoltzmannMachine
 from .models.made import MADE as MADE
 from .models.maxent import MaxEnt as MaxEnt
 from .models.nade import NADE as NADE
+from .models.nets import MLP as MLP
+from .models.nets import ConvNet as ConvNet
 from .models.potts import Potts as Potts
 from .models.rbm import RBM as RBM
 from .models.semi_rbm import SemiRBM as SemiRBM
-from .models.undirected import MLP as MLP
-from .models.undirected import ConvNet as ConvNet
 from .models.undirected import Undirected as Undirected
 from .runs.fit import default_optimizer as default_optimizer
 from .runs.fit import fit as fit
