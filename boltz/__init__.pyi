@@ -48,6 +48,7 @@ from .models.maxent import MaxEnt as MaxEnt
 from .models.nade import NADE as NADE
 from .models.nets import MLP as MLP
 from .models.nets import ConvNet as ConvNet
+from .models.own_directed import Directed as Directed
 from .models.potts import Potts as Potts
 from .models.rbm import RBM as RBM
 from .models.semi_rbm import SemiRBM as SemiRBM

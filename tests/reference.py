@@ -67,12 +67,14 @@ def goodness(model, states):
     if isinstance(model, boltz.MaxEnt):
         return maxent_goodness(model.to_arrays(), np.asarray(states, float))
     if isinstance(model, boltz.Undirected):
-        x = expanded(model, states).astype(np.float32)
+        visible, hidden = np.split(np.asarray(states, np.float32), [model.num_visible], 1)
+        x = expanded(model, visible).astype(np.float32)
         if not isinstance(model.units, tuple):
             x = x.reshape(len(x), *model.shape, -1)
             x = x if isinstance(model.units, boltz.Categorical) else x[..., 0]
         with jax.default_matmul_precision("highest"):
-            return np.asarray(model.net(x), float)
+            found = np.asarray(model.net(x, hidden) if model.num_hidden else model.net(x), float)
+        return found if model.base is None else found + np.asarray(model.base.log_prob(visible))
     states, real = np.array(states, float), [kind == boltz.Gaussian() for kind in kinds(model)]
     if any(real):
         arrays = model.to_arrays()
@@ -167,6 +169,59 @@ def _chi_square(codes, expected):
     wanted = np.append(wanted[common], wanted[rare].sum())
     cells = wanted > 0
     return stats.chi2.sf(((counts - wanted)[cells] ** 2 / wanted[cells]).sum(), cells.sum() - 1)
+
+
+class Grid:
+    """Quadrature for a network of two Gaussian columns, which come last, given what is not NaN.
+
+    Its base is a standard normal distribution of each standardised column, or else a `density`.
+    """
+
+    def __init__(self, model, given=(), density=None, reach=9, points=241):
+        arrays, options = model.to_arrays(), [values_of(kind) for kind in kinds(model)]
+        self.real = [not len(x) for x in options]
+        given = np.append(given, [np.nan] * (len(options) - len(given)))
+        centre, scale = arrays["centre"].astype(float), np.exp(arrays["log_scale"].astype(float))
+        axes = iter(centre[:, None] + scale[:, None] * np.linspace(-reach, reach, points))
+        options = [x or next(axes) for x in options]
+        free = np.isnan(given)[self.real]
+        options = [x if np.isnan(g) else [g] for x, g in zip(options, given, strict=True)]
+        self.states = np.stack(np.meshgrid(*options, indexing="ij"), -1).reshape(-1, len(options))
+        self.width = 2 * reach / (points - 1) * scale * free
+        units = self.states.copy()
+        z = units[:, self.real] = (units[:, self.real] - centre) / scale
+        visible, hidden = np.split(units.astype(np.float32), [model.num_visible], 1)
+        x = expanded(model, visible).astype(np.float32)
+        logs = np.asarray(model.net(x, hidden) if model.num_hidden else model.net(x), float)
+        if density is None:
+            logs += (stats.norm.logpdf(z) - np.log(scale)).sum(1)
+        else:
+            logs += density(self.states[:, : model.num_visible])
+        self.p = special.softmax(logs)
+        self.log_z = special.logsumexp(logs) + np.log(self.width[free]).sum()
+
+    def draw(self, count, seed=0):
+        rng = np.random.default_rng(seed)
+        states = self.states[rng.choice(len(self.p), count, p=self.p)]
+        states[:, self.real] += self.width * (rng.random((count, 2)) - 0.5)
+        return states
+
+    def p_value(self, samples):
+        """Over the discrete states, and a 5 × 5 table of the quantiles of the real columns."""
+
+        def cells(states):
+            parts = [x for x, real in zip(states.T, self.real, strict=False) if not real]
+            for column, width in zip(np.flatnonzero(self.real), self.width, strict=True):
+                values, which = np.unique(self.states[:, column], return_inverse=True)
+                cuts = values[
+                    np.searchsorted(np.bincount(which, self.p).cumsum(), [0.1, 0.3, 0.7, 0.9])
+                ]
+                parts.append(np.searchsorted(cuts + width / 2, states[:, column]) * (width > 0))
+            return np.column_stack(parts)
+
+        both = np.vstack([cells(self.states[:, : samples.shape[1]]), cells(np.asarray(samples))])
+        known, codes = np.split(np.unique(_numbered(both), return_inverse=True)[1], [len(self.p)])
+        return _chi_square(codes, np.bincount(known, self.p, max(known.max(), codes.max()) + 1))
 
 
 def all_states(model):

@@ -62,7 +62,13 @@ def test_a_bad_network_is_refused_when_it_is_wrapped(function, message):
         ({"blocks": [[0, 1], [1]]}, "holds 1 more than once"),
         ({"blocks": [[5]]}, "from 0 to 4"),
         ({"blocks": [0, 1]}, r"blocks\[0\] is 0, but must list indices"),
-        ({"units": boltz.Gaussian()}, "normalisable"),
+        ({"units": boltz.Gaussian(), "blocks": [[0]]}, "holds the Gaussian column 0"),
+        ({"num_hidden": 2}, r"with hidden units of \[61, 2\]: TypeError"),
+        ({"base": zoo.rbm(5, 2)}, "RBM with no exact sampler"),
+        ({"base": zoo.made(4)}, "num_visible is 5 here, but 4 in the base"),
+        ({"base": zoo.made(5), "units": "spin"}, "units is spin here, but binary in the base"),
+        ({"base": zoo.made(5, inputs=[0]), "inputs": [1]}, r"base has the inputs \[0\]"),
+        ({"base": zoo.Cubic()}, "with log_prob and sample"),
         ({"shape": (0,)}, "1 or more"),
         ({"net": zoo.Cubic}, "an instance"),
     ],
@@ -160,10 +166,14 @@ def test_langevin_adapts_in_its_warm_up_and_then_stands_still(key):
     assert seen["acceptance"][100:].mean() == pytest.approx(0.574, abs=0.05)
 
 
-@pytest.mark.parametrize("sampler", [boltz.Langevin(), boltz.GibbsWithGradients()])
-def test_gradient_samplers_refuse_gaussian_units(sampler, key):
-    with pytest.raises(boltz.InputError, match=r"Use boltz\.Gibbs"):
-        sampler.init(key, zoo.MATRIX["rbm-gaussian"](), 2)
+def test_batch_norm_is_refused_by_fit_unless_it_was_frozen_on_purpose(tmp_path):
+    model = Undirected(Busy(nnx.Rngs(0)), 4)
+    with pytest.raises(boltz.InputError, match=r"layer norm is a BatchNorm.*LayerNorm.*eval"):
+        boltz.fit(model, np.eye(4), workdir=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+    boltz.save(model, tmp_path)
+    loaded = boltz.load(tmp_path, net=Busy(nnx.Rngs(1)))
+    np.testing.assert_array_equal(loaded.goodness(np.eye(4)), model.goodness(np.eye(4)))
 
 
 @pytest.mark.full
@@ -180,6 +190,7 @@ def test_an_mlp_learns_what_pairs_cannot(sampler):
 
 def test_any_module_trains_saves_and_loads(tmp_path, key):
     net, rows = Busy(nnx.Rngs(0)), ref.exact_rows(zoo.machine(4, 0), 500)
+    net.norm.eval()
     model = Undirected(net, (4,))
     options = {
         "steps": 200,

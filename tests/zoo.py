@@ -154,6 +154,38 @@ class Cubic(nnx.Module):
         return pairs + (x * self.b[...]).reshape(len(x), -1).sum(1)
 
 
+class Gated(nnx.Module):
+    """Affine in its hidden units, whose fields are curved in the visible ones."""
+
+    def __init__(self, size, num_hidden, scale=0.8, seed=0):
+        self.fields = shaken(nnx.Linear(size, num_hidden, rngs=nnx.Rngs(seed)), scale, seed)
+        self.own = shaken(boltz.MLP(size, (4,), rngs=nnx.Rngs(seed)), 0.3, seed)
+
+    def __call__(self, visible, hidden):
+        flat = visible.reshape(len(visible), -1)
+        return self.own(flat) + (2 * jnp.sin(self.fields(flat)) * hidden).sum(1)
+
+
+class Joined(nnx.Module):
+    def __init__(self, net):
+        self.net = net
+
+    def __call__(self, visible, hidden):
+        return self.net(jnp.hstack([visible.reshape(len(visible), -1), hidden]))
+
+
+def made(n, scale=0.5, seed=0, **options):
+    return shaken(boltz.MADE(n, (5,), rngs=nnx.Rngs(seed), **options), scale, seed)
+
+
+def network(n, num_hidden=0, units=None, base=None, scale=0.4, seed=0, **options):
+    """An MLP of the visible and the hidden units together."""
+    size = len(_sites(n, 0, base.units if base else units, None)[0]) + num_hidden
+    net = shaken(boltz.MLP(size, (6,), rngs=nnx.Rngs(seed)), scale, seed)
+    net = Joined(net) if num_hidden else net
+    return boltz.Undirected(net, n, units, num_hidden=num_hidden, base=base, **options)
+
+
 WHEEL = [(0, 1), (2, 1), (2, 3), (3, 0), (0, 4), (1, 4), (4, 2), (3, 4), (4, 5), (5, 0)]
 TRIPLETS = [(0, 1, 2), (4, 0, 3), (5, 2, 0), (1, 3, 5)]
 BLOCKS = [[0, 1], [2, 3]]
@@ -181,6 +213,9 @@ MATRIX = {
     "maxent": lambda: maxent(6, "spin", synchrony=True, triplets=TRIPLETS, scale=0.3),
     "mlp": lambda: mlp(6, "spin"),
     "mlp-table": lambda: mlp(6, ["binary", THREE, "spin", *["binary"] * 3], groups=[[0, 3, 5]]),
+    "mlp-hidden": lambda: network(4, 2, hidden_units="spin"),
+    "mlp-base": lambda: network(4, base=made(4, units=THREE)),
+    "mlp-hidden-base": lambda: boltz.Undirected(Gated(5, 2), 5, num_hidden=2, base=made(5)),
     "conv": lambda: boltz.Undirected(
         shaken(boltz.ConvNet((2, 3), (4,), rngs=nnx.Rngs(0)), 0.5), (2, 3)
     ),
@@ -196,6 +231,4 @@ SAMPLERS = {
     "langevin": lambda count: boltz.Langevin(num_moves=4 * count, step_size=0.5, warm_up=0),
     "tempering": lambda count: boltz.Tempering(num_sweeps=count, ladder=[0.2, 0.6, 1]),
 }
-PAIRS = [
-    (m, s) for m in MATRIX for s in SAMPLERS if s in ("gibbs", "tempering") or m not in GAUSSIAN
-]
+PAIRS = [(m, s) for m in MATRIX for s in SAMPLERS]

@@ -78,6 +78,20 @@ class Coding:
         centre, log_scale = self._spread_both(count)
         return centre + states * backend(log_scale).exp(log_scale)
 
+    def unscaled(self, units: Any) -> Any:
+        """Visible units, with each Gaussian column's own value in place of its z."""
+        if self.centre is None:
+            return units
+        centre, log_scale = self._of_units()
+        return centre + units * backend(log_scale).exp(log_scale)
+
+    def scaled(self, units: Any) -> Any:
+        """The inverse of `unscaled`."""
+        if self.centre is None:
+            return units
+        centre, log_scale = self._of_units()
+        return (units - centre) * backend(log_scale).exp(-log_scale)
+
     def encode_mask(self, mask: Any) -> Any:
         """[..., columns] -> [..., units]."""
         if mask is None or len(self.columns.owner) == self.columns.size:
@@ -110,6 +124,10 @@ class Coding:
     def _spread(values: Any, real: np.ndarray) -> Any:
         """Puts a value for each Gaussian column where `real` is true, and zero elsewhere."""
         return backend(values).where(real, values[np.maximum(real.cumsum() - 1, 0)], 0)
+
+    def _of_units(self) -> tuple[Any, Any]:
+        real = self.columns.space.visible.real
+        return self._spread(self.centre, real), self._spread(self.log_scale, real)
 
     def _spread_both(self, count: int) -> tuple[Any, Any]:
         real = self.columns.real[:count]

@@ -25,6 +25,10 @@ class ChangedCode(InputError):
     """The user's own code no longer gives the goodness that it gave when a model was saved."""
 
 
+class Overflow(InputError):
+    """Finite parameters give no distribution, or a log-probability that is not finite."""
+
+
 class DivergenceError(FloatingPointError):
     """A parameter stopped being finite in training. `.run` holds the run up to that point."""
 

@@ -30,6 +30,11 @@ class Order:
 
     columns: Columns
     sites: tuple[tuple[int, ...], ...]  # the columns of each
+    whole: bool = False  # whether the model has no conditionals, and so draws whole rows
+
+    @classmethod
+    def at_once(cls, columns: Columns) -> Self:
+        return cls(columns, (tuple(range(columns.num_visible)),), whole=True)
 
     @classmethod
     def of(cls, columns: Columns, order: Any) -> Self:
@@ -97,6 +102,11 @@ class Order:
 
     def _fault(self, unknown: int, known: int) -> str:
         found = f"column {known} (counted from 0)"
+        if self.whole:
+            return (
+                f"{found} is known. A directed module of your own gives only the probability of a "
+                "whole row. Make it the base or the network of boltz.Undirected, or"
+            )
         if self.column_ranks[unknown] == self.column_ranks[known]:
             return (
                 f"{found} of the same one-hot group is known. A directed model draws a group at "

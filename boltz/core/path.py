@@ -1,11 +1,13 @@
 """The way from independent units to a model, along which tempering and annealing move."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boltz.core import ladder
 from boltz.core.ladder import Rung
 from boltz.core.space import Space
 from boltz.core.structures import Structure
@@ -70,7 +72,16 @@ class Path(NamedTuple):
     @property
     def cost(self) -> float:
         """Roughly, of an update on this path, beside a plain one."""
-        return 2 if self.earlier else 1
+        return 2 if self.blends else 1
+
+    @property
+    def blends(self) -> bool:
+        """Whether each β has a structure of its own."""
+        return bool(self.earlier)
+
+    @property
+    def anchored(self) -> bool:
+        return False
 
     @property
     def num_legs(self) -> int:
@@ -94,3 +105,32 @@ class Path(NamedTuple):
 
         stacks = map(jnp.asarray, self.earlier)
         return self.structure.with_arrays(list(map(blend, stacks, self.structure.arrays)))
+
+    def change(self, beta: jax.Array, to: jax.Array, states: jax.Array) -> jax.Array:
+        """The goodness of the structure at `to`, less that of the one at `beta`."""
+        return ladder.change(self.structure_at(beta), self.structure_at(to), states)
+
+
+class FromBase(Path):
+    """G_β = log q + β · net, for a structure that is anchored. Its `base` has no part in it."""
+
+    @classmethod
+    def of(cls, structure: Structure) -> "FromBase":
+        return cls(structure, Base.uniform(structure.space))
+
+    @property
+    def blends(self) -> bool:
+        return True
+
+    @property
+    def anchored(self) -> bool:
+        return True
+
+    def beta_at(self, beta: jax.Array) -> jax.Array:
+        return jnp.ones_like(beta)
+
+    def structure_at(self, beta: jax.Array) -> Structure:
+        return dataclasses.replace(self.structure, gain=beta)  # type: ignore[call-arg]
+
+    def change(self, beta: jax.Array, to: jax.Array, states: jax.Array) -> jax.Array:
+        return (to - beta) * self.structure.correction(states)  # type: ignore[union-attr]

@@ -86,7 +86,8 @@ def as_model(model: Any) -> Model:
     if not all(hasattr(model, name) for name in ("columns", "goodness", "structure")):
         raise InputError(
             f"The model is of type {type(model).__name__}. Give a boltz model, such as the .model "
-            "of a run or the result of boltz.load, or wrap a Flax module in boltz.Undirected."
+            "of a run or the result of boltz.load, or wrap a Flax module in boltz.Undirected or "
+            "boltz.Directed."
         )
     return model
 

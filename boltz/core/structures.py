@@ -23,6 +23,8 @@ from boltz.core.space import Space, backend
 
 _STATIC = {"static": True}
 
+LEAPFROG = 6  # steps in a Hamiltonian move of a network's real units
+
 Square = Callable[[jax.Array], jax.Array]  # of each entry: w², or a penalty that starts as w² does
 
 
@@ -51,6 +53,11 @@ class Form:
     def goodness(self, states: Any) -> Any:
         """[..., units] -> [...]."""
         raise NotImplementedError
+
+    @property
+    def anchored(self) -> bool:
+        """Whether G is a correction to a base that can be sampled exactly. See `Corrected`."""
+        return False
 
     @property
     def layers(self) -> list[slice]:
@@ -361,16 +368,19 @@ class Sparse(_Quadratic):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Network(Form):
-    """Any differentiable goodness of discrete units: `function(*variables, states)`."""
+    """Any differentiable goodness: `function(*variables, states)`."""
 
     variables: tuple[Any, Any]  # the parameters, and the rest
     function: Callable[..., jax.Array] = dataclasses.field(metadata=_STATIC)
     space: Space = dataclasses.field(metadata=_STATIC)
-    # Units in which G is declared to be affine.
+    # Units in which G is declared or proved to be affine.
     blocks: tuple[tuple[int, ...], ...] = dataclasses.field(metadata=_STATIC)
     flops: float = dataclasses.field(metadata=_STATIC)  # of one state's goodness
     # If set, gradient-informed moves stand in for a sweep, which evaluates G once for each unit.
     step_size: jax.Array | None = None
+    # If set, its `kernel(network, setting)` stands in for either. See `samplers.driven`.
+    driver: Any = None
+    affine: bool = dataclasses.field(default=False, metadata=_STATIC)  # in the hidden units
     pairwise: ClassVar[Literal[False]] = False
 
     @property
@@ -391,13 +401,18 @@ class Network(Form):
         return 2.5 * self.term_time / self.space.size + 25
 
     @property
+    def real_time(self) -> float:
+        """Likewise, of the moves that the real units make in a sweep."""
+        return self.space.has_reals * (LEAPFROG + 1) * self.move_time
+
+    @property
     def update_time(self) -> float:
         alone = self.evaluations * self.term_time / self.space.size
-        return len(self.blocks) * self.move_time + alone
+        return len(self.blocks) * self.move_time + alone + self.real_time
 
     @property
     def evaluations(self) -> int:
-        return self.space.size - sum(map(len, self.blocks))
+        return int((~self.space.real).sum()) - sum(map(len, self.blocks))
 
     def goodness(self, states: Any) -> jax.Array:
         with jax.default_matmul_precision("highest"):
@@ -408,8 +423,14 @@ class Network(Form):
         matrices = (x for x in jax.tree.leaves(self.variables[0]) if x.ndim >= 2)
         return sum((square(x).sum() for x in matrices), jnp.float32(0))
 
+    def hidden_fields(self, visible: jax.Array) -> jax.Array | None:
+        if not self.affine:
+            return None
+        hidden = jnp.zeros((len(visible), self.space.num_hidden), jnp.float32)
+        return jax.grad(lambda h: self.goodness(jnp.concatenate([visible, h], -1)).sum())(hidden)
+
     def summable(self, free: np.ndarray) -> np.ndarray:
-        return np.zeros_like(free)
+        return free & self.affine & (np.arange(len(free)) >= self.space.num_visible)
 
 
 @jax.tree_util.register_dataclass
@@ -425,7 +446,8 @@ class Conditionals(Network):
         return self.function.model(*self.variables)  # type: ignore[attr-defined]
 
     def squared_couplings(self, square: Square = jnp.square) -> jax.Array:
-        model = self.model
+        if (model := self.model).turns.whole:
+            return super().squared_couplings(square)
         return sum((square(model.masked(name)).sum() for name in model.masks()), jnp.float32(0))
 
 
@@ -433,9 +455,26 @@ Pairwise = Dense | Layered | Sparse
 Structure = Pairwise | Network
 
 
+def as_network(structure: Structure) -> Network:
+    """The same G and `arrays`, with nothing known of its form."""
+    if not structure.pairwise:
+        return structure
+    flops = 2.0 * sum(array.size for array in structure.arrays)
+    return Network((structure.arrays, structure), _with_arrays, structure.space, (), flops)
+
+
+def _with_arrays(arrays: Sequence[Any], structure: Structure, states: Any) -> jax.Array:
+    return structure.with_arrays(arrays).goodness(states)
+
+
 @jax.jit
 def compiled_goodness(structure: Structure, states: Any) -> jax.Array:
     return structure.goodness(states)
+
+
+@jax.jit
+def compiled_hidden_fields(structure: Structure, visible: Any) -> Any:
+    return structure.hidden_fields(visible)
 
 
 def log2_states(space: Space, free: np.ndarray) -> float:

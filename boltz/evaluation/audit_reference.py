@@ -13,7 +13,7 @@ from scipy import fft, special
 
 from boltz.core import independent
 from boltz.core.protocols import Model, ladder_of
-from boltz.core.structures import in_float64, log2_states
+from boltz.core.structures import compiled_hidden_fields, in_float64, log2_states
 from boltz.evaluation.averages import host_goodness
 from boltz.evaluation.quality import generator
 from boltz.inference import effort as efforts
@@ -35,8 +35,6 @@ _EVIDENT, _EVIDENT_AMONG_LAGS = 3.75, 5.25  # standard errors of a correlation
 _MOST_SEARCHED = 2**15  # rows, for the number of chains
 _MOST_POINTS = 512  # for the principal axes
 _NUM_UNITS = 4
-
-_hidden_fields = jax.jit(lambda structure, visible: structure.hidden_fields(visible))
 
 
 class Draws(NamedTuple):
@@ -99,7 +97,7 @@ class Reference:
             return self.goodness(rows)
 
         def given(visible: np.ndarray) -> Any:
-            if (fields := _hidden_fields(self._plain, visible)) is not None:
+            if (fields := compiled_hidden_fields(self._plain, visible)) is not None:
                 means = independent.mean(self.space.hidden, beta * np.asarray(fields, np.float64))
                 return self._host.goodness(np.hstack([visible, means]))
             plan = overdispersed.from_rows(self.space, next(self.keys), jnp.asarray(visible))

@@ -152,8 +152,9 @@ def directed_goodness(model: Any, rows: jax.Array) -> jax.Array:
     That gradient is the biases' times the weights. It adds no statistic, and its noise would
     drown the others.
     """
-    model = nnx.clone(model)
-    model.centre[...] = lax.stop_gradient(model.centre[...])
+    if not model.turns.whole:
+        model = nnx.clone(model)
+        model.centre[...] = lax.stop_gradient(model.centre[...])
     return model.log_prob(rows)
 
 

@@ -20,7 +20,7 @@ import numpy as np
 from scipy import special
 
 from boltz.core.ladder import Rung
-from boltz.core.path import Path
+from boltz.core.path import FromBase, Path
 from boltz.core.structures import Structure
 from boltz.inference import annealing, overdispersed
 from boltz.inference.annealing import BLOCK, Annealed
@@ -28,7 +28,7 @@ from boltz.inference.effort import Meter
 from boltz.kernels.random import stream
 
 MATCHED, MIXTURE = "from independent units", "from a mixture"
-TRAJECTORY = "along the training trajectory"
+TRAJECTORY, BASE = "along the training trajectory", "from the base"
 
 MOST_ERROR = 0.25  # of an estimate that is reliable, in nats
 STRAY = 1 / 8  # of all the forward weight: what a reverse chain must have to object
@@ -320,10 +320,14 @@ def routes_to(
     """
     space, route = structure.space, functools.partial(Free, batch=num_chains, modes=modes)
 
+    matched = route(MATCHED, Path(structure, overdispersed.matched(space, modes.typical)))
+
     def others(missed: np.ndarray | None) -> list[Free]:
-        found = [route(TRAJECTORY, Path.along(structure, earlier))] if earlier else []
+        found = [matched] if structure.anchored else []
+        if earlier and not structure.anchored:  # whose earlier models lie between it and its base
+            found.append(route(TRAJECTORY, Path.along(structure, earlier)))
         if space.size <= overdispersed.MOST_MIXED:
             found.append(route(MIXTURE, Path(structure, modes.mixture(space, missed))))
         return found
 
-    return [route(MATCHED, Path(structure, overdispersed.matched(space, modes.typical)))], others
+    return [route(BASE, FromBase.of(structure)) if structure.anchored else matched], others

@@ -113,7 +113,7 @@ def follow(
     fields, increments = path.base.fields[..., 0, :], []
     for start in range(0, len(betas) - 1, BLOCK):
         block = betas[start : start + BLOCK + 1]
-        if path.earlier or path.base.num_components > 1:
+        if path.blends or path.base.num_components > 1:
             states, added = paths.across(path, key, states, block, clamp, start)
             terms = np.asarray(spread.gather(added, 1), np.float64)
         else:  # the chains can then stay in the kernel's layout
@@ -132,10 +132,12 @@ def follow(
 
 def _chain_axes(path: Path) -> Axes:
     base = Base(0 if np.ndim(path.base.fields) == 3 else None, None, None, None, None)
-    return Path._make((sweeps.chain_axes(path.structure), base, None, None))
+    return path._make((sweeps.chain_axes(path.structure), base, None, None))
 
 
 def _log_base(path: Path, held: Held) -> np.ndarray:
+    if path.anchored:
+        return np.asarray(path.structure.log_total)  # type: ignore[union-attr]
     space, base = path.structure.space, jax.tree.map(lambda x: np.asarray(x, float), path.base)
     if held is not None:
         return _log_clamped_base(space, base.fields[..., 0, :], base.precision, *held)
@@ -180,7 +182,7 @@ class LogMean(NamedTuple):
 
 
 def log_mean(log_weights: np.ndarray, shares: np.ndarray | None = None) -> LogMean:
-    """Summaadded independent runs of as many chains each: [groups, chains].
+    """Sums up independent runs of as many chains each: [groups, chains].
 
     `shares` weighs the groups in their mean, and sums to one: [groups].
     """

@@ -1,7 +1,7 @@
 """Plain Gibbs chains, run from the host: where they begin, what they hold, and at which β."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -17,7 +17,8 @@ from boltz.core.space import Space
 from boltz.core.structures import Structure, compiled_goodness
 from boltz.inference import effort as efforts
 from boltz.inference.effort import Meter
-from boltz.kernels import sweeps
+from boltz.inference.mover import Mover
+from boltz.kernels import ancestral, sweeps
 from boltz.samplers import clamped
 
 _INIT_SWEEPS = 64  # for the coupled hidden units of `init`
@@ -64,7 +65,7 @@ class Starts:
         space, (key, hold_key) = structure.space, jax.random.split(key)
         given = None if self.given is None else self._encoded(self.given, indices)
         if self.init is None:
-            states = sweeps.noise(key, len(indices), space)
+            states = ancestral.starts(structure, key, len(indices))
         else:
             rows = self._encoded(self.init, indices)
             if given is not None:
@@ -150,6 +151,7 @@ class Request:
     doubts: list[str] = dataclasses.field(default_factory=list)
     findings: list[str] = dataclasses.field(default_factory=list)  # how equilibrium was reached
     ancestors: list[int] | None = None  # if a list, it gets those of samples that were resampled
+    mover: Mover | None = None  # runs the chains, in place of the structure's sweep
 
     @property
     def sweeps_left(self) -> int:
@@ -162,6 +164,27 @@ class Request:
 
     def decoded(self, states: jax.Array | np.ndarray, indices: np.ndarray) -> np.ndarray:
         return self.starts.decode(jnp.asarray(states), indices)[: self.num_samples - indices[0]]
+
+
+def running(
+    request: Request, key: jax.Array, states: jax.Array, clamp: jax.Array | None, first: int = 0
+) -> Callable[[jax.Array, int, float], jax.Array]:
+    """Chains that go on from where they were: (key, sweeps, β) -> [chains, units]."""
+    structure, meter, mover = request.structure, request.meter, request.mover
+    own = mover and mover.chains(jax.random.fold_in(key, 2**31), states, clamp)
+
+    def advance(key: jax.Array, count: int, beta: float) -> jax.Array:
+        nonlocal states
+        if own is None:
+            return (states := run_chains(structure, key, states, count, clamp, beta, meter, first))
+        key, most = jax.random.fold_in(key, first), sweeps_at_a_time(structure, states.size)
+        for done in range(0, count, most):
+            states = own(jax.random.fold_in(key, done), steps := min(most, count - done))
+            check_chains(structure, states.block_until_ready(), Spread(len(states)))
+            meter.spend(steps * states.size)
+        return states
+
+    return advance
 
 
 def run_chains(
@@ -266,7 +289,7 @@ def betas(temperatures: np.ndarray, space: Space) -> np.ndarray:
 def plain(request: Request, key: jax.Array, num_sweeps: int, *, cool: bool = False) -> Chunks:
     """A Gibbs chain for each sample. Chains that do not mix come nearer the truth if cooled."""
     start_key, sweep_key = jax.random.split(key)
-    num_stages = min(_COOLING_STAGES, num_sweeps // 2) if cool else 0
+    num_stages = min(_COOLING_STAGES, num_sweeps // 2) if cool and not request.mover else 0
     count = num_sweeps // max(1, 2 * num_stages)
     stages = [(count, x) for x in np.linspace(0, 1, num_stages + 2)[1:-1]]
     stages.append((num_sweeps - count * len(stages), 1))
@@ -274,11 +297,9 @@ def plain(request: Request, key: jax.Array, num_sweeps: int, *, cool: bool = Fal
         first = int(indices[0])
         chunk_key = jax.random.fold_in(start_key, first)
         states, clamp = request.starts.states(request.structure, chunk_key, indices, request.beta)
+        advance = running(request, chunk_key, states, clamp, first)
         for stage, (count, share) in enumerate(stages):
-            stage_key, beta = jax.random.fold_in(sweep_key, stage), share * request.beta
-            states = run_chains(
-                request.structure, stage_key, states, count, clamp, beta, request.meter, first
-            )
+            states = advance(jax.random.fold_in(sweep_key, stage), count, share * request.beta)
         yield request.decoded(states, indices)
 
 

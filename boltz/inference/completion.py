@@ -33,7 +33,9 @@ from boltz.core.structures import Structure
 from boltz.inference import chains as chain_runs
 from boltz.inference import directed, exact
 from boltz.inference import effort as efforts
+from boltz.inference.mover import Mover
 from boltz.kernels import sweeps
+from boltz.kernels.random import stream
 from boltz.samplers import clamped
 
 _TOLERANCE = 0.01  # the standard error at which a row is done
@@ -55,10 +57,11 @@ def posterior(
     wanted: slice,
     effort: int | None,
     share: float,
+    mover: Mover | None = None,
 ) -> Posterior:
     """Exact where that is cheap. Other rows run several chains from noise, in rounds that grow
     until the chains agree with each other or their `share` of the effort is spent."""
-    space, budget = structure.space, int(share * efforts.resolve(effort, structure))
+    space, budget = structure.space, int(share * efforts.resolve(effort, structure, mover))
     means = np.empty((len(rows), space[wanted].size), np.float32)
     errors = np.zeros(len(rows))
 
@@ -69,7 +72,11 @@ def posterior(
     if not len(left):
         return Posterior(means, errors, "exact")
 
-    structure, num_sweeps = efforts.quickened(structure, key), _FIRST_SWEEPS
+    if mover is None or not mover.serves(clamped=True):
+        structure, mover = efforts.quickened(structure, key, None, mover), None
+    else:
+        mover.tune(jax.random.fold_in(key, 2**31))
+    num_sweeps = _FIRST_SWEEPS
     num_chains = efforts.chains_for_each(len(left), 4096, 8, space.size)
     size = min(len(left), max(1, efforts.chains_at_a_time(space.size) // num_chains))
     while len(left):
@@ -77,7 +84,8 @@ def posterior(
             key, chunk_key = jax.random.split(key)
             indices = left[start : start + size]
             chunk = rows[np.resize(indices, size)].astype(np.float32)
-            averages = _averages(structure, chunk_key, np.repeat(chunk, num_chains, 0), num_sweeps)
+            each = structure, chunk_key, np.repeat(chunk, num_chains, 0), num_sweeps
+            averages = _averages(*each) if mover is None else _own_averages(mover, *each)
             averages = averages.reshape(size, num_chains, -1)[: len(indices), :, wanted]
             free = np.isnan(np.pad(chunk, ((0, 0), (0, space.num_hidden)), constant_values=np.nan))
             count = np.maximum(1, free[: len(indices), wanted].sum(1))
@@ -107,6 +115,20 @@ def _averages(
         total += np.asarray(spread.gather(mean)) * (first >= num_sweeps)
     chain_runs.check_chains(structure, states, spread)
     return total * _FIRST_SWEEPS / num_sweeps
+
+
+def _own_averages(
+    mover: Mover, structure: Structure, key: jax.Array, rows: np.ndarray, num_sweeps: int
+) -> np.ndarray:
+    """Likewise, over the steps of a sampler."""
+    keys = stream(key)
+    advance = mover.chains(next(keys), *_start(structure, next(keys), rows))
+    advance(next(keys), num_sweeps)
+    total = np.zeros((len(rows), structure.space.size))
+    for _ in range(0, num_sweeps, _THINNING):
+        total += np.asarray(states := advance(next(keys), _THINNING))
+    chain_runs.check_chains(structure, states, Spread(len(rows)))
+    return total * _THINNING / num_sweeps
 
 
 @jax.jit
@@ -188,7 +210,9 @@ def label_of(columns: Columns) -> int:
     return int(categorical[0]) if columns.label is None else columns.label
 
 
-def complete(model: Model, rows: Any, key: jax.Array, *, effort: int | None = None) -> Completion:
+def complete(
+    model: Model, rows: Any, key: jax.Array, *, sampler: Any = None, effort: int | None = None
+) -> Completion:
     """The distribution of each unknown entry, given the known ones of its row.
 
     It is exact where enumeration is cheap, as it is for the label of an RBM. Otherwise chains
@@ -198,11 +222,14 @@ def complete(model: Model, rows: Any, key: jax.Array, *, effort: int | None = No
         model: The machine. Of a directed model's rows, a prefix of its order must be known.
         rows: [rows, visible], with NaN for the entries to fill in.
         key: A JAX random key.
+        sampler: Moves any chains: one of ours, its name, or your own.
         effort: The most updates to spend, beyond one short round.
     """
     columns, rows = as_model(model).columns, values.readable(model, rows)
     rows, structure = values.observed("rows", rows, columns), checked_structure(model)
-    solve = _solver(model, structure, rows, slice(columns.space.num_visible))
+    solve = _solver(
+        model, structure, rows, slice(columns.space.num_visible), Mover.of(model, sampler)
+    )
     errors, methods, coding = np.empty(len(rows)), set(), model.coding()
     with contextlib.ExitStack() as stack:
         filled = Results(stack, rows.shape, np.result_type(rows.dtype, np.float32))
@@ -309,12 +336,16 @@ def features_posterior(
         return Posterior(means.array(), errors, _method(methods))
 
 
-def _solver(model: Any, structure: Structure, rows: Any, wanted: slice) -> Callable[..., Posterior]:
+def _solver(
+    model: Any, structure: Structure, rows: Any, wanted: slice, mover: Mover | None = None
+) -> Callable[..., Posterior]:
     if structure.normalised:
         directed.checked(model, rows)
         return lambda *arguments: Posterior(*directed.posterior(model, *arguments))
     coding = model.coding()
-    return lambda key, rows, *effort: posterior(structure, key, Rows(coding, rows), wanted, *effort)
+    return lambda key, rows, *effort: posterior(
+        structure, key, Rows(coding, rows), wanted, *effort, mover
+    )
 
 
 def _in_parts(

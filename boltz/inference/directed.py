@@ -6,22 +6,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from boltz.core import checks, independent, values
 from boltz.core.coding import Rows, broken
-from boltz.core.errors import InputError
+from boltz.core.errors import InputError, Overflow
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import Directed, check_finite
 from boltz.inference.chains import Starts, bin_generator
-from boltz.kernels import random
+from boltz.kernels.ancestral import draw
 
 _CHUNK = 2**18  # numbers in a layer, for all the rows of a call
 _DRAWS, _LEAST_DRAWS = 1024, 16  # for each row that `posterior` completes
-
-
-class Overflow(InputError):
-    """Finite parameters gave a log-probability that is not."""
 
 
 def samples(
@@ -62,8 +57,8 @@ def log_probs(model: Directed, rows: Any, shares: np.ndarray | None = None) -> E
         per_row[chosen[:count]] += terms[:count].sum(1)
     if not np.isfinite(per_row).all():
         raise Overflow(
-            "The model's weights are so large that its fields overflow. Train again with a lower "
-            "learning rate."
+            "Some row has a log-probability that is not finite. If the model's weights have grown "
+            "so large that its fields overflow, train again with a lower learning rate."
         )
     mean, detail = float(np.average(per_row, weights=shares)), "the product of the conditionals"
     if count := encoded.num_broken():
@@ -85,7 +80,8 @@ def posterior(
     most = (
         _DRAWS if effort is None else int(share * checks.whole("effort", effort, 1)) // means.size
     )
-    last, longer = first == len(turns.sites) - 1, first < len(turns.sites) - 1
+    last = (first == len(turns.sites) - 1) & (not turns.whole)
+    longer = (first < len(turns.sites)) & ~last
     for chosen, draws in ((last, 1), (longer, min(max(most, _LEAST_DRAWS), 64 * _DRAWS))):
         given = means[chosen]
         sums, squares = np.zeros((2, *given.shape))
@@ -124,40 +120,8 @@ def _log_conditionals(model: Directed, rows: jax.Array) -> jax.Array:
 
 @jax.jit
 def _means(model: Directed, key: jax.Array, chains: jax.Array, given: jax.Array) -> jax.Array:
+    if model.turns.whole:
+        return draw(model, key, chains, given)
     centred = draw(model, key, chains, given) - model.centre[...]
     means = independent.mean(model.columns.space, model.bias[...] + model.fields(centred))
     return jnp.where(jnp.isnan(given), means, given)
-
-
-@jax.jit
-def draw(model: Directed, key: jax.Array, chains: jax.Array, given: jax.Array) -> jax.Array:
-    """Ancestral sampling: each site in turn, given those before it. Returns [chains, units].
-
-    Args:
-        model: It is asked for one field at a time, so the whole costs about one forward pass.
-        key: A JAX random key.
-        chains: The number of each chain, on which its draws depend: uint32 [chains].
-        given: [chains, units]: a prefix of the order, and NaN for the rest.
-    """
-    space, words, given = model.columns.space, random.words_of(key), given.T
-    off, grouped = jnp.asarray(space.off), jnp.asarray(space.grouped)
-
-    def step(carry: tuple, site: tuple) -> tuple[tuple, jax.Array]:
-        (drawn, memory), (rank, units, own) = carry, site
-        field = model.bias[units][:, None] + model.field_at(memory, drawn, rank, units)
-        bits, own, low = random.bits_of(words, chains, units[:, None]), own[:, None], off[units[0]]
-        values = jnp.where(independent.logit(field, low) > random.logistic(bits), 1, low)
-        if space.has_groups:  # a constant is a group of one
-            chosen = random.winner(jnp.where(own, field + random.gumbel(bits), -jnp.inf), 0)
-            values = jnp.where(grouped[units[0]], chosen, values)
-        values = jnp.where(jnp.isnan(given[units]), values, given[units])
-        new = jnp.where(own, values - model.centre[units][:, None], 0)
-        drawn = drawn.at[units].add(new)
-        return (drawn, model.remember(memory, drawn, rank, units, new)), values
-
-    carry: Any = (jnp.zeros_like(given), model.first_memory(len(chains)))
-    states = given
-    for stretch in model.turns.stretches:
-        carry, values = lax.scan(step, carry, tuple(stretch))
-        states = states.at[stretch.units[stretch.own]].set(values[stretch.own])
-    return states.T

@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 
 from boltz.core import checks
 from boltz.core.structures import Structure
+from boltz.inference.mover import Mover
 from boltz.kernels.network import LANGEVIN_MOVES
 from boltz.samplers import informed
 
@@ -29,7 +30,7 @@ def updates_in(seconds: float, structure: Structure) -> int:
     """Roughly how many updates two CPU cores make in that time, on a machine of this size."""
     if structure.pairwise or not wants_gradients(structure):
         return int(seconds * 1e9 / structure.update_time)
-    return int(seconds * 1e9 / ((LANGEVIN_MOVES + 1) * structure.move_time))
+    return int(seconds * 1e9 / ((LANGEVIN_MOVES + 1) * structure.move_time + structure.real_time))
 
 
 def terms_in(seconds: float, structure: Structure) -> int:
@@ -37,10 +38,12 @@ def terms_in(seconds: float, structure: Structure) -> int:
     return int(seconds * 1e9 / structure.term_time)
 
 
-def resolve(effort: int | None, structure: Structure) -> int:
-    if effort is None:
-        return updates_in(DEFAULT_SECONDS, structure)
-    return checks.whole("effort", effort, 1)
+def resolve(effort: int | None, structure: Structure, mover: Mover | None = None) -> int:
+    if effort is not None:
+        return checks.whole("effort", effort, 1)
+    if mover is not None:
+        return int(DEFAULT_SECONDS * 1e9 / mover.update_time(structure))
+    return updates_in(DEFAULT_SECONDS, structure)
 
 
 def chains_at_a_time(num_units: int) -> int:
@@ -121,11 +124,17 @@ def wants_gradients(structure: Structure) -> bool:
     return structure.evaluations > _FEW_UNITS
 
 
-def quickened(structure: Structure, key: jax.Array, meter: Meter | None = None) -> Structure:
-    """`structure`, with gradient-informed moves in place of its sweeps if it wants them.
+def quickened(
+    structure: Structure, key: jax.Array, meter: Meter | None = None, mover: Mover | None = None
+) -> Structure:
+    """`structure`, with gradient-informed moves in place of its sweeps if it wants them, or else
+    with the steps of a `mover`.
 
     The moves that find their step size take about a tenth of the `meter`'s effort at most.
     """
+    key = jax.random.fold_in(key, 2**31)
+    if mover is not None:
+        return mover.driving(structure, key)
     if structure.pairwise or not wants_gradients(structure):
         return structure
     num_chains, least, moves = _WARM_UP
@@ -133,6 +142,5 @@ def quickened(structure: Structure, key: jax.Array, meter: Meter | None = None) 
         cost = num_chains * structure.space.size // (LANGEVIN_MOVES + 1)
         moves = int(np.clip(meter.left // (10 * cost), least, moves))
         meter.spend(moves * cost)
-    key = jax.random.fold_in(key, 2**31)
     step_size = informed.tuned_step_size(structure, key, num_chains, moves)
     return dataclasses.replace(structure, step_size=step_size)

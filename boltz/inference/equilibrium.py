@@ -63,7 +63,7 @@ def choose(request: Request, key: jax.Array, ladder: Ladder, *, patient: bool) -
     if gibbs.mixed:
         seen += f", but the effort allows {max(least, request.sweeps_left)}"
     shortest = 16 * tempered.BLOCK * tempered.FIRST_RUNGS * tempered.NUM_SETS * size
-    if _TEMPERING * request.meter.left >= shortest:
+    if _TEMPERING * request.meter.left >= shortest and request.mover is None:
         path, name = Path.heated(request.structure, request.beta), "from uniform units"
         if request.starts.given is None and request.beta == 1:
             attempt = _best_path(request, keys[2], ladder)
@@ -152,15 +152,17 @@ class Trial(NamedTuple):
     correlation: float  # see `mixing.autocorrelation`, over the second half of the trial
     # Its last states that lie far apart, and their clamp.
     starts: tuple[jax.Array, jax.Array | None]
+    name: str  # of what moved the chains
 
     def __str__(self) -> str:
         if self.mixed:
-            return f"Plain Gibbs takes {self.num_sweeps} sweeps to reach equilibrium"
+            name = self.name[0].upper() + self.name[1:]
+            return f"{name} takes {self.num_sweeps} sweeps to reach equilibrium"
         seen = f"correlation {self.correlation:.2f} with their past"
         if self.correlation <= mixing.MOST_CORRELATION:
             seen = "some still stood apart, or drifted"
         return (
-            f"After {self.num_sweeps} sweeps, plain Gibbs chains that started apart had not mixed "
+            f"After {self.num_sweeps} sweeps, {self.name} chains that started apart had not mixed "
             f"({seen})"
         )
 
@@ -207,15 +209,16 @@ def _gibbs_trial(
     checks.memory(what, 100 * NUM_PAIRS * structure.space.size, "Choose num_sweeps yourself.")
     states, clamp = _far_apart(request, start_key, chains)
 
-    def advance(states: jax.Array, done: int, count: int) -> tuple[jax.Array, np.ndarray]:
-        round_key = jax.random.fold_in(key, done)
-        states = run_chains(structure, round_key, states, count, clamp, request.beta, meter)
+    chains_of_trial = chain_runs.running(request, start_key, states, clamp)
+
+    def advance(done: int, count: int) -> tuple[jax.Array, np.ndarray]:
+        states = chains_of_trial(jax.random.fold_in(key, done), count, request.beta)
         return states, np.column_stack([states, compiled_goodness(structure, states)])
 
     done, limit = _FIRST_SWEEPS, meter.effort // states.size
-    (states, earlier), before = advance(states, 0, done), 1.0
+    (states, earlier), before = advance(0, done), 1.0
     while True:
-        states, later = advance(states, done, done)
+        states, later = advance(done, done)
         done *= 2
         (mixed, now), bar = mixing.paired(earlier, later), mixing.MOST_CORRELATION
         fading = bar < now < 0.8 * before or now <= bar < before
@@ -226,5 +229,5 @@ def _gibbs_trial(
             starts = states[chosen], None if clamp is None else clamp[chosen]
             # Chains from noise need the starts' sweeps too, unless they forget at once.
             done += overdispersed.AVERAGED * (done > 2 * _FIRST_SWEEPS)
-            return Trial(done, mixed, now, starts)
+            return Trial(done, mixed, now, starts, getattr(request.mover, "name", "plain Gibbs"))
         earlier, before = later, now

@@ -4,7 +4,8 @@
 
 Free units s that are not coupled to each other are summed in closed form, so only the rest, x, are
 enumerated: none of an RBM's hidden units given a row, and only its smaller side for log Z. Real
-units are always integrated in closed form. A network's goodness comes from the device, in float32.
+units are integrated in closed form, but a network's have no exact sum. A network's goodness comes
+from the device, in float32.
 
 `values` is [rows, units], and zero where the mask `free` ([units]) is true. The free members of a
 group must include the one that is on.
@@ -27,6 +28,7 @@ from boltz.core.structures import (
     Pairwise,
     Structure,
     compiled_goodness,
+    compiled_hidden_fields,
     in_float64,
     log2_states,
 )
@@ -97,14 +99,16 @@ def radix(space: Space, site: np.ndarray) -> int:
 
 
 def log2_enumerated(structure: Structure, free: np.ndarray) -> float:
-    return log2_states(structure.space, free & ~structure.summable(free))
+    space, listed = structure.space, free & ~structure.summable(free)
+    return math.inf if space.real[listed].any() else log2_states(space, listed)
 
 
 def cost(structure: Structure, free: np.ndarray) -> float:
     """Terms in one row's sum. A term takes about as long as a Gibbs update, or less."""
-    summed = structure.summable(free)
-    listed = log2_states(structure.space, free & ~summed)
+    summed, listed = structure.summable(free), log2_enumerated(structure, free)
     width = max(1, int(summed.sum()))
+    if not structure.pairwise:  # one gradient gives all the fields
+        width = min(width, 3)
     if structure.lateral and (free & structure.space.real).any():
         width += width**2 // 200  # coupled real units take a product with their covariance
     return math.inf if listed > 200 else round(2**listed) * width
@@ -156,7 +160,7 @@ def means(structure: Structure, values: np.ndarray, free: np.ndarray) -> np.ndar
 class _Summed:
     """The units that are summed in closed form, given the fields on them."""
 
-    def __init__(self, structure: Pairwise, mask: np.ndarray) -> None:
+    def __init__(self, structure: Any, mask: np.ndarray) -> None:
         self.units, self._space = np.flatnonzero(mask), structure.space[mask]
         self._covariance: np.ndarray | None = None
         if structure.lateral and self._space.has_reals:
@@ -232,7 +236,8 @@ def _pairwise_pieces(structure: Pairwise, values: np.ndarray, free: np.ndarray) 
 
 
 def _network_pieces(structure: Network, values: np.ndarray, free: np.ndarray) -> Iterator[_Piece]:
-    outer = Listed(structure.space, sites_of(structure.space, free))
+    space, summable = structure.space, structure.summable(free)
+    outer, summed = Listed(space, sites_of(space, free & ~summable)), _Summed(structure, summable)
     most = max(1, min(_CHUNK, _NETWORK_CHUNK // len(free)))
     # Few sizes of call, since each is compiled.
     step = min(most, 8 ** math.ceil(math.log(max(64, len(values) * outer.count), 8)))
@@ -242,7 +247,14 @@ def _network_pieces(structure: Network, values: np.ndarray, free: np.ndarray) ->
         padded = np.pad(states, ((0, step - len(rows)), (0, 0)), "edge")
         terms = np.asarray(compiled_goodness(structure, padded), np.float64)[: len(rows)]
         checks.finite_goodness(terms)
-        yield _Piece(rows, terms[:, None], outer, x)
+        if not summable.any():
+            yield _Piece(rows, terms[:, None], outer, x)
+            continue
+        fields = np.asarray(compiled_hidden_fields(structure, padded[:, : space.num_visible]), "f8")
+        fields = fields[: len(rows), None, summable[space.num_visible :]]
+        checks.finite_goodness(fields)
+        terms = terms[:, None] + summed.log_sum(fields)
+        yield _Piece(rows, terms, outer, x, Listed(space, []), summed, fields)
 
 
 def solve_cheap(

@@ -30,6 +30,7 @@ from boltz.inference import adaptive, annealing, directed, exact, overdispersed
 from boltz.inference import effort as efforts
 from boltz.inference.effort import Meter
 from boltz.inference.marginal import TOLERANCE, Clamped, log_marginal
+from boltz.inference.mover import Mover
 from boltz.samplers import clamped
 
 NUM_CHAINS = 256
@@ -49,6 +50,7 @@ def log_partition(
     *,
     init: Any = None,
     method: str = "auto",
+    sampler: Any = None,
     effort: int | None = None,
 ) -> Estimate:
     """log Z = log Σₓ exp G(x).
@@ -59,6 +61,7 @@ def log_partition(
         init: Rows that are typical of the model, such as its training data: [rows, visible].
             Reverse chains start from them too, and a base is fitted to them.
         method: "exact", "anneal", or "auto" for the first where it is cheap.
+        sampler: Moves the chains that anneal: one of ours, its name, or your own.
         effort: The most updates to spend, beyond one short round of annealing.
             A term of an exact sum counts as one.
 
@@ -73,19 +76,22 @@ def log_partition(
     checks.one_of("method", method, ("auto", "exact", "anneal"))
     init, structure, coding = values.readable(model, init), checked_structure(model), model.coding()
     rows = None if init is None else Rows(coding, values.visible_rows("init", init, model.columns))
-    budget, free = efforts.resolve(effort, structure), np.ones(structure.space.size, bool)
+    mover = Mover.of(model, sampler)
+    budget, free = efforts.resolve(effort, structure, mover), np.ones(structure.space.size, bool)
     cheap = exact.is_cheap(structure, effort)
     most = budget if effort else min(budget, efforts.terms_in(efforts.DEFAULT_SECONDS, structure))
     if method == "exact" and not cheap and exact.cost(structure, free) > most:
+        bits = exact.log2_enumerated(structure, free)
+        obstacle = f"enumerate 2^{bits:.0f} states, which is beyond an effort of {most:.1e}"
+        obstacle = "integrate a network over its real units" if math.isinf(bits) else obstacle
         raise InputError(
-            f"An exact log Z would enumerate 2^{exact.log2_enumerated(structure, free):.0f} "
-            f'states, which is beyond an effort of {most:.1e}. Use method="anneal", which '
-            "estimates it by annealed importance sampling."
+            f'An exact log Z would {obstacle}. Use method="anneal", which estimates it by annealed '
+            "importance sampling."
         )
     if method == "exact" or (method == "auto" and cheap) or structure.normalised:
         return exact.log_partition(structure, coding)
     with Meter(_patience(structure, budget, effort), "log Z") as meter:
-        return _annealed(model, key, rows, meter)[0]
+        return _annealed(model, key, rows, meter, mover)[0]
 
 
 def _patience(structure: Structure, budget: int, effort: int | None) -> int:
@@ -94,10 +100,10 @@ def _patience(structure: Structure, budget: int, effort: int | None) -> int:
 
 
 def _annealed(
-    model: Model, key: jax.Array, rows: Rows | None, meter: Meter
+    model: Model, key: jax.Array, rows: Rows | None, meter: Meter, mover: Mover | None
 ) -> tuple[Estimate, adaptive.Attempt]:
     """log Z by bidirectional AIS, and the forward run that gave it."""
-    structure, ladder = efforts.quickened(model.structure(), key), ladder_of(model)
+    structure, ladder = efforts.quickened(model.structure(), key, None, mover), ladder_of(model)
     check_memory(structure, 2 * NUM_CHAINS)
     search_key, key = jax.random.split(key)
     starts: dict[str, Any] = {"rows": rows, "chains": ladder.chains}
@@ -136,6 +142,7 @@ def log_likelihood(
     weights: Any = None,
     counts: Any = None,
     method: str = "auto",
+    sampler: Any = None,
     effort: int | None = None,
 ) -> Estimate:
     """The mean log-probability of `rows`, in nats per row; given their inputs, if there are any.
@@ -148,6 +155,7 @@ def log_likelihood(
         counts: In place of `weights`: how often each row was observed.
         method: "auto" enumerates log Z where that is cheap, and else anneals it both ways.
             "anneal" always anneals it. "conservative" is RAISE, which errs low.
+        sampler: Moves the chains that anneal: one of ours, its name, or your own.
         effort: The most updates to spend, beyond one short round of annealing.
 
     Returns:
@@ -160,8 +168,10 @@ def log_likelihood(
     shares = None if weights is None else shares_of(weights)
     if method == "conservative" and model.columns.inputs and not structure.normalised:
         raise InputError('The method "conservative" is for models without inputs. Use "auto".')
-    budget, (marginal_key, key) = efforts.resolve(effort, structure), jax.random.split(key)
-    marginal = scores(model, structure, marginal_key, rows, shares, budget // 3, 2 * budget // 3)
+    mover, (marginal_key, key) = Mover.of(model, sampler), jax.random.split(key)
+    budget = efforts.resolve(effort, structure, mover)
+    thirds = budget // 3, 2 * budget // 3
+    marginal = scores(model, structure, marginal_key, rows, shares, *thirds, mover=mover)
     if scores_are_normalised(model, structure):
         return marginal
     if method == "auto" and exact.is_cheap(structure, effort):
@@ -170,8 +180,8 @@ def log_likelihood(
     encoded = Rows(model.coding(), rows)
     with Meter(_patience(structure, left, effort), "log Z") as meter:
         if method == "conservative":
-            return _raise(model, key, encoded, shares, marginal, meter)
-        return normalise(marginal, _annealed(model, key, encoded, meter)[0])
+            return _raise(model, key, encoded, shares, marginal, meter, mover)
+        return normalise(marginal, _annealed(model, key, encoded, meter, mover)[0])
 
 
 def score(
@@ -270,7 +280,13 @@ def normalise(marginal: Estimate, log_z: Estimate) -> Estimate:
 
 
 def _raise(
-    model: Model, key: jax.Array, rows: Rows, shares: Any, marginal: Estimate, meter: Meter
+    model: Model,
+    key: jax.Array,
+    rows: Rows,
+    shares: Any,
+    marginal: Estimate,
+    meter: Meter,
+    mover: Any,
 ) -> Estimate:
     """The mean log-likelihood by RAISE (Burda, Grosse and Salakhutdinov 2015).
 
@@ -287,7 +303,7 @@ def _raise(
     """
     assert marginal.per_row is not None
     keys = jax.random.split(key, 4)
-    pilot: Any = _annealed(model, keys[0], rows, meter.part(_PILOT))[1]
+    pilot: Any = _annealed(model, keys[0], rows, meter.part(_PILOT), mover)[1]
     path = pilot.route.refined(pilot).path
     chosen = np.asarray(jax.random.choice(keys[1], len(rows), (_RAISE_ROWS,), p=shares))
     structure, some = path.structure, rows[chosen]

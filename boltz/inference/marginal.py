@@ -20,6 +20,7 @@ from boltz.inference import adaptive, annealing, exact, overdispersed
 from boltz.inference import effort as efforts
 from boltz.inference.annealing import Annealed
 from boltz.inference.effort import Meter
+from boltz.inference.mover import Mover
 
 TOLERANCE = 0.05  # annealing stops once the interval reaches no further than this, in nats
 
@@ -33,6 +34,7 @@ def log_marginal(
     shares: np.ndarray | None = None,
     tolerance: float = TOLERANCE,
     rough: bool = False,
+    mover: Mover | None = None,
 ) -> Estimate:
     """The unnormalised log-probability of each of `rows`, exactly if that is cheap.
 
@@ -48,7 +50,9 @@ def log_marginal(
 
     share = shares[left].sum()
     inner = shares[left] / share if share else np.full(len(left), 1 / len(left))
-    route = _EachRow.of(efforts.quickened(structure, key, meter), rows, left, inner, tolerance)
+    route = _EachRow.of(
+        efforts.quickened(structure, key, meter, mover), rows, left, inner, tolerance
+    )
     found = adaptive.anneal([route], key, meter, tolerance=tolerance, bidirectional=not rough)
     result, verdict = found.result, found.verdict
     per_row[left] += result.values

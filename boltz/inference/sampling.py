@@ -24,6 +24,7 @@ from boltz.inference import directed, equilibrium
 from boltz.inference import effort as efforts
 from boltz.inference.chains import Request, Starts
 from boltz.inference.effort import Meter
+from boltz.inference.mover import Mover
 from boltz.kernels import backends
 
 
@@ -36,6 +37,7 @@ def sample(
     num_sweeps: int | None = None,
     init: Any = None,
     temperature: Any = 1,
+    sampler: Any = None,
     hidden: bool = False,
     backend: str = "auto",
     effort: int | None = None,
@@ -43,8 +45,8 @@ def sample(
     """Draws from p(x) ∝ exp(G(x) / temperature).
 
     Args:
-        model: The machine. A directed model's samples are exact. It takes no `num_sweeps`, `init`
-            or `temperature`, and can be given only a prefix of its order.
+        model: The machine. A directed model's samples are exact. It takes no `num_sweeps`, `init`,
+            `temperature` or `sampler`, and can be given only a prefix of its order.
         key: A JAX random key.
         num_samples: How many samples.
         given: One row, or one for each sample, clamped where it is not NaN. A model with inputs
@@ -56,6 +58,7 @@ def sample(
         temperature: Divides the goodness. For simulated annealing, give one for each sweep, or a
             function of the progress, which runs from 0 at the first of `num_sweeps` to 1 at the
             last. Such a schedule may reach 0, where each unit takes its best value.
+        sampler: Moves the chains: one of ours, its name, or your own. Its step counts as a sweep.
         hidden: Whether to return the hidden units too, after the visible ones.
         backend: "auto" for the fastest kernels at hand, "jax" for the reference ones, or "native"
             or "gpu" to insist on those.
@@ -74,8 +77,9 @@ def sample(
     )
     samples, done = np.empty(shape, np.float32), 0
     options = {"given": given, "num_sweeps": num_sweeps, "init": init, "effort": effort}
+    options |= {"temperature": temperature, "sampler": sampler}
     with backends.using(backend):
-        for chunk in chunks(model, key, num_samples, temperature=temperature, **options):
+        for chunk in chunks(model, key, num_samples, **options):
             samples[done : done + len(chunk)] = chunk[:, : shape[1]]
             done += len(chunk)
     return samples
@@ -90,6 +94,7 @@ def chunks(
     num_sweeps: int | None = None,
     init: Any = None,
     temperature: Any = 1,
+    sampler: Any = None,
     effort: int | None = None,
     doubts: list[str] | None = None,
     findings: list[str] | None = None,
@@ -105,34 +110,38 @@ def chunks(
     structure, coding = checked_structure(model), model.coding()
     if structure.normalised:
         heat = temperature if is_schedule or temperature != 1 else None
-        options = {"num_sweeps": num_sweeps, "init": init, "temperature": heat}
+        options = {"num_sweeps": num_sweeps, "init": init, "temperature": heat, "sampler": sampler}
         yield from directed.samples(cast(Directed, model), key, num_samples, given, **options)
         return
+    mover = Mover.of(model, sampler)
     if is_schedule:
         betas = chain_runs.betas(chain_runs.temperatures(temperature, num_sweeps), structure.space)
         num_sweeps, beta = len(betas), float(betas[0]) if len(betas) else 1.0
-    elif num_sweeps is None:
+    elif num_sweeps is None and mover is None:
         structure, coding, beta = heated(structure, coding, temperature)
     else:
         beta = 1 / temperature
     starts = Starts(coding, given, init, num_samples)
-    budget = efforts.resolve(effort, structure)
+    budget = efforts.resolve(effort, structure, mover)
     if num_sweeps is not None:
         num_sweeps = checks.whole("num_sweeps", num_sweeps, 0)
         budget = num_sweeps * num_samples * structure.space.size
     if not num_samples:
         return
     with Meter(budget, "Sampling") as meter:
+        if mover and (is_schedule or beta != 1 or not mover.serves(clamped=given is not None)):
+            structure, mover = efforts.quickened(structure, key, meter, mover), None
+        elif num_sweeps is None and mover is None:
+            structure = efforts.quickened(structure, key, meter)
+        elif num_sweeps is None and mover:
+            mover.tune(jax.random.fold_in(key, 2**31))
+        request = Request(structure, starts, num_samples, beta, meter, mover=mover)
         if num_sweeps is not None:
-            request = Request(structure, starts, num_samples, beta, meter)
             if is_schedule:
                 yield from starts.finished(key, chain_runs.scheduled(request, key, betas))
             else:
                 yield from starts.finished(key, chain_runs.plain(request, key, num_sweeps))
             return
-        request = Request(
-            efforts.quickened(structure, key, meter), starts, num_samples, beta, meter
-        )
         patient = effort is not None
         choice = equilibrium.choose(request, key, ladder_of(model), patient=patient)
         yield from starts.finished(key, choice.chunks)

@@ -21,7 +21,7 @@ from scipy import optimize, special
 from boltz.core import lazy
 from boltz.core.coding import Rows
 from boltz.core.estimate import Estimate
-from boltz.core.path import Base, Path
+from boltz.core.path import FromBase, Path
 from boltz.core.structures import Structure
 from boltz.core.weights import shares_of
 from boltz.inference import adaptive, annealing, exact, likelihood, mixing, overdispersed
@@ -99,6 +99,7 @@ def validate(
         wanted: How many effective dreams the lag should rest on.
     """
     keys, structure, coding = jax.random.split(key, 3), model.structure(), model.coding()
+    model.check_normalisable()
     anneals, dreams, day, record = _anneals(model, structure, effort), None, None, dict[str, Any]()
     if anneals or day_sweeps is not None:
         meter, rows = Meter(effort), Rows(coding, typical)
@@ -261,11 +262,12 @@ def _fresh(
     wanted: int,
     meter: Meter,
 ) -> Population:
-    """From independent units like the `rows`. Only if those do not serve are modes searched for."""
+    """From the base, or else from independent units like the `rows`. Only if that does not serve
+    are modes searched for."""
     space, (search_key, key) = structure.space, jax.random.split(key)
 
-    def route(name: str, base: Base) -> adaptive.Route:
-        return _Rebalanced(name, Path(structure, base), *shape, day=day)
+    def route(name: str, path: Path) -> adaptive.Route:
+        return _Rebalanced(name, path, *shape, day=day)
 
     def others(_: Any = None) -> list[adaptive.Route]:
         if space.size > overdispersed.MOST_MIXED:
@@ -274,10 +276,13 @@ def _fresh(
         modes = overdispersed.search(
             structure, search_key, count, meter, rows=rows, chains=chains, share=1 / 3
         )
-        return [route(adaptive.MIXTURE, modes.mixture(space))]
+        return [route(adaptive.MIXTURE, Path(structure, modes.mixture(space)))]
 
-    means = overdispersed.conditional_means(structure, rows)
-    routes = [route(adaptive.MATCHED, overdispersed.matched(space, means))]
+    if structure.anchored:
+        routes = [route(adaptive.BASE, FromBase.of(structure))]
+    else:
+        means = overdispersed.conditional_means(structure, rows)
+        routes = [route(adaptive.MATCHED, Path(structure, overdispersed.matched(space, means)))]
     if day is not None:  # slow chains are a sign of modes, so even weights in one show nothing
         routes += others()
     best = adaptive.anneal(

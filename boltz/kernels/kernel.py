@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from boltz.core.space import Space
 from boltz.kernels.random import Words
 
 
@@ -57,6 +58,15 @@ def interpolate(field: jax.Array, base: jax.Array | None, beta: jax.Array | None
 def precision(narrowing: jax.Array | None, beta: jax.Array | None) -> jax.Array | float:
     """The precision of the real units under G_β."""
     return 1.0 if narrowing is None or beta is None else 1 - (1 - beta) * narrowing
+
+
+def base_change(space: Space, setting: Setting, old: Any, new: jax.Array) -> jax.Array | None:
+    """G₀(new) − G₀(old), or None where G₀ is zero: [..., units] -> [...]."""
+    field = setting.base
+    if setting.narrowing is not None:
+        pull = space.real * (1 - setting.narrowing) * (old + new) / 2
+        field = -pull if field is None else field - pull
+    return None if field is None else (field * (new - old)).sum(-1)
 
 
 def own_gap(

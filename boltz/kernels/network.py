@@ -1,7 +1,10 @@
-"""The sweep of any goodness: its declared blocks by the gradient, and other sites one by one."""
+"""The sweep of any goodness: its affine blocks by the gradient, other discrete sites one by one,
+and then its real units together."""
 
 import functools
 import itertools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +14,7 @@ from jax import lax
 from boltz.core import independent
 from boltz.core.structures import Network
 from boltz.kernels import proposals, random
-from boltz.kernels.kernel import Kernel, Setting, interpolate
+from boltz.kernels.kernel import Kernel, Setting, base_change, interpolate
 
 LANGEVIN_MOVES = 3  # these and one move of a single site stand in for a sweep
 
@@ -22,7 +25,7 @@ def kernel(structure: Network, setting: Setting) -> Kernel:
     blocks = np.zeros((len(structure.blocks), space.size), bool)
     for mask, block in zip(blocks, structure.blocks, strict=True):
         mask[list(block)] = True
-    alone = np.ones(space.size + 1, bool)
+    alone = np.append(~space.real, True)
     alone[list(itertools.chain(*structure.blocks))] = False
 
     def sweep(
@@ -49,8 +52,9 @@ def kernel(structure: Network, setting: Setting) -> Kernel:
                 )
             if alone[:-1].any():
                 point = proposals.at(structure, _site_by_site(moves, key, point.states, alone))
-        base = 0 if setting.base is None else (setting.base * point.states).sum(-1)
-        return point, point.goodness - base
+        point = moves.real(key, point)
+        base = base_change(space, setting, 0, point.states)
+        return point, point.goodness if base is None else point.goodness - base
 
     pack = functools.partial(proposals.starting_at, structure, clamp=setting.clamp)
     return Kernel(pack, lambda point: point.states, sweep)
@@ -66,7 +70,7 @@ def _site_by_site(
     def column(array: jax.Array | None, unit: jax.Array) -> jax.Array | None:
         return None if array is None else array.at[..., unit].get(mode="clip")
 
-    def two_valued(carry: tuple, unit: jax.Array) -> tuple[tuple, None]:
+    def two_valued(carry: tuple, unit: jax.Array) -> tuple:
         x, goodness = carry
         was_on = x[:, unit] > 0
         other = structure.goodness(x.at[:, unit].set(jnp.where(was_on, off[unit], 1)))
@@ -77,9 +81,9 @@ def _site_by_site(
         if setting.clamp is not None:
             on = jnp.where(setting.clamp[:, unit], was_on, on)
         x = x.at[:, unit].set(jnp.where(on, 1, off[unit]))
-        return (x, jnp.where(on == was_on, goodness, other)), None
+        return x, jnp.where(on == was_on, goodness, other)
 
-    def one_hot(x: jax.Array, units: jax.Array) -> tuple[jax.Array, None]:
+    def one_hot(x: jax.Array, units: jax.Array) -> jax.Array:
         cleared = x.at[:, units].set(0, mode="drop")
         real = jnp.where(units < space.size, units, units[0])  # G need not exist with none on
         each = lax.map(lambda i: structure.goodness(cleared.at[:, i].set(1)), real).T
@@ -93,11 +97,23 @@ def _site_by_site(
         scores = field + random.gumbel(random.bits_of(key, setting.chains[:, None], units))
         scores = independent.holding(scores, column(x, units), column(setting.clamp, units))
         drawn = random.winner(jnp.where(units < space.size, scores, -jnp.inf))
-        return x.at[:, units].set(drawn, mode="drop"), None
+        return x.at[:, units].set(drawn, mode="drop")
 
     for table in space.tables:
-        states, _ = lax.scan(one_hot, states, table[alone[table[:, 0]]])
+        states = _in_turn(one_hot, states, table[alone[table[:, 0]]], setting.clamp)
     units = np.flatnonzero(space.two_valued & alone[:-1])
     if not len(units):
         return states
-    return lax.scan(two_valued, (states, structure.goodness(states)), jnp.asarray(units))[0][0]
+    return _in_turn(two_valued, (states, structure.goodness(states)), units, setting.clamp)[0]
+
+
+def _in_turn(update: Callable, carry: Any, sites: np.ndarray, clamp: jax.Array | None) -> Any:
+    """Skips those that every chain holds, so that a day evaluates G only for its hidden units."""
+    count: Any = len(sites)
+    if not count:
+        return carry
+    order = jnp.asarray(sites)
+    if clamp is not None:
+        held = jnp.append(clamp.all(0), True)[sites.reshape(count, -1)].all(-1)
+        order, count = order[jnp.argsort(held, stable=True)], count - held.sum()
+    return lax.fori_loop(0, count, lambda i, carry: update(carry, order[i]), carry)

@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from boltz.core import ladder
 from boltz.core.path import Path
 from boltz.core.structures import product
-from boltz.kernels import random, sweeps
+from boltz.kernels import ancestral, random, sweeps
 
 
 class Swept(NamedTuple):
@@ -42,7 +41,7 @@ def sweep_at(
     clamp: jax.Array | None,
     lots: Lots | None = None,
 ) -> Swept:
-    """One sweep. `place` may differ by chain only on a path with no earlier models."""
+    """One sweep. `place` may differ by chain only on a path that blends no structures."""
     base, beta = path.base, path.beta_at(place)
     chains, noise = lots or Lots.of(path, key, len(states))
 
@@ -74,8 +73,8 @@ def rise(path: Path, swept: Swept, place: jax.Array, to: jax.Array) -> jax.Array
     if (count := path.base.num_components) > 1:
         before, after = (jax.nn.logsumexp(_felt(path, swept.behind, x), -1) for x in (old, new))
         total += after - before - (new - old) * math.log(count)
-    if path.earlier:
-        total += new * ladder.change(path.structure_at(place), path.structure_at(to), swept.states)
+    if path.blends:
+        total += new * path.change(place, to, swept.states)
     return total
 
 
@@ -85,6 +84,8 @@ def _felt(path: Path, scores: jax.Array, beta: jax.Array) -> jax.Array:
 
 def from_base(path: Path, key: jax.Array, components: jax.Array) -> jax.Array:
     """Exact draws of these components: [chains] -> [chains, units]."""
+    if path.anchored:
+        return ancestral.starts(path.structure, key, len(components))
     fields = jnp.asarray(path.base.fields)
     fields = fields[:, 0] if fields.ndim == 3 else fields[components]
     return sweeps.independent(path.structure.space, key, fields, path.base.precision)

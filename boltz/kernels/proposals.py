@@ -1,11 +1,12 @@
-"""Moves that ∇ₓG proposes and a Metropolis test corrects, for any goodness of discrete units.
+"""Moves that ∇ₓG proposes and a Metropolis test corrects, for any goodness.
 
 A proposal x′, drawn from q(x′ | x), is accepted with the chance
 
     min(1, exp(G_β(x′) − G_β(x)) q(x | x′) / q(x′ | x)).
 
 Each move leaves p(x) ∝ exp G_β(x) invariant however poor a guide the gradient is, and costs
-one evaluation of G with its gradient.
+one evaluation of G with its gradient, or one for each leapfrog step. A move of the discrete units
+holds the real ones still, and the other way about.
 """
 
 from collections.abc import Callable
@@ -14,13 +15,17 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from boltz.core import independent
-from boltz.core.structures import Structure
-from boltz.kernels import random
-from boltz.kernels.kernel import Setting, interpolate
+from boltz.core.structures import LEAPFROG, Structure
+from boltz.kernels import random, sharding
+from boltz.kernels.kernel import Setting, base_change, interpolate, precision
 
 _JITTER = 0.25  # the spread of a chain's log step size about the common one
+_LONGEST, _SHORTEST = 1.5, 0.015  # leapfrog steps, for one real unit
+_REDRAWN = 2  # about how many real units a jump changes
+_ORDINARY = 8  # standard deviations, within which G is no overflow
 
 
 class Point(NamedTuple):
@@ -40,6 +45,7 @@ def starting_at(structure: Structure, states: jax.Array, clamp: jax.Array | None
     """`at`, for a start in which a spin or a group may be zero because it is yet to be drawn."""
     space = structure.space
     field, alone = independent.holding(states, states, clamp), jnp.where(states > 0, 1, space.off)
+    alone = jnp.where(space.real, states, alone) if space.has_reals else alone
     valid = space.within_groups(random.winner, field, -jnp.inf, alone)
     return at(structure, valid if clamp is None else jnp.where(clamp, states, valid))
 
@@ -78,8 +84,7 @@ class Moves(NamedTuple):
         A random factor on the step size frees chains for which the common one is too bold.
         """
         space = self.structure.space
-        jitter = random.logistic(random.bits_of(key, self.setting.chains, space.size + 1))
-        inertia = (jnp.exp(_JITTER * jitter) / (2 * step_size))[:, None]
+        inertia = (jnp.exp(_JITTER * self._logistic(key, 1)) / (2 * step_size))[:, None]
 
         def field(point: Point) -> jax.Array:
             alone = jnp.where(point.states > 0, 1, -1) / (1 - space.off)
@@ -107,6 +112,66 @@ class Moves(NamedTuple):
         log_ratio = _picked(self._log_choices(new), back) - _picked(forward, choice)
         return self._test(key, point, new, log_ratio)
 
+    def real(self, key: random.Words, point: Point) -> Point:
+        """A `hamiltonian` move and a `jump`, if there are real units."""
+        if not self.structure.space.has_reals:
+            return point
+        first, second = (random.threefry(key, (jnp.uint32(i), jnp.uint32(1))) for i in range(2))
+        return self.jump(second, self.hamiltonian(first, point)[0])[0]
+
+    def hamiltonian(self, key: random.Words, point: Point) -> tuple[Point, jax.Array]:
+        """Hamiltonian Monte Carlo (Duane, Kennedy, Pendleton and Roweth 1987; Neal 2011).
+
+        Each chain draws its step size afresh, over two decades. So some moves suit each β, each
+        mode and each stage of learning, and nothing is tuned. For a constant rate of acceptance
+        the step falls as the fourth root of the number of units (Beskos et al. 2013).
+        """
+        free, spread, first = self._of_reals(key)
+        share = jax.nn.sigmoid(self._logistic(key, 1))[:, None]
+        step = _LONGEST * (_SHORTEST / _LONGEST) ** share / self.structure.space.real.sum() ** 0.25
+        step, first = step * spread, jnp.where(free, first, 0)
+
+        def kicked(momentum: jax.Array, point: Point) -> jax.Array:
+            return momentum + jnp.where(free, step * self._field(point) / 2, 0)
+
+        def leap(_: jax.Array, carry: tuple[Point, jax.Array]) -> tuple[Point, jax.Array]:
+            momentum = kicked(carry[1], carry[0])
+            new = at(self.structure, carry[0].states + step * momentum)
+            return new, kicked(momentum, new)
+
+        start = sharding.varying_alike((point, first), step)
+        new, last = lax.fori_loop(0, LEAPFROG * free.any(), leap, start)
+        return self._test(key, point, new, (first**2 - last**2).sum(-1) / 2)
+
+    def jump(self, key: random.Words, point: Point) -> tuple[Point, jax.Array]:
+        """Draws a few real units from a normal distribution, which can cross between modes."""
+        space, x = self.structure.space, point.states
+        free, spread, normal = self._of_reals(key)
+        bits = random.bits_of(
+            key, self.setting.chains[:, None], space.size + 3 + np.arange(space.size)
+        )
+        chosen = free & (jax.nn.sigmoid(random.logistic(bits)) < _REDRAWN / (1 + space.real.sum()))
+        new = at(self.structure, jnp.where(chosen, spread * normal, x))
+        log_ratio = jnp.where(chosen, normal**2 - (x / spread) ** 2, 0).sum(-1) / 2
+        return self._test(key, point, new, log_ratio)
+
+    def _of_reals(self, key: random.Words) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Which are free, their spread under G_β were G a plain normal, and normal numbers."""
+        space, setting = self.structure.space, self.setting
+        free = jnp.asarray(space.real) if setting.clamp is None else space.real & ~setting.clamp
+        spread = jnp.maximum(precision(setting.narrowing, self._beta), 1e-4) ** -0.5
+        bits = random.bits_of(key, setting.chains[:, None], np.arange(space.size))
+        return free, spread, random.normal(bits)
+
+    def _logistic(self, key: random.Words, index: int) -> jax.Array:
+        """A number for each chain, from a counter beyond those of the units."""
+        counter = self.structure.space.size + index
+        return random.logistic(random.bits_of(key, self.setting.chains, counter))
+
+    @property
+    def _beta(self) -> jax.Array | None:
+        return None if self.beta is None else self.beta[..., None]
+
     def _log_choices(self, point: Point) -> jax.Array:
         """log q of changing each unit, and last of staying: [chains, units + 1]."""
         space, x = self.structure.space, point.states
@@ -116,11 +181,15 @@ class Moves(NamedTuple):
         )
         switch = jnp.where(x > 0, -jnp.inf, field - present)
         gain = jnp.where(space.grouped, switch, field * (1 + space.off - 2 * x))
+        gain = jnp.where(space.real, -jnp.inf, gain) if space.has_reals else gain
         return jax.nn.log_softmax(jnp.pad(gain / 2, ((0, 0), (0, 1))))
 
     def _field(self, point: Point) -> jax.Array:
-        beta = None if self.beta is None else self.beta[..., None]
-        return interpolate(point.gradient, self.setting.base, beta)
+        base = self.setting.base
+        if (narrowing := self.setting.narrowing) is not None:
+            pull = self.structure.space.real * (1 - narrowing) * point.states
+            base = -pull if base is None else base - pull
+        return interpolate(point.gradient, base, self._beta)
 
     def _all_at_once(
         self,
@@ -130,6 +199,8 @@ class Moves(NamedTuple):
         held: jax.Array | None,
     ) -> tuple[Point, jax.Array]:
         space, x = self.structure.space, point.states
+        if space.has_reals:
+            held = jnp.asarray(space.real) if held is None else held | space.real
         there = independent.holding(field(point), x, held)
         bits = random.bits_of(key, self.setting.chains[:, None], np.arange(space.size))
         drawn = random.draw(space, bits, there)
@@ -143,12 +214,12 @@ class Moves(NamedTuple):
         self, key: random.Words, old: Point, new: Point, log_ratio: jax.Array
     ) -> tuple[Point, jax.Array]:
         """`log_ratio` is log q(x | x′) / q(x′ | x)."""
-        space, base = self.structure.space, self.setting.base
-        base_gain = None if base is None else (base * (new.states - old.states)).sum(-1)
+        base_gain = base_change(self.structure.space, self.setting, old.states, new.states)
         log_chance = interpolate(new.goodness - old.goodness, base_gain, self.beta) + log_ratio
         log_chance = jnp.nan_to_num(log_chance, nan=-jnp.inf)
-        # The counters up to size + 1 serve the proposals.
-        u = random.logistic(random.bits_of(key, self.setting.chains, space.size + 2))
-        accept = caught(jax.nn.log_sigmoid(u) < log_chance, old.goodness, new.goodness)
+        passes = jax.nn.log_sigmoid(self._logistic(key, 2)) < log_chance
+        accept = caught(passes, old.goodness, new.goodness)
+        if self.structure.space.has_reals:  # too long a step overflows, which is no flaw of G
+            accept &= jnp.isfinite(new.goodness) | (jnp.abs(new.states) < _ORDINARY).all(-1)
         kept = jax.tree.map(lambda a, b: jnp.where(accept, a.T, b.T).T, new, old)
         return kept, jnp.exp(jnp.minimum(log_chance, 0))

@@ -185,6 +185,8 @@ def _reference(structure: Structure, setting: Setting) -> Kernel:
         return layered.kernel(structure, setting)
     if isinstance(structure, Sparse):
         return sparse.kernel(structure, setting)
+    if structure.driver is not None:
+        return structure.driver.kernel(dataclasses.replace(structure, driver=None), setting)
     if isinstance(structure, HigherOrder):
         return higher.kernel(structure, setting)
     return network.kernel(structure, setting)

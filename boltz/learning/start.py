@@ -36,6 +36,7 @@ def prepare(model: Any, rows: np.ndarray, counts: np.ndarray | None = None) -> S
 
     `counts` says how many rows each stands for.
     """
+    model.check_batch_statistics()
     model, space, least = bare(model), model.columns.space, None
     model.eval()  # G is a function of the state alone
     coding, unstarted = model.coding(), model.is_unstarted()

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax import lax
 
 from boltz.core import checks, values
 from boltz.core.attached import Attached, Replicas, checked_replicas
@@ -121,7 +122,7 @@ class Tabular(nnx.Module):
         """Its bootstrap replicas, or None. See `boltz.interval`. They belong to the parameters that
         it had when it got them, so once those have changed it has none."""
         replicas = self._attached.replicas
-        if replicas is None or self._attached.replicated != _digest(self):
+        if replicas is None or self._attached.replicated != checksum(self):
             return None
         if isinstance(replicas, Replicas):
             return dataclasses.replace(replicas, schema=self.schema)
@@ -130,7 +131,7 @@ class Tabular(nnx.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "replicas":
             replicas = None if value is None else checked_replicas(value, self)
-            self._attach(replicas=replicas, replicated=replicas and _digest(self))
+            self._attach(replicas=replicas, replicated=replicas and checksum(self))
         elif name == "origin":
             self._attach(origin=None if value is None else _as_json(value))
         elif name == "schema":
@@ -190,6 +191,20 @@ class Tabular(nnx.Module):
         """Raises an InputError if the present parameters define no distribution."""
         if written.is_written(self):
             written.check(self.structure())
+        self.check_normalisable()
+
+    def check_normalisable(self) -> None:
+        """Raises an Overflow if a goodness of the user's own lets its real columns escape."""
+        if self.columns.real.any() and not (structure := self.structure()).pairwise:
+            written.check_tails(structure, self.columns)
+
+    def check_batch_statistics(self) -> None:
+        """Before it learns."""
+        written.refuse_batch_statistics(written.batch_norms(self))
+
+    def normalisable(self, least_log_scale: jax.Array) -> Parameters:
+        """The nearest parameters that keep its Gaussian columns a distribution."""
+        return nnx.to_pure_dict(nnx.state(self, nnx.Param))
 
     def check_as_it_learns(self, rows: np.ndarray, *, everywhere: bool) -> None:
         """G must be finite on `rows` of units. With `everywhere`, what was declared of it must hold
@@ -278,6 +293,34 @@ class Tabular(nnx.Module):
 class Machine(Tabular):
     """An undirected model. Its `goodness` is an equation in the units that `as_units` gives."""
 
+    def _set_scales(self, centre: Any, log_scale: Any, kind: type = nnx.Param) -> None:
+        """Of the Gaussian columns, if there are any. `kind` is the Variable of the second."""
+        count = int(self.columns.real.sum())
+        centre, log_scale = (
+            checks.parameter(name, np.zeros(count) if value is None else value, (count,))
+            for name, value in (("centre", centre), ("log_scale", log_scale))
+        )
+        if count:
+            self.centre = nnx.Variable(jnp.asarray(centre))
+            self.log_scale = kind(jnp.asarray(log_scale))
+
+    def _scales(self) -> dict[str, np.ndarray]:
+        names = ("centre", "log_scale") if self.columns.real.any() else ()
+        return {name: np.array(getattr(self, name)[...]) for name in names}
+
+    def coding(self) -> Coding:
+        if not self.columns.real.any():
+            return Coding(self.columns)
+        return Coding(self.columns, lax.stop_gradient(self.centre[...]), self.log_scale[...])
+
+    def check(self) -> None:
+        if self.columns.real.any() and np.abs(self.log_scale[...]).max() > 80:
+            raise InputError(
+                f"log_scale reaches ±{np.abs(self.log_scale[...]).max():g}, so a Gaussian column "
+                "has a scale of zero or infinity, and the model cannot be normalised."
+            )
+        super().check()
+
     def as_units(self, states: Any) -> jax.Array:
         """[batch, columns] -> [batch, units]: a category is one-hot, and a Gaussian column is its
         standardised value. A hidden unit may be at its mean.
@@ -309,7 +352,7 @@ def dot(a: jax.Array, b: jax.Array) -> jax.Array:
     return (a * b).sum(-1)
 
 
-def _digest(model: Tabular) -> bytes:
+def checksum(model: nnx.Module) -> bytes:
     """Of the arrays' values, wherever they lie."""
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(model):

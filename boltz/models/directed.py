@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax import lax
 
 from boltz.core import checks, independent, values
 from boltz.core.attached import bare
@@ -40,6 +41,12 @@ class _LogProb:
     def __call__(self, parameters: Any, rest: Any, states: jax.Array) -> jax.Array:
         units = states.reshape(-1, states.shape[-1])
         return self.model(parameters, rest)._log_prob_of_units(units).reshape(states.shape[:-1])
+
+
+def conditionals(model: Any) -> Conditionals:
+    graph, variables = written.split(bare(model))
+    flops = 2.0 * sum(x.size for x in jax.tree.leaves(variables[0]))
+    return Conditionals(variables, _LogProb(graph), model.columns.space, (), flops)
 
 
 class Autoregressive(Tabular):
@@ -112,9 +119,7 @@ class Autoregressive(Tabular):
         return jnp.where(self.masks()[name], self._parameters()[name][...], 0)
 
     def structure(self) -> Network:
-        graph, variables = written.split(bare(self))
-        flops = 2.0 * sum(x.size for x in jax.tree.leaves(variables[0]))
-        return Conditionals(variables, _LogProb(graph), self.columns.space, (), flops)
+        return conditionals(self)
 
     def along_units(self, change: AlongUnits) -> Parameters:
         def changed(path: tuple, array: jax.Array) -> jax.Array:
@@ -205,7 +210,9 @@ class Autoregressive(Tabular):
     def _log_chances(self, states: jax.Array) -> jax.Array:
         with jax.default_matmul_precision("highest"):
             fields = self.bias[...] + self.fields(states - self.centre[...])
-        return independent.log_chances(self.columns.space, fields, states)
+        # The second term is zero, but gives a unit's own field to the gradient that guides moves.
+        own = (states - lax.stop_gradient(states)) * lax.stop_gradient(fields)
+        return independent.log_chances(self.columns.space, fields, states) + own
 
     def is_unstarted(self) -> bool:
         return not np.any(self.bias[...]) and not np.any(self.centre[...])

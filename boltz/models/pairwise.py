@@ -7,12 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jax import lax
 
 from boltz.core import checks, structures
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns, Roles, parse_units
-from boltz.core.errors import InputError
 from boltz.core.protocols import Parameters, once
 from boltz.models.base import AlongUnits, Machine, check_room, dot
 
@@ -38,16 +36,6 @@ class Pairwise(Machine):
     def __init__(self, columns: Columns) -> None:
         self.columns = columns
         self._set_scales(None, None)
-
-    def _set_scales(self, centre: Any, log_scale: Any) -> None:
-        count = int(self.columns.real.sum())
-        centre, log_scale = (
-            checks.parameter(name, np.zeros(count) if value is None else value, (count,))
-            for name, value in (("centre", centre), ("log_scale", log_scale))
-        )
-        if count:
-            self.centre = nnx.Variable(jnp.asarray(centre))
-            self.log_scale = nnx.Param(jnp.asarray(log_scale))
 
     def z_squared(self, units: jax.Array) -> jax.Array | float:
         """Σ z² over the Gaussian ones among all the units, or among the visible ones."""
@@ -75,22 +63,8 @@ class Pairwise(Machine):
         )
 
     def normalisable(self, least_log_scale: jax.Array) -> Parameters:
-        """The nearest parameters that keep its Gaussian columns a distribution."""
-        parameters = nnx.to_pure_dict(nnx.state(self, nnx.Param))
+        parameters = super().normalisable(least_log_scale)
         return parameters | {"log_scale": jnp.maximum(self.log_scale[...], least_log_scale)}
-
-    def coding(self) -> Coding:
-        if not self.columns.real.any():
-            return Coding(self.columns)
-        return Coding(self.columns, lax.stop_gradient(self.centre[...]), self.log_scale[...])
-
-    def check(self) -> None:
-        super().check()
-        if self.columns.real.any() and np.abs(self.log_scale[...]).max() > 80:
-            raise InputError(
-                f"log_scale reaches ±{np.abs(self.log_scale[...]).max():g}, so a Gaussian column "
-                "has a scale of zero or infinity, and the model cannot be normalised."
-            )
 
     def _is_untrained(self) -> bool:
         largest = max(float(jnp.abs(leaf).max(initial=0)) for leaf in jax.tree.leaves(self))
@@ -137,14 +111,8 @@ class Pairwise(Machine):
 
     def _options(self) -> dict[str, Any]:
         """The arguments that every `from_arrays` takes."""
-        scales = {}
-        if self.columns.real.any():
-            scales = {
-                "centre": np.array(self.centre[...]),
-                "log_scale": np.array(self.log_scale[...]),
-            }
         types = {"units": self.units, "hidden_units": self.hidden_units}
-        return {**types, **self.columns.roles(), **scales}
+        return {**types, **self.columns.roles(), **self._scales()}
 
 
 def small_weights(rngs: nnx.Rngs, *shape: int) -> jax.Array:

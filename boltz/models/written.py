@@ -18,7 +18,8 @@ from flax import nnx
 from jax import lax
 
 from boltz.core.attached import bare
-from boltz.core.errors import InputError
+from boltz.core.columns import Columns
+from boltz.core.errors import InputError, Overflow
 from boltz.core.space import Space
 from boltz.core.structures import Network, compiled_goodness
 
@@ -26,6 +27,7 @@ SHAKE = 0.2
 
 _CONVOLUTION = 6
 _NUM_STATES = 61  # unlike any likely width, so that a wrong axis shows
+_NEAR, _FAR, _TURNS = 1e3, 1e6, 32  # standard deviations out; and steps towards the worst direction
 
 
 def is_written(model: Any) -> bool:
@@ -65,16 +67,19 @@ class _Goodness:
 
 def as_network(model: Any) -> Network:
     """The structure of a model that promises none."""
-    if model.columns.real.any():
-        raise InputError(
-            f"{type(model).__name__} has a goodness of its own, which cannot be shown to be "
-            "normalisable over Gaussian units. Use discrete units, or the family's goodness."
-        )
     model = bare(model)
     model.eval()
     graph, variables = split(model)
     network = Network(variables, _Goodness(graph), model.columns.space, (), 0.0)
     return dataclasses.replace(network, flops=examine(network))
+
+
+def held(module: nnx.Module) -> Any:
+    """The copy that a model holds: with dropout off, and arrays in all its variables."""
+    module = bare(module)
+    module.eval()
+    nnx.update(module, stored(module))
+    return module
 
 
 def split(module: nnx.Module) -> tuple[Any, tuple[Any, Any]]:
@@ -91,10 +96,11 @@ def _with_gradient(network: Network, states: jax.Array) -> tuple[jax.Array, jax.
 
 
 def _states(space: Space, seed: int) -> np.ndarray:
-    """From all off to all on, or from the first categories to the last."""
+    """From all off to all on, or from the first categories to the last, or from low to high."""
     rng, leaning = np.random.default_rng(seed), np.linspace(0, 1, _NUM_STATES)[:, None]
     noise = rng.random((_NUM_STATES, space.size))
     states = np.where(noise < leaning, 1, space.off)
+    states = np.where(space.real, 4 * (noise + leaning - 1), states)
     scores = noise + np.tan(np.pi * (leaning - 0.5)) * np.linspace(0, 1, space.size)
     return space.largest_in_groups(scores, states).astype(np.float32)
 
@@ -128,7 +134,9 @@ def _examined(tree: Any, types: tuple[jax.ShapeDtypeStruct, ...]) -> float:
     except InputError:
         raise
     except Exception as error:  # the network is the user's own code
-        shape = [_NUM_STATES, *getattr(network.function, "shape", ())]
+        shape: Any = [_NUM_STATES, *getattr(network.function, "shape", ())]
+        if getattr(network.function, "num_hidden", 0):
+            shape = f"{shape}, with hidden units of {[_NUM_STATES, network.space.num_hidden]}"
         raise InputError(
             f"The network failed on float32 states of the shape {shape}: {type(error).__name__}: "
             f"{error}\nIt must take such a batch, work under jax.jit, and return [batch]."
@@ -184,6 +192,65 @@ def check_blocks(network: Network, when: str = "") -> None:
                 f"{terms[i].sum():.5g}. Units that interact belong in different blocks, and one "
                 "that enters through a curved function in none."
             )
+
+
+def check_tails(network: Network, columns: Columns) -> None:
+    """Along any ray of d real units, exp G must fall faster than r⁻ᵈ."""
+    free = network.space.real & ~np.isin(columns.owner, columns.inputs)
+    if network.normalised or not free.any():
+        return
+    rays, near, far = jax.device_get(_far_out(network, _states(network.space, 0), free))
+    # A network may cancel the Gaussian base to get heavier tails, and then only rounding is left.
+    unclear = 1e-6 * _FAR**2
+    heavy = (far > -unclear) & (near > -free.sum() * np.log(_NEAR) - 1)
+    for ray in rays[(far > unclear) | heavy][:1]:
+        raise Overflow(
+            "The model cannot be normalised: its goodness does not fall far out along the real "
+            f"column {columns.owner[np.abs(ray).argmax()]} (counted from 0), so chains would "
+            "escape to infinity. The network must grow more slowly than the z²/2 that the Gaussian "
+            "base subtracts. Linear layers with SiLU or tanh do; products and squares may not."
+        )
+
+
+@jax.jit
+def _far_out(network: Network, states: jax.Array, free: jax.Array) -> tuple[jax.Array, ...]:
+    """Rays that have turned uphill, and G along each at _NEAR and _FAR, less its usual level."""
+
+    def unit(rays: jax.Array) -> jax.Array:
+        rays /= jnp.abs(rays).max(-1, keepdims=True) + 1e-30
+        return rays / (jnp.linalg.norm(rays, axis=-1, keepdims=True) + 1e-30)
+
+    def along(rays: jax.Array, radius: float) -> tuple[jax.Array, jax.Array]:
+        return _with_gradient(network, jnp.where(free, radius * rays, states))
+
+    def turn(index: jax.Array, rays: jax.Array) -> jax.Array:
+        slope = unit(jnp.nan_to_num(along(rays, _NEAR)[1], posinf=0, neginf=0) * free)
+        across = slope - rays * (slope * rays).sum(-1, keepdims=True)
+        return unit(rays + 0.85**index * unit(across))
+
+    rays = lax.fori_loop(0, _TURNS, turn, unit(states * free))
+    usual = network.goodness(states).max()
+    return rays, *lax.map(lambda r: along(rays, r)[0] - usual, jnp.array([_NEAR, _FAR]))
+
+
+def batch_norms(module: nnx.Module) -> tuple[str, ...]:
+    """The names of its layers that are set to follow the statistics of each batch."""
+    parts = nnx.iter_modules(module)
+    return tuple(
+        ".".join(map(str, path))
+        for path, part in parts
+        if isinstance(part, nnx.BatchNorm) and not part.use_running_average
+    )
+
+
+def refuse_batch_statistics(names: tuple[str, ...]) -> None:
+    for name in names[:1]:
+        raise InputError(
+            f"The layer {name} is a BatchNorm, whose statistics would never move: a state's "
+            "goodness cannot depend on its batch, and the day and the dream have different ones. "
+            "Use nnx.LayerNorm or nnx.GroupNorm. To keep the statistics that it has, call "
+            "net.eval() first."
+        )
 
 
 def shaken(parameters: Any, most: float = SHAKE, nudge: float = 0) -> Any:
@@ -243,6 +310,19 @@ def filled(module: Any, arrays: dict[str, np.ndarray], path: Path, class_name: s
     return module
 
 
+def given_module(source: Any, num_columns: int) -> Any:
+    """What the caller of `load` built, for a file that holds the arrays of their own module."""
+    if source.code_for is None:
+        raise InputError(
+            f"{source.path} holds the arrays of a network of your own, "
+            f"{source.header['net']['class']!r}, but a file holds no code. Pass the module as "
+            "boltz.load(path, net=...), or give a command the --config that trained it."
+        )
+    if not isinstance(net := source.code_for(num_columns), nnx.Module):
+        raise InputError(f"net is {net!r}, but must be an instance of a flax.nnx.Module.")
+    return net
+
+
 def stored(module: nnx.Module) -> Any:
     """Its state, as arrays. A variable may have been given a Python number."""
     state = nnx.to_pure_dict(nnx.state(module, nnx.Not(nnx.RngState)))
@@ -255,7 +335,7 @@ def dotted(path: tuple) -> str:
 
 def _require_finite(goodness: np.ndarray, states: np.ndarray) -> None:
     for i in np.flatnonzero(~np.isfinite(goodness))[:1]:
-        shown = np.array2string(states[i].astype(int), threshold=24)
+        shown = np.array2string(states[i], threshold=24, formatter={"all": "{:.3g}".format})
         raise InputError(
             f"The network returned {str(goodness[i]).replace('nan', 'NaN')} for the state {shown}, "
             "but a goodness must be finite for every state."

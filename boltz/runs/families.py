@@ -51,7 +51,8 @@ def describe(model: Any) -> dict[str, Any]:
 def own_class(header: Header) -> str | None:
     """The name of the user's class without which a file is no model, if there is one."""
     net = header.get("net", {})
-    return header.get("class") or (None if "shipped" in net else net.get("class"))
+    own = header.get("class") or (None if "shipped" in net else net.get("class"))
+    return own or (own_class(header["base"]) if "base" in header else None)
 
 
 def contents(model: Any) -> tuple[Header, Tensors]:
@@ -64,6 +65,8 @@ def contents(model: Any) -> tuple[Header, Tensors]:
     else:
         arguments, further = model.to_file()
         header |= {"arguments": {}, **further}
+        if (base := arguments.pop("base", None)) is not None:
+            header["base"], arguments["base"] = contents(base)
         for name, value in arguments.items():
             if isinstance(value, list) and isinstance(value[0], np.ndarray):
                 value = dict(enumerate(value))
@@ -98,6 +101,18 @@ def rebuild(
             arguments.setdefault(argument, {})[key] = tensor
         else:
             arguments[name] = tensor
+    if "base" in header:
+
+        def code_of_base(num_columns: int) -> Any:
+            if (base := getattr(code_for and code_for(num_columns), "base", None)) is None:
+                raise InputError(
+                    f"{path} holds a base of your own, {own_class(header['base'])!r}, but a file "
+                    "holds no code. Pass the whole model as boltz.load(path, like=...), or give a "
+                    "command the --config that trained it."
+                )
+            return base
+
+        arguments["base"] = rebuild(path, header["base"], arguments.get("base", {}), code_of_base)
     family = models.families()[header["family"]]
     return family.from_file(arguments, Source(path, header, code_for))
 
@@ -161,6 +176,7 @@ def _states(model: Any) -> np.ndarray:
     space = model.columns.space
     noise = np.random.RandomState(0).random_sample((2, _NUM_STATES, space.size))
     states = np.where(noise[0] < np.linspace(0, 1, _NUM_STATES)[:, None], 1, space.off)
+    states = np.where(space.real, 4 * noise[1] - 2, states)
     return space.largest_in_groups(noise[1], states).astype(np.float32)
 
 

@@ -22,7 +22,7 @@ from boltz.core.coding import Coding
 from boltz.core.errors import InputError
 from boltz.core.protocols import Diagnostics, Model, as_model
 from boltz.core.structures import Structure
-from boltz.kernels import sharding, sweeps
+from boltz.kernels import ancestral, sharding, sweeps
 
 
 def sweep(
@@ -82,13 +82,19 @@ def first_states(key: jax.Array, model: Model, num_chains: int) -> jax.Array:
     return as_model(model).coding().decode(sweeps.noise(key, num_chains, model.columns.space))
 
 
+def fresh_states(key: jax.Array, model: Model, num_chains: int) -> jax.Array:
+    """Draws of the model's base if it has one, and else noise: [chains, columns]."""
+    num_chains = checks.whole("num_chains", num_chains, 1)
+    return as_model(model).coding().decode(ancestral.starts(model.structure(), key, num_chains))
+
+
 class Chains(NamedTuple):
     states: jax.Array  # [chains, units]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Gibbs:
-    """Free-running chains, which start from noise and advance `num_sweeps` sweeps a step.
+    """Free-running chains, which start from noise or a base and advance `num_sweeps` sweeps a step.
 
     Kept from one learning step to the next, they are the persistent chains of Younes (1989) and
     Tieleman (2008). Their statistics lag behind the model's by as long as they take to mix.
@@ -100,7 +106,7 @@ class Gibbs:
         checks.whole("num_sweeps", self.num_sweeps, 1)
 
     def init(self, key: jax.Array, model: Model, num_chains: int) -> Chains:
-        return Chains(first_states(key, model, num_chains))
+        return Chains(fresh_states(key, model, num_chains))
 
     def step(
         self, key: jax.Array, model: Model, state: Chains, *, clamp: Any = None

@@ -1,4 +1,7 @@
-"""Chains that the gradient of G guides: one evaluation moves them, where a sweep takes many."""
+"""Chains that the gradient of G guides: one evaluation moves them, where a sweep takes many.
+
+Any real units make a Hamiltonian move after each move of the discrete ones.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,11 +13,10 @@ from jax import lax
 
 from boltz.core import checks
 from boltz.core.coding import Coding
-from boltz.core.errors import InputError
-from boltz.core.protocols import Diagnostics, Model, as_model
+from boltz.core.protocols import Diagnostics, Model
 from boltz.core.structures import Structure
-from boltz.kernels import proposals, random, sharding, sweeps
-from boltz.samplers.gibbs import Chains, checked_chains, first_states
+from boltz.kernels import ancestral, proposals, random, sharding, sweeps
+from boltz.samplers.gibbs import Chains, checked_chains, fresh_states
 
 FIRST_STEP_SIZE = 0.2
 
@@ -34,7 +36,7 @@ class GibbsWithGradients:
         checks.whole("num_moves", self.num_moves, 1)
 
     def init(self, key: jax.Array, model: Model, num_chains: int) -> Chains:
-        return Chains(first_states(key, _discrete(model), num_chains))
+        return Chains(fresh_states(key, model, num_chains))
 
     def step(
         self, key: jax.Array, model: Model, state: Chains, *, clamp: Any = None
@@ -71,7 +73,7 @@ class Langevin:
             checks.whole("warm_up", self.warm_up, 0)
 
     def init(self, key: jax.Array, model: Model, num_chains: int) -> LangevinChains:
-        states = first_states(key, _discrete(model), num_chains)
+        states = fresh_states(key, model, num_chains)
         warming = jnp.float32(jnp.inf if self.warm_up is None else self.warm_up)
         return LangevinChains(states, jnp.float32(self.step_size), warming)
 
@@ -90,9 +92,9 @@ class Langevin:
 def tuned_step_size(
     structure: Structure, key: jax.Array, num_chains: int, num_moves: int
 ) -> jax.Array:
-    """The step size that free Langevin chains from noise settle on."""
+    """The step size that fresh Langevin chains settle on."""
     start_key, key = jax.random.split(key)
-    states = sweeps.noise(start_key, num_chains, structure.space)
+    states = ancestral.starts(structure, start_key, num_chains)
     tuning = (jnp.float32(FIRST_STEP_SIZE), jnp.float32(_GAIN))
     return _run(_langevin, structure, key, states, None, num_moves, tuning)[1][0]
 
@@ -120,7 +122,7 @@ def _step(
     tuning: Any = None,
 ) -> tuple[jax.Array, Any, Diagnostics]:
     states, clamp = checked_chains(model, states, clamp)
-    arguments = (states, clamp, _discrete(model).structure(), model.coding(), key, tuning)
+    arguments = (states, clamp, model.structure(), model.coding(), key, tuning)
     like = (states, None, None)
     return sharding.automatic(_in_columns, like, *arguments, move=move, num_moves=num_moves)
 
@@ -137,7 +139,7 @@ def _in_columns(
 ) -> tuple[jax.Array, Any, Diagnostics]:
     units, mask = coding.encode(states), coding.encode_mask(clamp)
     units, tuning, acceptance = _run(move, structure, key, units, mask, num_moves, tuning)
-    moved = coding.decode(units)
+    moved = coding.restore(units, states, clamp)
     changed = (moved != states).mean(dtype=jnp.float32)
     return moved, tuning, {"changed": changed, "acceptance": acceptance}
 
@@ -156,19 +158,10 @@ def _run(
     words = random.words_of(key)
 
     def one(index: jax.Array, carry: tuple) -> tuple:
-        point, chances, tuning = move(moves, random.for_sweep(words, index), *carry[:2])
-        return point, tuning, carry[2] + chances.mean()
+        point, chances, tuning = move(moves, key := random.for_sweep(words, index), *carry[:2])
+        return moves.real(key, point), tuning, carry[2] + chances.mean()
 
     start = (proposals.starting_at(structure, states, clamp), tuning, jnp.float32(0))
     start = sharding.varying_alike(start, structure, key, clamp)
     point, tuning, total = lax.fori_loop(0, num_moves, one, start)
     return point.states, tuning, total / num_moves
-
-
-def _discrete(model: Model) -> Model:
-    if as_model(model).columns.space.has_reals:
-        raise InputError(
-            "The gradient-informed samplers move discrete units, but the model has Gaussian ones. "
-            "Use boltz.Gibbs, which draws those exactly."
-        )
-    return model

@@ -90,14 +90,14 @@ def _sweep(
     """Returns the states, and how G would rise for each on the rung above and on the one below."""
     states, betas = replicas.states, replicas.betas
     num_rungs, num_sets, _ = states.shape
-    if path.base.num_components > 1 and clamp is None:
-        # Sweeps would keep a chain in one component, so the lowest rung is drawn afresh.
+    if (path.anchored or path.base.num_components > 1) and clamp is None:
+        # Sweeps would keep a chain in one mode of the base, so the lowest rung is drawn afresh.
         component_key, draw_key, key = jax.random.split(key, 3)
         components = jax.random.categorical(component_key, path.base.log_shares, shape=[num_sets])
         drawn = paths.from_base(path, draw_key, components)
         states = states.at[0].set(jnp.where(betas[0] == 0, drawn, states[0]))
     beside = (betas, jnp.append(betas[1:], betas[-1]), jnp.append(betas[0], betas[:-1]))
-    if path.earlier:
+    if path.blends:
         rungs = (jax.random.split(key, num_rungs), states, beside)
         return lax.map(
             lambda rung: _increments(path, rung[0], rung[1], rung[2], clamp, None), rungs
