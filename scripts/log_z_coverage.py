@@ -1,6 +1,7 @@
 """How often an annealed log Z holds the truth, on 100 seeded models. Prints JSON.
 
-python scripts/log_z_coverage.py [FIRST_SEED [COUNT]] > benchmarks/coverage.json
+python scripts/log_z_coverage.py pairwise [FIRST_SEED [COUNT]] > benchmarks/coverage.json
+python scripts/log_z_coverage.py networks [FIRST_SEED [COUNT]] > benchmarks/coverage_networks.json
 """
 
 import json
@@ -9,16 +10,19 @@ import time
 from typing import Any
 
 import jax
+import known_models
+import known_networks
 import numpy as np
-from known_models import KINDS
 
 import boltz
 
+SETS: dict[str, Any] = {"pairwise": known_models.KINDS, "networks": known_networks.KINDS}
 
-def measure(seed: int) -> dict[str, Any]:
-    turn, which = divmod(seed, len(KINDS))
-    kind = list(KINDS)[which]
-    family = KINDS[kind][turn % len(KINDS[kind])]
+
+def measure(kinds: dict[str, Any], seed: int) -> dict[str, Any]:
+    turn, which = divmod(seed, len(kinds))
+    kind = list(kinds)[which]
+    family = kinds[kind][turn % len(kinds[kind])]
     model, truth = family(np.random.default_rng(seed))
     start = time.perf_counter()
     estimate = boltz.log_partition(model, jax.random.key(seed), method="anneal")
@@ -48,13 +52,13 @@ def summary(results: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def main(first: int = 0, count: int = 100) -> None:
-    results = [measure(seed) for seed in range(first, first + count)]
-    kinds = {kind: [x for x in results if x["kind"] == kind] for kind in KINDS}
-    summaries = {name: summary(x) for name, x in {"all": results, **kinds}.items() if x}
+def main(name: str, first: int = 0, count: int = 100) -> None:
+    results = [measure(SETS[name], seed) for seed in range(first, first + count)]
+    kinds = {kind: [x for x in results if x["kind"] == kind] for kind in SETS[name]}
+    summaries = {kind: summary(x) for kind, x in {"all": results, **kinds}.items() if x}
     lines = ",\n  ".join(map(json.dumps, results))
     print(f'{{"summary": {json.dumps(summaries, indent=2)},\n"models": [\n  {lines}\n]}}')
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(sys.argv[1], *map(int, sys.argv[2:]))

@@ -122,6 +122,14 @@ def their_rbm():
 FRAGMENTS = {
     ("commands", 0): (dict, "get_config().model.num_hidden == 0"),
     ("data", 0): (dict, "model.num_visible == 64"),
+    ("directed", 1): (digits, "boltz.log_likelihood(run.model, data.test, key).method == 'exact'"),
+    ("hidden-real-base", 0): (digits, "model.affine and codes.shape == (len(data.test), 100)"),
+    ("hidden-real-base", 1): (
+        lambda: {"rows": np.random.default_rng(0).normal(3, 2, (2000, 2))},
+        "(drawn[:, 0] == 1.5).all() and drawn[:, 1].std() == approx(2, abs=0.3)",
+        "density.centre[...] == approx(3, abs=0.2)",
+    ),
+    ("hidden-real-base", 2): (digits, "ref.same_parameters(run.model.base, base)"),
     ("large-data", 0): (saved_rows, "first.shape == (1000, 100) and hidden.shape[1] == 200"),
     ("models", 0): (
         dict,

@@ -307,9 +307,18 @@ def test_a_table_of_couplings_follows_the_goodness_and_has_none_of_the_parents_t
     assert couplings.table(overridden("potts")).header[4] == "strength"
 
 
+def test_an_overridden_goodness_of_gaussian_columns_is_followed():
+    class Narrow(boltz.BoltzmannMachine):
+        def goodness(self, states):
+            return super().goodness(states) - 1.5 * (states[:, 0] - 1) ** 2
+
+    drawn = boltz.sample(Narrow(1, 0, units=boltz.Gaussian(), rngs=nnx.Rngs(0)), KEY, 4000)
+    assert (drawn.mean(), drawn.std()) == pytest.approx((0.75, 0.5), abs=0.04)
+
+
 def test_what_cannot_be_followed_is_refused():
     gaussian = Gated(3, 2, units=boltz.Gaussian(), rngs=nnx.Rngs(0))
-    with pytest.raises(boltz.InputError, match=r"Gated has a goodness of its own.*Gaussian"):
+    with pytest.raises(boltz.InputError, match="escape to infinity"):
         boltz.sample(gaussian, KEY, 1)
     with pytest.raises(boltz.InputError, match="Define goodness in a subclass"):
         boltz.RBM(3, 2, rngs=nnx.Rngs(0)).goodness = triple

@@ -132,7 +132,8 @@ def follow(
 
 def _chain_axes(path: Path) -> Axes:
     base = Base(0 if np.ndim(path.base.fields) == 3 else None, None, None, None, None)
-    return path._make((sweeps.chain_axes(path.structure), base, None, None))
+    axes: Axes = sweeps.chain_axes(path.structure), base, None, None
+    return type(path)(*axes)
 
 
 def _log_base(path: Path, held: Held) -> np.ndarray:

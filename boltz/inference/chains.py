@@ -171,7 +171,7 @@ def running(
 ) -> Callable[[jax.Array, int, float], jax.Array]:
     """Chains that go on from where they were: (key, sweeps, β) -> [chains, units]."""
     structure, meter, mover = request.structure, request.meter, request.mover
-    own = mover and mover.chains(jax.random.fold_in(key, 2**31), states, clamp)
+    own = None if mover is None else mover.chains(jax.random.fold_in(key, 2**31), states, clamp)
 
     def advance(key: jax.Array, count: int, beta: float) -> jax.Array:
         nonlocal states

@@ -343,8 +343,8 @@ def _solver(
         directed.checked(model, rows)
         return lambda *arguments: Posterior(*directed.posterior(model, *arguments))
     coding = model.coding()
-    return lambda key, rows, *effort: posterior(
-        structure, key, Rows(coding, rows), wanted, *effort, mover
+    return lambda key, rows, effort, share: posterior(
+        structure, key, Rows(coding, rows), wanted, effort, share, mover
     )
 
 

@@ -151,7 +151,9 @@ class Directed(Tabular, family="directed"):
     def _every_state(self) -> np.ndarray:
         space = self.columns.space
         sites = [np.flatnonzero(space.sites == site) for site in np.unique(space.sites)]
-        options = [np.eye(len(x)) if space.grouped[x[0]] else [space.off[x], [1]] for x in sites]
+        options: list[Any] = [
+            np.eye(len(x)) if space.grouped[x[0]] else [space.off[x], [1]] for x in sites
+        ]
         states = np.array([np.concatenate(x) for x in itertools.product(*options)], np.float32)
         return states[:, np.argsort(np.concatenate(sites))]
 

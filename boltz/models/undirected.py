@@ -116,7 +116,7 @@ class Undirected(Machine, family="undirected"):
             if isinstance(part, Tabular) and part.origin:  # it has seen what that model has
                 self._attach(origin=json.dumps(part.origin | {"score": None, "chosen": None}))
         if base is not None:
-            self.schema = base.schema
+            self._attach(schema=base.schema)
         self.flops, self.affine = 0.0, False
         self.flops = written.examine(self.family_structure())
         self.affine = bool(num_hidden) and self._is_affine()
