@@ -71,13 +71,18 @@ def enumerated(model):
     "name",
     [
         *("bm-visible", "bm-mixed", "bm-groups", "rbm-categorical", "dbm", "semi-rbm", "potts"),
-        *("graph", "maxent", "mlp-table"),
+        *("graph", "maxent", "mlp-table", "mlp-hidden", "mlp-hidden-base"),
     ],
 )
 def test_a_small_model_is_exact(name):
     found = strengths(model := zoo.MATRIX[name](), KEY).estimate
     assert found.method == "exact"
     np.testing.assert_allclose(found.value, enumerated(model), atol=1e-5)
+
+
+def test_a_network_of_real_columns_is_refused():
+    with pytest.raises(boltz.InputError, match="a network can give it any shape"):
+        strengths(zoo.network(2, units=zoo.REAL), KEY)
 
 
 def test_many_uncoupled_hidden_units_are_summed_exactly():

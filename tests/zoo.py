@@ -175,7 +175,8 @@ class Joined(nnx.Module):
 
 
 def made(n, scale=0.5, seed=0, **options):
-    return shaken(boltz.MADE(n, (5,), rngs=nnx.Rngs(seed), **options), scale, seed)
+    model = shaken(boltz.MADE(n, (5,), rngs=nnx.Rngs(seed), **options), scale, seed)
+    return boltz.MADE.from_arrays(**model.to_arrays())  # with zero where the order forbids
 
 
 def network(n, num_hidden=0, units=None, base=None, scale=0.4, seed=0, **options):

@@ -23,7 +23,7 @@ from boltz.core.columns import Columns
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.space import Space
-from boltz.core.structures import compiled_goodness, in_float64, log2_states
+from boltz.core.structures import in_float64, log2_states
 from boltz.core.units import Categorical
 from boltz.evaluation.averages import Chains, Ensemble, undirected_structure
 from boltz.inference import exact
@@ -171,19 +171,31 @@ def _checked(model: Any) -> Any:
             "This model has inputs, so it does not say how all the columns vary together, which "
             "a strength is an average over. Train one without inputs."
         )
-    if not structure.pairwise and structure.space.num_hidden:
+    if not structure.pairwise and structure.space.has_reals:
         raise InputError(
-            f"{type(model).__name__} has hidden units and a goodness of its own, so they cannot be "
-            "summed out for the strengths between columns. Use the family's goodness."
+            "Strengths integrate over a Gaussian column on a grid that suits a normal one, but "
+            "a network can give it any shape. Put such columns in bins."
+        )
+    if (
+        not structure.pairwise
+        and exact.log2_enumerated(structure, _hidden(structure)) > _MOST_LISTED
+    ):
+        raise InputError(
+            f"The goodness is not affine in its {model.num_hidden} hidden units, so they cannot be "
+            f"summed out for the strengths between columns. Use at most {_MOST_LISTED}."
         )
     return structure
+
+
+def _hidden(structure: Any) -> np.ndarray:
+    return np.arange(structure.space.size) >= structure.space.num_visible
 
 
 def _affordable(structure: Any, num_choices: int) -> int:
     """How many rows to draw by default. Work is counted in entries of a row's tables."""
     work = float(num_choices**2)
     if not structure.pairwise:
-        work *= 1 + structure.flops / 1000
+        work *= (1 + structure.flops / 1000) * exact.cost(structure, _hidden(structure))
     elif work <= _MOST_WORK:
         size = structure.space.size
         checks.memory(f"{size:,} × {size:,} weights", 32 * size**2, "Use fewer units.", on="host")
@@ -208,8 +220,7 @@ def _is_ordered(columns: Columns, node: tuple[int, ...]) -> bool:
 
 def _is_small(structure: Any) -> bool:
     """Whether the visible states can be listed, and the hidden units summed out of each."""
-    space = structure.space
-    hidden = np.arange(space.size) >= space.num_visible
+    space, hidden = structure.space, _hidden(structure)
     if space.has_reals or log2_states(space, ~hidden) > math.log2(_MOST_ROWS):
         return False
     largest = max(map(len, _factors_of(structure)), default=0)
@@ -350,7 +361,7 @@ class _PairwiseTables:
 
 def _factors_of(structure: Any) -> list[np.ndarray]:
     """Sets of hidden units with no coupling between them. Small ones are joined, to make fewer."""
-    if not structure.space.num_hidden:
+    if not (structure.pairwise and structure.space.num_hidden):
         return []
     host: Any = in_float64(structure)
     n = host.space.num_visible
@@ -365,7 +376,8 @@ def _factors_of(structure: Any) -> list[np.ndarray]:
 
 
 def _network_tables(structure: Any, choices: _Choices, states: np.ndarray) -> np.ndarray:
-    """`_PairwiseTables` for any goodness of visible units, which it evaluates for every entry."""
+    """`_PairwiseTables` for any goodness, which it sums over the hidden units for every entry."""
+    states, count = states[:, : structure.space.num_visible], structure.space.num_hidden
     a, b = np.nonzero(choices.site[:, None] < choices.site)
     changes = choices.values - states[:, None] * choices.members[choices.site]
     logs, total = np.zeros((len(states), len(choices), len(choices))), len(states) * len(a)
@@ -373,6 +385,7 @@ def _network_tables(structure: Any, choices: _Choices, states: np.ndarray) -> np
         cases = np.minimum(np.arange(start, start + _NETWORK_CHUNK), total - 1)  # one shape
         row, pair = np.divmod(cases, len(a))
         changed = states[row] + changes[row, a[pair]] + changes[row, b[pair]]
-        logs[row, a[pair], b[pair]] = compiled_goodness(structure, changed)
-    checks.finite_goodness(logs)
+        logs[row, a[pair], b[pair]] = exact.log_sum(
+            structure, exact.with_zeros(changed, count), _hidden(structure)
+        )
     return choices.normalised(logs + logs.swapaxes(1, 2))
