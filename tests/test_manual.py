@@ -38,6 +38,7 @@ def prose(path):
 def commands(page):
     """The arguments of each call of boltz in the page's shell blocks."""
     text = "".join(blocks(page, "sh")).replace("\\\n", "")
+    text = re.sub(r"=\$\w+", "=1", text)  # the variable of a loop
     text = re.sub(r"python (train|sample)\.py", r"boltz \1", text)
     lines = (shlex.split(line, comments=True) for line in text.splitlines())
     return [words[1:] for words in lines if words[:1] == ["boltz"]]
@@ -196,6 +197,7 @@ ELSEWHERE = {
     "own-loop": ("docs", [0, 1]),
     "proteins": ("proteins", [0]),
     "scikit-learn": ("sklearn", [0]),
+    "sweeps": ("compare", [0]),
     "units": ("docs", [3]),
 }
 
@@ -258,8 +260,10 @@ def test_the_commands_have_real_flags_and_configs():
     assert len(calls) > 40
     for arguments in calls:
         values = flags_of(arguments[0])
+        if own := "--config=mine.py" in arguments:  # the reader's, with keys of its own
+            config.admit(values, arguments)
         values(arguments)  # refuses a flag that is unknown, of the wrong type, or required
-        if "config" in values and values.config not in (None, "mine.py"):  # the reader's own
+        if "config" in values and values.config is not None and not own:
             config.read(values.config)
 
 
@@ -269,7 +273,8 @@ def test_the_commands_keys_and_scripts_that_a_page_names_exist(page):
     for command, rest in re.findall(r"`boltz ([a-z]+)([^`]*)`", text):
         values = flags_of(command)
         assert [x for x in re.findall(r" --([\w.]+)", rest) if x not in (*values, "help")] == []
-    assert set(re.findall(r"--config\.([a-z_.]+[a-z\d])\b(?!\.[A-Z])", text)) <= set(config.KEYS)
+    keys = {*config.KEYS, *re.findall(r"(?<!-)\bconfig\.([a-z_.]+) = ", text)}  # and the page's own
+    assert set(re.findall(r"--config\.([a-z_.]+[a-z\d])\b(?!\.[A-Z])", text)) <= keys
     for name in re.findall(r"(?<![\w/])(?:scripts|configs|tests)/[\w.*]*[\w*]", text):
         assert any(ROOT.glob(name)), name
 

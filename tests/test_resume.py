@@ -90,6 +90,7 @@ def test_a_stopped_run_resumes_where_it_was_and_ends_the_same(half, whole):
         "metrics.jsonl",
         "model.ladder.safetensors",
         "model.safetensors",
+        "provenance.json",
         "report.html",
         "samples.png",
         "summary.json",

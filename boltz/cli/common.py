@@ -41,6 +41,10 @@ def reading(values: flags.FlagValues, without: Collection[str] = ()) -> dict[str
 def define_model(values: flags.FlagValues) -> None:
     flags.DEFINE_string("model", None, "A work directory or a model file.", values, required=True)
     flags.DEFINE_string("config", None, "The config that built a model of your own.", values)
+    define_effort(values)
+
+
+def define_effort(values: flags.FlagValues) -> None:
     flags.DEFINE_float("effort", None, "The most updates to spend.", 1, None, values)
     flags.DEFINE_integer("seed", 0, "Fixes whatever is drawn.", 0, None, values)
 
@@ -62,25 +66,32 @@ def define_writer(values: flags.FlagValues, output: str = "The file to write.") 
 
 
 def model_of(values: flags.FlagValues) -> Any:
+    return loaded(values.model, values.config, config.flagged(values))
+
+
+def loaded(path: str, config_file: str | None, given: dict[str, Any]) -> Any:
+    """Code comes only from a config file that the user names. It gets the model's recorded keys."""
     from flax import nnx
 
     from boltz.models.base import Tabular
-    from boltz.runs import model_file
+    from boltz.runs import model_file, origin
 
-    if values.config is None:
-        return model_file.load(values.model)
-    keys = config.read(values.config)
+    if config_file is None:
+        for key in given:
+            raise InputError(f"--config.{key} overrides a config file. Give one with --config.")
+        return model_file.load(path)
+    keys = config.read(config_file, given, origin.in_file(path).get("keys"))
 
     def code_for(num_columns: int) -> Any:
         model = (build := keys.get("model.build")) and build(num_columns, nnx.Rngs(0))
         if not (hasattr(model, "net") or (isinstance(model, Tabular) and model.has_own_code())):
             raise InputError(
-                f"--config={values.config} has no model.build that returns a boltz.Undirected, or "
+                f"--config={config_file} has no model.build that returns a boltz.Undirected, or "
                 "a subclass with its own goodness. Give the config that trained the model."
             )
         return model
 
-    return model_file.load_with(values.model, code_for)
+    return model_file.load_with(path, code_for)
 
 
 def check_level(values: flags.FlagValues, model: Any) -> None:
@@ -110,11 +121,15 @@ class Scored:
         return f"{len(self.table.values)} rows ({self.data.scored_name}) of {self.data.name}"
 
 
-def scored(values: flags.FlagValues, model: Any, *, verbatim: bool = False) -> Scored:
+def scored(
+    values: flags.FlagValues, model: Any, *, verbatim: bool = False, source: Any = None
+) -> Scored:
+    """Those of --data, or of `source`."""
     given = reading(values)
     if "train" not in values or values.train is None:  # then no rows need be held out
         given.setdefault("split", "none")
-    data = load_with(values.data, Options.of(given, like=schema_of(model), verbatim=verbatim))
+    options = Options.of(given, like=schema_of(model), verbatim=verbatim)
+    data = load_with(values.data if source is None else source, options)
     table = scored_table(data)
     weighed = table.having("weights") or table.having("counts")
     if data.reweight:

@@ -32,7 +32,7 @@ COMMANDS = {
     "mutations": ("couplings", "Score mutations of a sequence."),
     "convert": ("couplings", "Read or write adabmDCA's parameter file."),
     "audit": ("audit", "Test whether samples come from a model."),
-    "compare": ("listing", "List runs side by side."),
+    "compare": ("compare", "Compare runs, as a table or a figure."),
     "study": ("study", "Test one of the project's claims."),
     "bench": ("bench", "Time the Gibbs kernels beside their baselines."),
 }
@@ -89,7 +89,12 @@ def _dispatch(argv: Sequence[str], cached: bool) -> None:
         lines = _listed([(f"--{name}", _help(values[name])) for name in values])
         return print(f"Usage: {command.usage}\n\n{inspect.getdoc(command.run)}\n\n{lines}")
     try:
-        arguments = values(list(argv))[1:]
+        arguments = values.read_flags_from_files(argv[1:], force_gnu=False)
+        if "config" in values:
+            from boltz.cli import config
+
+            config.admit(values, arguments)
+        arguments = values([argv[0], *arguments])[1:]
     except flags.Error as error:
         raise InputError(f"{error}\nUsage: {command.usage}\n--help lists every flag.") from error
     if arguments and not command.takes_arguments:

@@ -31,24 +31,28 @@ def path_of(
     suffixes: Sequence[str] = TABLES,
     *,
     arguments: Iterable[str] = (),
+    models: Iterable[Path] | None = None,
 ) -> Path:
-    """The file that `flag` names, if it may be written. `arguments` are those that are no flag."""
+    """The file that `flag` names, if it may be written. `arguments` are those that are no flag, and
+    `models` stand for --model in a command that has several."""
     path = expanded(getattr(values, flag))
     suffix = ".fasta" if _is_fasta(path) else path.suffix.lower()
     if suffix not in suffixes or path.is_dir():
         raise InputError(f"--{flag}={path}: give a file that ends in {', '.join(suffixes)}.")
     if suffix == ".xlsx":
         need("openpyxl", "Writing .xlsx")
-    if lost := _loss(path, values, flag, arguments):
-        raise InputError(f"--{flag}={path} would overwrite {lost}. Give another file.")
+    for model in [expanded(values.model)] if models is None else models:
+        if lost := _loss(path, values, flag, arguments, model):
+            raise InputError(f"--{flag}={path} would overwrite {lost}. Give another file.")
     return path
 
 
-def _loss(path: Path, values: flags.FlagValues, flag: str, arguments: Iterable[str]) -> str | None:
+def _loss(
+    path: Path, values: flags.FlagValues, flag: str, arguments: Iterable[str], model: Path
+) -> str | None:
     """What writing `path` would destroy: whatever else the command names, or a part of a run."""
     from boltz.runs import sources
 
-    model = expanded(values.model)
     settings = [values[name].value for name in values if name not in (flag, "model", *OPTIONS)]
     named = [x for value in settings for x in (value if isinstance(value, list) else [value])]
     read = [file for x in map(existing, [*named, *arguments]) if x for file in files_of(x)]

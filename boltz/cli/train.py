@@ -58,13 +58,18 @@ def _train(values: flags.FlagValues, started: float) -> None:
     from boltz.runs.origin import SCORES
     from boltz.runs.workdir import Workdir
 
+    given = config.flagged(values)
+    given |= {key: values[key].value for key in ("data", *config.AMOUNTS) if values[key].present}
+    given |= {f"read.{name}": x for name, x in common.reading(values, config.AMOUNTS).items()}
     with files_read() as read:
-        chosen = config.chosen(values)
-    chosen |= {key: values[key].value for key in ("data", *config.AMOUNTS) if values[key].present}
-    chosen |= {f"read.{name}": x for name, x in common.reading(values, config.AMOUNTS).items()}
+        chosen = config.read(values.config, given)
+    if not chosen.has_code:  # or else that may yet read a key
+        chosen.check_used()
     folder = Workdir(values.workdir)
     try:
         plan = experiment.plan(chosen, folder, read)
+        chosen.check_used()
+        plan.script = chosen.script()
         if chosen.get("model.family") == "auto":  # whose search has taken its share of the minutes
             started = time.monotonic()
         result = carry_out(plan, started, workdir=folder.path, progress=True)

@@ -48,6 +48,8 @@ def save(
         temporary.mkdir()
         named = {_LOOSE + name: array for name, array in loose.items()}
         _write_arrays(temporary / "arrays", _flatten(tree) | _flatten(named))
+        for marker in temporary.glob("arrays/commit_success.txt"):
+            marker.write_bytes(b"")  # Orbax puts the folder's path in it, and paths are private
         content = {"version": VERSION, "ledger": ledger, "files": _checksums(temporary, sync=True)}
         with replacing(temporary / "manifest.json") as file:
             file.write(_manifest(content))

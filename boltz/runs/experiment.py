@@ -48,10 +48,6 @@ def plan(chosen: Mapping[str, Any], folder: Workdir, read: Collection[Path] = ()
     if found is not None:
         model = found
     elif "build" in keys:
-        for name in sorted(keys.keys() - {"build"}):
-            raise InputError(
-                f"model.build makes the model, so model.{name} has no effect. Unset it."
-            )
         with files.files_read() as opened:
             check_model(model := keys["build"](data.train.shape[1], rngs))
         used += opened

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from boltz.learning.hooks import rate_after_rollbacks
 from boltz.learning.loop import Hook
 from boltz.learning.training import Record, Training, origin
-from boltz.runs import board, model_file
+from boltz.runs import board, model_file, provenance
 from boltz.runs.job import Job
 from boltz.runs.lock import Lock
 from boltz.runs.report import page
@@ -72,8 +72,9 @@ class Files(_OnRecord):
 
     @contextlib.contextmanager
     def opened(self, signals: Signals) -> Iterator[Self]:
-        self._signals = signals
-        self._summarise(self._job.first, "running")
+        self._signals, job = signals, self._job
+        self._folder.add_job(job.first.step, provenance.of_job(job.plan.script))
+        self._summarise(job.first, "running")
         try:
             yield self
         finally:
@@ -129,10 +130,14 @@ class Files(_OnRecord):
     def _publish(self, training: Training) -> None:
         """The replicas are large, and so are written only when they or their model change."""
         best, step = training.best, training.replicas.kept_step if training.replicas else 0
-        if self._published and self._published[0] is best and self._published[1] == step:
-            model_file.save_without_replicas(self._job.best_model(training), self._folder.model)
-        else:
-            model_file.save(self._job.best_model(training, with_replicas=True), self._folder.model)
+        same = bool(self._published and self._published[0] is best and self._published[1] == step)
+        model, script = (
+            self._job.best_model(training, with_replicas=not same),
+            self._job.plan.script,
+        )
+        if script and (keys := script.to_rebuild()):
+            model.origin = model.origin | {"keys": keys}
+        (model_file.save_without_replicas if same else model_file.save)(model, self._folder.model)
         self._published = best, step
 
     def _summarise(self, training: Training, status: str) -> None:

@@ -10,9 +10,10 @@ from boltz.learning.settings import RULES, Settings
 from boltz.runs import migrations
 
 VERSION = 1
+OWN = "own."  # before each config key of the user's, since it may have the name of one of boltz's
 
 _BUDGETS = ("train.steps", "train.minutes")
-_FREE = (
+FREE = (
     *(f"train.{name}" for name, rules in RULES.items() if rules.get("free")),
     *("data.name", "model.handed_back"),
 )
@@ -46,8 +47,8 @@ class Identity:
     def to_json(self) -> dict[str, Any]:
         nested: dict[str, Any] = {"version": VERSION}
         for key, value in self.values.items():
-            section, _, name = key.rpartition(".")
-            (nested.setdefault(section, {}) if section else nested)[name] = value
+            section, _, name = key.partition(".")
+            (nested.setdefault(section, {}) if name else nested)[name or section] = value
         return {**nested, "given": sorted(self.given)}
 
     @classmethod
@@ -73,15 +74,15 @@ class Identity:
         A setting that neither command chose keeps its stored value, whatever the default now is.
         """
         values, differences = {**self.values, **stored.values}, []
-        for key in sorted(self.given | stored.given):
+        for key in sorted(self.given | stored.given, key=lambda x: (not x.startswith(OWN), x)):
             old, new = stored.values.get(key), self.values.get(key)
             raised = key in _BUDGETS and old is not None and new is not None and new > old
-            if key in _FREE or raised:
+            if key in FREE or raised:
                 values[key] = new
             elif key in _DERIVED and old != new:
                 differences.append(f"{_DERIVED[key]} is not the same")
             elif old != new:
-                differences.append(f"{key} is {old} there and {new} here")
+                differences.append(f"{key.removeprefix(OWN)} is {old} there and {new} here")
         if differences:
             other_data = self.values.get("data.sha256") != stored.values.get("data.sha256")
             raise InputError(

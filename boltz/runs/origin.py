@@ -1,13 +1,19 @@
 """`model.origin`: what a fitted model knows of the table that it learned from. It holds no rows."""
 
+import contextlib
+import json
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors
 from flax import nnx
 
+from boltz.core.files import expanded
 from boltz.data import stored
 from boltz.data.dataset import Dataset
 from boltz.models.base import Tabular
+from boltz.runs import model_file
 
 # What a run's score was measured on, in words.
 SCORES = {"valid": "validation", "folds": "cross-validated", "train": "training"}
@@ -34,6 +40,24 @@ def of_data(data: Dataset) -> dict[str, Any]:
         "split": data.split,
         "held_out": digest(rows_of(data, "valid")),
     }
+
+
+def in_file(model: str | os.PathLike[str]) -> dict[str, Any]:
+    """That of a model file or a work directory, or empty. It reads no arrays and needs no code."""
+    path = path / model_file.NAME if (path := expanded(model)).is_dir() else path
+    faults = safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError
+    with contextlib.suppress(*faults), safetensors.safe_open(path, "numpy") as file:
+        return dict(json.loads(file.metadata()["boltz"])["origin"])
+    return {}  # to load it will say what is wrong
+
+
+def whole_table(origin: dict[str, Any]) -> str | None:
+    """The digest of the training and validation rows together, however they were split."""
+    if "table" not in origin:
+        return None
+    parts = [origin["table"], *[origin["held_out"]] * (origin["split"] is None)]
+    counts, totals = zip(*(part.split(":") for part in parts), strict=True)
+    return f"{sum(map(int, counts))}:{sum(int(x, 16) for x in totals) % 2**64:016x}"
 
 
 def has_seen(origin: dict[str, Any] | None, table: str) -> bool:

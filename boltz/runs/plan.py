@@ -35,6 +35,7 @@ from boltz.runs import (
 )
 from boltz.runs.identity import Identity
 from boltz.runs.lock import Lock
+from boltz.runs.provenance import Script
 from boltz.runs.workdir import Workdir
 
 _log = logging.getLogger("boltz")
@@ -66,6 +67,7 @@ class Plan:
 
     Attributes:
         given: The settings that the user chose.
+        script: The config file, if the run has one.
         may_refit: Whether the model may learn from the validation rows. Not if the caller has them.
         defaulted: Config keys that have a value which the user did not choose.
         fresh: Whether the model has just been constructed.
@@ -78,6 +80,7 @@ class Plan:
     seed: int = 0
     optimizer: Any = None
     dream: Any = None
+    script: Script | None = None
     may_refit: bool = True
     defaulted: Collection[str] = ()
     fresh: bool = False
@@ -142,7 +145,7 @@ class Plan:
 
     def begin(self, folder: Workdir, identity: Identity) -> None:
         folder.begin(identity)
-        sources.record(folder, self.data, self.read)
+        sources.record(folder, self.data, self.read, self.script)
 
     def _identity(self, folder: Workdir) -> Identity:
         """As the continuation of the run in `folder`, if there is one."""
@@ -155,6 +158,7 @@ class Plan:
             "optimizer": None if self.optimizer is None else "custom",
             "dream": None if dream is None else repr(dream) if phases.is_ours(dream) else "custom",
             **self._beginning(folder, stored),
+            **(self.script.identity() if self.script else {}),
         }
         chosen = (values.keys() - set(self.defaulted)) | {f"train.{name}" for name in self.given}
         unused, stated = defaults.inapplicable(self.model.structure()), vars(self.settings)
@@ -210,6 +214,7 @@ def terms(plan: Plan) -> dict[str, Any]:
         "version of boltz or JAX": [boltz.__version__, jax.__version__],
         "data": plan.data.fingerprint(),
         "seed": plan.seed,
+        "config": plan.script and plan.script.identity(),
         "model": digest.hexdigest(),
         "optimiser or sampler": [type(plan.optimizer).__name__, type(plan.dream).__name__],
     }

@@ -1,7 +1,8 @@
 """The files that a run read and those that it is made of, which nothing may replace.
 
 sources.json lies in the work directory, since a model file may be published and paths are private.
-It has the `version`, and a `Source` for each of the `files`.
+It has the `version`, and a `Source` for each of the `files`. The `configs` are the text of each
+config file that the run has had, by its checksum. They are here since code may hold secrets too.
 """
 
 import contextlib
@@ -19,6 +20,7 @@ from boltz.core.files import existing, is_same, replacing
 from boltz.data.dataset import Dataset
 from boltz.data.load import files_of
 from boltz.runs import migrations, model_file
+from boltz.runs.provenance import Script
 from boltz.runs.workdir import Workdir
 
 NAME = "sources.json"
@@ -80,14 +82,19 @@ def check(folder: Workdir, data: Dataset, others: Iterable[Any]) -> None:
             )
 
 
-def record(folder: Workdir, data: Dataset, others: Iterable[Any]) -> None:
+def record(
+    folder: Workdir, data: Dataset, others: Iterable[Any], script: Script | None = None
+) -> None:
     """Adds to what the earlier jobs of the run have read."""
     earlier, home, found = _recorded(folder), folder.path.resolve(), []
     for path, split in _read(data, others).items():
         relative = os.path.relpath(path, home)
         found.append(Source(str(path), relative, path.stat().st_size, _sha256(path), split))
-    if (sources := [*dict.fromkeys(found + earlier)]) != earlier:
+    sources, kept = [*dict.fromkeys(found + earlier)], _configs(folder)
+    configs = kept | ({script.sha256: script.text} if script else {})
+    if (sources, configs) != (earlier, kept):
         content = {"version": VERSION, "files": [*map(dataclasses.asdict, sources)]}
+        content |= {"configs": configs} if configs else {}
         with replacing(folder.path / NAME) as file:
             file.write((json.dumps(content, indent=2) + "\n").encode())
 
@@ -136,6 +143,12 @@ def _recorded(folder: Workdir) -> list[Source]:
     except (LookupError, TypeError, ValueError):
         _log.warning("%s is damaged, and is not used.", folder.path / NAME)
         return []
+
+
+def _configs(folder: Workdir) -> dict[str, str]:
+    with contextlib.suppress(FileNotFoundError, LookupError, TypeError, ValueError):
+        return dict(json.loads((folder.path / NAME).read_bytes())["configs"])
+    return {}
 
 
 def _sha256(path: Path) -> str:

@@ -31,6 +31,7 @@ class Workdir:
         self.model, self.picture = self.path / model_file.NAME, self.path / "samples.png"
         self.report, self.board = self.path / "report.html", self.path / "tensorboard"
         self.search, self.found = self.path / "search.json", self.path / "search.safetensors"
+        self.provenance = self.path / "provenance.json"
 
     def identity(self) -> Identity | None:
         """The run that lies here, or None if a new one would overwrite nothing."""
@@ -38,7 +39,7 @@ class Workdir:
             raise InputError(f"{self.path} is a file, but a work directory must be a folder.")
         if self.config.exists():
             return Identity.from_json(_read_json(self.config), self.config)
-        results = (self.model, self.picture, self.report)
+        results = (self.model, self.picture, self.report, self.provenance)
         for path in (self.summary, self.metrics, self.checkpoints, *results):
             if path.exists():
                 raise InputError(
@@ -111,6 +112,16 @@ class Workdir:
         lines = (json.dumps(_finite(record)) + "\n" for record in history)
         with replacing(self.metrics) as file:
             file.write("".join(lines).encode())
+
+    def add_job(self, step: int, job: dict[str, Any]) -> None:
+        """Notes what trains the run from `step` on, unless that is what trained it last."""
+        jobs = self.read_jobs()
+        if not jobs or jobs[-1] | {"step": step} != job | {"step": step}:
+            _write_json(self.provenance, {"version": 1, "jobs": [*jobs, {"step": step, **job}]})
+
+    def read_jobs(self) -> list[dict[str, Any]]:
+        jobs = _read_json(self.provenance).get("jobs")
+        return [x for x in jobs if isinstance(x, dict)] if isinstance(jobs, list) else []
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         _write_json(self.summary, summary)

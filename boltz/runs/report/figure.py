@@ -7,7 +7,7 @@ import os
 import sys
 import textwrap
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib.style
@@ -24,12 +24,12 @@ from boltz.inference.effort import evenly_spaced
 from boltz.models.base import Tabular
 from boltz.runs import model_file
 from boltz.runs.plan import Run
-from boltz.runs.report import charts, pictures
+from boltz.runs.report import charts, pictures, sweep, sweep_figure
 from boltz.runs.report.pictures import MAX_ROWS, SIDE, Look, Panel
 from boltz.runs.workdir import Workdir
 
 _DRAWN = 100  # rows, unless `max_rows` is given; and the most that are written as text
-_DPI = 150  # of a file
+_DPI, _PRINT_DPI = 150, 300  # of a file
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a user's $ is a dollar sign
     "text.usetex": False,
@@ -40,6 +40,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "legend.frameon": False,
     "svg.fonttype": "none",  # the browser sets the text, and has fonts for every script
+    "pdf.fonttype": 42,  # TrueType, since publishers refuse Type 3
     "svg.hashsalt": "boltz",  # the same run gives the same page
 }
 
@@ -88,12 +89,29 @@ def _drawn(lines: Lines, title: str = "") -> Shown:
     return figure
 
 
+@matplotlib.rc_context(_STYLE)
+def _drawn_sweep(groups: Sequence[sweep.Group], name: str, level: float, title: str = "") -> Shown:
+    figure = Shown(dpi=130, layout="constrained")
+    sweep_figure.draw(figure, groups, name, level, title)
+    return figure
+
+
 def encoded(panels: Sequence[Panel], kind: str) -> bytes:
-    """Side by side as "png" or "svg", whatever style the user has given Matplotlib."""
-    file, undated = io.BytesIO(), {"Date": None} if kind == "svg" else {}
+    """Side by side, as "png" or "svg"."""
+    return _encoded(lambda: _drawn([panels]), kind, _DPI)
+
+
+def encoded_sweep(groups: Sequence[sweep.Group], name: str, level: float, kind: str) -> bytes:
+    """As "png", "svg" or "pdf"."""
+    return _encoded(lambda: _drawn_sweep(groups, name, level), kind, _PRINT_DPI)
+
+
+def _encoded(draw: Callable[[], Figure], kind: str, dpi: int) -> bytes:
+    """Whatever style the user has given Matplotlib."""
+    file, undated = io.BytesIO(), {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        _drawn([panels]).savefig(file, format=kind, dpi=_DPI, metadata=undated)
+        draw().savefig(file, format=kind, dpi=dpi, metadata=undated.get(kind, {}))
     return file.getvalue()
 
 
@@ -110,22 +128,35 @@ def show(
     shape: Sequence[int] | None = None,
     title: str | None = None,
     max_rows: int | None = None,
+    metric: str | None = None,
 ) -> Figure:
-    """Draws rows, a model's weights, or a run's curves and weights.
+    """Draws rows, a model's weights, a run's curves and weights, or several runs side by side.
 
     Args:
         thing: Rows (an array, or a `Dataset`), a mapping from titles to rows that are drawn side
-            by side, a model, a `Run`, or the path of a work directory.
+            by side, a model, a `Run`, or the path of a work directory. Or a list of runs, in which
+            work directories that differ only by their seed are averaged; or a mapping from titles
+            to the runs that are averaged under each.
         like: A model, a `Dataset` or a `Schema`, which gives rows their names, words and shape.
         shape: (height, width), to draw rows or filters as images.
         title: Of the whole figure.
         max_rows: The most rows to draw of each table: the first of an array, and evenly spaced
             training rows of a `Dataset`. By default 100, or 12 where they are written as text.
+        metric: For several runs, the record to draw in place of the validation log-likelihood.
 
     Returns:
         A Matplotlib figure, for `.savefig(path)`. A notebook has already displayed it, once.
     """
     shape = None if shape is None else checks.sizes("shape", shape)
+    title, thing = "" if title is None else str(title), _listed(thing)
+    if groups := _groups(thing):
+        if metric is not None:
+            sweep.check_metric([x for group in groups for x in group.members], metric)
+        drawn = _drawn_sweep(groups, metric or sweep.VALID, sweep.LEVEL, title)
+        drawn.display()
+        return drawn
+    if metric is not None:
+        raise InputError("metric is for a list of runs. Give [run] to draw it for one.")
     if isinstance(thing, str | os.PathLike):
         lines = _folder(Workdir(thing), shape)
     elif isinstance(thing, Run):
@@ -137,9 +168,44 @@ def show(
         lines = _rows(thing if isinstance(thing, Mapping) else {"": thing}, like, shape, max_rows)
     if not lines:
         raise InputError("Found nothing to draw: no rows, no records and no weights.")
-    drawn = _drawn(lines, "" if title is None else str(title))
+    drawn = _drawn(lines, title)
     drawn.display()
     return drawn
+
+
+def _listed(thing: Any) -> Any:
+    """What `Path.glob` gives can be gone through only once."""
+    if isinstance(thing, Mapping):
+        return {title: _listed(x) for title, x in thing.items()}
+    return [*thing] if isinstance(thing, Iterator) else thing
+
+
+def _groups(thing: Any) -> list[sweep.Group]:
+    """Empty unless `thing` is several runs."""
+    if isinstance(thing, Mapping):
+        parts = {title: x if isinstance(x, list | tuple) else [x] for title, x in thing.items()}
+        if not any(map(_are_runs, parts.values())):
+            return []
+        for title in (title for title, x in parts.items() if not _are_runs(x)):
+            raise InputError(f"{title} holds something other than runs. Give runs, or else rows.")
+        return [sweep.Group(_members(x), {"": str(title)}) for title, x in parts.items()]
+    if not (isinstance(thing, list | tuple) and _are_runs(thing)):
+        return []
+    if not any(isinstance(x, Run) for x in thing):
+        return sweep.grouped(_members(thing))
+    # A Run does not know its settings, so nothing shows which belong together.
+    return [sweep.Group([x], {"": os.path.basename(x.name)}) for x in _members(thing)]  # noqa: PTH119
+
+
+def _are_runs(things: Sequence[Any]) -> bool:
+    return bool(things) and all(isinstance(x, Run | str | os.PathLike) for x in things)
+
+
+def _members(runs: Sequence[Any]) -> list[sweep.Member]:
+    return [
+        sweep.Member.of(x, f"run {number}") if isinstance(x, Run) else sweep.Member.at(Workdir(x))
+        for number, x in enumerate(runs, 1)
+    ]
 
 
 def _folder(folder: Workdir, shape: Sequence[int] | None) -> Lines:

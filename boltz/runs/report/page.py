@@ -27,6 +27,7 @@ from boltz.inference import annealing, effort, sampling
 from boltz.inference import effort as efforts
 from boltz.learning.training import Record, origin
 from boltz.learning.validation import SLOW
+from boltz.runs import provenance
 from boltz.runs.identity import section
 from boltz.runs.lock import Lock
 from boltz.runs.origin import SCORES
@@ -94,6 +95,7 @@ def write(folder: Workdir, lock: Lock, outcome: Outcome, data: Dataset, seconds:
             undefined=jinja2.StrictUndefined,
         )
         contents = _contents(outcome, data, dreams, _settings(folder))
+        contents["facts"] |= {"Made with": provenance.in_words(folder.read_jobs())}
         page = templates.get_template("page.html").render(contents, address=figure.address)
         files[folder.report] = page.encode(errors="replace")  # a file's name may not be Unicode
     lock.confirm()
@@ -286,6 +288,7 @@ def _settings(folder: Workdir) -> dict[str, object]:
     stored = {} if identity is None else identity.values
     facts = {name: stored.get(name) for name in ("seed", "optimizer", "dream")}
     facts |= section(stored, "train")
+    facts |= {f"config.{key}": x for key, x in section(stored, "own").items()}
     # What a part of the user's own replaces had no effect.
     unused = {"learning_rate"} if facts["optimizer"] else set()
     unused |= {"sampler", "dream_sweeps"} if facts["dream"] else set()
