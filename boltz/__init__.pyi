@@ -34,6 +34,7 @@ from .inference.likelihood import score as score
 from .inference.mixing import Diagnosis as Diagnosis
 from .inference.mixing import diagnose as diagnose
 from .inference.sampling import sample as sample
+from .learning.nce import NCE as NCE
 from .learning.phases import day as day
 from .learning.state import TrainState as TrainState
 from .learning.step import contrast as contrast
@@ -64,6 +65,7 @@ from .samplers.gibbs import Gibbs as Gibbs
 from .samplers.gibbs import sweep as sweep
 from .samplers.informed import GibbsWithGradients as GibbsWithGradients
 from .samplers.informed import Langevin as Langevin
+from .samplers.replay import Replay as Replay
 from .samplers.tempering import Tempering as Tempering
 
 __version__: str

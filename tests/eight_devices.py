@@ -298,3 +298,30 @@ def test_a_directed_model_learns_as_on_one_device(family, key):
     ]
     same(*found)
     assert not np.allclose(found[0]["parameters"]["bias"], model.bias[...], atol=0.01)
+
+
+@pytest.mark.parametrize("objective", ["own", "nce"])
+def test_ones_own_parts_and_a_buffer_learn_as_on_one_device(objective):
+    def own(model, day, dream):
+        return boltz.contrast(model, day, dream) + 0.1 * (model.goodness(day) ** 2).mean()
+
+    def flips(key, rows):
+        return jax.numpy.where(jax.random.bernoulli(key, 0.1, rows.shape), 1 - rows, rows)
+
+    model = zoo.rbm(5, 2)
+    rows = ref.exact_rows(model, 35)
+    dream = boltz.Replay(boltz.Langevin(), size=100)
+    options = {"objective": own, "dream": dream, "num_chains": 16} if objective == "own" else {}
+    options = {"objective": "nce", "transform": flips, "batch_size": 16, **options}
+    options |= {"steps": 10, "validations": 0, "optimizer": optax.sgd(0.1)}
+    found = boltz.fit(model, rows, **options).model
+    with one_device():
+        same(found, boltz.fit(model, rows, **options).model)
+    assert not np.allclose(found.weights[...], model.weights[...], atol=0.01)
+
+
+@pytest.mark.parametrize("kind", [jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit])
+def test_a_buffer_stays_on_its_devices(kind, key):
+    model, sampler = zoo.rbm(5, 2), boltz.Replay(boltz.Gibbs(), size=64)
+    state = sampler.init(key, model, 16)
+    assert not compare(lambda state: sampler.step(key, model, state)[0], state, mesh_of(kind))

@@ -195,6 +195,7 @@ ELSEWHERE = {
     "objectives": ("objectives", [0]),
     "own-goodness": ("docs", [0, 3]),
     "own-loop": ("docs", [0, 1]),
+    "own-parts": ("parts", [0, 1, 2]),
     "proteins": ("proteins", [0]),
     "scikit-learn": ("sklearn", [0]),
     "sweeps": ("compare", [0]),

@@ -127,6 +127,11 @@ def diagnose(
         raise InputError("The model has inputs, so its chains cannot run free.")
     stepper: Sampler = Gibbs() if sampler is None else sampler
     checks.has_methods("sampler", stepper, "init", "step")
+    if not getattr(stepper, "exact", True):
+        raise InputError(
+            f"{type(stepper).__name__} serves only for learning. Give the sampler that moves its "
+            "chains."
+        )
     num_chains, space = checks.whole("num_chains", num_chains, 2), structure.space
     num_blocks = -(-checks.whole("num_steps", num_steps, LEAST_DRAWS) // _BLOCK)
     checks.memory(

@@ -40,6 +40,13 @@ class Batch:
         return jnp.where(self.values == _UNKNOWN, jnp.nan, self.values.astype(jnp.float32))
 
 
+def epoch(num_rows: int, batch_size: int, weights: Any) -> tuple[int, int, int]:
+    """Its rows, its batches, and the rows of each."""
+    length = num_rows if weights is None else max(num_rows, batch_size)
+    count = -(-length // batch_size)
+    return length, count, -(-length // count)
+
+
 class Batches:
     """Each epoch shuffles the rows and deals them into batches whose sizes differ by at most one.
 
@@ -56,10 +63,13 @@ class Batches:
         batch_size: int,
         seed: int,
         weights: np.ndarray | None = None,
+        raw: np.ndarray | None = None,
     ) -> None:
+        """`raw` are dealt in place of `rows`, if those are only what a transform made of them."""
         self._rows, self._batch_size = rows, batch_size
-        self.complete = not lazy.has_gaps(rows)
-        self._dtype = np.dtype(np.int8 if columns.dtype == np.int8 else np.float32)
+        self._dealt = rows if raw is None else raw
+        self.complete = not lazy.has_gaps(self._dealt)
+        self._dtype = np.dtype(np.int8 if columns.dtype == np.int8 and raw is None else np.float32)
         self._deal(weights, seed)
 
     def reweighted(self, weights: np.ndarray, seed: int) -> Self:
@@ -71,9 +81,7 @@ class Batches:
     def _deal(self, weights: np.ndarray | None, seed: int) -> None:
         (count, width), self._seed = self._rows.shape, seed
         self._reach = None if weights is None else np.cumsum(shares_of(weights))
-        self._length = count if weights is None else max(count, self._batch_size)
-        self.per_epoch = -(-self._length // self._batch_size)
-        self.size = -(-self._length // self.per_epoch)
+        self._length, self.per_epoch, self.size = epoch(count, self._batch_size, weights)
         step_bytes = self.size * width * self._dtype.itemsize
         self.capacity = int(np.clip(_CHUNK_BYTES // step_bytes, 1, 256))  # steps in a call
         self._epoch, self._order = -1, np.empty(0, int)
@@ -110,7 +118,7 @@ class Batches:
         weights = np.zeros((capacity, self.size), np.float32)
         for i in range(num_steps):
             indices = self.indices(first_step + i)
-            rows = self._rows[np.resize(indices, self.size)]
+            rows = self._dealt[np.resize(indices, self.size)]
             coded = not self.complete and self._dtype == np.int8
             values[i] = np.nan_to_num(rows, nan=_UNKNOWN) if coded else rows
             weights[i, : len(indices)] = 1

@@ -103,7 +103,7 @@ class Trials:
         dream, chains = self._stepper.peek(state).dream, None
         if dream is not None:
             chains = np.asarray(model.coding().encode(dream.states))
-        rebalance = rebalances(structure, settings)
+        rebalance = rebalances(state, settings)
         found = scored(
             chains=chains, day_sweeps=settings.day_sweeps, rebalance=rebalance, wanted=_CHAINS
         )
@@ -175,8 +175,9 @@ class Chooser:
         self._scores = functools.cache(self._run)
         self._paces: dict[Fit, float] = {}  # seconds a step, with the scoring
 
-    def choose(self, *, own_decay: bool) -> Choice:
-        """With `own_decay` that of the settings stands, since the user has given it."""
+    def choose(self, *, own_decay: bool, own_aim: bool = False) -> Choice:
+        """With `own_decay` that of the settings stands, since the user has given it. With `own_aim`
+        the rate does, or an objective that costs likelihood would hardly be followed at all."""
         settings = self._settings
         decay = Decay(settings.weight_decay, settings.decay_knee)
         fit = Fit(
@@ -193,9 +194,11 @@ class Chooser:
             return Choice(fit.decay, 1.0, budget=self._budget)
         # Where no penalty keeps a model from overfitting, as with many networks or a model that
         # was trained before, an early stop may. A lower rate is one that keeps the run's length.
-        brief = self._climb(fit, lambda x: x._replace(steps=max(1, x.steps // _STRIDE**2)))
+        brief = fit
+        if not own_aim:
+            brief = self._climb(fit, lambda x: x._replace(steps=max(1, x.steps // _STRIDE**2)))
         full = fit._replace(steps=max(fit.steps, self._full_length(fit)))
-        if self._clearly_better(brief, full):
+        if not own_aim and self._clearly_better(brief, full):
             full = max(full, full._replace(rate=brief.steps / full.steps), key=self._total)
         return self._choice(full)
 

@@ -11,6 +11,7 @@ import numpy as np
 from boltz.evaluation.gap import gap
 from boltz.learning import objectives
 from boltz.learning.loop import Hook, Stepper
+from boltz.learning.parts import OwnObjective
 from boltz.learning.settings import Settings
 from boltz.learning.state import Metrics, Phase, TrainState
 from boltz.learning.training import Best, Record, Training, is_validated
@@ -203,10 +204,17 @@ def _record(state: TrainState, metrics: Metrics) -> Record:
 def _measured(state: TrainState, day: Phase, dream: Phase | None) -> dict[str, Any]:
     """Kept out of the step, which it would slow."""
     model, objective = state.model, state.rule.objective
+    numbers = {}
+    if isinstance(objective, OwnObjective):
+        key = jax.random.fold_in(state.key, state.step)
+        numbers["batch_loss"] = objective(model, day, dream, key)
+    if objective is objectives.pseudolikelihood:
+        numbers["batch_pseudolikelihood"] = -objectives.pseudolikelihood(model, day)
+    if state.rule.day is None:
+        numbers["batch_log_likelihood"] = -objectives.exact(model, day)
     if dream is None:
-        name = "log_likelihood" if objective is objectives.exact else "pseudolikelihood"
-        return {f"batch_{name}": -objective(model, day, None)}
-    numbers = {
+        return numbers
+    numbers |= {
         f"{name}_goodness": jax.numpy.average(model.goodness(phase.states), weights=phase.weights)
         for name, phase in (("day", day), ("dream", dream))
     }

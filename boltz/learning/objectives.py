@@ -14,12 +14,12 @@ from boltz.learning.state import Phase
 from boltz.samplers import clamped
 
 
-def exact(model: Any, day: Phase, dream: Any = None) -> jax.Array:
+def exact(model: Any, day: Phase, dream: Any = None, key: Any = None) -> jax.Array:
     """−log p. Where G is log p, Z is 1 for any parameters, so the dream's term is zero."""
     return -(day.weights * model.goodness(day.states)).mean()
 
 
-def pseudolikelihood(model: Any, day: Phase, dream: Any = None) -> jax.Array:
+def pseudolikelihood(model: Any, day: Phase, dream: Any = None, key: Any = None) -> jax.Array:
     """−Σᵢ log p(xᵢ | all the others), over the known sites (Besag 1975).
 
     It needs no Z. With endless rows from a model of the family it finds that model; with few, or

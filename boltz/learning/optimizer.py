@@ -18,7 +18,7 @@ from optax import GradientTransformationExtraArgs as Optimizer
 from boltz.core.protocols import Parameters, once
 from boltz.core.structures import product
 from boltz.learning import phases, priors
-from boltz.learning.state import Phase, TrainState, parameters_of
+from boltz.learning.state import Phase, TrainState, parameters_of, where_fixed
 
 Weights = Any  # as a structure's: an array, or a tuple of them
 
@@ -30,19 +30,19 @@ _STIFFNESS = 0.05  # κ: about the likelihood's own curvature along a coupling b
 def chain(train: TrainState, means: Any = None) -> Optimizer:
     """The whole optimiser. Of `train` it reads only what no step changes. Its `update` takes the
     `day` as a keyword, and its `init` needs `means`: the first centring offsets."""
-    hyper = train.hyper
-    optimizer = scheduled(train.rule.optimizer or base(train), train)
+    hyper, fixed = train.hyper, train.rule.fixed
+    optimizer = sparing(scheduled(train.rule.optimizer or base(train), train), fixed)
     if any(
         x is not None
         for x in (hyper.l1, hyper.weight_range, hyper.bias_range, train.constants.held)
     ):
-        optimizer = proximal(optimizer, train)
+        optimizer = sparing(proximal(optimizer, train), fixed)
     if train.rule.centring:
         optimizer = centred(optimizer, train, means)
     optimizer = decayed(optimizer, train)
     if train.constants.least_log_scale is not None:
         optimizer = normalisable(optimizer, train)
-    return averaged(optimizer, hyper.averaging)
+    return averaged(sparing(optimizer, fixed), hyper.averaging)
 
 
 def base(train: TrainState) -> optax.GradientTransformation:
@@ -86,6 +86,24 @@ def scheduled(inner: optax.GradientTransformation, train: TrainState) -> Optimiz
         return updates, state | {"base": base, "count": state["count"] + 1}
 
     return Optimizer(lambda params: {"base": inner.init(params), "count": jnp.int32(0)}, update)
+
+
+def sparing(inner: Optimizer, fixed: frozenset[str]) -> Optimizer:
+    """Hides the gradient of the `fixed` parameters from `inner`, and drops its steps for them.
+
+    Centring mixes the gradients of weights and biases, and their steps, so it needs this on both
+    sides. Otherwise the others would follow a step that is never made.
+    """
+
+    def cleared(arrays: Parameters) -> Parameters:
+        # Adding this zero keeps even the sign of another.
+        return where_fixed(fixed, jax.tree.map(lambda x: jnp.full_like(x, -0.0), arrays), arrays)
+
+    def update(gradient: Any, state: dict, parameters: Any, **extra: Any) -> tuple[Any, dict]:
+        updates, state = inner.update(cleared(gradient), state, parameters, **extra)
+        return cleared(updates), state
+
+    return Optimizer(inner.init, update) if fixed else inner
 
 
 def decayed(inner: Optimizer, train: TrainState) -> Optimizer:

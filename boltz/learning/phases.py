@@ -14,17 +14,21 @@ import numpy as np
 
 from boltz.core import checks, values
 from boltz.core.coding import Coding
+from boltz.core.errors import InputError
 from boltz.core.protocols import Diagnostics, Model, Sampler, as_model
 from boltz.core.structures import Structure
+from boltz.inference import directed
 from boltz.kernels import sharding
 from boltz.learning.batches import Batch
 from boltz.learning.defaults import check_day
+from boltz.learning.parts import transformed
 from boltz.learning.settings import Settings
 from boltz.learning.state import Phase, TrainState
 from boltz.samplers import clamped
 from boltz.samplers.external import Dreams
 from boltz.samplers.gibbs import Chains, Gibbs, first_states
 from boltz.samplers.informed import GibbsWithGradients, Langevin
+from boltz.samplers.replay import Replay
 from boltz.samplers.tempering import Tempering
 
 _NOISE_ROWS = 16  # in each batch, which carry the pseudocount
@@ -84,7 +88,9 @@ def clamp(state: TrainState, key: jax.Array, batch: Batch) -> Phase:
     """The day: each row, with its hidden units and its unknown entries drawn given the rest."""
     model, rule = state.model, state.rule
     checks.width("batch", batch.values.shape, model.columns.num_visible, "visible units")
-    rows, weights = batch.rows(), jnp.asarray(batch.weights)
+    rows, weights, complete = batch.rows(), jnp.asarray(batch.weights), batch.complete
+    if rule.transform is not None:  # which may hide entries
+        rows, complete = transformed(rule.transform, jax.random.fold_in(key, 2**31 + 1), rows), None
     if (share := state.hyper.pseudocount) is not None:
         # Uniformly random rows turn every frequency f into (1 − α) f + α / states.
         noise = first_states(jax.random.fold_in(key, 2**31), model, _NOISE_ROWS)
@@ -96,9 +102,14 @@ def clamp(state: TrainState, key: jax.Array, batch: Batch) -> Phase:
         return Phase(rows, weights, ~jnp.isnan(rows))
     coding = model.coding()
     fill: Any = {True: clamped.fill_hidden, False: clamped.fill_unknown, None: clamped.fill}
-    states = fill[batch.complete](model.structure(), key, coding.encode(rows), rule.day_sweeps)
+    states = fill[complete](model.structure(), key, coding.encode(rows), rule.day_sweeps)
     states = coding.restore(states, *clamped.widen(rows, model.columns.num_hidden))
     return Phase(states, weights, ~jnp.isnan(rows))
+
+
+def num_days(settings: Settings, num_rows: int) -> int:
+    """How many states `clamp` makes of a batch."""
+    return num_rows + _NOISE_ROWS * bool(settings.pseudocount)
 
 
 def relaxed(state: TrainState, day: Phase) -> Phase:
@@ -197,6 +208,10 @@ def sampler_for(settings: Settings, own: Sampler | None) -> Any:
     if isinstance(own, Langevin | Tempering) and own.warm_up:
         # A step size or a ladder that suits the first, flat model would suit no later one.
         return dataclasses.replace(own, warm_up=None)
+    if isinstance(own, Replay):
+        if is_external(own.sampler):
+            raise InputError("A dimod sampler moves no chains, so give it without a Replay.")
+        return dataclasses.replace(own, sampler=sampler_for(settings, own.sampler))
     if is_external(own):
         return Supplied(own if isinstance(own, Dreams) else Dreams(own))
     if own is not None:
@@ -213,6 +228,8 @@ def sampler_for(settings: Settings, own: Sampler | None) -> Any:
 
 def is_ours(sampler: Any) -> bool:
     """Whether its fields tell all that it does."""
+    if type(sampler) is Replay:
+        return is_ours(sampler.sampler)
     return type(sampler) in (type(None), Gibbs, GibbsWithGradients, Langevin, Tempering)
 
 
@@ -224,6 +241,22 @@ def is_external(sampler: Any) -> bool:
     """Whether it is a dimod sampler, bare or in its adapter."""
     bare = hasattr(sampler, "sample_ising") and not hasattr(sampler, "step")
     return bare or isinstance(sampler, Dreams)
+
+
+@dataclasses.dataclass(frozen=True)
+class Ancestral:
+    """A directed model's dreams, which are exact and new at each step."""
+
+    def init(self, key: jax.Array, model: Any, num_chains: int) -> Chains:
+        return self.step(key, model, Chains(jnp.zeros((num_chains, model.columns.size))))[0]
+
+    def step(
+        self, key: jax.Array, model: Any, state: Chains, *, clamp: Any = None
+    ) -> tuple[Chains, Diagnostics]:
+        coding, chains = model.coding(), jnp.arange(len(state.states), dtype=jnp.uint32)
+        given = coding.encode(jnp.where(False if clamp is None else clamp, state.states, jnp.nan))
+        drawn = directed.draw(model, key, chains, given)
+        return Chains(coding.restore(drawn, state.states, clamp)), {}
 
 
 class Reads(NamedTuple):

@@ -74,7 +74,7 @@ class Settings:
     objective: str = _setting(
         "likelihood",
         "What is climbed.",
-        choices=("likelihood", "pseudolikelihood"),
+        choices=("likelihood", "pseudolikelihood", "nce"),
         needs="undirected",
     )
     pseudolikelihood_start: float = _setting(

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 
 from boltz.core import independent, lazy
 from boltz.core.attached import bare
 from boltz.core.coding import Coding, Rows
 from boltz.core.errors import InputError
+from boltz.learning.state import moves_any, parameters_of, where_fixed
 
 _NARROWEST = 0.01  # a Gaussian column's least scale, as a share of its standard deviation
 
@@ -22,6 +24,8 @@ class Start(NamedTuple):
     least_log_scale: np.ndarray | None  # [Gaussian columns]
     held: Any = None  # a mask of the couplings that do not learn, shaped as a structure's weights
     decay_shares: np.ndarray | None = None  # of the weight decay, for each coupling
+    fixed: frozenset[str] = frozenset()  # the names of the parameters that do not learn
+    independent: Any = None  # the visible units, as `independent.fitted` gives them
 
     @property
     def variances(self) -> np.ndarray:
@@ -31,15 +35,28 @@ class Start(NamedTuple):
         return np.where(space.real, 0.25, on * (1 - on))
 
 
-def prepare(model: Any, rows: np.ndarray, counts: np.ndarray | None = None) -> Start:
+def prepare(
+    model: Any,
+    rows: np.ndarray,
+    counts: np.ndarray | None = None,
+    fixed: frozenset[str] = frozenset(),
+) -> Start:
     """A copy of `model`. If it is as a constructor left it, its visible units start from `rows`.
 
-    `counts` says how many rows each stands for.
+    `counts` says how many rows each stands for. The parameters that are `fixed` stay as they are.
     """
     model.check_batch_statistics()
+    start = _prepared(model, rows, counts, model.is_unstarted())
+    if fixed and moves_any(fixed, model, start.model):
+        nnx.update(start.model, where_fixed(fixed, *map(parameters_of, (model, start.model))))
+        start = _prepared(start.model, rows, counts, False)  # whose scales may not be the data's
+    return start._replace(fixed=fixed)
+
+
+def _prepared(model: Any, rows: np.ndarray, counts: np.ndarray | None, unstarted: bool) -> Start:
     model, space, least = bare(model), model.columns.space, None
     model.eval()  # G is a function of the state alone
-    coding, unstarted = model.coding(), model.is_unstarted()
+    coding = model.coding()
     if space.has_reals:
         centre, log_spread = _moments(model.columns, rows, counts)
         if unstarted:
@@ -57,7 +74,8 @@ def prepare(model: Any, rows: np.ndarray, counts: np.ndarray | None = None) -> S
         bias = getattr(model.structure(), "bias", np.zeros(space.size))
         hidden_bias = np.asarray(bias)[space.num_visible :]
         means = np.append(means, independent.mean(space.hidden, hidden_bias))
-    return Start(model, means, len(rows) if counts is None else float(counts.sum()), least)
+    num_rows = len(rows) if counts is None else float(counts.sum())
+    return Start(model, means, num_rows, least, independent=fitted)
 
 
 def _moments(

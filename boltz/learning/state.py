@@ -5,6 +5,7 @@ in it. So two runs with equal rules share one program, whatever their rates, pen
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -27,7 +28,7 @@ class Phase(NamedTuple):
 
 
 class Objective(Protocol):
-    def __call__(self, model: Any, day: Phase, dream: Any) -> jax.Array:
+    def __call__(self, model: Any, day: Phase, dream: Any, key: jax.Array) -> jax.Array:
         """The loss. `dream` is a Phase, or None under a rule with no sampler."""
 
 
@@ -87,7 +88,7 @@ class Constants(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    """`code` stands for the sampler and the optimiser in a comparison; see `step.init`."""
+    """`code` stands for the sampler and the user's functions in a comparison; see `step.init`."""
 
     graph: Any  # the model, without its arrays
     objective: Objective
@@ -98,6 +99,8 @@ class Rule:
     persistent: bool
     centring: bool
     code: Any
+    transform: Callable | None = dataclasses.field(default=None, compare=False)
+    fixed: frozenset[str] = frozenset()  # the parameters that do not learn, as in `by_name`
 
 
 @struct.dataclass
@@ -170,3 +173,22 @@ class State(NamedTuple):
 
 def parameters_of(model: Any) -> Parameters:
     return nnx.to_pure_dict(nnx.state(model, nnx.Param))
+
+
+def by_name(parameters: Parameters) -> dict[str, Any]:
+    """Flat, with names such as "net.layers.0.kernel"."""
+    leaves = jax.tree.leaves_with_path(parameters)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
+
+
+def where_fixed(fixed: frozenset[str], these: Parameters, others: Parameters) -> Parameters:
+    """`these` for the parameters that are named, and `others` for the rest."""
+    these = by_name(these)
+    leaves = (these[name] if name in fixed else x for name, x in by_name(others).items())
+    return jax.tree.unflatten(jax.tree.structure(others), leaves)
+
+
+def moves_any(fixed: frozenset[str], before: Any, after: Any) -> bool:
+    """Whether two models differ in a parameter that is named."""
+    old, new = (by_name(parameters_of(model)) for model in (before, after))
+    return not all(np.array_equal(old[name], new[name]) for name in fixed)

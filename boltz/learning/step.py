@@ -10,6 +10,7 @@ training repeats, and `init` makes its first state.
 import dataclasses
 import hashlib
 import inspect
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -25,6 +26,7 @@ from boltz.kernels import backends, sharding
 from boltz.kernels.random import key_of
 from boltz.learning import objectives, optimizer, phases, priors
 from boltz.learning.batches import Batch
+from boltz.learning.parts import OwnObjective
 from boltz.learning.settings import Settings
 from boltz.learning.start import Start
 from boltz.learning.state import (
@@ -36,6 +38,7 @@ from boltz.learning.state import (
     Phase,
     Rule,
     TrainState,
+    where_fixed,
 )
 
 
@@ -63,7 +66,7 @@ def _contrast(states: tuple, model: Model, day_weights: Any, dream_weights: Any)
     return mean_goodness(dream, dream_weights) - mean_goodness(day, day_weights)
 
 
-def likelihood(model: Any, day: Phase, dream: Phase) -> jax.Array:
+def likelihood(model: Any, day: Phase, dream: Phase, key: Any = None) -> jax.Array:
     """`contrast`, as an objective. Independent hidden units count by their means."""
     states = (phases.with_hidden_means(model, phase.states) for phase in (day, dream))
     return contrast(model, *states, weights=day.weights, dream_weights=dream.weights)
@@ -97,7 +100,8 @@ def _step(
     chains, dream, diagnostics = dreaming(state, dream_key, day)
     day = phases.relaxed(state, day)
 
-    gradient = jax.grad(lambda theta: objective(state.build(theta), day, dream))(state.parameters)
+    key = jax.random.fold_in(day_key, 2**31 + 2)
+    gradient = jax.grad(lambda x: objective(state.build(x), day, dream, key))(state.parameters)
     updates, opt_state = optimizer.chain(state).update(
         gradient, state.opt_state, state.parameters, day=day
     )
@@ -115,22 +119,29 @@ def init(
     *,
     optimizer: optax.GradientTransformation | None = None,
     dream: Sampler | None = None,
+    objective: OwnObjective | None = None,
+    transform: Callable | None = None,
+    batch_rows: int = 2,
     replica: int | None = None,
 ) -> TrainState:
-    """The state before the first step. A bootstrap `replica` has random numbers of its own."""
+    """The state before the first step. The user's code is traced on a batch of `batch_rows`. A
+    bootstrap `replica` has random numbers of its own."""
     graph, *arrays = nnx.split(start.model, nnx.Param, ...)
     parameters, variables = map(nnx.to_pure_dict, arrays)
-    objective: Objective = likelihood
+    usual: Objective = likelihood
     day: str | None = settings.day
+    sampler = phases.sampler_for(settings, dream)
     if start.model.structure().normalised:
-        objective, day = objectives.exact, None
+        usual, day, sampler = objectives.exact, None, phases.Ancestral()
     elif settings.objective == "pseudolikelihood":
-        objective = objectives.pseudolikelihood
-    sampler = phases.sampler_for(settings, dream) if objective is likelihood else None
+        usual = objectives.pseudolikelihood
+    sampler = sampler if (objective.dreams if objective else usual is likelihood) else None
     rule = Rule(
-        *(graph, objective, sampler, optimizer, day),
+        *(graph, objective or usual, sampler, optimizer, day),
         *(settings.day_sweeps, settings.persistent, settings.centring),
         code=(sampler, backends.asked()),
+        transform=transform,
+        fixed=start.fixed,
     )
     constants = Constants(variables, start.least_log_scale, start.held, start.decay_shares, None)
     keys = list(jax.random.split(key_of(seed), 3)[:2])
@@ -139,14 +150,16 @@ def init(
     hyper = _hyperparameters(settings, own_optimizer=optimizer is not None)
     state = TrainState(rule, hyper, constants, keys[1], np.int32(0), parameters, {}, None)
     rest = keys[0], np.float32(start.means), settings.num_chains
-    if priors.has_own_code(start.model) or optimizer is not None or not phases.is_ours(sampler):
-        rule = dataclasses.replace(rule, code=_traced(state, *rest))
+    own_parts = any(part is not None for part in (optimizer, objective, transform))
+    if own_parts or priors.has_own_code(start.model) or not phases.is_ours(sampler):
+        rule = dataclasses.replace(rule, code=_traced(state, *rest, batch_rows))
     return _begun(state.replace(rule=rule), *rest).replace(rule=rule)
 
 
 @jax.jit(static_argnums=3)
 def _begun(state: TrainState, key: jax.Array, means: jax.Array, num_chains: int) -> TrainState:
-    state = state.replace(parameters=optimizer.within_ranges(state, state.parameters))
+    inside = optimizer.within_ranges(state, state.parameters)
+    state = state.replace(parameters=where_fixed(state.rule.fixed, state.parameters, inside))
     if priors.has_own_code(state.model):  # only that stops a gradient
         state = state.replace(
             constants=state.constants._replace(silent=priors.silent_entries(state))
@@ -181,17 +194,27 @@ def _hyperparameters(settings: Settings, *, own_optimizer: bool) -> Hyperparamet
     return Hyperparameters._make(None if x is None else np.asarray(x, np.float32) for x in numbers)
 
 
-def _traced(state: TrainState, key: jax.Array, means: Any, num_chains: int) -> str:
+def _traced(state: TrainState, key: jax.Array, means: Any, num_chains: int, rows: int) -> str:
     """A digest of what the start and a step compute. A user's code may read a global that has
     changed since an earlier run, and yet equal itself, so only a trace tells what will serve."""
 
     def both(batch: Batch, *arguments: Any) -> Any:
         return inspect.unwrap(step)(inspect.unwrap(_begun)(*arguments, num_chains), batch)
 
-    batch = Batch(np.zeros((2, state.model.columns.num_visible), "f4"), np.ones(2, "f4"), True)
+    values = np.zeros((rows, state.model.columns.num_visible), "f4")
+    batch = Batch(values, np.ones(rows, "f4"), True)
     state = state.replace(rule=dataclasses.replace(state.rule, code=None))
     jaxpr = jax.make_jaxpr(both)(batch, state, key, means)
     digest = hashlib.sha256(f"{jaxpr}{backends.asked()}".encode())
-    for array in devices.packed(jaxpr.consts):
+    for array in devices.packed(list(_constants(jaxpr))):
         digest.update(array.tobytes())
     return digest.hexdigest()
+
+
+def _constants(jaxpr: Any) -> Iterator[Any]:
+    """The arrays that its text leaves out. A function under `jit` keeps its own."""
+    yield from getattr(jaxpr, "consts", ())
+    for equation in jaxpr.eqns:
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(inner, "eqns"):
+                yield from _constants(inner)

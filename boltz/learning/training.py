@@ -17,6 +17,19 @@ Record = dict[str, Any]
 MOST_RUNGS = 16
 MOST_BYTES = 2**26
 
+# What a validation measures of rows. In a record, "valid_" or "train_" goes before each.
+SCORES = (
+    *("log_likelihood", "lower", "upper", "method", "collapsed"),
+    *("pseudolikelihood", "error", "log_loss"),
+)
+_KEYS = {
+    *(f"{split}_{name}" for split in ("valid", "train") for name in SCORES),
+    *("step", "seconds", "day_goodness", "gap", "replica_spread"),
+    *("batch_log_likelihood", "batch_pseudolikelihood", "batch_loss"),
+    *("lag", "behind", "rebalanced", "setback", "last_lag", "fresh_gap", "fresh_mixed", "matched"),
+    *("trial_log_likelihood", "trial_collapsed", "trial_kept"),
+}
+
 
 class Trajectory(NamedTuple):
     """The models that a run has validated, which become its ladder."""
@@ -156,6 +169,11 @@ class Training:
 
     def having(self, key: str) -> list[Record]:
         return [record for record in self.history if record.get(key)]
+
+
+def is_built_in(key: str) -> bool:
+    """Whether a record may have it without the user's `metrics`. A sampler names its own."""
+    return key in _KEYS or key.startswith("dream_")
 
 
 def is_validated(record: Record) -> bool:

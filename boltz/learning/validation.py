@@ -24,6 +24,7 @@ from boltz.kernels.random import key_of
 from boltz.learning import objectives, phases
 from boltz.learning.batches import Batches
 from boltz.learning.hooks import Clock, validation_marks
+from boltz.learning.parts import OwnObjective
 from boltz.learning.settings import Settings
 from boltz.learning.state import Metrics, TrainState, parameters_of
 from boltz.learning.training import Best, Record, Training, kept_step
@@ -69,9 +70,10 @@ class Validation:
         self._clock, self._incumbent = clock, incumbent
         self._key, structure = jax.random.split(key_of(seed), 3)[2], first.model.structure()
         self._size, self._speed = structure.space.size, efforts.updates_in(1, structure) or 1
-        self._rebalances = rebalances(structure, settings)
+        self._rebalances = rebalances(first, settings)
         self._work = work(structure, settings, first.rule.sampler)
-        count = 4 if first.rule.sampler is None else len(validation_marks(settings.validations)) - 1
+        often = first.rule.sampler is not None or isinstance(first.rule.objective, OwnObjective)
+        count = len(validation_marks(settings.validations)) - 1 if often else 4
         self._effort = max(least_effort(structure), int(SHARE * self._work / max(count, 2)))
         self._anneals = settings.validations != 0 and validation.needs_dreams(
             first.model, self._effort
@@ -85,7 +87,7 @@ class Validation:
         state, last, best = training.state, training.finished, training.best
         keys = jax.random.split(jax.random.fold_in(self._key, training.step), 4)
         chains, slow = None, False
-        if metrics.dream is not None:
+        if metrics.dream is not None and not isinstance(state.rule.sampler, phases.Ancestral):
             encode = state.model.coding().encode
             day, chains = (np.asarray(encode(x.states)) for x in (metrics.day, metrics.dream))
             if metrics.dream.weights is None and training.step and len(chains) >= _LEAST_CHAINS:
@@ -275,9 +277,10 @@ def work(structure: Any, settings: Settings, sampler: Any = None) -> int:
     return int(min(limits))
 
 
-def rebalances(structure: Any, settings: Settings) -> bool:
+def rebalances(state: TrainState, settings: Settings) -> bool:
     """Whether a validated model's biases may be moved."""
-    return settings.catch_up and structure.pairwise and not settings.bias_range
+    free = not (settings.bias_range or state.rule.fixed)
+    return settings.catch_up and free and state.model.structure().pairwise
 
 
 def entries(estimate: Estimate) -> Record:

@@ -3,10 +3,12 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import jax
 import optax
+from flax import nnx
 
 from boltz.core.errors import DivergenceError, InputError
 from boltz.core.labels import schema_for
@@ -19,7 +21,7 @@ from boltz.learning.batches import Batch
 from boltz.learning.loop import Hook, loop
 from boltz.learning.optimizer import for_any_loop
 from boltz.learning.state import TrainState
-from boltz.runs import board, following, hooks
+from boltz.runs import board, following, hooks, parts
 from boltz.runs.job import Job
 from boltz.runs.plan import Plan, Run
 from boltz.runs.signals import Signals, Terminated
@@ -27,6 +29,7 @@ from boltz.runs.workdir import Workdir
 from boltz.samplers.external import SamplerError
 
 _OF_HOOKS = (
+    "metrics",
     "minutes",
     "bootstrap",
     "gap_tolerance",
@@ -45,6 +48,10 @@ def fit(
     seed: int = 0,
     optimizer: optax.GradientTransformation | None = None,
     dream: Sampler | None = None,
+    objective: Callable[..., jax.Array] | str | None = None,
+    transform: Callable[[jax.Array, jax.Array], jax.Array] | None = None,
+    metrics: Callable[[Any], Mapping[str, Any]] | None = None,
+    trainable: nnx.filterlib.Filter = None,
     callback: hooks.Function | None = None,
     workdir: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
@@ -64,6 +71,12 @@ def fit(
         seed: Fixes the batches and every draw.
         optimizer: Any optax optimiser, in place of RMSProp with a cosine schedule.
         dream: Any sampler with `init` and `step`, or a dimod sampler, in place of Gibbs chains.
+        objective: A loss, `objective(model, day, dream)`, of two arrays of states, in place of
+            `contrast`. It also gets any of `key`, `weights` and `dream_weights` that it names. Or
+            "pseudolikelihood", or "nce".
+        transform: `transform(key, rows)` changes each training batch, in the compiled step.
+        metrics: `metrics(model)` gives a dict of numbers for the record of each validation.
+        trainable: An NNX filter. The parameters that it does not match stay exactly as they are.
         callback: Called as `callback(model, record)` with the present model and each new record.
         workdir: A folder for the run's files. The same call resumes the run that is there.
         progress: Whether to show a progress bar. By default, on a terminal.
@@ -71,13 +84,20 @@ def fit(
             `bootstrap=20`, the model has twenty `replicas`, for `boltz.interval`.
 
     Returns:
-        A Run, whose `model` has the best validation log-likelihood. After Ctrl-C or divergence,
-        the exception carries it as `.run`. After `jax.distributed.initialize`, every process makes
-        the same call and gets the same Run, but only process 0 writes files and calls `callback`.
+        A Run, whose `model` has the best validation log-likelihood, or under an objective of your
+        own is the last. After Ctrl-C or divergence, the exception carries it as `.run`. After
+        `jax.distributed.initialize`, every process makes the same call and gets the same Run, but
+        only process 0 writes files and calls `callback`.
     """
     started = time.monotonic()
     with hosts.together():
-        plan = _plan(model, data, weights, counts, seed, optimizer, dream, settings)
+        plan = _plan(
+            *(model, data, weights, counts, settings, seed, optimizer, dream),
+            objective=objective,
+            transform=transform,
+            metrics=metrics,
+            trainable=trainable,
+        )
         return carry_out(plan, started, callback=callback, workdir=workdir, progress=progress)
 
 
@@ -90,6 +110,9 @@ def init(
     seed: int = 0,
     optimizer: optax.GradientTransformation | None = None,
     dream: Sampler | None = None,
+    objective: Callable[..., jax.Array] | str | None = None,
+    transform: Callable[[jax.Array, jax.Array], jax.Array] | None = None,
+    trainable: nnx.filterlib.Filter = None,
     **settings: Any,
 ) -> tuple[TrainState, Iterator[Batch]]:
     """The state from which `fit` starts with these arguments, and the batch of each of its steps.
@@ -100,7 +123,13 @@ def init(
         raise InputError(f"{name} is for fit, which sees to it between steps. Leave it unset.")
     if phases.is_external(dream):
         raise InputError("A dimod sampler is called between steps, which only fit does.")
-    plan = _plan(model, data, weights, counts, seed, optimizer, dream, settings)
+    settings.pop("metrics", None)
+    plan = _plan(
+        *(model, data, weights, counts, settings, seed, optimizer, dream),
+        objective=objective,
+        transform=transform,
+        trainable=trainable,
+    )
     job = Job(plan, plan.settings, time.monotonic())
     training = job.chosen(job.first)
     return training.state, map(job.batches.__getitem__, range(training.steps))
@@ -118,20 +147,12 @@ def default_optimizer(model: Any, data: Any, **options: Any) -> optax.GradientTr
     return for_any_loop(init(model, data, **{"folds": 0, **options})[0])
 
 
-def _plan(
-    model: Any,
-    data: Any,
-    weights: Any,
-    counts: Any,
-    seed: int,
-    optimizer: Any,
-    dream: Any,
-    given: Any,
-) -> Plan:
+def _plan(model: Any, data: Any, weights: Any, counts: Any, *rest: Any, **named: Any) -> Plan:
     rows = weighted(
         as_dataset(data, schema_for(model, getattr(model, "schema", None))), weights, counts
     )
-    return Plan(model, rows, given, seed, optimizer, dream, may_refit=not isinstance(data, Dataset))
+    named["may_refit"] = not isinstance(data, Dataset)
+    return Plan(model, rows, *rest, **named)
 
 
 def carry_out(
@@ -190,4 +211,6 @@ def _train(
             raise
     hooks.advise(training)
     bootstrap.advise(training)
+    if parts.has_own_aim(job.plan.own_objective) and "keep" not in job.plan.given:
+        parts.advise(job.history(training))
     return job.result(training)

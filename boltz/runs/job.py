@@ -17,12 +17,13 @@ from boltz.learning.loop import Hook, Stepper
 from boltz.learning.settings import Settings
 from boltz.learning.start import Start
 from boltz.learning.state import TrainState
-from boltz.learning.training import Best, Choice, Record, Training, Trajectory
+from boltz.learning.training import SCORES, Best, Choice, Record, Training, Trajectory
 from boltz.learning.validation import Errors, PseudoValidation, Validation, entries
 from boltz.runs import (
     bootstrap,
     folds,
     model_file,
+    parts,
 )
 from boltz.runs.plan import Plan, Run, terms
 from boltz.runs.signals import Signals
@@ -56,8 +57,9 @@ class Job:
             )
         elif held == "train":
             _log.info("No rows are held out, so the model is scored by its training likelihood.")
+        raw = None if plan.raw is plan.data else folds.used(plan.raw, settings).train
         self.batches = Batches(
-            data.train, plan.model.columns, settings.batch_size, plan.seed, weights
+            data.train, plan.model.columns, settings.batch_size, plan.seed, weights, raw
         )
         self._start = plan.start if data is plan.data else plan.begun(data.train, weights)[0]
         if size := settings.receptive_field:
@@ -90,8 +92,9 @@ class Job:
         errors = [Errors(plan.model, self.batches, valid)] if settings.log_errors else []
         then = [replicas.Follow()] if others else []
         required = "validations" in plan.given and "train.validations" not in plan.defaulted
+        own = [plan.own_metrics] if plan.own_metrics else []  # before a rollback changes the model
         self._recorder = recorder = Recorder(
-            settings, self.clock, self.stepper, [validation, *errors], then, required=required
+            settings, self.clock, self.stepper, [*own, validation, *errors], then, required=required
         )
 
         def reserve(training: Training) -> float:
@@ -102,8 +105,16 @@ class Job:
         self._schedule = Schedule(state, settings, self.clock, self.stepper, reserve)
 
     def _init(self, start: Start, replica: int | None = None) -> TrainState:
-        parts = {"optimizer": self.plan.optimizer, "dream": self.plan.dream, "replica": replica}
-        return step.init(start, self.settings, self.plan.seed, **parts)
+        plan = self.plan
+        return step.init(
+            *(start, self.settings, plan.seed),
+            optimizer=plan.optimizer,
+            dream=plan.dream,
+            objective=plan.own_objective,
+            transform=plan.transform,
+            batch_rows=self.batches.size,
+            replica=replica,
+        )
 
     def hooks(self, watching: Sequence[Hook], signals: Signals) -> list[Hook]:
         """In their order, around those that only look on."""
@@ -132,7 +143,10 @@ class Job:
             left = settings.minutes and max(self.clock.left, 1e-3)
             chooser = Chooser(self._folds(), left, fair=not self.plan.past.saw_table)
             if earlier is None:
-                choice = chooser.choose(own_decay="weight_decay" in self.plan.given)
+                choice = chooser.choose(
+                    own_decay="weight_decay" in self.plan.given,
+                    own_aim=parts.has_own_aim(self.plan.own_objective),
+                )
             else:
                 choice = chooser.extend(earlier, training.step)
             training = training.replace(choice=choice)
@@ -176,9 +190,9 @@ class Job:
         """The records. After cross-validation, what was measured on the way may not be held out."""
         if len(self.data.valid) or training.choice is None:
             return list(training.history)
+        names = {f"valid_{name}": f"train_{name}" for name in SCORES}
         records = [
-            {key.replace("valid_", "train_"): x for key, x in record.items()}
-            for record in training.history
+            {names.get(key, key): x for key, x in record.items()} for record in training.history
         ]
         if records and (first := training.choice.first_score):
             records[0] |= entries(Estimate(**first))

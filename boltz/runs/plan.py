@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import jax
+import numpy as np
+from flax import nnx
 
 import boltz
 from boltz.core import checks
@@ -17,9 +19,13 @@ from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import check_model
 from boltz.data.dataset import Dataset
-from boltz.learning import defaults, phases
+from boltz.learning import batches, defaults, phases
+from boltz.learning.nce import NCE
+from boltz.learning.parts import OwnMetrics, OwnObjective
 from boltz.learning.settings import TYPES, Settings
 from boltz.learning.start import Start, prepare
+from boltz.learning.state import moves_any
+from boltz.learning.step import contrast
 from boltz.learning.training import Record
 from boltz.learning.validation import Incumbent
 from boltz.runs import (
@@ -30,6 +36,7 @@ from boltz.runs import (
     masks,
     model_file,
     origin,
+    parts,
     preflight,
     sources,
 )
@@ -46,7 +53,8 @@ class Run:
     """What `fit` returns.
 
     Attributes:
-        model: The model with the best validation log-likelihood; after cross-validation, the last.
+        model: The model with the best validation log-likelihood; after cross-validation, or under
+            an objective of your own, the last.
         history: The records, as in metrics.jsonl.
         validation: That log-likelihood; None if the run has had no validation. If no rows
             were held out it is cross-validated, or else of the training rows, as its `detail` says.
@@ -72,6 +80,9 @@ class Plan:
         defaulted: Config keys that have a value which the user did not choose.
         fresh: Whether the model has just been constructed.
         read: The other files that the run was made from.
+        objective, transform, metrics, trainable: As `fit` takes them.
+        raw: The data as they were given. `data` differs if only the transform suits them to the
+            model.
     """
 
     model: Any
@@ -86,16 +97,21 @@ class Plan:
     fresh: bool = False
     incumbent: Incumbent | None = None
     read: Collection[Any] = ()
+    objective: Any = None
+    transform: Any = None
+    metrics: Any = None
+    trainable: Any = None
 
     def __post_init__(self) -> None:
-        model, data, optimizer, dream = self.model, self.data, self.optimizer, self.dream
+        model, optimizer, dream = self.model, self.optimizer, self.dream
         check_model(model)
         self.seed, self.read = (
             checks.whole("seed", self.seed, 0),
             [*self.read, *self.given.values()],
         )
-        preflight.check_data(data, model, training=True)
         self.given = {key: x for key, x in self.given.items() if x is not None or key not in TYPES}
+        self._take_parts()
+        preflight.check_data(data := self.data, model, training=True)
         self.start, given = self.begun(data.train, data.weights.get("train"))
         settings = defaults.resolve(
             given, self.start, own_optimizer=optimizer is not None, own_dream=dream is not None
@@ -105,14 +121,63 @@ class Plan:
         settings = folds.settled(
             settings, given, self.start.model, data, dream, may_refit=self.may_refit, past=self.past
         )
-        self.settings = bootstrap.settled(settings, data)
-        preflight.check_parts(given, self.settings, optimizer, dream)
-        preflight.check_learning(self.start.model, self.settings, data, optimizer, dream)
-        bootstrap.check_memory(self.start.model, self.settings, data, dream)
+        settings = bootstrap.settled(settings, data)
+        preflight.check_parts(given, settings, optimizer, dream)
+        preflight.check_learning(self.start.model, settings, data, optimizer, dream, self._fixed)
+        bootstrap.check_memory(self.start.model, settings, data, dream)
+        self.settings = self._with_parts(settings)
+
+    def _take_parts(self) -> None:
+        if self.objective is not None and "objective" in self.given:
+            raise InputError("Both objective and train.objective are set. Leave one of them out.")
+        if isinstance(self.objective, str):
+            self.given, self.objective = {**self.given, "objective": self.objective}, None
+        if self.objective is contrast:  # which is the default, but for the hidden units' means
+            self.objective = None
+        elif self.given.get("objective") == "nce":
+            self.objective = NCE()
+        parts.check_callable("objective", self.objective, "model, day, dream")
+        parts.check_callable("transform", self.transform, "key, rows")
+        parts.check_callable("metrics", self.metrics, "model")
+        self._fixed, self.raw = parts.fixed(self.model, self.trainable), self.data
+        self._transform = None
+        if self.transform is not None:
+            self._transform = parts.Transform(self.transform, self.model)
+            self.data = self._transform.suited(self.raw)
+        if self._fixed or self.objective is not None or self._transform:
+            self.incumbent = None  # which was trained without them
+
+    def _with_parts(self, settings: Settings) -> Settings:
+        """Tries each out, on a batch of the size that it will get."""
+        model, data = self.start.model, folds.used(self.data, settings)
+        size = batches.epoch(len(data.train), settings.batch_size, data.weights.get("train"))[2]
+        self.own_objective: OwnObjective | None = None
+        self.own_metrics: OwnMetrics | None = None
+        if self._transform is not None:
+            rows = jax.ShapeDtypeStruct((size, model.num_visible), np.float32)
+            self._transform.apply.eval_shape(jax.random.key(0), rows)
+        if self.objective is not None:
+            self.own_objective = parts.objective(
+                self.objective, self.start, settings, data.train, size
+            )
+        if self.metrics is not None:
+            if settings.validations == 0:
+                raise InputError("metrics is called at each validation, but validations is 0.")
+            self.own_metrics = OwnMetrics(self.metrics, data.schema)
+            self.own_metrics.of(nnx.clone(model))
+        plain = self.transform is None
+        return parts.settled(settings, self.given, self.own_objective, self.dream, plain=plain)
 
     def begun(self, rows: Any, weights: Any) -> tuple[Start, dict[str, Any]]:
         """For these rows. In the settings, each mask has become its checksum."""
-        return masks.applied(prepare(self.model, rows, weights), self.given, self.data.schema.names)
+        count = len(rows) if weights is None else float(weights.sum())
+        if self._transform is not None and self.data is self.raw:
+            rows, weights = self._transform.sample(rows, weights)
+        start = prepare(self.model, rows, weights, self._fixed)._replace(num_rows=count)
+        start, given = masks.applied(start, self.given, self.data.schema.names)
+        if self._fixed and moves_any(self._fixed, self.model, start.model):
+            raise InputError("absent would set couplings to zero that are not trainable. Unset it.")
+        return start, given
 
     def finished_in(self, folder: Workdir) -> Run | None:
         """The run in `folder`, if it has spent this budget and its results are all in place.
@@ -149,7 +214,7 @@ class Plan:
 
     def _identity(self, folder: Workdir) -> Identity:
         """As the continuation of the run in `folder`, if there is one."""
-        data, dream, stored = self.data, self.dream, folder.identity()
+        data, dream, stored = self.raw, self.dream, folder.identity()
         values = {
             "seed": self.seed,
             "data.name": data.name,
@@ -160,8 +225,14 @@ class Plan:
             **self._beginning(folder, stored),
             **(self.script.identity() if self.script else {}),
         }
+        for name, marks in self._marks.items():
+            values[name] = parts.as_stored(marks, stored and stored.values.get(name))
+        if self._fixed:
+            values["fixed"] = sorted(self._fixed)
         chosen = (values.keys() - set(self.defaulted)) | {f"train.{name}" for name in self.given}
         unused, stated = defaults.inapplicable(self.model.structure()), vars(self.settings)
+        if self.objective is not None and "objective" not in self.given:
+            unused.add("objective")
         values |= {f"train.{name}": x for name, x in stated.items() if name not in unused}
         hint = (
             " If that run took the weights as repeats, give them as --counts (counts= in Python)."
@@ -169,6 +240,15 @@ class Plan:
         plain = data.counted or data.reweight or not data.weights
         identity = Identity(values, frozenset(chosen), "" if plain else hint)
         return identity if stored is None else identity.continuing(stored, folder.path)
+
+    @functools.cached_property
+    def _marks(self) -> dict[str, list[float]]:
+        found = {}
+        if self.own_objective is not None:
+            found["objective"] = parts.marks(self.own_objective, self.start.model, self.data.train)
+        if self._transform is not None:
+            found["transform"] = self._transform.marks(self.raw.train)
+        return found
 
     @functools.cached_property
     def _checksum(self) -> str:
@@ -212,9 +292,11 @@ def terms(plan: Plan) -> dict[str, Any]:
         digest.update(f"{array.shape}".encode() + array.tobytes())
     return {
         "version of boltz or JAX": [boltz.__version__, jax.__version__],
-        "data": plan.data.fingerprint(),
+        "data": plan.raw.fingerprint(),
         "seed": plan.seed,
         "config": plan.script and plan.script.identity(),
         "model": digest.hexdigest(),
         "optimiser or sampler": [type(plan.optimizer).__name__, type(plan.dream).__name__],
+        "objective or transform": [type(x).__name__ for x in (plan.objective, plan.transform)],
+        "choice of trainable parameters": sorted(plan.start.fixed),
     }

@@ -61,15 +61,16 @@ def check_data(data: Dataset, model: Any, *, training: bool = False) -> None:
 
 
 def check_learning(
-    model: Any, settings: Settings, data: Dataset, optimizer: Any, dream: Any
+    model: Any, settings: Settings, data: Dataset, optimizer: Any, dream: Any, fixed: Any = ()
 ) -> None:
-    check_learnable(model, data, optimizer, dream)
+    # An optimiser of the user's own may hold some parameters still.
+    check_learnable(model, data, dream, everywhere=optimizer is None and not fixed)
     check_memory(model.structure(), settings, data, dream)
     if dream is not None or settings.sampler != "gibbs":
         check_sampler(model, settings, dream)
 
 
-def check_learnable(model: Any, data: Dataset, optimizer: Any, dream: Any) -> None:
+def check_learnable(model: Any, data: Dataset, dream: Any, *, everywhere: bool) -> None:
     if dream is not None and model.columns.inputs:
         raise InputError(
             "dream runs free, but a model with inputs dreams with them clamped. Choose among the "
@@ -81,8 +82,7 @@ def check_learnable(model: Any, data: Dataset, optimizer: Any, dream: Any) -> No
         if not jax.tree.leaves(parameters_of(model)):
             raise InputError("The network has no nnx.Param, so there is nothing to learn.")
         rows = Rows(model.coding(), data.train)[evenly_spaced(len(data.train), 1000)]
-        # An optimiser of the user's own may hold some parameters still.
-        model.check_as_it_learns(rows[~np.isnan(rows).any(1)], everywhere=optimizer is None)
+        model.check_as_it_learns(rows[~np.isnan(rows).any(1)], everywhere=everywhere)
 
 
 def check_parts(given: Mapping[str, Any], settings: Settings, optimizer: Any, dream: Any) -> None:

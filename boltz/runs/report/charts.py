@@ -8,10 +8,11 @@ import numpy as np
 
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns
-from boltz.learning.training import Record, kept_step
+from boltz.learning.training import Record, is_built_in, kept_step
 from boltz.runs.report.pictures import Panel
 
 _UNITS, _PAIRED, _REDRAWS = 2048, 64, 20
+_MOST_METRICS = 24
 _VALID = "valid_log_likelihood"
 _ANNEALED = (
     "By AIS in one direction, which can flatter a model. The bars are 99% intervals for Monte "
@@ -19,6 +20,7 @@ _ANNEALED = (
 )
 # Title, what it shows, the vertical axis, and the name of each key's curve.
 _CURVES = (
+    ("Objective", "Its value on the coming batch.", "loss", {"batch_loss": "batch"}),
     (
         "Goodness by day and in dreams",
         "The mean over a batch, and over the training chains. They meet when dreams match days.",
@@ -73,7 +75,16 @@ def curves(history: Sequence[Record], best_step: int | None) -> list[Panel]:
     for title, about, unit, names in _CURVES:
         if any(_having(history, key) for key in names):
             found.append(Panel(title, about, functools.partial(_lines, history, names, unit)))
+    keys = dict.fromkeys(key for record in history for key in record)
+    own = [key for key in keys if not is_built_in(key) and _is_number(history, key)]
+    for key in own[:_MOST_METRICS]:
+        draw = functools.partial(_lines, history, {key: key}, "")
+        found.append(Panel(key, "One of your own metrics, at each validation.", draw))
     return found
+
+
+def _is_number(history: Sequence[Record], key: str) -> bool:
+    return any(isinstance(record.get(key), float) for record in history)
 
 
 def _likelihood(records: list[Record], kept: int | None) -> list[Panel]:
