@@ -15,6 +15,7 @@ import reference as ref
 import zoo
 from cases import only
 from flax import nnx
+from scipy import special
 
 import boltz
 
@@ -96,6 +97,24 @@ def test_many_hidden_units_that_interact_are_annealed(key):
     found = boltz.log_likelihood(model, rows, key)
     assert found.lower < (scores - np.logaddexp.reduce(scores)).mean() < found.upper
     np.testing.assert_allclose(boltz.features(model, rows), 1 / (1 + np.exp(-fields)), atol=0.05)
+
+
+@pytest.mark.full
+def test_many_hidden_units_that_interact_learn_from_langevin_days():
+    """One step of gradient ascent, which is an RBM's although the network does not show that."""
+    model = boltz.Undirected(
+        Of(lambda f, h: (f * h).sum(1) / 4 + 0 * h[:, 0] ** 2), 3, num_hidden=40
+    )
+    rows, w = np.tile([[1.0, 0, 1]], (4096, 1)), np.asarray(model.net.w[...], float) / 4
+    rule = optax.sgd(lambda step: 1.0 * (step == 7))
+    options = {"batch_size": 4096, "num_chains": 4096, "weight_decay": 0, "averaging": 0}
+    after = boltz.fit(model, rows, steps=8, optimizer=rule, validations=0, **options).model
+    states = ref.all_states(zoo.machine(3, 0))
+    chances = special.softmax(np.logaddexp(0, states @ w).sum(1))
+    day = np.outer(rows[0], special.expit(rows[0] @ w))
+    wanted = (day - states.T * chances @ special.expit(states @ w)) / 4
+    np.testing.assert_allclose(after.net.w[...] - model.net.w[...], wanted, atol=0.015)
+    assert np.abs(wanted).max() > 0.05
 
 
 def test_annealing_from_a_large_base_is_as_short_as_the_correction_is_small(key):

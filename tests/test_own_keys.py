@@ -208,6 +208,33 @@ def test_a_name_of_boltzs_is_passed_as_none_only_if_the_file_says_so(said):
     assert "got (None, 2)." in said("config.model.layers = config.model.units = None", *arguments)
 
 
+PARTS = """
+import jax.numpy as jnp
+from flax import nnx
+import boltz
+
+def get_config():
+    config = boltz.default_config()
+    config.data, config.model.family, config.goal = "rows.npz", "rbm", 0.0
+    config.objective = lambda m, day, dream: (m.visible_bias[0] - config.goal * day[0, 0]) ** 2
+    config.transform = lambda key, rows: jnp.ones_like(rows)
+    config.metrics = lambda model: {"bias": model.visible_bias[0], "sum": model.weights[...].sum()}
+    config.trainable = nnx.PathContains("visible_bias")
+    config.train.steps, config.train.validations, config.train.learning_rate = 300, 4, 0.1
+    config.train.centring = False
+    return config
+"""
+
+
+@pytest.mark.full
+def test_a_config_gives_fit_its_own_parts(project):
+    Path("parts.py").write_text(PARTS)
+    assert cli(["train", "--config=parts.py", "--workdir=parts", "--config.goal=2"]) == 0
+    records = map(json.loads, Path("parts/metrics.jsonl").read_text().splitlines())
+    first, *_, last = (record for record in records if "bias" in record)
+    assert (last["bias"], last["sum"]) == (pytest.approx(2, abs=0.02), first["sum"])
+
+
 def test_a_run_is_known_by_its_keys(project, capsys):
     own = json.loads(Path("run/config.json").read_text())["own"]
     assert (own["model.width"], own["gain"], own["model.name"]) == (3, 0.5, "mine")

@@ -65,7 +65,8 @@ KEYS: dict[str, type] = {
     },
     **{f"train.{name}": RULES[name].get("flag", kind) for name, kind in TYPES.items()},
 }
-CODE = ("model.build", "optimizer", "dream")  # keys that only a file can set
+# The keys that only a file can set.
+CODE = ("model.build", "optimizer", "dream", "objective", "transform", "metrics", "trainable")
 _BUDGETS = ("train.steps", "train.minutes")
 _CLOSED = ("train.", "read.")  # the sections that take no keys of the user's
 _FLAG = re.compile(r"--?(no)?config\.([^=]+)(=.*)?", re.DOTALL)

@@ -1,7 +1,8 @@
 """What boltz raises and warns, and the wording that its messages share."""
 
+import contextlib
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tabulate import tabulate
@@ -39,6 +40,17 @@ class MixingWarning(UserWarning):
 
 class MissingExtraError(InputError, ImportError):
     """An optional library is not installed."""
+
+
+@contextlib.contextmanager
+def blaming(what: str, remedy: str) -> Iterator[None]:
+    """Whatever the user's code raises within becomes an InputError."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{what} failed: {type(error).__name__}: {error}\n{remedy}") from error
 
 
 def need(module: str, purpose: str) -> Any:

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from boltz.core import checks
-from boltz.core.errors import InputError
+from boltz.core.errors import InputError, blaming
 from boltz.core.protocols import Model
 from boltz.core.structures import Structure, as_network
 from boltz.kernels import sweeps
@@ -49,7 +49,7 @@ class Mover:
         self.name, self._model, self._given = type(sampler).__name__, model, sampler
         self._sampler = sampler if type(sampler) in map(type, NAMED.values()) else Code(sampler)
         self._tuned: list[Any] | None = None
-        with _users_code():
+        with trying_sampler():
             shape = jax.eval_shape(lambda: self._warmed(jax.random.key(0), 1)).states.shape
         checks.width(
             "The sampler's .states", shape, model.columns.size, "units, visible and hidden"
@@ -88,7 +88,7 @@ class Mover:
 
         def advance(key: jax.Array, count: int) -> jax.Array:
             nonlocal state
-            with _users_code():
+            with trying_sampler():
                 state = _steps(self._sampler, key, model, state, count, options)
             units = coding.encode(jnp.asarray(state.states, jnp.float32))
             return units if clamp is None else jnp.where(clamp, first, units)
@@ -102,7 +102,7 @@ class Mover:
         network, keys = as_network(structure), jax.random.split(key, 4)
         self.tune(keys[0])
         driver = Driver(self._sampler, self._model.coding(), self._tuned)
-        with _users_code():
+        with trying_sampler():
             states = sweeps.noise(keys[1], _NUM_CHAINS, network.space)
             first, second = (_moved(driver, network, keys[2], x, states) for x in keys[2:])
         if not np.array_equal(first, second, equal_nan=True):
@@ -119,17 +119,12 @@ class Mover:
         return _steps(self._sampler, key, self._model, state, count, {})
 
 
-@contextlib.contextmanager
-def _users_code() -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(
-            f"The sampler failed: {type(error).__name__}: {error}\nIts init must return a state "
-            "that has .states, and its step (state, diagnostics). Both must work under jax.jit."
-        ) from error
+def trying_sampler() -> contextlib.AbstractContextManager:
+    return blaming(
+        "The sampler",
+        "Its init must return a state that has .states, and its step (state, diagnostics). Both "
+        "must work under jax.jit.",
+    )
 
 
 @jax.jit(static_argnums=(0, 3))

@@ -3,28 +3,17 @@
 import contextlib
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core.errors import InputError
+from boltz.core.errors import InputError, blaming
 from boltz.kernels import sharding
 from boltz.learning.state import Metrics, Phase
 from boltz.learning.training import Training, is_built_in
-
-
-@contextlib.contextmanager
-def blaming(what: str, remedy: str) -> Iterator[None]:
-    """Whatever the user's code raises within becomes an InputError."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"{what} failed: {type(error).__name__}: {error}\n{remedy}") from error
 
 
 def _described(value: Any) -> str:

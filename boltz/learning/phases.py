@@ -17,8 +17,7 @@ from boltz.core.coding import Coding
 from boltz.core.errors import InputError
 from boltz.core.protocols import Diagnostics, Model, Sampler, as_model
 from boltz.core.structures import Structure
-from boltz.inference import directed
-from boltz.kernels import sharding
+from boltz.kernels import ancestral, sharding
 from boltz.learning.batches import Batch
 from boltz.learning.defaults import check_day
 from boltz.learning.parts import transformed
@@ -27,11 +26,12 @@ from boltz.learning.state import Phase, TrainState
 from boltz.samplers import clamped
 from boltz.samplers.external import Dreams
 from boltz.samplers.gibbs import Chains, Gibbs, first_states
-from boltz.samplers.informed import GibbsWithGradients, Langevin
+from boltz.samplers.informed import GibbsWithGradients, Langevin, LangevinChains
 from boltz.samplers.replay import Replay
 from boltz.samplers.tempering import Tempering
 
 _NOISE_ROWS = 16  # in each batch, which carry the pseudocount
+_FEW_HIDDEN = 16  # up to here, a sweep of them costs about what the moves in its place would
 
 # The sampler's next state, the dream, and diagnostics.
 Dreamed = tuple[Any, Phase | None, Diagnostics]
@@ -102,9 +102,18 @@ def clamp(state: TrainState, key: jax.Array, batch: Batch) -> Phase:
         return Phase(rows, weights, ~jnp.isnan(rows))
     coding = model.coding()
     fill: Any = {True: clamped.fill_hidden, False: clamped.fill_unknown, None: clamped.fill}
-    states = fill[complete](model.structure(), key, coding.encode(rows), rule.day_sweeps)
+    states = fill[complete](_for_the_day(state), key, coding.encode(rows), rule.day_sweeps)
     states = coding.restore(states, *clamped.widen(rows, model.columns.num_hidden))
     return Phase(states, weights, ~jnp.isnan(rows))
+
+
+def _for_the_day(state: TrainState) -> Structure:
+    """Many hidden units that a network couples move as the dreams do, if those have a step size."""
+    structure, dream = state.model.structure(), getattr(state.dream, "inner", state.dream)
+    if structure.pairwise or structure.affine or structure.space.num_hidden <= _FEW_HIDDEN:
+        return structure
+    step_size = dream.step_size if isinstance(dream, LangevinChains) else None
+    return dataclasses.replace(structure, step_size=step_size)
 
 
 def num_days(settings: Settings, num_rows: int) -> int:
@@ -255,7 +264,7 @@ class Ancestral:
     ) -> tuple[Chains, Diagnostics]:
         coding, chains = model.coding(), jnp.arange(len(state.states), dtype=jnp.uint32)
         given = coding.encode(jnp.where(False if clamp is None else clamp, state.states, jnp.nan))
-        drawn = directed.draw(model, key, chains, given)
+        drawn = ancestral.draw(model, key, chains, given)
         return Chains(coding.restore(drawn, state.states, clamp)), {}
 
 

@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from boltz.core.errors import DivergenceError
+from boltz.core.errors import DivergenceError, Overflow
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import ladder_of
 from boltz.evaluation.gap import day_dream_gap
 from boltz.evaluation.prediction import MOST_ROWS, MaskedPrediction
 from boltz.inference import effort as efforts
 from boltz.inference import validation
-from boltz.inference.directed import Overflow
 from boltz.inference.validation import Validated, Weighted, least_effort
 from boltz.kernels.random import key_of
 from boltz.learning import objectives, phases

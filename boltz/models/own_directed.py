@@ -14,7 +14,7 @@ from scipy import special
 from boltz.core import checks, values
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns, Units
-from boltz.core.errors import InputError
+from boltz.core.errors import InputError, blaming
 from boltz.core.order import Order
 from boltz.core.structures import Network, compiled_goodness, log2_states
 from boltz.models import written
@@ -119,15 +119,9 @@ class Directed(Tabular, family="directed"):
         """Its draws must suit its columns. If the states are few, their probabilities must also sum
         to one, and be those of the draws. Parameters of zero would hide a fault in the sum."""
         structure, space = self.structure(), self.columns.space
-        try:
+        remedy = "It must work under jax.jit, and return [num_samples, columns]."
+        with blaming(f"sample(key, {_NUM_DRAWS})", remedy):
             drawn = np.asarray(_drawn(structure))
-        except InputError:
-            raise
-        except Exception as error:  # the module is the user's own code
-            raise InputError(
-                f"sample(key, {_NUM_DRAWS}) failed: {type(error).__name__}: {error}\nIt must work "
-                "under jax.jit, and return [num_samples, columns]."
-            ) from error
         name = "The module's samples"
         values.one_hot(name, values.observed(name, drawn, self.columns), self.columns)
         if np.isnan(drawn).any():

@@ -22,6 +22,7 @@ from boltz.runs.search import auto
 from boltz.runs.workdir import Workdir
 
 _DEFAULTED = ("num_hidden", "layers", "units", "hidden_units", "groups")
+_PARTS = ("optimizer", "dream", "objective", "transform", "metrics", "trainable")
 
 _log = logging.getLogger("boltz")
 
@@ -74,8 +75,7 @@ def plan(chosen: Mapping[str, Any], folder: Workdir, read: Collection[Path] = ()
         data,
         section(chosen, "train"),
         seed=seed,
-        optimizer=chosen.get("optimizer"),
-        dream=chosen.get("dream"),
+        **{name: chosen.get(name) for name in _PARTS},
         defaulted=[*unset, *(f"model.{name}" for name in defaulted)],
         # A function of the user's may load trained weights, but a network gives no sign of that.
         fresh=hasattr(model, "net"),

@@ -14,12 +14,12 @@ import optax
 from flax import nnx
 
 from boltz.core import checks, values
-from boltz.core.errors import InputError, some
+from boltz.core.errors import InputError, blaming, some
 from boltz.data.dataset import Dataset
 from boltz.inference.effort import evenly_spaced
 from boltz.learning import phases
 from boltz.learning.nce import NCE
-from boltz.learning.parts import OwnObjective, blaming, transformed
+from boltz.learning.parts import OwnObjective, transformed
 from boltz.learning.settings import Settings, needing
 from boltz.learning.start import Start
 from boltz.learning.state import Phase, by_name, parameters_of

@@ -15,6 +15,7 @@ from boltz.core.labels import check_order
 from boltz.core.structures import Structure
 from boltz.data.dataset import Dataset
 from boltz.inference.effort import evenly_spaced
+from boltz.inference.mover import trying_sampler
 from boltz.learning.phases import is_external, sampler_for, states_per_chain
 from boltz.learning.settings import Settings
 from boltz.learning.state import parameters_of
@@ -115,15 +116,8 @@ def check_sampler(model: Any, settings: Settings, dream: Any) -> None:
             )
         return state.states
 
-    try:
+    with trying_sampler():
         shape = jax.eval_shape(step).shape
-    except InputError:
-        raise
-    except Exception as error:  # the sampler is the user's own code
-        raise InputError(
-            f"The sampler failed: {type(error).__name__}: {error}\nIts init must return a state "
-            "that has .states, and its step (state, diagnostics). Both must work under jax.jit."
-        ) from error
     checks.width("The sampler's .states", shape, model.columns.size, "units, visible and hidden")
 
 

@@ -136,7 +136,8 @@ def _flags(config: Mapping[str, Any], found: Mapping[str, Any], journal: Journal
 
 def _check(config: Mapping[str, Any]) -> None:
     taken = [f"model.{name}" for name in section(config, "model") if name not in _OPEN]
-    taken += config.keys() & {"optimizer", "dream", *(f"train.{name}" for name in _ITS_OWN)}
+    parts = ("optimizer", "dream", "objective", "transform", "trainable")
+    taken += config.keys() & {*parts, *(f"train.{name}" for name in _ITS_OWN)}
     for key in sorted(taken):
         raise InputError(
             f"{key} does not go with the family auto, which settles the model and its penalty "
