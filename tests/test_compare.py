@@ -151,6 +151,15 @@ def test_first_weights_and_code_split_a_group_unless_they_follow_the_seed(compar
     assert sizes("pppp", "aabb") == [(4, "the config file was edited between its seeds.")]
 
 
+def test_a_base_may_follow_the_seed_and_an_objective_that_seems_to_is_named(compared):
+    for seed in range(2):
+        made(str(seed), seed, -3.0 - seed)
+        edit(f"{seed}/config.json", lambda x: x["model"].update(base=f"MADE:{x['seed']}"))
+        edit(f"{seed}/config.json", lambda x: x.update(objective=[x["seed"], 1.0]))
+    (group,) = compared("0", "1")["groups"]
+    assert group["notes"] == ["each seed's objective gives other values, so its code may differ."]
+
+
 def test_seeds_that_choose_the_split_are_one_group_but_other_data_are_not(compared):
     fit("swapped", {"train": ROWS[20:100], "valid": ROWS[:20]}, seed=1)
     found = compared("real", "swapped")

@@ -45,7 +45,7 @@ SAMPLERS = {
     "gibbs": boltz.Gibbs(num_sweeps=2),
 }
 CASES = only(
-    [("rbm", "own"), ("mlp-hidden-base", "langevin")],
+    [("rbm", "own")],
     [
         *((model, kind) for model in ("rbm", "mlp-hidden-base") for kind in SAMPLERS),
         *((model, "langevin") for model in ("bm-table", "mlp-table", "maxent")),
@@ -78,7 +78,8 @@ def twins(count):
     return boltz.BoltzmannMachine.from_arrays(weights=weights, bias=np.full(2 * count, -0.5))
 
 
-@pytest.mark.parametrize("kind", only(["own"], SAMPLERS))
+@pytest.mark.parametrize("kind", SAMPLERS)
+@pytest.mark.full
 def test_unknown_entries_are_filled_and_summed_by_its_chains(kind, key):
     model, row = twins(20), np.where(np.arange(40) == 0, 1, np.nan)[None]
     pair, options = ref.Exact(twins(1)), {"sampler": SAMPLERS[kind], "effort": 4 * 10**7}
@@ -94,6 +95,7 @@ def test_unknown_entries_are_filled_and_summed_by_its_chains(kind, key):
         np.testing.assert_allclose(hot.means[0, 1:], 0.5, atol=0.08)
 
 
+@pytest.mark.full
 def test_tempering_keeps_its_replicas_in_sample_and_cannot_anneal(key):
     model, sampler = zoo.ferromagnet(12, 0.5, 0.05), boltz.Tempering()
     drawn = boltz.sample(model, key, 2000, sampler=sampler)
@@ -102,6 +104,28 @@ def test_tempering_keeps_its_replicas_in_sample_and_cannot_anneal(key):
         boltz.sample(model, key, 20, sampler="langevin", effort=10**7)
     with pytest.raises(boltz.InputError, match="Tempering keeps more for each chain"):
         boltz.log_partition(model, key, method="anneal", sampler=sampler)
+
+
+class Scan(Metropolis):
+    """Draws one bit a step, in turn."""
+
+    def step(self, key, model, state):
+        site = state.more % state.states.shape[1]
+        on, off = (model.goodness(state.states.at[:, site].set(x)) for x in (1, 0))
+        drawn = jax.random.bernoulli(key, jax.nn.sigmoid(on - off))
+        return State(state.states.at[:, site].set(drawn), state.more + 1), {}
+
+
+def test_a_scan_of_the_sites_reaches_them_all_under_a_clamp(key):
+    model, given = zoo.machine(6, 0, scale=1.5), [1, *[np.nan] * 5]
+    drawn = boltz.sample(model, key, 4000, sampler=Scan(), given=given, num_sweeps=200)
+    assert ref.Exact(model, given).p_value(drawn) > ref.THRESHOLD
+
+
+def test_a_step_of_gibbs_has_all_its_sweeps_at_any_temperature(key):
+    model, hot = zoo.MATRIX["rbm"](), {"temperature": 2}
+    ours = boltz.sample(model, key, 50, sampler=boltz.Gibbs(num_sweeps=3), num_sweeps=2, **hot)
+    np.testing.assert_array_equal(ours, boltz.sample(model, key, 50, num_sweeps=6, **hot))
 
 
 class Caching(Metropolis):

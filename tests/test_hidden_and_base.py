@@ -117,6 +117,7 @@ def test_many_hidden_units_that_interact_learn_from_langevin_days():
     assert np.abs(wanted).max() > 0.05
 
 
+@pytest.mark.full
 def test_annealing_from_a_large_base_is_as_short_as_the_correction_is_small(key):
     base = zoo.made(60, scale=0.6)
     net = boltz.MLP(60, (4,), rngs=nnx.Rngs(0))
@@ -127,6 +128,7 @@ def test_annealing_from_a_large_base_is_as_short_as_the_correction_is_small(key)
     assert "from the base" in found.detail
 
 
+@pytest.mark.full
 def test_fit_learns_what_the_base_gets_wrong_and_leaves_the_base_alone(tmp_path):
     rows = ref.exact_rows(truth := zoo.machine(5, 0, scale=1.5), 4000)
     base = zoo.made(5, scale=0.2)
@@ -145,6 +147,15 @@ def test_fit_learns_what_the_base_gets_wrong_and_leaves_the_base_alone(tmp_path)
     other = boltz.Undirected(model.net, 5, num_hidden=2, base=zoo.made(5, seed=1))
     with pytest.raises(boltz.InputError, match="base"):
         boltz.fit(other, rows, workdir=tmp_path, **options)
+
+
+def test_rows_that_the_base_has_learned_from_never_count_as_held_out():
+    rows = np.random.default_rng(0).integers(2, size=(1200, 5))
+    base = boltz.fit(boltz.FVSBN(5, rngs=nnx.Rngs(0)), rows, steps=1, validations=1).model
+    model = boltz.Undirected(boltz.MLP(5, (2,), rngs=nnx.Rngs(0)), 5, base=base)
+    for table, scored_on in ((rows, "valid"), (rows[::-1], "train")):
+        run = boltz.fit(model, table, steps=1, validations=1)
+        assert run.model.origin["scored_on"] == scored_on
 
 
 def test_the_columns_and_their_names_are_the_bases():

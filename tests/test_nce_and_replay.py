@@ -156,6 +156,7 @@ def test_in_fit_a_buffer_learns_and_its_step_size_keeps_adapting(key):
     [
         ({"sampler": boltz.Langevin}, "an object with init and step"),
         ({"restart": 5}, "from 0 to 1"),
+        ({"sampler": boltz.Tempering()}, "Tempering would swap"),
         ({"size": 0}, "size is 0"),
         ({"size": 10**13}, "Lower the buffer's size"),
     ],

@@ -62,6 +62,7 @@ def test_it_learns_samples_scores_and_is_saved(key, tmp_path):
         boltz.load(tmp_path)
 
 
+@pytest.mark.full
 def test_a_flow_learns_in_the_datas_own_units(key):
     rows = boltz.sample(boltz.Directed(Banana(), 2, zoo.REAL), key, 4000)
     run = boltz.fit(boltz.Directed(Banana(0), 2, zoo.REAL), rows, steps=300)
@@ -95,6 +96,7 @@ def test_it_is_a_base_as_it_stands(key, tmp_path):
 
 
 @pytest.mark.exactness
+@pytest.mark.full
 def test_a_flow_is_the_base_of_real_columns(key):
     net = zoo.shaken(boltz.MLP(2, (6,), rngs=nnx.Rngs(0)), 0.2)
     model = boltz.Undirected(net, 2, zoo.REAL, base=Banana(), centre=[10, 1], log_scale=[0.7, 0.5])
@@ -106,6 +108,25 @@ def test_a_flow_is_the_base_of_real_columns(key):
     grid, found = ref.Grid(model, density=density), boltz.log_partition(model, key)
     assert found.lower < grid.log_z < found.upper
     assert grid.p_value(boltz.sample(model, key, 4000)) > ref.THRESHOLD
+
+
+@pytest.mark.full
+def test_a_base_in_large_units_with_dropout_sets_the_scales_and_is_reported(key, tmp_path):
+    class Wide(nnx.Module):
+        def __init__(self):
+            self.drop = nnx.Dropout(0.5, rngs=nnx.Rngs(0))
+
+        def log_prob(self, rows):
+            return jax.scipy.stats.norm.logpdf(self.drop(rows), 5e4, 1e3).sum(1)
+
+        def sample(self, key, num_samples):
+            return 5e4 + 1e3 * jax.random.normal(key, (num_samples, 2))
+
+    model = boltz.Undirected(boltz.MLP(2, (4,), rngs=nnx.Rngs(0)), 2, zoo.REAL, base=Wide())
+    np.testing.assert_allclose(np.exp(model.log_scale[...]), 1e3, rtol=0.1)
+    run = boltz.fit(model, Wide().sample(key, 2000), steps=0, workdir=tmp_path)
+    assert run.validation.value == pytest.approx(-2 * stats.norm.entropy(0, 1e3), abs=0.25)
+    assert (tmp_path / "report.html").exists()
 
 
 @pytest.mark.parametrize(

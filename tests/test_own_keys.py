@@ -288,6 +288,19 @@ def test_only_sources_json_holds_paths_and_secrets(trained):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@pytest.mark.full
+def test_a_secret_is_known_by_its_name_or_by_its_look(project):
+    keys = """config.wandb, config.pool_token = {"key": "hunter3"}, "mean"
+    config.comet_token = "hunter4hunter4hunter4"
+    assert config.wandb.key and config.pool_token and config.comet_token
+    return config"""
+    Path("other.py").write_text(NET.format(cache="x").replace("return config", keys))
+    assert cli(["train", "--config=other.py", "--workdir=other"]) == 0
+    for name in ("config.json", "model.safetensors", "report.html"):
+        assert b"hunter" not in Path("other", name).read_bytes()
+    assert json.loads(Path("other/config.json").read_text())["own"]["pool_token"] == "mean"
+
+
 def test_a_resumed_run_keeps_the_commit_and_the_config_that_it_began_with(project):
     assert cli([*TRAIN.split(), "--config.model.width=3", "--config.train.steps=6"]) == 0
     first, second = json.loads(Path("run/provenance.json").read_text())["jobs"]

@@ -38,7 +38,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", only(["table"], MODELS))
 def test_samples_and_log_z(name, key):
     model = MODELS[name]()
     grid = ref.Grid(model, points=121 if name == "table" else 361)
@@ -51,7 +51,8 @@ def test_samples_and_log_z(name, key):
     assert found.reliable
 
 
-@pytest.mark.parametrize("kind", only(["langevin"], zoo.SAMPLERS))
+@pytest.mark.parametrize("kind", zoo.SAMPLERS)
+@pytest.mark.full
 def test_each_sampler_reaches_the_distribution_given_some_columns(kind, key):
     model, given = MODELS["table"](), [np.nan, 2, 5.5, np.nan]
     samples = boltz.sample(
@@ -61,6 +62,7 @@ def test_each_sampler_reaches_the_distribution_given_some_columns(kind, key):
     assert ref.Grid(model, given).p_value(samples) > ref.THRESHOLD
 
 
+@pytest.mark.full
 def test_unknown_entries_are_integrated_out_and_filled_in(key):
     model, rows = ring(), np.array([[5.5, np.nan], [np.nan, -190], [6, -180]])
     grids = [ref.Grid(model, row, points=721) for row in rows]
@@ -72,6 +74,7 @@ def test_unknown_entries_are_integrated_out_and_filled_in(key):
     np.testing.assert_allclose(miss / np.exp(SCALES["log_scale"]), 0, atol=0.05)
 
 
+@pytest.mark.full
 def test_a_step_is_the_gradient_of_the_likelihood(key):
     model = MODELS["table"]()
     row, grid = np.array([1, 0, 7, -230.0]), ref.Grid(model, points=61)
@@ -127,13 +130,22 @@ def test_fit_learns_a_conditional_density_with_two_modes(key):
     assert boltz.log_likelihood(run.model, rows[5000:], key).value > truth - 0.1
 
 
+@pytest.mark.full
+def test_tempering_reaches_another_temperature(key):
+    """The first column has two modes that no chain crosses between, and the second is normal."""
+    net = Function(lambda z, w: 12 * jnp.abs(z[:, 0]))
+    drawn = boltz.sample(boltz.Undirected(net, 2, zoo.REAL), key, 1000, temperature=3)
+    assert drawn[:, 1].var() == pytest.approx(3, abs=0.5)
+    assert np.abs(drawn[:, 0]).mean() == pytest.approx(12, abs=0.3)
+
+
 DIRECTION = np.random.default_rng(0).normal(size=30) / 30**0.5
 
 
 @pytest.mark.parametrize(
     ("size", "function"),
     [
-        (2, lambda z, w: 0.6 * z[:, 1] ** 2),
+        (1, lambda z, w: 0.6 * z[:, 0] ** 2),
         (2, lambda z, w: 1e-4 * z[:, 1] ** 3),
         (2, lambda z, w: z[:, 1] ** 2 / 2),
         (30, lambda z, w: (z @ DIRECTION) ** 2),
@@ -156,6 +168,7 @@ def test_chains_that_would_escape_to_infinity_are_an_error(size, function, key):
         lambda z, w: (z**2 / 2 - 3 * jnp.log1p(z**2)).sum(1),
     ],
 )
+@pytest.mark.full
 def test_far_modes_steep_walls_and_heavy_tails_are_not(function, key):
     model = boltz.Undirected(Function(function), 2, zoo.REAL)
     assert np.isfinite(boltz.sample(model, key, 100, num_sweeps=20)).all()

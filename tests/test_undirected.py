@@ -176,6 +176,16 @@ def test_batch_norm_is_refused_by_fit_unless_it_was_frozen_on_purpose(tmp_path):
     np.testing.assert_array_equal(loaded.goodness(np.eye(4)), model.goodness(np.eye(4)))
 
 
+def test_spectral_norm_is_refused_unless_it_needs_no_memory():
+    def model(**options):
+        layer = nnx.SpectralNorm(nnx.Linear(4, 3, rngs=nnx.Rngs(0)), rngs=nnx.Rngs(0), **options)
+        return Undirected(nnx.Sequential(layer, lambda x: x[:, 0]), 4)
+
+    with pytest.raises(boltz.InputError, match=r"is a SpectralNorm.*n_steps=20"):
+        boltz.init(model(), np.eye(4))
+    assert boltz.init(model(n_steps=20), np.eye(4))[0].step == 0
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("sampler", zoo.SAMPLERS)
 def test_an_mlp_learns_what_pairs_cannot(sampler):

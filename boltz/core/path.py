@@ -10,7 +10,7 @@ import numpy as np
 from boltz.core import ladder
 from boltz.core.ladder import Rung
 from boltz.core.space import Space
-from boltz.core.structures import Structure
+from boltz.core.structures import Structure, times
 
 
 class Base(NamedTuple):
@@ -59,7 +59,9 @@ class Path(NamedTuple):
 
     @classmethod
     def heated(cls, structure: Structure, beta: float) -> "Path":
-        """The path from uniform units to exp(βG). With real units, β must be 1."""
+        """The path from uniform units to exp(βG)."""
+        if structure.space.has_reals and beta != 1:  # at `last_beta`, some of the base would remain
+            structure, beta = times(structure, beta), 1
         return cls(structure, Base.uniform(structure.space), (), np.float32(beta))
 
     @classmethod

@@ -78,6 +78,11 @@ class Sampler(Protocol):
         """Returns the next state, and diagnostics."""
 
 
+def dotted(path: tuple) -> str:
+    """The name of an array in a tree, such as "net.layers.0.kernel"."""
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
 def columns_of(model: Any) -> Columns:
     return as_model(model).columns
 

@@ -14,7 +14,7 @@ from jax import lax
 from boltz.core import checks
 from boltz.core.errors import InputError, blaming
 from boltz.core.protocols import Model
-from boltz.core.structures import Structure, as_network
+from boltz.core.structures import Structure, formless
 from boltz.kernels import sweeps
 from boltz.samplers.driven import Code, Driver, Target, begun
 from boltz.samplers.gibbs import Gibbs
@@ -29,6 +29,7 @@ NAMED = {
 }
 
 _NUM_CHAINS, _WARM_UP = 61, 128  # the chains that tune a sampler, and their steps
+_SMALL = 64  # entries
 
 Advance = Callable[[jax.Array, int], jax.Array]  # (key, steps) -> [chains, units]
 
@@ -48,7 +49,7 @@ class Mover:
             )
         self.name, self._model, self._given = type(sampler).__name__, model, sampler
         self._sampler = sampler if type(sampler) in map(type, NAMED.values()) else Code(sampler)
-        self._tuned: list[Any] | None = None
+        self._tuned: list[Any] = []
         with trying_sampler():
             shape = jax.eval_shape(lambda: self._warmed(jax.random.key(0), 1)).states.shape
         checks.width(
@@ -61,10 +62,15 @@ class Mover:
 
     def update_time(self, structure: Structure) -> float:
         """As `Form.update_time`. Nothing tells that of a user's sampler, so it is a guess."""
-        sampler, network = self._given, as_network(structure)
+        sampler, network = self._given, formless(structure)
         if isinstance(sampler, Gibbs | Tempering):
             return structure.update_time * sampler.num_sweeps * getattr(sampler, "size", 1)
         return getattr(sampler, "num_moves", 4) * (network.move_time + network.real_time)
+
+    @property
+    def repeats(self) -> int:
+        """How many sweeps of `driving` make a step."""
+        return self._given.num_sweeps if type(self._given) is Gibbs else 1
 
     def serves(self, *, clamped: bool) -> bool:
         """Whether it can run `chains`, on the model itself. If not, it needs `driving`."""
@@ -73,10 +79,11 @@ class Mover:
     def tune(self, key: jax.Array) -> None:
         """Lets what its state has for all the chains together, such as a step size, settle on the
         model. Later chains begin with that, so that a warm-up is over."""
-        if self._tuned is None and type(self._given) is not Gibbs:
-            alone = jax.eval_shape(lambda: self._sampler.init(key, self._model, 1))
-            pairs = zip(*map(jax.tree.leaves, (alone, self._warmed(key, _WARM_UP))), strict=True)
-            self._tuned = [x if x.shape == one.shape else None for one, x in pairs]
+        if not self._tuned and type(self._given) is not Gibbs:
+            count = max(_WARM_UP, self._model.columns.space.size)
+            self._tuned = _shared(
+                self._sampler, key, self._model, self._warmed(key, _WARM_UP), count
+            )
 
     def chains(self, key: jax.Array, states: jax.Array, clamp: jax.Array | None) -> Advance:
         """Chains that start at `states`, and keep the sampler's state from one call to the next."""
@@ -99,7 +106,7 @@ class Mover:
         """`structure`, with a step of the sampler as its sweep at any β and under any clamp."""
         if type(self._given) is Gibbs:
             return structure
-        network, keys = as_network(structure), jax.random.split(key, 4)
+        network, keys = formless(structure), jax.random.split(key, 4)
         self.tune(keys[0])
         driver = Driver(self._sampler, self._model.coding(), self._tuned)
         with trying_sampler():
@@ -138,6 +145,23 @@ def _steps(sampler: Any, key: jax.Array, model: Any, state: Any, count: int, opt
         return sampler.step(jax.random.fold_in(key, index), model, state, **options)[0]
 
     return lax.fori_loop(0, count, step, state)
+
+
+@jax.jit(static_argnums=(0, 4))
+def _shared(sampler: Any, key: jax.Array, model: Any, state: Any, count: int) -> list[Any]:
+    """What `begun` takes as tuned: a small leaf over `count` more steps, a large one as it is."""
+    alone = jax.tree.leaves(jax.eval_shape(lambda: sampler.init(key, model, 1)))
+    leaves = jax.tree.leaves(state)
+    shared = [x.shape == one.shape for x, one in zip(leaves, alone, strict=True)]
+
+    def step(state: Any, key: jax.Array) -> tuple[Any, list[Any]]:
+        state = sampler.step(key, model, state)[0]
+        pairs = zip(jax.tree.leaves(state), shared, strict=True)
+        return state, [x if is_shared and x.size <= _SMALL else None for x, is_shared in pairs]
+
+    seen = lax.scan(step, state, jax.random.split(key, count))[1]
+    each = zip(leaves, shared, seen, strict=True)
+    return [x[None] if is_shared and steps is None else steps for x, is_shared, steps in each]
 
 
 @jax.jit

@@ -123,13 +123,15 @@ def chunks(
         beta = 1 / temperature
     starts = Starts(coding, given, init, num_samples)
     budget = efforts.resolve(effort, structure, mover)
+    driven = mover and (is_schedule or beta != 1 or not mover.serves(clamped=given is not None))
+    repeats = mover.repeats if mover and driven else 1
     if num_sweeps is not None:
-        num_sweeps = checks.whole("num_sweeps", num_sweeps, 0)
+        num_sweeps = repeats * checks.whole("num_sweeps", num_sweeps, 0)
         budget = num_sweeps * num_samples * structure.space.size
     if not num_samples:
         return
     with Meter(budget, "Sampling") as meter:
-        if mover and (is_schedule or beta != 1 or not mover.serves(clamped=given is not None)):
+        if driven:
             structure, mover = efforts.quickened(structure, key, meter, mover), None
         elif num_sweeps is None and mover is None:
             structure = efforts.quickened(structure, key, meter)
@@ -138,7 +140,9 @@ def chunks(
         request = Request(structure, starts, num_samples, beta, meter, mover=mover)
         if num_sweeps is not None:
             if is_schedule:
-                yield from starts.finished(key, chain_runs.scheduled(request, key, betas))
+                yield from starts.finished(
+                    key, chain_runs.scheduled(request, key, betas.repeat(repeats))
+                )
             else:
                 yield from starts.finished(key, chain_runs.plain(request, key, num_sweeps))
             return

@@ -14,7 +14,7 @@ import numpy as np
 import optax
 from flax import nnx, struct
 
-from boltz.core.protocols import Diagnostics, Parameters
+from boltz.core.protocols import Diagnostics, Parameters, dotted
 
 _NO_KNEE = 1e4  # so far out that the penalty is a square
 
@@ -176,9 +176,7 @@ def parameters_of(model: Any) -> Parameters:
 
 
 def by_name(parameters: Parameters) -> dict[str, Any]:
-    """Flat, with names such as "net.layers.0.kernel"."""
-    leaves = jax.tree.leaves_with_path(parameters)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
+    return {dotted(path): x for path, x in jax.tree.leaves_with_path(parameters)}
 
 
 def where_fixed(fixed: frozenset[str], these: Parameters, others: Parameters) -> Parameters:

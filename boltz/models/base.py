@@ -200,7 +200,7 @@ class Tabular(nnx.Module):
 
     def check_batch_statistics(self) -> None:
         """Before it learns."""
-        written.refuse_batch_statistics(written.batch_norms(self))
+        written.refuse_running_layers(written.running_layers(self))
 
     def normalisable(self, least_log_scale: jax.Array) -> Parameters:
         """The nearest parameters that keep its Gaussian columns a distribution."""

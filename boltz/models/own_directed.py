@@ -54,7 +54,7 @@ class Directed(Tabular, family="directed"):
         self.columns = Columns.of(num_visible, 0, units, None, groups=groups)
         if self.columns.binned:
             raise InputError("A directed module has no bins. Make such a column boltz.Gaussian().")
-        self.turns, self._batch_norms = Order.at_once(self.columns), written.batch_norms(net)
+        self.turns, self._running_layers = Order.at_once(self.columns), written.running_layers(net)
         self.net: Any = written.held(net)
         written.examine(self.structure())
         self.check()
@@ -142,6 +142,12 @@ class Directed(Tabular, family="directed"):
                 )
         _check_draws(states, np.exp(logs), np.asarray(self.coding().encode(drawn)))
 
+    def scales(self) -> tuple[np.ndarray, np.ndarray]:
+        """A centre and a log scale for each real column, from quantiles, which any tails have."""
+        drawn = np.asarray(_drawn(self.structure()))[:, self.columns.real]
+        low, middle, high = np.quantile(drawn, special.ndtr([-1, 0, 1]), 0)
+        return middle, np.log((high - low) / 2)
+
     def _every_state(self) -> np.ndarray:
         space = self.columns.space
         sites = [np.flatnonzero(space.sites == site) for site in np.unique(space.sites)]
@@ -152,7 +158,7 @@ class Directed(Tabular, family="directed"):
         return states[:, np.argsort(np.concatenate(sites))]
 
     def check_batch_statistics(self) -> None:
-        written.refuse_batch_statistics(self._batch_norms)
+        written.refuse_running_layers(self._running_layers)
 
     def training_defaults(self, num_rows: float, variance: float) -> dict[str, Any]:
         count = sum(array.size for array in self.structure().arrays)

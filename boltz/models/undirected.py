@@ -77,7 +77,7 @@ class Undirected(Machine, family="undirected"):
         hidden_units: "binary" or "spin". By default spins only if all the columns are.
         base: A directed model, or a module that `Directed` takes. It is held fixed.
         centre, log_scale: [Gaussian columns]. The network sees z = (v − centre) / exp(log_scale).
-            If both are zero, `fit` sets them from the data.
+            By default they come from the base's samples, or else `fit` sets them from the data.
     """
 
     def __init__(
@@ -107,10 +107,12 @@ class Undirected(Machine, family="undirected"):
             *sizes, "binary" if units is None else units, hidden_units, **options
         )
         self.blocks = () if blocks is None else checks.disjoint("blocks", blocks, self.num_visible)
-        self._set_scales(centre, log_scale, nnx.Variable)
         self.net: Any = written.held(net)
-        self._batch_norms = written.batch_norms(net)
+        self._running_layers = written.running_layers(net)
         base = None if base is None else _as_base(base, self.columns)
+        if base is not None and self.columns.real.any() and centre is None and log_scale is None:
+            centre, log_scale = base.scales()
+        self._set_scales(centre, log_scale, nnx.Variable)
         self.fixed = nnx.data(None if base is None else _Fixed(base))
         for part in (*(x for _, x in nnx.iter_modules(net)), base):
             if isinstance(part, Tabular) and part.origin:  # it has seen what that model has
@@ -187,7 +189,7 @@ class Undirected(Machine, family="undirected"):
             written.check_blocks(written.nearby(self.structure()), " once its parameters move")
 
     def check_batch_statistics(self) -> None:
-        written.refuse_batch_statistics(self._batch_norms + written.batch_norms(self))
+        written.refuse_running_layers(self._running_layers + written.running_layers(self))
 
     def _shipped(self) -> str | None:
         return next((name for name, kind in NETS.items() if type(self.net) is kind), None)

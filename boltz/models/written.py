@@ -20,12 +20,14 @@ from jax import lax
 from boltz.core.attached import bare
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError, Overflow
+from boltz.core.protocols import dotted
 from boltz.core.space import Space
 from boltz.core.structures import Network, compiled_goodness
 
 SHAKE = 0.2
 
 _CONVOLUTION = 6
+_POWER_STEPS = 20
 _NUM_STATES = 61  # unlike any likely width, so that a wrong axis shows
 _NEAR, _FAR, _TURNS = 1e3, 1e6, 32  # standard deviations out; and steps towards the worst direction
 
@@ -195,14 +197,14 @@ def check_blocks(network: Network, when: str = "") -> None:
 
 
 def check_tails(network: Network, columns: Columns) -> None:
-    """Along any ray of d real units, exp G must fall faster than r⁻ᵈ."""
+    """Along any ray of the real units, exp G must fall faster than 1 / r."""
     free = network.space.real & ~np.isin(columns.owner, columns.inputs)
     if network.normalised or not free.any():
         return
     rays, near, far = jax.device_get(_far_out(network, _states(network.space, 0), free))
     # A network may cancel the Gaussian base to get heavier tails, and then only rounding is left.
     unclear = 1e-6 * _FAR**2
-    heavy = (far > -unclear) & (near > -free.sum() * np.log(_NEAR) - 1)
+    heavy = (far > -unclear) & (near > -np.log(_NEAR))
     for ray in rays[(far > unclear) | heavy][:1]:
         raise Overflow(
             "The model cannot be normalised: its goodness does not fall far out along the real "
@@ -217,8 +219,9 @@ def _far_out(network: Network, states: jax.Array, free: jax.Array) -> tuple[jax.
     """Rays that have turned uphill, and G along each at _NEAR and _FAR, less its usual level."""
 
     def unit(rays: jax.Array) -> jax.Array:
-        rays /= jnp.abs(rays).max(-1, keepdims=True) + 1e-30
-        return rays / (jnp.linalg.norm(rays, axis=-1, keepdims=True) + 1e-30)
+        largest = jnp.abs(rays).max(-1, keepdims=True)
+        rays = jnp.where(largest > 0, rays / largest, 0)
+        return rays / jnp.maximum(jnp.linalg.norm(rays, axis=-1, keepdims=True), 1)
 
     def along(rays: jax.Array, radius: float) -> tuple[jax.Array, jax.Array]:
         return _with_gradient(network, jnp.where(free, radius * rays, states))
@@ -233,23 +236,25 @@ def _far_out(network: Network, states: jax.Array, free: jax.Array) -> tuple[jax.
     return rays, *lax.map(lambda r: along(rays, r)[0] - usual, jnp.array([_NEAR, _FAR]))
 
 
-def batch_norms(module: nnx.Module) -> tuple[str, ...]:
-    """The names of its layers that are set to follow the statistics of each batch."""
-    parts = nnx.iter_modules(module)
+def running_layers(module: nnx.Module) -> tuple[tuple[str, str], ...]:
+    """The name and class of each layer that is set to update its statistics as it is called."""
     return tuple(
-        ".".join(map(str, path))
-        for path, part in parts
-        if isinstance(part, nnx.BatchNorm) and not part.use_running_average
+        (".".join(map(str, path)), type(part).__name__)
+        for path, part in nnx.iter_modules(module)
+        if not getattr(part, "use_running_average", True)
+        # So many steps of a power iteration need no start from the last call.
+        and not (isinstance(part, nnx.SpectralNorm) and part.n_steps >= _POWER_STEPS)
     )
 
 
-def refuse_batch_statistics(names: tuple[str, ...]) -> None:
-    for name in names[:1]:
+def refuse_running_layers(layers: tuple[tuple[str, str], ...]) -> None:
+    for name, kind in layers[:1]:
+        remedy = "Use nnx.LayerNorm or nnx.GroupNorm"
+        remedy = f"Give it n_steps={_POWER_STEPS}" if kind == "SpectralNorm" else remedy
         raise InputError(
-            f"The layer {name} is a BatchNorm, whose statistics would never move: a state's "
-            "goodness cannot depend on its batch, and the day and the dream have different ones. "
-            "Use nnx.LayerNorm or nnx.GroupNorm. To keep the statistics that it has, call "
-            "net.eval() first."
+            f"The layer {name} is a {kind}, whose statistics would never move: a goodness depends "
+            f"on its state alone, and not on a batch or on earlier calls. {remedy}. To keep the "
+            "statistics that it has, call net.eval() first."
         )
 
 
@@ -327,10 +332,6 @@ def stored(module: nnx.Module) -> Any:
     """Its state, as arrays. A variable may have been given a Python number."""
     state = nnx.to_pure_dict(nnx.state(module, nnx.Not(nnx.RngState)))
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), state)
-
-
-def dotted(path: tuple) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 def _require_finite(goodness: np.ndarray, states: np.ndarray) -> None:

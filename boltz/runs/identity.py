@@ -21,6 +21,7 @@ _DERIVED = {
     "model.graph": "the graph",
     "model.order": "the order of the columns",
     "model.net": "the network",
+    "model.base": "the base",
     "data.sha256": "the data",
     "objective": "the objective",
     "transform": "the transform",

@@ -69,13 +69,15 @@ def has_seen(origin: dict[str, Any] | None, table: str) -> bool:
     )
 
 
-def past(model: Any, table: str) -> Past:
+def past(model: Any, data: dict[str, Any]) -> Past:
+    """`data` is from `of_data`."""
+    table, held_out = data["table"], data["held_out"]
     parts = [part for _, part in nnx.iter_modules(model) if isinstance(part, Tabular)]
     seen = [x for part in parts if (x := part.origin) and has_seen(x, table) and x["step"]]
     return Past(
         trained=any(map(_is_trained, parts)),
         saw_table=bool(seen),
-        saw_held_out=any(x["scored_on"] != "valid" for x in seen),
+        saw_held_out=any(x["scored_on"] != "valid" or x["held_out"] != held_out for x in seen),
         penalty=model.origin["chosen"] if model.origin in seen else None,
     )
 

@@ -117,7 +117,7 @@ class Plan:
             given, self.start, own_optimizer=optimizer is not None, own_dream=dream is not None
         )
         self.table = origin.of_data(data)
-        self.past = origin.past(model, self.table["table"])
+        self.past = origin.past(model, self.table)
         settings = folds.settled(
             settings, given, self.start.model, data, dream, may_refit=self.may_refit, past=self.past
         )

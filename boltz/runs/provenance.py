@@ -28,8 +28,12 @@ _LIBRARIES = (
     *("scikit-learn", "ml-collections", "jax-cuda12-plugin", "jax-cuda13-plugin", "libtpu"),
 )
 _SECRET = re.compile(
-    r"(token|secret|password|passwd|credentials?|(api|access|secret|private|wandb)_?key)$", re.I
+    r"(secret|password|passwd|credentials?|(^|\.)token|"
+    r"(api|access|auth|secret|private|wandb|hf)[._]?(key|token))$",
+    re.I,
 )
+# Under a name such as pad_token or label_key, only text that looks like one.
+_MAYBE_SECRET, _OPAQUE = re.compile(r"(key|token)$", re.I), re.compile(r"[\w./+=-]{16,}")
 _PLACE = re.compile(r"[/~\\]|[A-Za-z]:[/\\]|[A-Za-z][\w+.-]+://")
 _GIT_SECONDS = 10
 
@@ -69,10 +73,10 @@ class Script:
         if isinstance(value, tuple | list):
             return [self._recorded(key, x) for x in value]
         if isinstance(value, Mapping):
-            return {str(name): self._recorded(str(name), x) for name, x in value.items()}
+            return {str(name): self._recorded(f"{key}.{name}", x) for name, x in value.items()}
         if _is_public(key, value):
             return repr(value) if isinstance(value, float) and not math.isfinite(value) else value
-        if _SECRET.search(key):
+        if _is_secret(key, value):
             return "<secret>"
         if isinstance(value, str | os.PathLike):
             return self._place(os.fspath(value))
@@ -99,11 +103,17 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def _is_secret(key: str, value: Any) -> bool:
+    return bool(
+        _SECRET.search(key) or (_MAYBE_SECRET.search(key) and _OPAQUE.fullmatch(str(value)))
+    )
+
+
 def _is_public(key: str, value: Any) -> bool:
     if type(value) in (tuple, list):
         return all(_is_public(key, x) for x in value)
     if type(value) is str:
-        return not (_SECRET.search(key) or _PLACE.match(value))
+        return not (_is_secret(key, value) or _PLACE.match(value))
     return value is None or type(value) in (bool, int, float)
 
 

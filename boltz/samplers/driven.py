@@ -93,7 +93,7 @@ class Code:
 class Driver:
     sampler: Any = dataclasses.field(metadata={"static": True})
     coding: Coding
-    tuned: list[Any] | None  # for each leaf of the sampler's state, a value for all chains, or None
+    tuned: list[Any]  # see `begun`
 
     def kernel(self, network: Network, setting: Setting) -> Kernel:
         def sweep(key: random.Words, states: jax.Array, beta: Any) -> tuple[jax.Array, jax.Array]:
@@ -121,15 +121,20 @@ class Driver:
         """One chain's units after a step."""
         held, keys = target.held, jax.random.split(key, 3)
         start = jnp.where(held, sweeps.noise(keys[0], 1, target.network.space), target.values)
-        state = self.sampler.init(jax.random.split(init_key, 3)[1], target, 1)
-        state = begun(state, self.coding.decode(start), self.tuned)
+        turn = jax.random.randint(keys[1], (), 0, 2**30)
+        state = self.sampler.init(jax.random.fold_in(init_key, 2**31), target, 1)
+        state = begun(state, self.coding.decode(start), self.tuned, turn)
         ended = jnp.asarray(self.sampler.step(keys[2], target, state)[0].states, jnp.float32)
         return jnp.where(held, target.values, self.coding.encode(ended)[0])
 
 
-def begun(state: Any, states: jax.Array, tuned: list[Any] | None) -> Any:
-    """A sampler's first state, of any class, with these `states` and what has been `tuned`."""
+def begun(state: Any, states: jax.Array, tuned: list[Any], turn: Any = -1) -> Any:
+    """A sampler's first state, of any class, with these `states`.
+
+    For each leaf that all chains share, `tuned` has its values over some steps, and else None.
+    A random `turn` picks among them, since the leaf may say what comes next, as in a scan of sites.
+    """
     (leaves, tree), old = jax.tree.flatten(state), state.states
-    pairs = zip(leaves, tuned or [None] * len(leaves), strict=True)
-    leaves = [states.astype(old.dtype) if x is old else x if y is None else y for x, y in pairs]
-    return jax.tree.unflatten(tree, leaves)
+    for i, values in enumerate(tuned):
+        leaves[i] = leaves[i] if values is None else values[turn % len(values)]
+    return jax.tree.unflatten(tree, [states.astype(old.dtype) if x is old else x for x in leaves])

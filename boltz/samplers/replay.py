@@ -11,6 +11,7 @@ from boltz.core.errors import InputError
 from boltz.core.protocols import Diagnostics, Model, as_model
 from boltz.kernels import sharding
 from boltz.samplers.gibbs import fresh_states
+from boltz.samplers.tempering import Tempering
 
 
 class Buffer(NamedTuple):
@@ -45,6 +46,11 @@ class Replay:
 
     def __post_init__(self) -> None:
         checks.has_methods("sampler", self.sampler, "init", "step")
+        if isinstance(self.sampler, Tempering):
+            raise InputError(
+                "Tempering would swap each state from the buffer for one of its own replicas. Give "
+                "it to fit as it is, or give Replay another sampler."
+            )
         object.__setattr__(self, "size", checks.whole("size", self.size, 1))
         object.__setattr__(self, "restart", checks.positive("restart", self.restart, or_zero=True))
         if self.restart > 1:

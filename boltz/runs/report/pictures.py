@@ -176,7 +176,7 @@ def weights(model: Any, look: Look) -> list[Panel]:
         terms = model.to_arrays(convention=str(model.units))
         return _arrays({name: terms.get(name) for name in _TITLES}, look)
     if not (structure := model.structure()).pairwise:
-        return _arrays(model.to_arrays(), look)
+        return _arrays(model.to_arrays() | {"base": None}, look)
     first, *deeper = map(np.asarray, jax.tree.leaves(structure.weights))
     if structure.degree is not None:
         return [_graph(model.edges, first, look)]
@@ -200,7 +200,9 @@ def _arrays(tree: Any, look: Look) -> list[Panel]:
     arrays = {
         jax.tree_util.keystr(path, simple=True, separator="/"): np.asarray(x, np.float32)
         for path, x in jax.tree.leaves_with_path(tree)
-        if isinstance(x, np.ndarray | jax.Array) and x.size and x.dtype.kind in "fV"
+        if isinstance(x, np.ndarray | jax.Array)
+        and x.size
+        and jax.dtypes.issubdtype(x.dtype, np.floating)
     }
     largest = sorted(arrays, key=lambda name: -arrays[name].size)[:_MOST_ARRAYS]
     found, n = [], look.columns.space.num_visible

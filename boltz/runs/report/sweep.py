@@ -30,7 +30,8 @@ LEVEL = 0.95
 VALID, TEST = "valid_log_likelihood", "test_log_likelihood"
 
 # These may follow from the seed, as when it chooses the split or the first weights.
-_SEEDED = ("data.sha256", "model.start", "model.order", "model.graph", "objective", "transform")
+_CODE = ("objective", "transform")
+_SEEDED = ("data.sha256", "model.start", "model.base", "model.order", "model.graph", *_CODE)
 _SIZES = ("model.family", "model.num_hidden", "model.layers")
 _TEXT = "config.sha256"
 _DIGESTS = (*_SEEDED, _TEXT, "model.handed_back", "train.frozen", "train.absent")
@@ -245,6 +246,8 @@ class Group:
                 notes.append(f"each seed's {what} is of other rows, which widens the interval.")
         if _TEXT in (varying := differing(x.settings for x in counted)):
             notes.append("the config file was edited between its seeds.")
+        for name in (x for x in _CODE if x in varying and "data.sha256" not in varying):
+            notes.append(f"each seed's {name} gives other values, so its code may differ.")
         if others := [x for x in varying if x not in (*_IDLE, *_DIGESTS)]:
             notes.append(f"its runs also differ in {some(others)}.")
         return notes
