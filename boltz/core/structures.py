@@ -467,7 +467,8 @@ def times(structure: Structure, beta: float) -> Network:
     """βG, which is swept as G is."""
     fields = {x.name: getattr(formless(structure), x.name) for x in dataclasses.fields(Network)}
     variables = structure.arrays, (structure, np.float32(beta))
-    return Network(**fields | {"variables": variables, "function": _times})
+    fields.update(variables=variables, function=_times)
+    return Network(**fields)
 
 
 def _times(arrays: Sequence[Any], rest: tuple[Structure, Any], states: Any) -> jax.Array:

@@ -70,17 +70,18 @@ def plan(chosen: Mapping[str, Any], folder: Workdir, read: Collection[Path] = ()
         data.name,
         hardware.describe(model, jax.devices()),
     )
+    parts: dict[str, Any] = {name: chosen.get(name) for name in _PARTS}
     return Plan(
         model,
         data,
         section(chosen, "train"),
         seed=seed,
-        **{name: chosen.get(name) for name in _PARTS},
         defaulted=[*unset, *(f"model.{name}" for name in defaulted)],
         # A function of the user's may load trained weights, but a network gives no sign of that.
         fresh=hasattr(model, "net"),
         incumbent=incumbent,
         read=used,
+        **parts,
     )
 
 
