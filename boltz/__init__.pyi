@@ -49,6 +49,8 @@ from .models.maxent import MaxEnt as MaxEnt
 from .models.nade import NADE as NADE
 from .models.nets import MLP as MLP
 from .models.nets import ConvNet as ConvNet
+from .models.nets import ResNet as ResNet
+from .models.nets import Transformer as Transformer
 from .models.own_directed import Directed as Directed
 from .models.potts import Potts as Potts
 from .models.rbm import RBM as RBM

@@ -18,7 +18,9 @@ SAVED = Path(__file__).parent / "saved"
 def test_a_model_comes_back_whole(name, tmp_path):
     model = zoo.MATRIX[name]()
     boltz.save(model, str(tmp_path / "new" / "m.safetensors"))
-    net = zoo.shaken(nnx.clone(model.net), 1) if "blocks" in name or "hidden" in name else None
+    net = (
+        zoo.shaken(nnx.clone(model.net), 1) if name.startswith(("blocks", "mlp-hidden-")) else None
+    )
     loaded = boltz.load(tmp_path / "new" / "m.safetensors", net=net)
     assert type(loaded) is type(model)
     assert ref.same_parameters(loaded, model)

@@ -166,14 +166,6 @@ class Gated(nnx.Module):
         return self.own(flat) + (2 * jnp.sin(self.fields(flat)) * hidden).sum(1)
 
 
-class Joined(nnx.Module):
-    def __init__(self, net):
-        self.net = net
-
-    def __call__(self, visible, hidden):
-        return self.net(jnp.hstack([visible.reshape(len(visible), -1), hidden]))
-
-
 def made(n, scale=0.5, seed=0, **options):
     model = shaken(boltz.MADE(n, (5,), rngs=nnx.Rngs(seed), **options), scale, seed)
     return boltz.MADE.from_arrays(**model.to_arrays())  # with zero where the order forbids
@@ -183,7 +175,6 @@ def network(n, num_hidden=0, units=None, base=None, scale=0.4, seed=0, **options
     """An MLP of the visible and the hidden units together."""
     size = len(_sites(n, 0, base.units if base else units, None)[0]) + num_hidden
     net = shaken(boltz.MLP(size, (6,), rngs=nnx.Rngs(seed)), scale, seed)
-    net = Joined(net) if num_hidden else net
     return boltz.Undirected(net, n, units, num_hidden=num_hidden, base=base, **options)
 
 

@@ -19,7 +19,12 @@ _FAR_PRECISION = 800  # of the prior on couplings between bits, outside a recept
 
 
 def resolve(
-    given: Mapping[str, Any], start: Start, *, own_optimizer: bool = False, own_dream: bool = False
+    given: Mapping[str, Any],
+    start: Start,
+    *,
+    own_optimizer: bool = False,
+    own_dream: bool = False,
+    few_rows: bool = False,
 ) -> Settings:
     """Completes the `given` settings."""
     for name in given.keys() - TYPES.keys():
@@ -42,6 +47,9 @@ def resolve(
         and not (own_optimizer or own_dream),
     }
     chosen = {name: x for name, x in chosen.items() if name not in inapplicable(structure)}
+    # A few rows are fitted as they are, or cross-validated by fits too short for small steps.
+    if _is_network(model) and not (few_rows or given.get("folds")):
+        chosen |= _of_a_network(given, start, chosen["sampler"], own_optimizer)
     chosen |= model.training_defaults(start.num_rows, float(start.variances.sum()))
     settings = Settings(**{**chosen, **given})
     _check_structure(settings, model, structure)
@@ -72,6 +80,39 @@ def _of_the_rule(given: Mapping[str, Any], start: Start, structure: Structure) -
     }
 
 
+def _is_network(model: Any) -> bool:
+    return getattr(model, "FAMILY", None) == "undirected"
+
+
+def _of_a_network(
+    given: Mapping[str, Any], start: Start, sampler: str, own_optimizer: bool
+) -> dict[str, Any]:
+    """Many small steps, and a decay that holds every layer back alike.
+
+    The constants were chosen on the validation splits of the digits and some density benchmarks.
+    """
+    model, rows = start.model, start.num_rows
+    steps = None if "minutes" in given else int(np.clip(rows, 16_000, 40_000))
+    chosen: dict[str, Any] = {"steps": steps, "batch_size": 64, "num_chains": 64}
+    if sampler == "langevin" and _runs_free(given.get("persistent", True), model):
+        chosen["dream_sweeps"] = 4
+    if not (own_optimizer or "weight_decay" in given):
+        count = _num_parameters(model)
+        # No weight can stay far above 1 / decay, and a small network needs large ones.
+        decay = min(3 * model.num_visible**0.5 * count**0.25 / rows, count / 50_000)
+        # On a wide table, all of a pairwise model's penalty would hold every weight at zero.
+        penalty = model.columns.coupling_scale**2 * min(len(start.variances) / rows, 1.25) / 100
+        chosen |= {
+            "decoupled_decay": float(f"{decay:.3g}"),
+            "weight_decay": float(f"{penalty:.3g}"),
+        }
+    return chosen
+
+
+def _num_parameters(model: Any) -> int:
+    return sum(np.size(x) for x in jax.tree.leaves(nnx.state(model, nnx.Param)))
+
+
 def _dream_sweeps(start: Start, structure: Structure, sampler: str) -> int:
     columns = start.model.columns
     if columns.inputs or sampler == "gradients":
@@ -88,8 +129,7 @@ def _learning_rate(start: Start, structure: Structure) -> float:
     """Each parameter moves by about the rate, so it falls with how many of them add up."""
     columns = start.model.columns
     if not structure.pairwise:
-        count = sum(np.size(x) for x in jax.tree.leaves(nnx.state(start.model, nnx.Param)))
-        return min(0.05, 0.4 / max(count, 1) ** 0.5 / columns.coupling_scale)
+        return min(0.05, 0.4 / max(_num_parameters(start.model), 1) ** 0.5 / columns.coupling_scale)
     width = columns.size if structure.degree is None else max(64, structure.degree)
     return min(0.05, 0.3 / width**0.5) / columns.coupling_scale
 
@@ -125,6 +165,11 @@ def _check_structure(settings: Settings, model: Any, structure: Structure) -> No
                 f"{name} is for pairwise models, which one with a network, triplets or a "
                 "potential is not. Leave it unset."
             )
+    if settings.decoupled_decay and not _is_network(model):
+        raise InputError(
+            f"decoupled_decay is for the network of an Undirected, which {type(model).__name__} "
+            "is not. Use weight_decay."
+        )
     if settings.receptive_field and not (len(structure.layers) == 2 or structure.lateral):
         raise InputError(
             "receptive_field is for an RBM, or for a fully connected machine with no network, "

@@ -51,6 +51,10 @@ def base(train: TrainState) -> optax.GradientTransformation:
     Persistent chains already lag behind the model. Momentum adds to that lag, and on clustered data
     the two then swing ever wider. An exact gradient has no lag, and gets Adam itself. The large
     epsilon keeps the faint gradients of units that are never on from being amplified.
+
+    `decoupled_decay` (Loshchilov and Hutter 2019) joins after the scaling. At rest it is a penalty
+    on each weight in proportion to the noise in that weight's gradient, so one number suits every
+    layer, whatever its scale.
     """
     structure = train.model.structure()
     # A network's gradients are far smaller than a coupling's, which is a difference of two means.
@@ -61,9 +65,19 @@ def base(train: TrainState) -> optax.GradientTransformation:
     def update(gradient: Any, state: Any, parameters: Any = None) -> tuple[Any, Any]:
         updates, state = scale.update(priors.to_basis(train.build(gradient)), state)
         updates = priors.from_basis(train.build(updates))
+        if (decay := train.hyper.decoupled_decay) is not None:
+            weights = jax.tree.map_with_path(_if_decaying, parameters, gradient)
+            updates = jax.tree.map(lambda x, w: x + (decay * w).astype(x.dtype), updates, weights)
         return jax.tree.map(jnp.negative, updates), state
 
     return optax.GradientTransformation(scale.init, update)
+
+
+def _if_decaying(path: tuple, array: jax.Array, gradient: jax.Array) -> jax.Array:
+    """A free readout would grow until it undid the decay of the layers below. What gets no gradient
+    is frozen, and stays so."""
+    is_weights = array.ndim >= 2 or jax.tree_util.keystr(path[-1:], simple=True) == "readout"
+    return jnp.where(is_weights & (gradient != 0), array, 0)
 
 
 def scheduled(inner: optax.GradientTransformation, train: TrainState) -> Optimizer:

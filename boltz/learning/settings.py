@@ -54,6 +54,7 @@ class Settings:
     learning_rate: float = _setting(1.0, "The peak rate of the default optimiser.")
     schedule: str = _setting("cosine", "How the rate changes.", choices=("cosine", "constant"))
     weight_decay: float = _setting(0.0, "λ in the penalty λ/2 Σ W².", least=0)
+    decoupled_decay: float = _setting(0.0, "AdamW's decay, for a network's weights.", least=0)
     centring: bool = _setting(False, "Learn about the units' means.", needs="pairwise")
     averaging: float = _setting(0.05, "The share of the steps that the model averages.", least=0)
     validations: int | None = _setting(

@@ -67,6 +67,7 @@ class Hyperparameters(NamedTuple):
     learning_rate: Any  # or a factor on the steps of the user's own optimiser
     cosine: Any  # 1 for that schedule, and 0 for a constant rate
     decay: Any  # `Decay.numbers`
+    decoupled_decay: Any
     averaging: Any
     l1: Any  # and `group_l1`: [2]
     weight_range: Any  # [2]

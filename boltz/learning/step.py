@@ -183,6 +183,7 @@ def _hyperparameters(settings: Settings, *, own_optimizer: bool) -> Hyperparamet
         learning_rate=1 if own_optimizer else settings.learning_rate,
         cosine=settings.schedule == "cosine",
         decay=Decay(settings.weight_decay, settings.decay_knee).numbers(),
+        decoupled_decay=settings.decoupled_decay or None,
         averaging=settings.averaging,
         l1=(settings.l1, settings.group_l1) if settings.l1 or settings.group_l1 else None,
         weight_range=limits(settings.weight_range),

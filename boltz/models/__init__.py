@@ -36,8 +36,8 @@ class Config(Protocol):
     def sizes(self, key: str, default: Any) -> tuple[int, ...]:
         """Such as 500,100."""
 
-    def shape(self, remedy: str) -> tuple[int, ...]:
-        """Of the grid that the columns make: `model.shape`, the images', or else a square."""
+    def shape(self, remedy: str, otherwise: tuple[int, ...] = ()) -> tuple[int, ...]:
+        """Of the grid of the columns: `model.shape`, the images', `otherwise`, or else a square."""
 
     def columns(self, key: str) -> list[int] | None:
         """From names, numbers and ranges."""

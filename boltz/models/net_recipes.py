@@ -10,7 +10,7 @@ from boltz.core import checks
 from boltz.core.columns import Columns, width_of
 from boltz.core.errors import InputError
 from boltz.models import Config
-from boltz.models.nets import MLP, ConvNet
+from boltz.models.nets import MLP, ConvNet, ResNet, Transformer
 from boltz.models.undirected import Undirected
 
 
@@ -22,13 +22,41 @@ def _mlp(n: int, config: Config, *, units: Any, rngs: nnx.Rngs, **roles: Any) ->
 
 
 @Undirected.recipe("layers", "shape", name="conv", units="two-valued", grouped=False)
-def _conv(n: int, config: Config, *, units: Any, rngs: nnx.Rngs, **roles: Any) -> Undirected:
-    shape, kind = config.shape("or use the family mlp"), Columns.of(n, 0, units, None).units
-    if isinstance(kind, tuple) or len(shape) != 2:
-        raise InputError("The family conv is for images: two axes, and one type of pixel. Use mlp.")
-    states = (width_of(kind),) if width_of(kind) > 1 else ()
-    net = _net(ConvNet, (*shape, *states), config.sizes("layers", (16, 32)), rngs=rngs)
+def _conv(n: int, config: Config, **options: Any) -> Undirected:
+    return _of_images(ConvNet, (16, 64), n, config, **options)
+
+
+@Undirected.recipe("layers", "shape", name="resnet", units="two-valued", grouped=False)
+def _resnet(n: int, config: Config, **options: Any) -> Undirected:
+    return _of_images(ResNet, (16, 32), n, config, **options)
+
+
+def _of_images(
+    kind: Any, usual: Any, n: int, config: Config, *, units: Any, rngs: nnx.Rngs, **roles: Any
+) -> Undirected:
+    shape, pixel = config.shape("or use the family mlp"), Columns.of(n, 0, units, None).units
+    if isinstance(pixel, tuple) or len(shape) != 2:
+        raise InputError("This family is for images: two axes, and one type of pixel. Use mlp.")
+    states = (width_of(pixel),) if width_of(pixel) > 1 else ()
+    net = _net(kind, (*shape, *states), config.sizes("layers", usual), rngs=rngs)
     return Undirected(net, shape, units, **roles)
+
+
+@Undirected.recipe("layers", "shape", name="transformer")
+def _transformer(n: int, config: Config, *, units: Any, rngs: nnx.Rngs, **roles: Any) -> Undirected:
+    """A position is a column, or a row of an image. Where the columns differ in their number of
+    states, it is a unit."""
+    columns, length = Columns.of(n, 0, units, None), config.shape("or unset it", (n,))[0]
+    size = columns.space.size
+    if len(set(columns.widths)) > 1:
+        if length != n:
+            raise InputError(
+                "The columns differ in their number of states, so they do not make rows that are "
+                f"alike. Set model.shape to {n}."
+            )
+        length = size
+    net = _net(Transformer, (length, size // length), config.sizes("layers", (32, 32)), rngs=rngs)
+    return Undirected(net, (n,), units, **roles)
 
 
 def _net(kind: Any, *sizes: Any, rngs: nnx.Rngs) -> Any:

@@ -74,6 +74,12 @@ def settled(
     )
 
 
+def has_few_rows(data: Dataset) -> bool:
+    """Whether it is small, or smaller still, or lists a distribution."""
+    train, valid = _num_rows(data, "train"), _num_rows(data, "valid")
+    return data.enumerated or (valid < _FEW_HELD_OUT and train < _FEW_ROWS)
+
+
 def is_small(data: Dataset) -> bool:
     """Whether it is a sample with too few validation rows to judge a fit by."""
     train, valid = _num_rows(data, "train"), _num_rows(data, "valid")

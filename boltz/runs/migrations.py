@@ -20,6 +20,7 @@ from boltz.data.schema import Schema
 # What a run did that began before there was such a setting.
 UNSTATED = {
     "train.catch_up": False,
+    "train.decoupled_decay": 0.0,
     "train.pseudocount": 0.0,
     "train.keep": "best",
     "train.folds": 0,

@@ -114,7 +114,11 @@ class Plan:
         preflight.check_data(data := self.data, model, training=True)
         self.start, given = self.begun(data.train, data.weights.get("train"))
         settings = defaults.resolve(
-            given, self.start, own_optimizer=optimizer is not None, own_dream=dream is not None
+            given,
+            self.start,
+            own_optimizer=optimizer is not None,
+            own_dream=dream is not None,
+            few_rows=folds.has_few_rows(data),
         )
         self.table = origin.of_data(data)
         self.past = origin.past(model, self.table)

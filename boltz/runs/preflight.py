@@ -95,6 +95,11 @@ def check_parts(given: Mapping[str, Any], settings: Settings, optimizer: Any, dr
         raise InputError(
             "Both optimizer and learning_rate are given. Put the rate in the optimiser."
         )
+    if optimizer is not None and given.get("decoupled_decay"):
+        raise InputError(
+            "Both optimizer and decoupled_decay are given. Put the decay in the optimiser, as "
+            "optax.adamw does."
+        )
     if dream is not None and (
         {"dream_sweeps", "sampler", "num_rungs"} & given.keys() or not settings.persistent
     ):

@@ -57,9 +57,9 @@ class _Config(dict[str, Any]):
         sizes = [int(x) if isinstance(x, str) and x.isdecimal() else x for x in items]
         return checks.sizes(f"model.{key}", sizes)
 
-    def shape(self, remedy: str) -> tuple[int, ...]:
+    def shape(self, remedy: str, otherwise: tuple[int, ...] = ()) -> tuple[int, ...]:
         n, image = self._data.schema.width, self._data.schema.shape
-        usual = image if image and math.prod(image) == n else [math.isqrt(n)] * 2
+        usual = image if image and math.prod(image) == n else otherwise or [math.isqrt(n)] * 2
         if math.prod(shape := self.sizes("shape", usual)) != n:
             raise InputError(
                 f"The data's {n} columns do not make a grid of {' × '.join(map(str, shape))}. "
