@@ -69,6 +69,13 @@ def test_files_of_version_2_open(name):
     assert families.describe(model) == stored["description"]
 
 
+@pytest.mark.parametrize("name", ["hidden-base", "real"])
+def test_networks_of_version_5_open(name):
+    stored = json.loads((SAVED / "networks_v5.json").read_text())[name]
+    model = boltz.load(SAVED / f"{name}_v5.safetensors")
+    np.testing.assert_allclose(model.goodness(stored["states"]), stored["goodness"], atol=1e-4)
+
+
 def header_of(path):
     with safetensors.safe_open(path, "numpy") as file:
         return json.loads(file.metadata()["boltz"])
