@@ -1,4 +1,4 @@
-"""A multilayer perceptron as the goodness, for any discrete table. The data sets its size."""
+"""A multilayer perceptron as the goodness, for any table. The data sets its size."""
 
 from ml_collections import ConfigDict
 

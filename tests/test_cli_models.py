@@ -166,10 +166,6 @@ TRAIN = "train --workdir=w --data="
         ("train --workdir=w --config=~$mine.py", "no such file"),
         ("train --workdir=w --config=gaussian_rbm", "--data"),
         (f"{TRAIN}bits.npy --config=sampler.py", "(state, diagnostics)"),
-        (
-            f"{TRAIN}real.npy --config=gaussian_rbm --config.train.sampler=langevin",
-            "Use boltz.Gibbs",
-        ),
         (f"{TRAIN}codes.npy --config=potts --config.model.units=categorical:2", "codes 0 to 1"),
         (f"{TRAIN}codes.npy --config=potts --config.model.num_hidden=3", "does not apply"),
         (f"{TRAIN}bits.npy --config=graph", "do not make a grid"),
@@ -184,7 +180,6 @@ TRAIN = "train --workdir=w --data="
             'column "side": found the weight',
         ),
         (f"{TRAIN}table.csv --config.model.units=binary", "binary units take 0 or 1"),
-        (f"{TRAIN}real.npy --config=mlp --config.model.units=gaussian", "normalisable"),
     ],
 )
 def test_a_mistake_exits_2_and_writes_nothing(command, message, capsys):

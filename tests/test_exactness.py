@@ -53,6 +53,7 @@ def covering_design():
     Models are taken greedily until they have every trait, and are swept free and clamped in turn.
     Each other back end and sampler then takes, clamped, the next of those models that it can. They
     start at the second, since it takes minutes to interpret the GPU's kernel for the first.
+    Last comes a network with hidden units and a base.
     """
     names, unmet = [], set().union(*map(traits, zoo.MATRIX))
     while unmet:
@@ -64,7 +65,7 @@ def covering_design():
     turns = itertools.cycle([*names[1:], names[0]])
     for way in ways:
         design.append(next(x for name in turns if (x := Case(name, *way, True)) in CASES))
-    return design
+    return [*design, Case("mlp-hidden-base", "gibbs", "auto", True)]
 
 
 DESIGN = covering_design()

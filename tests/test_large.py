@@ -370,7 +370,7 @@ def test_large_results_are_those_of_one_part_but_on_disk(request, key):
 def test_parts_share_the_effort_and_one_warning(piecemeal, monkeypatch):
     calls = []
 
-    def posterior(structure, key, rows, wanted, effort, share):
+    def posterior(structure, key, rows, wanted, effort, share, mover):
         calls.append((share, jax.random.key_data(key).tobytes()))
         return Posterior(np.zeros((len(rows), 3)), np.full(len(rows), 0.5), "chains")
 

@@ -123,14 +123,6 @@ def their_rbm():
 FRAGMENTS = {
     ("commands", 0): (dict, "get_config().model.num_hidden == 0"),
     ("data", 0): (dict, "model.num_visible == 64"),
-    ("directed", 1): (digits, "boltz.log_likelihood(run.model, data.test, key).method == 'exact'"),
-    ("hidden-real-base", 0): (digits, "model.affine and codes.shape == (len(data.test), 100)"),
-    ("hidden-real-base", 1): (
-        lambda: {"rows": np.random.default_rng(0).normal(3, 2, (2000, 2))},
-        "(drawn[:, 0] == 1.5).all() and drawn[:, 1].std() == approx(2, abs=0.3)",
-        "density.centre[...] == approx(3, abs=0.2)",
-    ),
-    ("hidden-real-base", 2): (digits, "ref.same_parameters(run.model.base, base)"),
     ("large-data", 0): (saved_rows, "first.shape == (1000, 100) and hidden.shape[1] == 200"),
     ("models", 0): (
         dict,
@@ -180,6 +172,14 @@ FRAGMENTS = {
     ("units", 0): (dict, "model.units == tuple(units)"),
     ("units", 1): (dict, "model.units[0].whole", "np.isfinite(boltz.score(model, rows)).all()"),
     ("units", 2): (one_hot, "model.groups == ((0, 1, 2), (3, 4, 5))"),
+    ("directed", 1): (digits, "boltz.log_likelihood(run.model, data.test, key).method == 'exact'"),
+    ("hidden-real-base", 0): (digits, "codes.shape == (len(data.test), 100) and model.affine"),
+    ("hidden-real-base", 1): (
+        lambda: {"rows": np.random.default_rng(0).normal(3, 2, (2000, 2))},
+        "(drawn[:, 0] == 1.5).all() and drawn[:, 1].std() == approx(2, abs=0.3)",
+        "density.centre[...] == approx(3, abs=0.2)",
+    ),
+    ("hidden-real-base", 2): (digits, "ref.same_parameters(run.model.base, base)"),
 }
 
 # The blocks that have a test of their own, in test_NAME.py.

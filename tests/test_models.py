@@ -22,6 +22,7 @@ EVERY = zoo.MATRIX | {
     "neural-fvsbn": lambda: zoo.shaken(boltz.NeuralFVSBN(4, 3, **DISCRETE), 0.5),
     "nade": lambda: zoo.shaken(boltz.NADE(4, 3, **DISCRETE), 0.5),
     "made": lambda: zoo.shaken(boltz.MADE(4, 3, **DISCRETE), 0.5),
+    "directed": lambda: boltz.Directed(zoo.Mixture(4), 4),
 }
 
 

@@ -8,24 +8,9 @@ import reference as ref
 import zoo
 from flax import nnx
 from scipy import stats
+from zoo import Mixture
 
 import boltz
-
-
-class Mixture(nnx.Module):
-    """Of independent bits."""
-
-    def __init__(self, n, seed=0, scale=1.5):
-        self.logits = nnx.Param(scale * jax.random.normal(jax.random.key(seed), (2, n)))
-
-    def log_prob(self, rows):
-        each = jax.nn.log_sigmoid((2 * rows[:, None] - 1) * self.logits[...]).sum(-1)
-        return jax.nn.logsumexp(each, 1) - np.log(2)
-
-    def sample(self, key, num_samples):
-        first, second = jax.random.split(key)
-        logits = self.logits[...][jax.random.randint(first, (num_samples,), 0, 2)]
-        return jax.random.bernoulli(second, jax.nn.sigmoid(logits))
 
 
 class Banana(nnx.Module):

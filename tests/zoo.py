@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -164,6 +165,22 @@ class Gated(nnx.Module):
     def __call__(self, visible, hidden):
         flat = visible.reshape(len(visible), -1)
         return self.own(flat) + (2 * jnp.sin(self.fields(flat)) * hidden).sum(1)
+
+
+class Mixture(nnx.Module):
+    """Of independent bits."""
+
+    def __init__(self, n, seed=0, scale=1.5):
+        self.logits = nnx.Param(scale * jax.random.normal(jax.random.key(seed), (2, n)))
+
+    def log_prob(self, rows):
+        each = rows @ self.logits[...].T - jax.nn.softplus(self.logits[...]).sum(1)
+        return jax.nn.logsumexp(each, 1) - np.log(2)
+
+    def sample(self, key, num_samples):
+        first, second = jax.random.split(key)
+        logits = self.logits[...][jax.random.randint(first, (num_samples,), 0, 2)]
+        return jax.random.bernoulli(second, jax.nn.sigmoid(logits))
 
 
 def made(n, scale=0.5, seed=0, **options):
