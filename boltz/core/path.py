@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from boltz.core import ladder
+from boltz.core.formless import times
 from boltz.core.ladder import Rung
 from boltz.core.space import Space
-from boltz.core.structures import Structure, times
+from boltz.core.structures import Structure
 
 
 class Base(NamedTuple):

@@ -11,13 +11,13 @@ import numpy as np
 from flax import nnx
 from scipy import fft, special
 
-from boltz.core import independent
+from boltz.core import independent, listing
 from boltz.core.protocols import Model, ladder_of
 from boltz.core.structures import compiled_hidden_fields, in_float64, log2_states
 from boltz.evaluation.averages import host_goodness
 from boltz.evaluation.quality import generator
 from boltz.inference import effort as efforts
-from boltz.inference import exact, mixing, overdispersed, sampling
+from boltz.inference import mixing, overdispersed, sampling
 from boltz.inference.overdispersed import settled
 from boltz.kernels import sweeps
 from boltz.kernels.random import stream
@@ -119,13 +119,13 @@ class Reference:
         return np.concatenate([np.asarray(function(x)) for x in batches])[: len(rows)]
 
     def _numbered(self, numbers: np.ndarray) -> np.ndarray:
-        listed = exact.every_state(self.space)
+        listed = listing.every_state(self.space)
         return listed.states(numbers).astype(np.float32)[:, np.argsort(listed.units)]
 
     @functools.cached_property
     def _table(self) -> np.ndarray:
         """The goodness of every state."""
-        count = exact.every_state(self.space).count
+        count = listing.every_state(self.space).count
         parts = np.array_split(np.arange(count), -(-count // 2**15))
         return np.concatenate([self.goodness(self._numbered(x)) for x in parts])
 

@@ -18,7 +18,7 @@ import numpy as np
 from scipy import linalg, special
 from scipy.sparse import csgraph
 
-from boltz.core import checks, independent
+from boltz.core import checks, independent, listing
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
@@ -243,7 +243,7 @@ class _Choices:
     """
 
     def __init__(self, space: Space, rows: np.ndarray) -> None:
-        self.units = sorted(exact.sites_of(space, np.ones(space.size, bool)), key=min)
+        self.units = sorted(listing.sites_of(space, np.ones(space.size, bool)), key=min)
         self._own = [self._values_of(space, units, rows) for units in self.units]
         sizes = np.array([len(own) for own in self._own])
         self.site, self.starts = np.repeat(np.arange(len(sizes)), sizes), sizes.cumsum() - sizes
@@ -347,7 +347,7 @@ class _PairwiseTables:
         """States of some hidden `units` given each row, and the log of each one's weight."""
         space, weights = self._space[units], self._weights[np.ix_(units, units)]
         if len(units) <= _MOST_LISTED:
-            states = exact.every_state(space).table()
+            states = listing.every_state(space).table()
             return states, fields @ states.T + (states @ weights * states).sum(1) / 2
         chains, draws = np.repeat(first[:, None], _NUM_CHAINS, 1), []
         for _ in range(_NUM_DRAWS // _NUM_CHAINS):

@@ -22,6 +22,7 @@ from boltz.core import checks, independent
 from boltz.core.coding import Coding, Rows
 from boltz.core.estimate import Estimate
 from boltz.core.independent import log_sum_exp
+from boltz.core.listing import Listed, radix, sites_of
 from boltz.core.space import Space
 from boltz.core.structures import (
     Network,
@@ -44,31 +45,6 @@ _SMALL_SIDE = 20  # a layered machine with a side this small is enumerated, howe
 _MOST_WIDENED = 2**22  # parameters that are copied to float64 for a rough sum
 
 
-class Listed:
-    """Some sites, whose states are numbered in mixed radix."""
-
-    def __init__(self, space: Space, sites: list[np.ndarray]) -> None:
-        self.units = np.concatenate([np.empty(0, int), *sites])
-        sizes = [len(site) for site in sites]
-        radices = np.array([radix(space, site) for site in sites], int)
-        self.count, self._off = math.prod(radices.tolist()), space.off[self.units]
-        self._radix = np.repeat(radices, sizes)
-        self._stride = np.repeat(radices.cumprod() // radices, sizes)
-        self._digit = np.array([digit for size in sizes for digit in range(size)], int)
-
-    def states(self, numbers: np.ndarray) -> np.ndarray:
-        on = numbers[:, None] // self._stride % self._radix == self._digit
-        return np.where(on, np.float64(1), self._off)
-
-    def table(self) -> np.ndarray:
-        return self.states(np.arange(self.count))
-
-
-def every_state(space: Space) -> Listed:
-    """Of discrete units: `.count` states, of which `.states(numbers)` gives the `.units`."""
-    return Listed(space, sites_of(space, np.ones(space.size, bool)))
-
-
 def states(space: Space, values: np.ndarray, free: np.ndarray, step: int) -> Iterator[np.ndarray]:
     """One row of `values` with each state of its `free` discrete units, `step` at a time."""
     listed = Listed(space, sites_of(space, free))
@@ -84,18 +60,6 @@ def cases(num_rows: int, outer: Listed, step: int) -> Iterator[tuple[np.ndarray,
     for start in range(0, total, step):
         rows, numbers = np.divmod(np.arange(start, min(start + step, total)), outer.count)
         yield rows, outer.states(numbers)
-
-
-def sites_of(space: Space, listed: np.ndarray) -> list[np.ndarray]:
-    """The units of each site among those in the mask `listed`."""
-    grouped = np.flatnonzero(listed & space.grouped)
-    groups = [grouped[space.group[grouped] == g] for g in np.unique(space.group[grouped])]
-    return [*np.flatnonzero(listed & ~space.grouped)[:, None], *groups]
-
-
-def radix(space: Space, site: np.ndarray) -> int:
-    """How many states it has."""
-    return len(site) if space.grouped[site[0]] else 2
 
 
 def log2_enumerated(structure: Structure, free: np.ndarray) -> float:

@@ -13,8 +13,9 @@ from jax import lax
 
 from boltz.core import checks
 from boltz.core.errors import InputError, blaming
+from boltz.core.formless import formless
 from boltz.core.protocols import Model
-from boltz.core.structures import Structure, formless
+from boltz.core.structures import Structure
 from boltz.kernels import sweeps
 from boltz.samplers.driven import Code, Driver, Target, begun
 from boltz.samplers.gibbs import Gibbs

@@ -54,7 +54,8 @@ def sample(
         num_sweeps: Runs a plain Gibbs chain for each sample, for exactly this long. Without it,
             trials choose between those and tempering, and find how long equilibrium takes. A
             `MixingWarning` says if that could not be confirmed.
-        init: Visible rows to start from: one, or one for each sample. By default, noise.
+        init: Visible rows to start from: one, or one for each sample. By default, noise or
+            samples of the model's base.
         temperature: Divides the goodness. For simulated annealing, give one for each sweep, or a
             function of the progress, which runs from 0 at the first of `num_sweeps` to 1 at the
             last. Such a schedule may reach 0, where each unit takes its best value.

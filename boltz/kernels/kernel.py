@@ -69,6 +69,12 @@ def base_change(space: Space, setting: Setting, old: Any, new: jax.Array) -> jax
     return None if field is None else (field * (new - old)).sum(-1)
 
 
+def gap(space: Space, setting: Setting, states: jax.Array, goodness: jax.Array) -> jax.Array:
+    """G − G₀, from G."""
+    base = base_change(space, setting, 0, states)
+    return goodness if base is None else goodness - base
+
+
 def own_gap(
     states: jax.Array, bias: jax.Array, base: jax.Array | None, narrowing: jax.Array | None
 ) -> jax.Array:

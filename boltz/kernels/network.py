@@ -14,7 +14,7 @@ from jax import lax
 from boltz.core import independent
 from boltz.core.structures import Network
 from boltz.kernels import proposals, random
-from boltz.kernels.kernel import Kernel, Setting, base_change, interpolate
+from boltz.kernels.kernel import Kernel, Setting, gap, interpolate
 
 LANGEVIN_MOVES = 3  # these and one move of a single site stand in for a sweep
 
@@ -53,8 +53,7 @@ def kernel(structure: Network, setting: Setting) -> Kernel:
             if alone[:-1].any():
                 point = proposals.at(structure, _site_by_site(moves, key, point.states, alone))
         point = moves.real(key, point)
-        base = base_change(space, setting, 0, point.states)
-        return point, point.goodness if base is None else point.goodness - base
+        return point, gap(space, setting, point.states, point.goodness)
 
     pack = functools.partial(proposals.starting_at, structure, clamp=setting.clamp)
     return Kernel(pack, lambda point: point.states, sweep)

@@ -49,6 +49,16 @@ def conditionals(model: Any) -> Conditionals:
     return Conditionals(variables, _LogProb(graph), model.columns.space, (), flops)
 
 
+def checked_rows(model: Any, rows: Any) -> jax.Array:
+    """A user's rows, as float32. Only a prefix of the model's order may be known."""
+    rows = values.readable(model, rows)
+    if not isinstance(rows, jax.core.Tracer) and np.size(rows):
+        model.turns.check_prefixes("rows", values.observed("rows", rows, model.columns))
+    rows = jnp.asarray(rows, jnp.float32)
+    checks.width("rows", (1, *rows.shape[-1:]), model.columns.size, "visible units")
+    return rows
+
+
 class Autoregressive(Tabular):
     """A family gives `fields` for whole rows, and `field_at` for one site at a time.
 
@@ -164,11 +174,7 @@ class Autoregressive(Tabular):
         It is zero for an input, and for the unknown entries that may end a row. A group's is at
         the column that is on, and a broken group has −∞.
         """
-        columns, rows = self.columns, values.readable(self, rows)
-        if not isinstance(rows, jax.core.Tracer) and np.size(rows):
-            self.turns.check_prefixes("rows", values.observed("rows", rows, columns))
-        rows = jnp.asarray(rows, jnp.float32)
-        checks.width("rows", (1, *rows.shape[-1:]), columns.size, "visible units")
+        columns, rows = self.columns, checked_rows(self, rows)
         terms = self.log_cell_conditionals(rows)
         return terms + self.coding().log_within(rows) if columns.binned else terms
 

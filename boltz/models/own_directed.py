@@ -1,6 +1,5 @@
 """Any Flax module with `log_prob` and an exact `sample`, as a directed model."""
 
-import itertools
 import math
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
@@ -15,11 +14,12 @@ from boltz.core import checks, values
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns, Units
 from boltz.core.errors import InputError, blaming
+from boltz.core.listing import every_state
 from boltz.core.order import Order
 from boltz.core.structures import Network, compiled_goodness, log2_states
 from boltz.models import written
 from boltz.models.base import Source, Tabular
-from boltz.models.directed import conditionals
+from boltz.models.directed import checked_rows, conditionals
 
 _NUM_DRAWS = 4096
 _MOST_BITS = 14  # of the states that are listed, to check the module
@@ -66,11 +66,7 @@ class Directed(Tabular, family="directed"):
 
     def log_prob(self, rows: Any) -> jax.Array:
         """log p(row): [batch, columns] -> [batch]. It is 0 for a row that is wholly unknown."""
-        rows = values.readable(self, rows)
-        if not isinstance(rows, jax.core.Tracer) and np.size(rows):
-            self.turns.check_prefixes("rows", values.observed("rows", rows, self.columns))
-        rows = jnp.asarray(rows, jnp.float32)
-        checks.width("rows", (1, *rows.shape[-1:]), self.columns.size, "visible units")
+        rows = checked_rows(self, rows)
         batch = rows.reshape(-1, self.columns.size)
         unknown = jnp.isnan(batch).all(-1)
         # NaN would spoil the gradient, so such a row stands in for another.
@@ -128,7 +124,8 @@ class Directed(Tabular, family="directed"):
             raise InputError(f"{name} hold NaN.")
         if space.has_reals or log2_states(space, np.ones(space.size, bool)) > _MOST_BITS:
             return
-        states = self._every_state()
+        listed = every_state(space)
+        states = listed.table().astype(np.float32)[:, np.argsort(listed.units)]
         logs, near = (
             np.asarray(compiled_goodness(x, states), float)
             for x in (structure, written.nearby(structure))
@@ -147,15 +144,6 @@ class Directed(Tabular, family="directed"):
         drawn = np.asarray(_drawn(self.structure()))[:, self.columns.real]
         low, middle, high = np.quantile(drawn, special.ndtr([-1, 0, 1]), 0)
         return middle, np.log((high - low) / 2)
-
-    def _every_state(self) -> np.ndarray:
-        space = self.columns.space
-        sites = [np.flatnonzero(space.sites == site) for site in np.unique(space.sites)]
-        options: list[Any] = [
-            np.eye(len(x)) if space.grouped[x[0]] else [space.off[x], [1]] for x in sites
-        ]
-        states = np.array([np.concatenate(x) for x in itertools.product(*options)], np.float32)
-        return states[:, np.argsort(np.concatenate(sites))]
 
     def check_batch_statistics(self) -> None:
         written.refuse_running_layers(self._running_layers)

@@ -101,7 +101,7 @@ class Undirected(Machine, family="undirected"):
         self.shape, options = checks.sizes("shape", shape), dict[str, Any](roles)
         if isinstance(base, Tabular):
             options = base.columns.roles() | {x: y for x, y in options.items() if y is not None}
-        units = getattr(base, "columns", None) and base.units if units is None else units
+            units = base.units if units is None else units
         sizes = math.prod(self.shape), checks.whole("num_hidden", num_hidden, 0)
         self.columns = Columns.of(
             *sizes, "binary" if units is None else units, hidden_units, **options
@@ -127,7 +127,7 @@ class Undirected(Machine, family="undirected"):
         written.check_alone(written.nearby(self.family_structure()))
 
     def goodness(self, states: Any) -> jax.Array:
-        units, base = self.as_units(states), self.base and self.base.structure()
+        units, base = self.as_units(states), self._base_structure()
         return self._network().goodness(units) + log_base(base, self.coding(), units)
 
     @property
@@ -138,8 +138,10 @@ class Undirected(Machine, family="undirected"):
     def structure(self) -> Network:
         if self.fixed is None and not self.columns.real.any():
             return self._network()
-        base = self.base and self.base.structure()
-        return Corrected(**vars(self._network()), base=base, coding=self.coding())
+        return Corrected(**vars(self._network()), base=self._base_structure(), coding=self.coding())
+
+    def _base_structure(self) -> Any:
+        return None if self.fixed is None else self.fixed.model().structure()
 
     def _network(self) -> Network:
         columns, (graph, variables) = self.columns, written.split(self.net)

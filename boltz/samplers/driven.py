@@ -15,7 +15,7 @@ from boltz.core.coding import Coding
 from boltz.core.columns import Columns
 from boltz.core.structures import Network
 from boltz.kernels import proposals, random, sweeps
-from boltz.kernels.kernel import Kernel, Setting, base_change, interpolate
+from boltz.kernels.kernel import Kernel, Setting, base_change, gap, interpolate
 
 _BARRIER = 1e4  # against a unit that the clamp bars from its group
 
@@ -106,11 +106,7 @@ class Driver:
             targets = Target(network, self.coding, own, each(beta, shape[:1]), states)
             axes: Any = Target(None, None, 0, 0, 0)  # type: ignore[arg-type]
             states = jax.vmap(self.moved, (axes, 0, 0))(targets, keys, keys)
-            goodness, base = (
-                network.goodness(states),
-                base_change(network.space, setting, 0, states),
-            )
-            return states, goodness if base is None else goodness - base
+            return states, gap(network.space, setting, states, network.goodness(states))
 
         def pack(states: jax.Array) -> jax.Array:
             return proposals.starting_at(network, states, setting.clamp).states
