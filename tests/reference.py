@@ -1,6 +1,7 @@
 """Brute force in NumPy, sharing no code with boltz."""
 
 import itertools
+import re
 
 import jax
 import numpy as np
@@ -250,3 +251,9 @@ def with_gaps(rows, share=0.3):
 def same_parameters(first, second):
     (a, shape), (b, other) = (jax.tree.flatten(model.to_arrays()) for model in (first, second))
     return shape == other and all(map(np.array_equal, a, b))
+
+
+def is_unrounded(product):
+    """Whether a lowered `dot_general` keeps every bit of its factors, and sums in float32."""
+    in_bfloat16 = re.search(r"xbf16>, tensor<\w+xbf16>\) -> tensor<\w+xf32>", product)
+    return "precision = [HIGHEST, HIGHEST]" in product or bool(in_bfloat16)

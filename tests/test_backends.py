@@ -43,16 +43,6 @@ def test_the_log_names_the_kernels_that_are_in_the_program(name):
         assert "@boltz_" not in program(model)
 
 
-def test_the_gpu_kernels_wait_until_they_are_asked_for_or_have_passed(monkeypatch):
-    monkeypatch.setattr(backends, "PASSED", ())
-    assert "bf16" not in program(zoo.rbm(3, 2), "cuda")
-    with backends.using("gpu"):
-        assert "bf16" in program(zoo.rbm(3, 2), "cuda")
-    capability = getattr(jax.local_devices()[0], "compute_capability", None)
-    monkeypatch.setattr(backends, "PASSED", (capability,))
-    assert backends.gpu_serves(zoo.rbm(3, 2).structure())
-
-
 @pytest.mark.parametrize("name", ["auto", "gpu"])
 def test_no_chains_and_no_models(name, key):
     model = zoo.machine(2, 1)

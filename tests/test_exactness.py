@@ -32,12 +32,14 @@ class Case(NamedTuple):
 # Every pair runs on the default back end. The others differ from it only in these models' sweeps.
 DISCRETE = [name for name in zoo.MATRIX if name not in zoo.NETWORKS + zoo.GAUSSIAN]
 SWEPT = [*((name, "gibbs") for name in DISCRETE), ("bm", "tempering"), ("rbm", "tempering")]
+PARALLEL = [x for x in SWEPT if "graph" not in x[0]] + [
+    (name, "gibbs") for name in ("bm-table", "maxent", "mlp-table", "mlp-hidden")
+]
 CASES = [
     Case(*pair, backend, clamped)
-    for backend, pairs in {"auto": zoo.PAIRS, "jax": SWEPT, "gpu": SWEPT}.items()
+    for backend, pairs in {"auto": zoo.PAIRS, "jax": SWEPT, "gpu": PARALLEL}.items()
     for pair in pairs
     for clamped in (False, True)
-    if not (backend == "gpu" and pair[0].startswith("graph"))
 ]
 
 
@@ -51,8 +53,7 @@ def covering_design():
     """The cases that run without --full.
 
     Models are taken greedily until they have every trait, and are swept free and clamped in turn.
-    Each other back end and sampler then takes, clamped, the next of those models that it can. They
-    start at the second, since it takes minutes to interpret the GPU's kernel for the first.
+    Each other back end and sampler then takes, clamped, the next of those models that it can.
     Last comes a network with hidden units and a base.
     """
     names, unmet = [], set().union(*map(traits, zoo.MATRIX))
@@ -62,7 +63,7 @@ def covering_design():
     design = [Case(name, "gibbs", "auto", index % 2 == 1) for index, name in enumerate(names)]
     ways = [("gibbs", "gpu"), ("gibbs", "jax")]
     ways += [(kind, "auto") for kind in zoo.SAMPLERS if kind != "gibbs"]
-    turns = itertools.cycle([*names[1:], names[0]])
+    turns = itertools.cycle(names)
     for way in ways:
         design.append(next(x for name in turns if (x := Case(name, *way, True)) in CASES))
     return [*design, Case("mlp-hidden-base", "gibbs", "auto", True)]
@@ -305,4 +306,4 @@ def test_a_step_traces_once_and_lowers_with_accurate_products(name, kind, key, m
         assert "@boltz_" not in text  # the native kernels
         products = [line for line in text.splitlines() if "dot_general" in line]
         assert products or name.startswith("graph")
-        assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+        assert all(map(ref.is_unrounded, products))

@@ -84,4 +84,4 @@ def test_a_path_lowers_with_accurate_products(kind, key):
         text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
         products = [line for line in text.splitlines() if "dot_general" in line]
         assert products
-        assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+        assert all(map(ref.is_unrounded, products))

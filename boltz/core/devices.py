@@ -25,6 +25,18 @@ def visible(*, local: bool = False) -> tuple[jax.Device, ...]:
     return found if jax.sharding.get_abstract_mesh().empty else found[:1]
 
 
+def host_processor() -> jax.Device | None:
+    """The CPU, unless JAX_PLATFORMS leaves it out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
+
+
+def num_hosts() -> int:
+    return len({device.process_index for device in visible()})
+
+
 def mesh_of(devices: Sequence[jax.Device]) -> Mesh:
     return Mesh(np.array(devices), (CHAINS,), axis_types=(jax.sharding.AxisType.Auto,))
 

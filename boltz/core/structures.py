@@ -49,6 +49,7 @@ class Form:
     lateral: ClassVar[bool] = False  # and one square array of weights couples every pair
     normalised: ClassVar[bool] = False  # G is log p, and can be sampled with no chain
     foldable: ClassVar[bool] = False  # `given_visible` folds the visible units into the biases
+    visible_held: bool = False  # whether it is known before tracing that a clamp holds them all
 
     def goodness(self, states: Any) -> Any:
         """[..., units] -> [...]."""
@@ -381,6 +382,7 @@ class Network(Form):
     # If set, its `kernel(network, setting)` stands in for either. See `samplers.driven`.
     driver: Any = None
     affine: bool = dataclasses.field(default=False, metadata=_STATIC)  # in the hidden units
+    visible_held: bool = dataclasses.field(default=False, metadata=_STATIC)
     pairwise: ClassVar[Literal[False]] = False
 
     @property

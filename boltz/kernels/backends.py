@@ -1,38 +1,18 @@
 """Which kernels run the sweeps. Every back end samples the same chain, rounding ties aside."""
 
-import contextlib
-import os
-
 import jax
 
-from boltz.core import checks
+from boltz.core import platforms
 from boltz.core.errors import InputError
-from boltz.core.structures import Structure
-from boltz.kernels import gpu
+from boltz.core.platforms import asked, using
+from boltz.core.structures import Dense, Layered, Structure
+from boltz.core.terms import HigherOrder
 from boltz.kernels.native import calls, library
 
-NAMES = ("auto", "jax", "native", "gpu")
+__all__ = ["asked", "describe", "has_parallel_form", "uses_matrix_units", "using", "vectors_for"]
 
-# The compute capabilities, such as "9.0", on which scripts/check_gpu has passed.
-PASSED: tuple[str, ...] = ()
-
-# JAX keeps a program for each value of this, so a change takes effect under `jit` too.
-_asked = jax.make_user_context("auto")
-
-
-def using(name: str) -> contextlib.AbstractContextManager:
-    """Within the block, sweeps use this back end wherever it has a kernel."""
-    checks.one_of("backend", name, NAMES)
-    return _asked(name)
-
-
-def asked() -> str:
-    """The name given to `using`, or else in BOLTZ_BACKEND."""
-    if _asked.value != "auto":
-        return str(_asked.value)
-    name = os.environ.get("BOLTZ_BACKEND") or "auto"
-    checks.one_of("BOLTZ_BACKEND", name, NAMES)
-    return name
+# With fewer, a float32 product is over as soon as it is launched, and takes one kernel less.
+_LEAST_PRODUCTS = 2**25
 
 
 def vectors_for(structure: Structure) -> str | None:
@@ -45,20 +25,31 @@ def vectors_for(structure: Structure) -> str | None:
     return loaded.vectors
 
 
-def gpu_serves(structure: Structure) -> bool:
-    """Unless they are asked for, the GPU kernels run only where they have been checked."""
-    if asked() == "auto":
-        kinds = {getattr(device, "compute_capability", None) for device in jax.local_devices()}
-        return kinds <= set(PASSED) and gpu.supports(structure)
-    return asked() == "gpu" and gpu.supports(structure)
+def has_parallel_form(structure: Structure, num_chains: int) -> bool:
+    """Whether an accelerator has a kernel of its own for it."""
+    if isinstance(structure, HigherOrder):
+        return structure.driver is None
+    return isinstance(structure, Dense) or uses_matrix_units(structure, num_chains)
+
+
+def uses_matrix_units(structure: Structure, num_chains: int) -> bool:
+    """Whether its parallel sweep multiplies in bfloat16, in which real units are not exact."""
+    if not isinstance(structure, Dense | Layered) or structure.space.has_reals:
+        return False
+    if asked() in ("parallel", "gpu"):
+        return asked() == "gpu"
+    if structure.num_couplings * num_chains < _LEAST_PRODUCTS:
+        return False
+    # NVIDIA's cards before 8.0, such as the T4, would convert each part back to float32.
+    capabilities = (str(getattr(x, "compute_capability", "")) for x in jax.local_devices())
+    return not any(x[:2] in ("5.", "6.", "7.") for x in capabilities)
 
 
 def describe(structure: Structure) -> str:
     """The kernels that sweep it on the default device, for a log."""
-    platform = jax.default_backend()
-    if gpu_serves(structure):
-        return "GPU kernels" if platform == "gpu" else "GPU kernels, interpreted"
-    if platform != "cpu" or asked() not in ("auto", "native"):
+    if platforms.is_parallel():
+        return "parallel kernels"
+    if asked() == "jax":
         return "JAX kernels"
     if vectors := vectors_for(structure):
         return f"native kernels ({vectors})"

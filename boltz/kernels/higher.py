@@ -11,8 +11,8 @@ from jax import lax
 
 from boltz.core.structures import product
 from boltz.core.terms import HigherOrder
-from boltz.kernels import random
-from boltz.kernels.kernel import Kernel, Setting, interpolate
+from boltz.kernels import fixed_point, random
+from boltz.kernels.kernel import Kernel, Setting, gap, interpolate
 
 _TILE = 16
 _CHUNK = 8  # of a unit's triplets at a time, so that one with many slows no other
@@ -99,14 +99,59 @@ def kernel(structure: HigherOrder, setting: Setting) -> Kernel:
         (states, _), _ = lax.scan(
             sweep_tile, (states, count), (size * numbers, outside, inside, own)
         )
-        rows = states[:n].T
-        base = 0 if setting.base is None else (setting.base * rows).sum(-1)
-        return states, structure.goodness(rows) - base
+        return states, _gap(structure, setting, states[:n].T)
 
     def tile_of(states: jax.Array, start: jax.Array) -> jax.Array:
         return lax.dynamic_slice_in_dim(states, start, size, allow_negative_indices=False)
 
     return Kernel(pack, lambda states: states[:n].T, sweep)
+
+
+def parallel_kernel(structure: HigherOrder, setting: Setting) -> Kernel:
+    """The same sweep as a fixed point, of all the units together. The layout is [units, chains]."""
+    terms, n, off = structure.terms, structure.space.size, float(structure.space.off[0])
+    own = (terms.bias, setting.base, setting.clamp)
+    bias, base, clamp = jax.tree.map(lambda array: jnp.atleast_2d(array).T, own)
+    lower, units = jnp.tril(terms.weights, -1), np.arange(n)
+    if terms.triplet_weights is not None:
+        bounds, entries, others = _by_unit(structure.triplets, n)
+        owners = units.repeat(np.diff(bounds))
+        sources = others + n * (others > owners[:, None, None])  # in the new states, then the old
+        triplet_weights = jnp.append(terms.triplet_weights, 0)[entries][..., None]
+        # A product adds up each unit's chunks, since a GPU's scatter adds in no fixed order.
+        owned = (jnp.arange(n)[:, None] == owners).astype(jnp.float32)
+
+    def beyond_pairs(new: jax.Array, old: jax.Array) -> jax.Array | float:
+        field: jax.Array | float = 0.0
+        if terms.triplet_weights is not None:
+            pairs = jnp.concatenate([new, old])[sources]
+            field += product(owned, (triplet_weights * pairs[:, 0] * pairs[:, 1]).sum(1))
+        if terms.potential is not None:
+            was_on, gained = jnp.int32(old > 0), jnp.int32(new > 0) - jnp.int32(old > 0)
+            count = was_on.sum(0) - was_on + gained.cumsum(0) - gained
+            field += jnp.diff(terms.potential)[count] / (1 - off)
+        return field
+
+    def sweep(
+        key: random.Words, old: jax.Array, beta: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array]:
+        threshold = random.logistic(random.bits_of(key, setting.chains, units[:, None])) / (1 - off)
+        threshold -= interpolate(product(lower.T, old) + bias, base, beta)
+        if clamp is not None:
+            threshold = jnp.where(clamp, jnp.where(old > 0, -jnp.inf, jnp.inf), threshold)
+
+        def one_pass(guess: jax.Array) -> jax.Array:
+            field = product(lower, guess) + beyond_pairs(guess, old)
+            return jnp.where(interpolate(field, None, beta) > threshold, jnp.float32(1), off)
+
+        states = fixed_point.solve(one_pass, old, n)
+        return states, _gap(structure, setting, states.T)
+
+    return Kernel(jnp.transpose, jnp.transpose, sweep)
+
+
+def _gap(structure: HigherOrder, setting: Setting, rows: jax.Array) -> jax.Array:
+    return gap(structure.space, setting, rows, structure.goodness(rows))
 
 
 def _row(array: jax.Array, index: jax.Array) -> jax.Array:

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from boltz.core import independent
+from boltz.core import independent, platforms
 from boltz.core.structures import LEAPFROG, Structure
 from boltz.kernels import random, sharding
 from boltz.kernels.kernel import Setting, base_change, interpolate, precision
@@ -114,7 +114,7 @@ class Moves(NamedTuple):
 
     def real(self, key: random.Words, point: Point) -> Point:
         """A `hamiltonian` move and a `jump`, if there are real units."""
-        if not self.structure.space.has_reals:
+        if not self.structure.space.has_reals or self.structure.visible_held:
             return point
         first, second = (random.threefry(key, (jnp.uint32(i), jnp.uint32(1))) for i in range(2))
         return self.jump(second, self.hamiltonian(first, point)[0])[0]
@@ -140,7 +140,8 @@ class Moves(NamedTuple):
             return new, kicked(momentum, new)
 
         start = sharding.varying_alike((point, first), step)
-        new, last = lax.fori_loop(0, LEAPFROG * free.any(), leap, start)
+        count = LEAPFROG if platforms.is_parallel() else LEAPFROG * free.any()
+        new, last = lax.fori_loop(0, count, leap, start)
         return self._test(key, point, new, (first**2 - last**2).sum(-1) / 2)
 
     def jump(self, key: random.Words, point: Point) -> tuple[Point, jax.Array]:

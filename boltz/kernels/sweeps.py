@@ -15,7 +15,7 @@ from boltz.core.devices import Axes
 from boltz.core.space import Space
 from boltz.core.structures import Dense, Layered, Network, Sparse, Structure
 from boltz.core.terms import HigherOrder
-from boltz.kernels import backends, dense, gpu, higher, layered, network, random, sharding, sparse
+from boltz.kernels import backends, dense, higher, layered, network, random, sharding, sparse
 from boltz.kernels.kernel import Job, Kernel, Setting
 from boltz.kernels.native import calls
 
@@ -92,23 +92,17 @@ def _rows(array: jax.Array | None) -> int | None:
 
 def _on_device(structure: Structure, job: Job) -> tuple[jax.Array, jax.Array]:
     """The device is known only when the program is lowered, so each one's kernel is traced."""
-
-    def loop(make: Callable[..., Kernel], **options: bool) -> Callable:
-        return functools.partial(_loop, functools.partial(make, **options))
-
-    default = loop(_reference)
-    if not len(job.states):  # a hand-written kernel has no empty grid
-        return default(structure, job)
-    special: dict[str, Callable] = {}
-    if backends.vectors_for(structure):
-        special["cpu"] = functools.partial(_native, vectors=backends.vectors_for(structure))
-    if backends.gpu_serves(structure):
-        special["cuda"] = loop(gpu.kernel, interpret=False)
-        if backends.asked() == "gpu":
-            default = loop(gpu.kernel, interpret=True)
-    if not special:
-        return default(structure, job)
-    return lax.platform_dependent(structure, job, default=default, **special)
+    sequential: Callable = functools.partial(_loop, parallel=False)
+    if backends.asked() == "jax" or not len(job.states):  # a native kernel has no empty grid
+        return sequential(structure, job)
+    parallel = functools.partial(_loop, parallel=True)
+    others = parallel if backends.has_parallel_form(structure, len(job.states)) else sequential
+    cpu = others if backends.asked() in ("parallel", "gpu") else sequential
+    if vectors := backends.vectors_for(structure):
+        cpu = functools.partial(_native, vectors=vectors)
+    if cpu is others:
+        return cpu(structure, job)
+    return lax.platform_dependent(structure, job, cpu=cpu, default=others)
 
 
 @jax.jit(static_argnums=0)
@@ -156,10 +150,8 @@ def _native(structure: Structure, job: Job, vectors: Any) -> tuple[jax.Array, ja
     return sharding.varying_alike(calls.run(structure, job, vectors), job)
 
 
-def _loop(
-    make: Callable[[Structure, Setting], Kernel], structure: Structure, job: Job
-) -> tuple[jax.Array, jax.Array]:
-    kernel, betas = make(structure, job.setting), job.betas
+def _loop(structure: Structure, job: Job, *, parallel: bool) -> tuple[jax.Array, jax.Array]:
+    kernel, betas = _kernel(structure, job.setting, parallel=parallel), job.betas
     if betas is not None and betas.shape[1] == 1:
         betas = betas[:, 0]
 
@@ -178,15 +170,16 @@ def _loop(
     return kernel.unpack(packed), gaps.astype(jnp.float32)
 
 
-def _reference(structure: Structure, setting: Setting) -> Kernel:
+def _kernel(structure: Structure, setting: Setting, *, parallel: bool) -> Kernel:
+    matrix_units = parallel and backends.uses_matrix_units(structure, len(setting.chains))
     if isinstance(structure, Dense):
-        return dense.kernel(structure, setting)
+        return dense.kernel(structure, setting, parallel=parallel, matrix_units=matrix_units)
     if isinstance(structure, Layered):
-        return layered.kernel(structure, setting)
+        return layered.kernel(structure, setting, matrix_units=matrix_units)
     if isinstance(structure, Sparse):
         return sparse.kernel(structure, setting)
     if structure.driver is not None:
         return structure.driver.kernel(dataclasses.replace(structure, driver=None), setting)
     if isinstance(structure, HigherOrder):
-        return higher.kernel(structure, setting)
+        return (higher.parallel_kernel if parallel else higher.kernel)(structure, setting)
     return network.kernel(structure, setting)

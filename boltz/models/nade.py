@@ -8,12 +8,14 @@ import numpy as np
 from flax import nnx
 from jax import lax
 
-from boltz.core import checks
+from boltz.core import checks, platforms
 from boltz.core.columns import Units
 from boltz.core.structures import product
 from boltz.models import Config
 from boltz.models.base import check_room
 from boltz.models.directed import SMALL, Autoregressive, Masks, Options, uniform
+
+_BLOCK_ENTRIES = 2**25  # of the hidden layers that an accelerator holds at once
 
 
 class NADE(Autoregressive, family="nade"):
@@ -51,9 +53,10 @@ class NADE(Autoregressive, family="nade"):
 
     def fields(self, centred: jax.Array) -> jax.Array:
         sums, parts, units = self.first_memory(len(centred)), [], []
+        walk = _leap if platforms.is_parallel() else _walk
         for _, table, own in self.turns.stretches:
             new = jnp.where(own[..., None], centred.T[table], 0)
-            sums, fields = _walk(sums, self.hidden_weights[table], self.output_weights[table], new)
+            sums, fields = walk(sums, self.hidden_weights[table], self.output_weights[table], new)
             parts.append(fields.reshape(table.size, -1)[np.flatnonzero(own)])
             units.append(table[own])
         return jnp.concatenate(parts)[np.argsort(np.concatenate(units))].T
@@ -99,6 +102,27 @@ def _recipe(n: int, config: Config, **options: Any) -> NADE:
 def _outer(weights: jax.Array, values: jax.Array) -> jax.Array:
     """[units, hidden], [units, batch] -> [hidden, batch]. For one unit it fuses with its user."""
     return weights.T * values if len(weights) == 1 else product(weights.T, values)
+
+
+def _leap(
+    sums: jax.Array, inward: jax.Array, outward: jax.Array, new: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """`_walk`, by a cumulative sum over as many sites as memory allows."""
+    count = len(new)
+    num_blocks = min(count, max(1, -(-count * sums.size // _BLOCK_ENTRIES)))
+
+    def in_blocks(array: jax.Array) -> jax.Array:
+        padded = jnp.pad(array, ((0, -count % num_blocks), (0, 0), (0, 0)))
+        return padded.reshape(num_blocks, len(padded) // num_blocks, *array.shape[1:])
+
+    @jax.checkpoint
+    def block(sums: jax.Array, sites: tuple) -> tuple[jax.Array, jax.Array]:
+        inward, outward, new = sites
+        totals = jnp.concatenate([sums[None], jax.vmap(_outer)(inward, new)]).cumsum(0)
+        return totals[-1], product(outward, jax.nn.relu(totals[:-1]))
+
+    sums, fields = lax.scan(block, sums, tuple(map(in_blocks, (inward, outward, new))))
+    return sums, lax.collapse(fields, 0, 2)[:count]
 
 
 @jax.custom_vjp

@@ -1,5 +1,6 @@
 """Chains whose visible units are held to rows of data."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -43,6 +44,8 @@ def fill_hidden(
     if (fields := structure.hidden_fields(visible)) is not None:
         hidden = sweeps.independent(space, key, beta * fields)
     elif not structure.foldable:
+        if not structure.pairwise:
+            structure = dataclasses.replace(structure, visible_held=True)
         return fill_unknown(structure, key, visible, num_sweeps, beta)
     else:
         # Only the hidden units are swept, with the visible ones folded into their biases.
