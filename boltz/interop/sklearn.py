@@ -29,7 +29,7 @@ from boltz.inference import effort
 from boltz.inference.likelihood import log_partition
 from boltz.learning import defaults, step
 from boltz.learning.batches import Batch
-from boltz.learning.loop import advance
+from boltz.learning.loop import advance, call_length
 from boltz.learning.start import Start
 from boltz.learning.state import State, TrainState
 from boltz.models.rbm import RBM
@@ -363,6 +363,7 @@ def _one_pass(state: TrainState, table: Any, rng: np.random.RandomState, size: i
     order[: table.shape[0]] = rng.permutation(table.shape[0])
     order = order.reshape(size, num_steps).T  # dealt in turn, so that no step is nearly empty
     capacity = int(np.clip(_CHUNK // (size * table.shape[1]), 1, _STEPS_IN_A_CALL))
+    capacity = call_length(num_steps, capacity)
     for some in np.split(order, range(capacity, num_steps, capacity)):
         state, _, finite = advance(state, _batches(table, some, capacity), len(some))
         if not finite:

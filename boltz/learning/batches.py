@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core import lazy
+from boltz.core import lazy, platforms
 from boltz.core.columns import Columns
 from boltz.core.weights import shares_of
 
 _UNKNOWN = -128
-_CHUNK_BYTES = 2**22  # sent to the device at once
+_CHUNK_BYTES, _ACCELERATOR_BYTES = 2**22, 2**26  # sent to the device at once
 
 
 @jax.tree_util.register_dataclass
@@ -83,7 +83,8 @@ class Batches:
         self._reach = None if weights is None else np.cumsum(shares_of(weights))
         self._length, self.per_epoch, self.size = epoch(count, self._batch_size, weights)
         step_bytes = self.size * width * self._dtype.itemsize
-        self.capacity = int(np.clip(_CHUNK_BYTES // step_bytes, 1, 256))  # steps in a call
+        most = _ACCELERATOR_BYTES if platforms.is_accelerator() else _CHUNK_BYTES
+        self.capacity = int(np.clip(most // step_bytes, 1, 256))  # steps in a call
         self._epoch, self._order = -1, np.empty(0, int)
 
     def __getitem__(self, step: int) -> Batch:

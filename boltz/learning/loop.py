@@ -14,16 +14,18 @@ import numpy as np
 from jax import lax
 
 from boltz.core import devices as placement
+from boltz.core import platforms
 from boltz.core.devices import packed, unpacked
 from boltz.core.errors import DivergenceError
 from boltz.learning import hosts
 from boltz.learning.batches import Batch, Batches
 from boltz.learning.phases import Supplied
 from boltz.learning.state import Metrics, TrainState
-from boltz.learning.step import step
+from boltz.learning.step import step, steps_in_stage, without_branch
 from boltz.learning.training import Training
 
-_CALL_SECONDS = 2.0  # a signal waits for the compiled call
+# A signal waits for the compiled call, which lasts so long, or on an accelerator so many steps.
+_CALL_SECONDS, _CALL_STEPS = 2.0, 32
 
 
 class Hook:
@@ -55,6 +57,9 @@ def advance(state: TrainState, batches: Batch, count: int) -> tuple[TrainState, 
     """Takes `count` steps, or stops after one that diverges. The count is an argument, so a run is
     one program however its steps are grouped.
 
+    A GPU's host would wait at each test of that count. So an accelerator makes a step for each of
+    the `batches`, and drops those that are too many. `call_length` keeps those few.
+
     Returns:
         The state, the last step's metrics, and whether all is still finite.
     """
@@ -66,12 +71,32 @@ def advance(state: TrainState, batches: Batch, count: int) -> tuple[TrainState, 
         finite = jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(state.parameters)])
         return state, metrics, finite.all()
 
-    first, blank = state.step, jax.tree.map(jnp.zeros_like, jax.eval_shape(one, state, 0)[1])
-    return lax.while_loop(
-        lambda carry: carry[2] & (carry[0].step < first + count),
-        lambda carry: one(carry[0], carry[0].step - first),
-        (state, blank, jnp.array(True)),
-    )
+    def while_due(carry: tuple) -> jax.Array:
+        return carry[2] & (carry[0].step < state.step + count)
+
+    def next_one(carry: tuple) -> tuple:
+        return one(carry[0], jnp.minimum(carry[0].step - state.step, count - 1))
+
+    def if_due(_: jax.Array, carry: tuple) -> tuple:
+        new, *results = next_one(carry)
+        pair = (new.learned(), *results), (carry[0].learned(), *carry[1:])
+        learned, *results = jax.tree.map(functools.partial(jnp.where, while_due(carry)), *pair)
+        return state.replace(**learned), *results
+
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, state, 0)[1])
+    first = state, blank, jnp.array(True)
+    if platforms.is_parallel():
+        return lax.fori_loop(0, len(batches.weights), if_due, first)
+    return lax.while_loop(while_due, next_one, first)
+
+
+def call_length(interval: int, capacity: int) -> int:
+    """How many batches to give `advance`, up to `capacity`, where the host needs the state about
+    every `interval` steps. A call is reckoned to cost one step more than it makes."""
+    if not platforms.is_parallel():
+        return capacity
+    lengths = range(1, min(capacity, _CALL_STEPS) + 1)
+    return min(lengths, key=lambda length: -(-interval // length) * (length + 1))
 
 
 class Stepper:
@@ -87,12 +112,14 @@ class Stepper:
         *streams: Batches,
         devices: Sequence[jax.Device] = (),
         team: hosts.Team | None = None,
+        interval: int = _CALL_STEPS,
     ) -> None:
-        self.streams, self.team = streams, team
+        """`interval` is how many steps `advance` will mostly be asked for."""
+        self.streams, self.team, self._interval = streams, team, interval
         self._devices = tuple(devices) if len(devices) > 1 else ()
         self.seconds = 0.0  # in steps, without compiling, and summed over restarts
         self._totals = np.zeros((len(streams), 2))  # each stream's seconds and steps
-        self._compiled: set[int] = set()  # the streams whose program is
+        self._compiled: set[tuple] = set()  # the programs that are, by stream and rule
         self.shared: dict[int, TrainState] = {}  # what all the hosts hold, by stream
 
     @property
@@ -104,11 +131,13 @@ class Stepper:
     def advance(self, state: TrainState, most: int, stream: int = 0) -> TrainState:
         """One compiled call, of at most so many steps."""
         started, pace = time.monotonic(), self.seconds_per_step
-        count = min(
-            most, self.streams[stream].capacity, math.ceil(_CALL_SECONDS / (pace or math.inf)) or 1
-        )
+        count, program = min(most, self._length(state, stream)), (stream, _staged(state).rule)
+        if platforms.is_parallel():
+            count = steps_in_stage(state, count)
+        else:
+            count = min(count, math.ceil(_CALL_SECONDS / (pace or math.inf)) or 1)
         if isinstance(state.rule.sampler, Supplied):
-            state, count = state.rule.sampler.fetched(state), 1
+            state = state.rule.sampler.fetched(state)
         with contextlib.nullcontext() if self.team is None else self.team.guard():
             if self.team is not None:
                 # The state travels only when the host has changed it, as a rollback does.
@@ -121,10 +150,10 @@ class Stepper:
                 f"Training diverged at step {state.step}: a parameter is no longer finite. "
                 "Train again with a lower learning rate."
             )
-        if stream in self._compiled:
+        if program in self._compiled:
             self._totals[stream] += (took := time.monotonic() - started), count
             self.seconds += took
-        self._compiled.add(stream)
+        self._compiled.add(program)
         return state
 
     def advance_to(self, state: TrainState, until: int, stream: int = 0) -> TrainState:
@@ -136,8 +165,10 @@ class Stepper:
         """What the coming step will see."""
         if isinstance(state.rule.sampler, Supplied):
             state = state.rule.sampler.fetched(state)
+        if platforms.is_parallel():  # where a call of the usual length would make all its steps
+            return _metrics(_staged(state), self.streams[0][int(state.step)])
         metrics = advance(state, self._chunk(state, 1, 0), 1)[1]
-        self._compiled |= set() if self._devices else {0}
+        self._compiled |= set() if self._devices else {(0, state.rule)}
         return metrics
 
     def obey(self, order: hosts.Order, first: TrainState) -> None:
@@ -154,21 +185,34 @@ class Stepper:
         with contextlib.nullcontext() if self.team is None else self.team.in_step():
             if self.team is not None and not self.shared:
                 hosts.link_devices()
-            arguments = state, self._chunk(state, count, stream), count
+            arguments = _staged(state), self._chunk(state, count, stream), count
             if self._devices:
                 program, arguments = on_mesh(self._devices, *arguments)
                 moved, _, finite = placement.own_copy(program(*arguments))
             else:
                 moved, _, finite = advance(*arguments)
             # A program hands back the rule that it was compiled for, which is only an equal one.
-            moved = moved.replace(rule=state.rule, constants=state.constants)
+            moved = state.replace(**moved.learned())
             if self.team is not None:
                 self.shared[stream] = moved
             return moved, bool(finite)
 
     def _chunk(self, state: TrainState, count: int, stream: int) -> Batch:
-        batches = self.streams[stream]
-        return batches.chunk(int(state.step), count, batches.capacity)
+        return self.streams[stream].chunk(int(state.step), count, self._length(state, stream))
+
+    def _length(self, state: TrainState, stream: int) -> int:
+        if isinstance(state.rule.sampler, Supplied):
+            return 1
+        return call_length(self._interval, self.streams[stream].capacity)
+
+
+def _staged(state: TrainState) -> TrainState:
+    return without_branch(state) if platforms.is_parallel() else state
+
+
+@jax.jit
+def _metrics(state: TrainState, batch: Batch) -> Metrics:
+    return step(state, batch)[1]
 
 
 def on_mesh(among: tuple, state: TrainState, batches: Batch, count: int) -> tuple[Any, tuple]:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core import checks, values
+from boltz.core import checks, platforms, values
 from boltz.core.coding import Coding
 from boltz.core.errors import InputError
 from boltz.core.protocols import Diagnostics, Model, Sampler, as_model
@@ -22,7 +22,7 @@ from boltz.learning.batches import Batch
 from boltz.learning.defaults import check_day
 from boltz.learning.parts import transformed
 from boltz.learning.settings import Settings
-from boltz.learning.state import Phase, TrainState
+from boltz.learning.state import Hyperparameters, Phase, TrainState
 from boltz.samplers import clamped
 from boltz.samplers.external import Dreams
 from boltz.samplers.gibbs import Chains, Gibbs, first_states
@@ -108,9 +108,14 @@ def clamp(state: TrainState, key: jax.Array, batch: Batch) -> Phase:
 
 
 def _for_the_day(state: TrainState) -> Structure:
-    """Many hidden units that a network couples move as the dreams do, if those have a step size."""
+    """Units that a network couples move as the dreams do, if those have a step size. A CPU sweeps
+    a few hidden ones, and unknown entries, site by site instead."""
     structure, dream = state.model.structure(), getattr(state.dream, "inner", state.dream)
-    if structure.pairwise or structure.affine or structure.space.num_hidden <= _FEW_HIDDEN:
+    if structure.pairwise:
+        return structure
+    if not platforms.is_parallel() and (
+        structure.affine or structure.space.num_hidden <= _FEW_HIDDEN
+    ):
         return structure
     step_size = dream.step_size if isinstance(dream, LangevinChains) else None
     return dataclasses.replace(structure, step_size=step_size)
@@ -171,6 +176,12 @@ def dream(state: TrainState, key: jax.Array, day: Phase) -> Dreamed:
     return chains, Phase(ended.states, day.weights), _scalars(diagnostics)
 
 
+def is_early(hyper: Hyperparameters, step: Any) -> Any:
+    """Whether that step climbs the pseudolikelihood before the dreams begin."""
+    start = hyper.pseudolikelihood_start
+    return start is not None and (step + 0.5) / hyper.steps < start
+
+
 def wait(state: TrainState, key: jax.Array, day: Phase) -> Dreamed:
     """In place of `dream`, while the pseudolikelihood is climbed. Plain chains wait at the data,
     which is near where they will belong."""
@@ -193,6 +204,8 @@ def _renewed(key: jax.Array, chains: Any, day: Phase, chance: Any) -> Any:
         chosen = jax.random.uniform(keys[1], (count, 1)) < chance
         return jnp.where(chosen, fresh.astype(chains.states.dtype), chains.states)
 
+    if platforms.is_parallel():
+        return chains._replace(states=renew())
     # In a branch, since on several devices it gathers the day.
     return chains._replace(states=jax.lax.cond(chance > 0, renew, lambda: chains.states))
 
@@ -292,8 +305,7 @@ class Supplied:
         return state._replace(states=state.coming), {"reads": state.num_reads}
 
     def fetched(self, state: TrainState) -> TrainState:
-        start = state.hyper.pseudolikelihood_start
-        if start is not None and (state.step + 0.5) / state.hyper.steps < start:
+        if is_early(state.hyper, state.step):
             return state
         key, last = jax.random.fold_in(state.key, state.step), state.dream.states
         chains, diagnostics = self.source.step(key, state.model, Chains(last))

@@ -102,6 +102,7 @@ class Rule:
     code: Any
     transform: Callable | None = dataclasses.field(default=None, compare=False)
     fixed: frozenset[str] = frozenset()  # the parameters that do not learn, as in `by_name`
+    waiting: bool = False  # whether the chains wait for dreams to begin
 
 
 @struct.dataclass

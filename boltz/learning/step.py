@@ -20,9 +20,9 @@ import optax
 from flax import nnx
 from jax import lax
 
-from boltz.core import devices
+from boltz.core import devices, platforms
 from boltz.core.protocols import Model, Sampler
-from boltz.kernels import backends, sharding
+from boltz.kernels import sharding
 from boltz.kernels.random import key_of
 from boltz.learning import objectives, optimizer, phases, priors
 from boltz.learning.batches import Batch
@@ -83,13 +83,30 @@ def step(state: TrainState, batch: Any) -> tuple[TrainState, Metrics]:
     Returns:
         The next state, and the `day`, `dream` and `diagnostics` that led to it.
     """
-    if (start := state.hyper.pseudolikelihood_start) is None:
-        return _step(state, batch, state.rule.objective, phases.dream)
+    if state.hyper.pseudolikelihood_start is None:
+        dreaming = phases.wait if state.rule.waiting else phases.dream
+        return _step(state, batch, state.rule.objective, dreaming)
     return lax.cond(
-        (state.step + 0.5) / state.hyper.steps < start,
+        phases.is_early(state.hyper, state.step),
         lambda: _step(state, batch, objectives.pseudolikelihood, phases.wait),
         lambda: _step(state, batch, state.rule.objective, phases.dream),
     )
+
+
+def without_branch(state: TrainState) -> TrainState:
+    """For the `steps_in_stage`, with the host's choice between the pseudolikelihood and dreams."""
+    if state.hyper.pseudolikelihood_start is None:
+        return state
+    rule = state.rule
+    if phases.is_early(state.hyper, state.step):
+        rule = dataclasses.replace(rule, objective=objectives.pseudolikelihood, waiting=True)
+    return state.replace(rule=rule, hyper=state.hyper._replace(pseudolikelihood_start=None))
+
+
+def steps_in_stage(state: TrainState, most: int) -> int:
+    """How many of the coming steps are on the same side of `pseudolikelihood_start`."""
+    early = phases.is_early(state.hyper, int(state.step) + np.arange(most, dtype=np.float32))
+    return int(np.sum(early)) or most
 
 
 def _step(
@@ -139,7 +156,7 @@ def init(
     rule = Rule(
         *(graph, objective or usual, sampler, optimizer, day),
         *(settings.day_sweeps, settings.persistent, settings.centring),
-        code=(sampler, backends.asked()),
+        code=(sampler, platforms.asked()),
         transform=transform,
         fixed=start.fixed,
     )
@@ -206,7 +223,7 @@ def _traced(state: TrainState, key: jax.Array, means: Any, num_chains: int, rows
     batch = Batch(values, np.ones(rows, "f4"), True)
     state = state.replace(rule=dataclasses.replace(state.rule, code=None))
     jaxpr = jax.make_jaxpr(both)(batch, state, key, means)
-    digest = hashlib.sha256(f"{jaxpr}{backends.asked()}".encode())
+    digest = hashlib.sha256(f"{jaxpr}{platforms.asked()}".encode())
     for array in devices.packed(list(_constants(jaxpr))):
         digest.update(array.tobytes())
     return digest.hexdigest()

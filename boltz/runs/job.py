@@ -12,7 +12,7 @@ from boltz.learning import bootstrap as replicas
 from boltz.learning import hosts, priors, step
 from boltz.learning.batches import Batches
 from boltz.learning.cross_validation import Chooser, CrossValidation, Trials
-from boltz.learning.hooks import Clock, Recorder, Schedule
+from boltz.learning.hooks import NUM_RECORDS, Clock, Recorder, Schedule
 from boltz.learning.loop import Hook, Stepper
 from boltz.learning.settings import Settings
 from boltz.learning.start import Start
@@ -73,11 +73,15 @@ class Job:
             bootstrap.streams(settings, data, self.batches, plan.seed),
         )
         others = [self._init(self._start, replica) for replica in range(len(streams))]
-        self.stepper = Stepper(self.batches, *streams, devices=devices.visible(), team=team)
+        steps = _FIRST_FORECAST if settings.steps is None else settings.steps
+        interval = -(-(settings.steps or 10 * _FIRST_FORECAST) // NUM_RECORDS)
+        self.stepper = Stepper(
+            self.batches, *streams, devices=devices.visible(), team=team, interval=interval
+        )
         penalty = "weight_decay" not in plan.given and not settings.folds and plan.past.penalty
         self.first = Training(
             state,
-            _FIRST_FORECAST if settings.steps is None else settings.steps,
+            steps,
             Best.of(state),
             trajectory=Trajectory.continuing(ladder_of(plan.model)),
             replicas=replicas.first_set(others) if others else None,
