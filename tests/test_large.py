@@ -211,7 +211,7 @@ def piecemeal(tight, monkeypatch):
     monkeypatch.setattr("boltz.core.coding._CHUNK", 700)
     monkeypatch.setattr("boltz.inference.effort._PART", 64 * 200)
     monkeypatch.setattr("boltz.core.order._CHUNK", 700)
-    monkeypatch.setattr("boltz.inference.effort.chains_at_a_time", lambda _: 256)
+    monkeypatch.setattr("boltz.inference.effort.chains_at_a_time", lambda *_: 256)
     monkeypatch.setattr("boltz.inference.directed._CHUNK", 700)
     monkeypatch.setattr("boltz.learning.validation._TYPICAL_ROWS", 64)
 

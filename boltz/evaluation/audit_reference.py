@@ -55,7 +55,7 @@ class Reference:
         self.samples, self.width, self._plain = samples, samples.shape[1], model.structure()
         self.space, self._host = self._plain.space, in_float64(self._plain)
         self.whole = self.width == self.space.size
-        self._batch = min(_BATCH, efforts.chains_at_a_time(self.space.size))
+        self._batch = min(_BATCH, efforts.chains_at_a_time(self._plain))
         most = min(2**_MOST_BITS, efforts.terms_in(_LISTING_SECONDS, self._plain))
         bits = log2_states(self.space, np.ones(self.space.size, bool))
         self.exact = not self.space.has_reals and bits <= np.log2(max(1, most))

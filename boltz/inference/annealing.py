@@ -26,7 +26,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core import checks, independent
+from boltz.core import checks, independent, platforms
 from boltz.core.devices import Axes, Spread
 from boltz.core.independent import log_sum_exp
 from boltz.core.path import Base, Path
@@ -34,6 +34,9 @@ from boltz.core.space import Space
 from boltz.kernels import paths, sweeps
 
 BLOCK = 16  # sweeps in a compiled call; the host sums their log-weight increments in float64
+_WAITS = 4  # for the device, in a long run: so often is its progress shown and its goodness checked
+_LEAST_QUEUED = 256  # blocks
+_MOST_PENDING = 2**24  # increments that lie on the device meanwhile
 
 Tick = Callable[[int], object] | None  # is told how many updates were made
 Held = tuple[np.ndarray, np.ndarray] | None  # the values and the clamp: [chains, units] each
@@ -111,23 +114,36 @@ def follow(
     path, clamp = jax.device_put(spread.place((path, clamp), (_chain_axes(path), 0)))
     key, states = spread.place((key, states), (None, 0))
     fields, increments = path.base.fields[..., 0, :], []
-    for start in range(0, len(betas) - 1, BLOCK):
-        block = betas[start : start + BLOCK + 1]
-        if path.blends or path.base.num_components > 1:
-            states, added = paths.across(path, key, states, block, clamp, start)
-            terms = np.asarray(spread.gather(added, 1), np.float64)
-        else:  # the chains can then stay in the kernel's layout
-            options = {"base": fields, "precision": path.base.precision, "clamp": clamp}
-            states, gaps = sweeps.along(
-                path.structure, key, states, block[:-1], first_sweep=start, **options
-            )
-            terms = np.diff(block.astype(np.float64))[:, None] * np.asarray(spread.gather(gaps, 1))
-        checks.finite_goodness(terms)
-        increments.append(terms.sum(0))
+    mixed, starts = path.blends or path.base.num_components > 1, range(0, len(betas) - 1, BLOCK)
+    length = _blocks_between_waits(len(starts), len(states))
+    for first in range(0, len(starts), length):
+        stretch, pending = starts[first : first + length], []
+        for start in stretch:
+            block = betas[start : start + BLOCK + 1]
+            if mixed:
+                states, added = paths.across(path, key, states, block, clamp, start)
+            else:  # the chains can then stay in the kernel's layout
+                options = {"base": fields, "precision": path.base.precision, "clamp": clamp}
+                states, added = sweeps.along(
+                    path.structure, key, states, block[:-1], first_sweep=start, **options
+                )
+            pending.append(added)
+        for start, added in zip(stretch, jax.device_get(spread.gather(pending, 1)), strict=True):
+            steps = np.diff(betas[start : start + BLOCK + 1].astype(np.float64))[:, None]
+            checks.finite_goodness(terms := (1.0 if mixed else steps) * added.astype(np.float64))
+            increments.append(terms.sum(0))
         if tick is not None:
-            tick(int(BLOCK * size * path.cost))
+            tick(len(stretch) * int(BLOCK * size * path.cost))
     terms = np.stack(increments)
     return Annealed(terms.sum(0), np.asarray(spread.gather(states)), origins, terms)
+
+
+def _blocks_between_waits(num_blocks: int, num_chains: int) -> int:
+    """A CPU loses nothing by waiting after each. An accelerator's are queued."""
+    if not platforms.is_parallel():
+        return 1
+    most = max(1, _MOST_PENDING // (BLOCK * num_chains))
+    return min(max(_LEAST_QUEUED, -(-num_blocks // _WAITS)), most)
 
 
 def _chain_axes(path: Path) -> Axes:

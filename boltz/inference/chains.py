@@ -159,7 +159,7 @@ class Request:
         return self.meter.left // (self.num_samples * self.structure.space.size)
 
     def chunks(self, replicas: int = 1) -> Iterator[np.ndarray]:
-        most = efforts.chains_at_a_time(self.structure.space.size) // replicas
+        most = efforts.chains_at_a_time(self.structure) // replicas
         return efforts.equal_chunks(self.num_samples, most)
 
     def decoded(self, states: jax.Array | np.ndarray, indices: np.ndarray) -> np.ndarray:

@@ -77,8 +77,8 @@ def posterior(
     else:
         mover.tune(jax.random.fold_in(key, 2**31))
     num_sweeps = _FIRST_SWEEPS
-    num_chains = efforts.chains_for_each(len(left), 4096, 8, space.size)
-    size = min(len(left), max(1, efforts.chains_at_a_time(space.size) // num_chains))
+    num_chains = efforts.chains_for_each(len(left), 4096, 8, structure)
+    size = min(len(left), max(1, efforts.chains_at_a_time(structure) // num_chains))
     while len(left):
         for start in range(0, len(left), size):
             key, chunk_key = jax.random.split(key)

@@ -12,48 +12,75 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from boltz.core import checks
+from boltz.core import checks, platforms
 from boltz.core.structures import Structure
 from boltz.inference.mover import Mover
-from boltz.kernels.network import LANGEVIN_MOVES
+from boltz.kernels.network import FEW_UNITS, LANGEVIN_MOVES
 from boltz.samplers import informed
 
 DEFAULT_SECONDS = 200
+NUM_CHAINS = 256  # in a call on a CPU
 
-_FEW_UNITS = 32  # up to here, a network's exact sweep is as good as gradient-informed moves
 _WARM_UP = (32, 12, 100)  # the chains that find a step size, and their least and most moves
+_AMPLE_SWEEPS = 2**15  # that the effort must leave each chain, before there are more than a CPU has
 _PART = 2**24  # units, in all the rows that are worked on together
+_LEAST_SWEEP = 200_000  # nanoseconds, in which an accelerator launches the kernels of a sweep
 DELAY = 10.0  # seconds before a bar is shown
 
 
-def updates_in(seconds: float, structure: Structure) -> int:
-    """Roughly how many updates two CPU cores make in that time, on a machine of this size."""
-    if structure.pairwise or not wants_gradients(structure):
-        return int(seconds * 1e9 / structure.update_time)
-    return int(seconds * 1e9 / ((LANGEVIN_MOVES + 1) * structure.move_time + structure.real_time))
+def scale(structure: Structure, *, local: bool = True) -> platforms.Scale:
+    return platforms.scale(0 if structure.pairwise else structure.flops, local=local)
+
+
+def updates_in(seconds: float, structure: Structure, mover: Mover | None = None) -> int:
+    """Roughly how many updates this host's devices make in that time, on a machine of this size."""
+    if mover is not None:
+        time = mover.update_time(structure)
+    elif structure.pairwise or not wants_gradients(structure):
+        time = structure.update_time
+    else:
+        time = (LANGEVIN_MOVES + 1) * structure.move_time + structure.real_time
+    if platforms.is_accelerator():
+        factors = scale(structure)
+        updates = NUM_CHAINS * factors.training * structure.space.size
+        time = max(time / factors.speed, _LEAST_SWEEP / updates)
+    return int(seconds * 1e9 / time)
 
 
 def terms_in(seconds: float, structure: Structure) -> int:
-    """Likewise, how many terms of an exact sum."""
+    """Likewise, how many terms of an exact sum, which the host adds up."""
     return int(seconds * 1e9 / structure.term_time)
 
 
 def resolve(effort: int | None, structure: Structure, mover: Mover | None = None) -> int:
     if effort is not None:
         return checks.whole("effort", effort, 1)
-    if mover is not None:
-        return int(DEFAULT_SECONDS * 1e9 / mover.update_time(structure))
-    return updates_in(DEFAULT_SECONDS, structure)
+    return updates_in(DEFAULT_SECONDS, structure, mover)
 
 
-def chains_at_a_time(num_units: int) -> int:
-    """How many chains go in one call, which bounds its memory and its duration."""
-    return max(1, min(max(256, 2**19 // num_units), 2**14, 2**25 // num_units))
+def chains_at_a_time(structure: Structure, num_units: int | None = None) -> int:
+    """How many chains go in one call, which bounds its memory and its duration. `num_units` are
+    those that are swept, if not all are."""
+    num_units = num_units or structure.space.size
+    usual = min(max(NUM_CHAINS, 2**19 // num_units), 2**14)
+    return max(1, min(usual * scale(structure).inference, 2**25 // num_units))
 
 
-def chains_for_each(num_rows: int, total: int, least: int, num_units: int) -> int:
+def annealing_chains(structure: Structure, effort: int) -> int:
+    """For one run towards log Z. With little `effort`, long runs are worth more than wide ones."""
+    most = min(NUM_CHAINS * scale(structure).inference, chains_at_a_time(structure))
+    count = NUM_CHAINS
+    while 2 * count <= min(most, effort // (_AMPLE_SWEEPS * structure.space.size)):
+        count *= 2
+    return count
+
+
+def chains_for_each(
+    num_rows: int, total: int, least: int, structure: Structure, num_units: int | None = None
+) -> int:
     """How many chains a row gets: its share of `total`, but no more than go in one call."""
-    return max(least, min(total // num_rows, 256, chains_at_a_time(num_units)))
+    share = total * scale(structure).inference // num_rows
+    return max(least, min(share, NUM_CHAINS, chains_at_a_time(structure, num_units)))
 
 
 class Meter:
@@ -121,7 +148,7 @@ def evenly_spaced(count: int, most: int) -> np.ndarray:
 
 def wants_gradients(structure: Structure) -> bool:
     """Whether a sweep would evaluate a network so often that gradient-informed moves are better."""
-    return structure.evaluations > _FEW_UNITS
+    return structure.evaluations > FEW_UNITS
 
 
 def quickened(

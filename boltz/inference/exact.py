@@ -241,7 +241,7 @@ def solve_cheap(
     # However many the rows are, a sum is cheap if the shortest run of chains would cost as much.
     pace = min(1, efforts.terms_in(1, structure) / max(1, efforts.updates_in(1, structure)))
     allowance = max(allowance, int(pace * LEAST_SWEEPS * space.size))
-    size = efforts.chains_at_a_time(space.size)
+    size = efforts.chains_at_a_time(structure)
     for part in efforts.parts(len(rows), space.size):
         some = rows.within(part)
         for indices, unknown in _patterns(some):

@@ -33,7 +33,6 @@ from boltz.inference.marginal import TOLERANCE, Clamped, log_marginal
 from boltz.inference.mover import Mover
 from boltz.samplers import clamped
 
-NUM_CHAINS = 256
 _PATIENCE = 2**18  # sweeps, unless the effort is given
 _ROUNDING = 1e-4  # of float32 terms, which no spread among chains shows
 _RAISE_ROWS, _RAISE_CHAINS = 64, 4
@@ -96,7 +95,8 @@ def log_partition(
 
 def _patience(structure: Structure, budget: int, effort: int | None) -> int:
     """`budget`, but by default less for a small model, whose calls are mostly overhead."""
-    return min(budget, _PATIENCE * NUM_CHAINS * structure.space.size) if effort is None else budget
+    sweep = efforts.annealing_chains(structure, budget) * structure.space.size
+    return min(budget, _PATIENCE * sweep) if effort is None else budget
 
 
 def _annealed(
@@ -104,11 +104,12 @@ def _annealed(
 ) -> tuple[Estimate, adaptive.Attempt]:
     """log Z by bidirectional AIS, and the forward run that gave it."""
     structure, ladder = efforts.quickened(model.structure(), key, None, mover), ladder_of(model)
-    check_memory(structure, 2 * NUM_CHAINS)
+    count = efforts.annealing_chains(structure, meter.effort)
+    check_memory(structure, efforts.NUM_CHAINS + count)
     search_key, key = jax.random.split(key)
     starts: dict[str, Any] = {"rows": rows, "chains": ladder.chains}
-    modes = overdispersed.search(structure, search_key, NUM_CHAINS, meter, **starts)
-    routes, others = adaptive.routes_to(structure, modes, ladder.earlier, NUM_CHAINS)
+    modes = overdispersed.search(structure, search_key, count, meter, **starts)
+    routes, others = adaptive.routes_to(structure, modes, ladder.earlier, count)
     best = adaptive.anneal(
         routes, key, meter, tolerance=TOLERANCE, others=others, bidirectional=True
     )

@@ -141,10 +141,10 @@ class _EachRow(adaptive.Route):
         cls, structure: Structure, rows: Rows, which: np.ndarray, shares: Any, tolerance: float
     ) -> Self:
         space = structure.space
-        chunks = efforts.equal_chunks(len(which), efforts.chains_at_a_time(space.size))
+        chunks = efforts.equal_chunks(len(which), efforts.chains_at_a_time(structure))
         complete = structure.foldable and not any(np.isnan(rows[which[x]]).any() for x in chunks)
         num_swept = space.num_hidden if complete else space.size
-        num_chains = efforts.chains_for_each(len(which), 2048, 16, num_swept)
+        num_chains = efforts.chains_for_each(len(which), 2048, 16, structure, num_swept)
         return cls(structure, rows, which, tolerance, complete, num_swept, num_chains, shares)
 
     @property
@@ -155,7 +155,7 @@ class _EachRow(adaptive.Route):
         return (num_sweeps + overdispersed.SWEEPS) * self.cost
 
     def _chunks(self, key: jax.Array) -> Iterator[tuple[jax.Array, np.ndarray, Clamped]]:
-        most = efforts.chains_at_a_time(self.num_swept) // self.num_chains
+        most = efforts.chains_at_a_time(self.structure, self.num_swept) // self.num_chains
         for index, chunk in enumerate(efforts.equal_chunks(len(self.which), most)):
             some = self.which[chunk]
             sums = Clamped.of(self.structure, self.rows[some], self.num_chains, self.complete)

@@ -193,7 +193,7 @@ def _promising(structure: Structure, rows: Rows, count: int) -> np.ndarray:
     if len(rows) <= count:
         return np.arange(count) % len(rows)
     ranked = efforts.evenly_spaced(len(rows), _MOST_RANKED)
-    chunks = efforts.equal_chunks(len(ranked), efforts.chains_at_a_time(structure.space.size))
+    chunks = efforts.equal_chunks(len(ranked), efforts.chains_at_a_time(structure))
     scores = [_rough_scores(structure, np.float32(rows[ranked[chunk]])) for chunk in chunks]
     best = ranked[np.argsort(-np.concatenate(scores)[: len(ranked)], kind="stable")[: count // 8]]
     return np.append(best, efforts.evenly_spaced(len(rows), count - len(best)))

@@ -162,7 +162,7 @@ def trial(sets: ReplicaSets, effort: int, *, alike: bool, patient: bool) -> Tria
 
 def thinned(request: Request, sets: ReplicaSets, spacing: int) -> Chunks:
     """Sample i comes from the top of replica set i mod NUM_SETS."""
-    draws, most = sets.draws(spacing), efforts.chains_at_a_time(request.structure.space.size)
+    draws, most = sets.draws(spacing), efforts.chains_at_a_time(request.structure)
     size = NUM_SETS * max(1, most // NUM_SETS)
     for first in range(0, request.num_samples, size):
         count = -(-min(size, request.num_samples - first) // NUM_SETS)

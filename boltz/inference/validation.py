@@ -30,7 +30,7 @@ from boltz.inference.annealing import Annealed
 from boltz.inference.effort import Meter
 from boltz.samplers import clamped
 
-NUM_CHAINS = 128
+NUM_CHAINS = 128  # on a CPU
 TOLERANCE = 0.1
 
 _BLOCK_SECONDS = 0.3  # a slower call has fewer chains
@@ -105,7 +105,7 @@ def validate(
         meter, rows = Meter(effort), Rows(coding, typical)
         quick, shape = efforts.quickened(structure, key, meter), _batches(structure, effort)
         likelihood.check_memory(structure, NUM_CHAINS)
-        measurable = np.prod(shape) == NUM_CHAINS and quick.space.size <= overdispersed.MOST_MIXED
+        measurable = np.prod(shape) >= NUM_CHAINS and quick.space.size <= overdispersed.MOST_MIXED
         if day_sweeps is not None and measurable:
             day = Day.of(quick, keys[0], rows[:], day_sweeps)
         dreams = _fresh(quick, keys[1], rows, chains, day, shape, wanted, meter)
@@ -135,7 +135,7 @@ def _anneals(model: Any, structure: Structure, effort: int) -> bool:
 
 def least_effort(structure: Structure) -> int:
     """A few hundred sweeps, or a small enumeration, unless that would take too long."""
-    least = max(512 * NUM_CHAINS * structure.space.size, 2**24)
+    least = max(512 * NUM_CHAINS * efforts.scale(structure).training * structure.space.size, 2**24)
     return min(least, efforts.updates_in(_LEAST_SECONDS, structure))
 
 
@@ -199,7 +199,7 @@ class Day(NamedTuple):
     @classmethod
     def of(cls, structure: Structure, key: jax.Array, rows: np.ndarray, num_sweeps: int) -> "Day":
         """`rows` are visible units, in a random order."""
-        found, most = [], efforts.chains_at_a_time(structure.space.size)
+        found, most = [], efforts.chains_at_a_time(structure)
         for chunk in efforts.equal_chunks(len(rows), most):
             some, chunk_key = jnp.float32(rows[chunk]), jax.random.fold_in(key, chunk[0])
             found.append(_day(structure, chunk_key, some, num_sweeps))
@@ -231,11 +231,13 @@ def _day(structure: Structure, key: jax.Array, rows: jax.Array, num_sweeps: int)
 def _batches(structure: Structure, effort: int) -> tuple[int, int]:
     """The chains in a call, and the calls in a run. Only the second depends on the effort, so that
     another effort compiles nothing."""
-    size, batch = structure.space.size, NUM_CHAINS
+    # As many more as dream in training, so that both take as many sweeps as on a CPU.
+    whole = batch = NUM_CHAINS * efforts.scale(structure).training
+    size = structure.space.size
     most = efforts.updates_in(_BLOCK_SECONDS, structure) // (annealing.BLOCK * size)
     while batch > max(_LEAST_CHAINS, most):
         batch //= 2
-    return batch, int(np.clip(effort // (_LEAST_SWEEPS * batch * size), 1, NUM_CHAINS // batch))
+    return batch, int(np.clip(effort // (_LEAST_SWEEPS * batch * size), 1, whole // batch))
 
 
 @dataclasses.dataclass(frozen=True)

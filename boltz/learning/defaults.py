@@ -51,6 +51,9 @@ def resolve(
     if _is_network(model) and not (few_rows or given.get("folds")):
         chosen |= _of_a_network(given, start, chosen["sampler"], own_optimizer)
     chosen |= model.training_defaults(start.num_rows, float(start.variances.sum()))
+    factor = effort.scale(structure, local=False).training
+    for name in {"batch_size", "num_chains"} - inapplicable(structure):
+        chosen[name] = factor * chosen.get(name, getattr(Settings, name))
     settings = Settings(**{**chosen, **given})
     _check_structure(settings, model, structure)
     _check_together(settings, model, asked)

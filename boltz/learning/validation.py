@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from boltz.core import devices
 from boltz.core.errors import DivergenceError, Overflow
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import ladder_of
@@ -265,12 +266,13 @@ class Errors:
 
 
 def work(structure: Any, settings: Settings, sampler: Any = None) -> int:
-    """Roughly how many updates the whole run makes."""
+    """Roughly how many updates this host makes in the whole run."""
     limits = []
     if settings.steps is not None:
         moves = settings.sampler in ("gradients", "langevin")
         sweeps = phases.states_per_chain(sampler) * settings.dream_sweeps / (4 if moves else 1)
-        limits.append(settings.steps * settings.num_chains * (sweeps + 2) * structure.space.size)
+        chains = settings.num_chains / devices.num_hosts()
+        limits.append(settings.steps * chains * (sweeps + 2) * structure.space.size)
     if settings.minutes is not None:
         limits.append(efforts.updates_in(60 * settings.minutes, structure))
     return int(min(limits))

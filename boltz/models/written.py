@@ -17,6 +17,7 @@ import numpy as np
 from flax import nnx
 from jax import lax
 
+from boltz.core import devices
 from boltz.core.attached import bare
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError, Overflow
@@ -131,8 +132,10 @@ def examine(network: Network) -> float:
 def _examined(tree: Any, types: tuple[jax.ShapeDtypeStruct, ...]) -> float:
     network = jax.tree.unflatten(tree, types)
     states = jax.ShapeDtypeStruct((_NUM_STATES, network.space.size), np.float32)
+    counter = devices.host_processor()  # an accelerator's back end counts no flops before compiling
     try:
-        lowered = compiled_goodness.trace(network, states).lower(lowering_platforms=("cpu",))
+        with jax.default_device(counter):
+            lowered = compiled_goodness.trace(network, states).lower(lowering_platforms=("cpu",))
     except InputError:
         raise
     except Exception as error:  # the network is the user's own code
