@@ -176,6 +176,7 @@ def test_batch_norm_is_refused_by_fit_unless_it_was_frozen_on_purpose(tmp_path):
     np.testing.assert_array_equal(loaded.goodness(np.eye(4)), model.goodness(np.eye(4)))
 
 
+@pytest.mark.skipif(not hasattr(nnx, "SpectralNorm"), reason="Flax 0.11 has no such layer")
 def test_spectral_norm_is_refused_unless_it_needs_no_memory():
     def model(**options):
         layer = nnx.SpectralNorm(nnx.Linear(4, 3, rngs=nnx.Rngs(0)), rngs=nnx.Rngs(0), **options)

@@ -14,8 +14,9 @@ from typing import Any, Self
 import jax
 import numpy as np
 from flax import nnx
-from flax.nnx import graphlib, tracers
+from flax.nnx import tracers
 
+from boltz.core import compat
 from boltz.core.errors import InputError
 from boltz.core.ladder import Ladder
 
@@ -38,7 +39,7 @@ class Attached:
 def bare(module: Any) -> Any:
     """A copy of a model or a network, in which no model has anything attached."""
     module = nnx.clone(module)
-    for _, part in nnx.iter_modules(module):
+    for _, part in compat.modules(module):
         if isinstance(getattr(part, "_attached", None), Attached):
             object.__setattr__(part, "_attached", Attached())
     return module
@@ -108,7 +109,7 @@ def _keep(*_: Any) -> None:
 jax.tree_util.register_pytree_node(
     Attached, lambda attached: ((), _InTree(attached)), lambda held, _: held.attached()
 )
-graphlib.register_graph_node_type(
+compat.graphlib.register_graph_node_type(
     Attached,
     flatten=lambda attached: ((), _InGraph(attached)),
     create_empty=_InGraph.attached,

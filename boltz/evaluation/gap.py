@@ -7,6 +7,7 @@ few batches, so no array has the size chains × parameters.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -158,7 +159,7 @@ def directed_goodness(model: Any, rows: jax.Array) -> jax.Array:
     return model.log_prob(rows)
 
 
-@jax.jit(static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0)
 def _gap_of_model(goodness: Callable, model: Any, day: Weighted, dream: Weighted) -> jax.Array:
     graph, *variables = nnx.split(model, nnx.Param, ...)
     parameters, rest = variables

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -135,12 +136,12 @@ def trying_sampler() -> contextlib.AbstractContextManager:
     )
 
 
-@jax.jit(static_argnums=(0, 3))
+@functools.partial(jax.jit, static_argnums=(0, 3))
 def _init(sampler: Any, key: jax.Array, model: Any, num_chains: int) -> Any:
     return sampler.init(key, model, num_chains)
 
 
-@jax.jit(static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0)
 def _steps(sampler: Any, key: jax.Array, model: Any, state: Any, count: int, options: dict) -> Any:
     def step(index: jax.Array, state: Any) -> Any:
         return sampler.step(jax.random.fold_in(key, index), model, state, **options)[0]
@@ -148,7 +149,7 @@ def _steps(sampler: Any, key: jax.Array, model: Any, state: Any, count: int, opt
     return lax.fori_loop(0, count, step, state)
 
 
-@jax.jit(static_argnums=(0, 4))
+@functools.partial(jax.jit, static_argnums=(0, 4))
 def _shared(sampler: Any, key: jax.Array, model: Any, state: Any, count: int) -> list[Any]:
     """What `begun` takes as tuned: a small leaf over `count` more steps, a large one as it is."""
     alone = jax.tree.leaves(jax.eval_shape(lambda: sampler.init(key, model, 1)))

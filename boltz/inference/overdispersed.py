@@ -5,6 +5,7 @@ appears far from the rest, no chain finds it in time: a first-order transition. 
 component in each mode has nothing to split.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -56,7 +57,7 @@ class Settled(NamedTuple):
     goodness: jax.Array  # [chains]
 
 
-@jax.jit(static_argnums=(0, 2))
+@functools.partial(jax.jit, static_argnums=(0, 2))
 def plan(space: Space, key: jax.Array, num_chains: int) -> Plan:
     """Of every sixteen chains, two start all on and all off, or in the last and the first category.
 
@@ -83,7 +84,7 @@ def plan(space: Space, key: jax.Array, num_chains: int) -> Plan:
     return Plan(states, release.astype(jnp.int32), cold.astype(jnp.float32))
 
 
-@jax.jit(static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0)
 def from_rows(space: Space, key: jax.Array, rows: jax.Array) -> Plan:
     """The known entries of `rows` are held while the other units settle around them."""
     values, clamp = clamped.widen(rows, space.size - rows.shape[1])

@@ -87,7 +87,7 @@ class ReplicaSets:
         self.replicas = tempering.Replicas(states, betas, headings, turn)
 
 
-@jax.jit(static_argnums=(4, 5))
+@functools.partial(jax.jit, static_argnums=(4, 5))
 def _block(
     path: Path,
     key: jax.Array,

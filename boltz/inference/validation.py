@@ -10,6 +10,7 @@ first order in the hidden units' response. That is concave in a, and weighted dr
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -222,7 +223,7 @@ class Day(NamedTuple):
         return Lag(nats, bias, dreams.tilted(bias).result.effective_chains)
 
 
-@jax.jit(static_argnums=3)
+@functools.partial(jax.jit, static_argnums=3)
 def _day(structure: Structure, key: jax.Array, rows: jax.Array, num_sweeps: int) -> tuple:
     states = clamped.fill(structure, key, rows, num_sweeps)
     return structure.with_hidden_means(states), states

@@ -15,10 +15,9 @@ from typing import Any
 
 import jax
 from jax import lax
-from jax._src.core import get_axis_env  # JAX has no public name for it
 from jax.sharding import AbstractMesh, NamedSharding
 
-from boltz.core import devices
+from boltz.core import compat, devices
 from boltz.core.devices import Axes
 
 
@@ -79,7 +78,7 @@ def automatic(function: Callable, like: Any, *arguments: Any, **static: Any) -> 
     )
 
 
-@jax.jit(static_argnums=(0, 1, 2, 3))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _automatic(function: Callable, static: tuple, names: Any, like: tuple, arguments: tuple) -> Any:
     bound, shardings = functools.partial(function, **dict(static)), jax.tree.unflatten(*like)
     return jax.sharding.auto_axes(bound, axes=names, out_sharding=shardings)(*arguments)
@@ -98,12 +97,8 @@ def varying_alike(tree: Any, *others: Any) -> Any:
     the start, if anything that goes into it does."""
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return tree
-    names = frozenset().union(*map(_varying, jax.tree.leaves((tree, others))))
-    return jax.tree.map(lambda x: lax.pcast(x, tuple(names - _varying(x)), to="varying"), tree)
-
-
-def _varying(array: Any) -> frozenset:
-    return jax.typeof(array).manual_axis_type.varying
+    names = frozenset().union(*map(compat.varying, jax.tree.leaves((tree, others))))
+    return jax.tree.map(lambda x: compat.as_varying(x, tuple(names - compat.varying(x))), tree)
 
 
 def _stated(arrays: list) -> NamedSharding | None:
@@ -120,7 +115,7 @@ def _sharded(
 
     def call(*arguments: Any) -> Any:
         # A vmap over sharded batches takes their axes, and then shard_map refuses to have none.
-        if get_axis_env().explicit_mesh_axis_names >= set(mesh.axis_names):
+        if compat.mapped_axes() >= set(mesh.axis_names):
             return function(*arguments)
         if not mesh.auto_axes:  # Explicit types must already be as the specs say
             shardings = jax.tree.map(functools.partial(NamedSharding, mesh), in_specs)

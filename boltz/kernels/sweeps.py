@@ -105,7 +105,7 @@ def _on_device(structure: Structure, job: Job) -> tuple[jax.Array, jax.Array]:
     return lax.platform_dependent(structure, job, cpu=cpu, default=others)
 
 
-@jax.jit(static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0)
 def independent(
     space: Space,
     key: jax.Array,

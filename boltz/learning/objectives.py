@@ -1,5 +1,6 @@
 """The objectives that need no dreams. The day/dream rule itself is in `step`."""
 
+import functools
 from typing import Any
 
 import jax
@@ -55,7 +56,7 @@ def mean_pseudolikelihood(
     return float(np.average(np.concatenate(each) + encoded.log_within(), weights=shares))
 
 
-@jax.jit(static_argnums=3)
+@functools.partial(jax.jit, static_argnums=3)
 def _of_rows(model: Model, key: jax.Array, rows: jax.Array, num_sweeps: int) -> jax.Array:
     return log_conditionals(
         model, clamped.fill(model.structure(), key, rows, num_sweeps), ~jnp.isnan(rows)

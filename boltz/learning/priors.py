@@ -36,7 +36,7 @@ from flax import nnx
 from jax.flatten_util import ravel_pytree
 from scipy import sparse
 
-from boltz.core import checks
+from boltz.core import checks, compat
 from boltz.core.columns import Columns
 from boltz.core.protocols import Parameters, once
 from boltz.core.structures import product
@@ -189,7 +189,7 @@ def _ranks(likeness: np.ndarray) -> np.ndarray:
 
 def has_own_code(model: Any) -> bool:
     """Whether any part of it is of the user's own class, or may hold a function of theirs."""
-    classes = {type(part) for _, part in nnx.iter_modules(model)} - {nnx.Linear, nnx.List}
+    classes = {type(part) for _, part in compat.modules(model)} - {nnx.Linear, compat.List}
     return not all(x.__module__.startswith("boltz.") for x in classes)
 
 

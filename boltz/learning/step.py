@@ -8,6 +8,7 @@ training repeats, and `init` makes its first state.
 """
 
 import dataclasses
+import functools
 import hashlib
 import inspect
 from collections.abc import Callable, Iterator
@@ -173,7 +174,7 @@ def init(
     return _begun(state.replace(rule=rule), *rest).replace(rule=rule)
 
 
-@jax.jit(static_argnums=3)
+@functools.partial(jax.jit, static_argnums=3)
 def _begun(state: TrainState, key: jax.Array, means: jax.Array, num_chains: int) -> TrainState:
     inside = optimizer.within_ranges(state, state.parameters)
     state = state.replace(parameters=where_fixed(state.rule.fixed, state.parameters, inside))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from boltz.core import checks
+from boltz.core import checks, compat
 from boltz.core.columns import Columns, Roles, Units, columns_in
 from boltz.core.errors import InputError
 from boltz.core.protocols import Parameters
@@ -44,8 +44,8 @@ class DBM(Pairwise, family="dbm"):
         super().__init__(Columns.of(num_visible, sum(hidden), units, hidden_units, **roles))
         sizes = (len(self.columns.owner) - sum(hidden), *hidden)
         pairs = itertools.pairwise(sizes)
-        self.weights = nnx.List([nnx.Param(small_weights(rngs, *pair)) for pair in pairs])
-        self.biases = nnx.List([nnx.Param(jnp.zeros(size, jnp.float32)) for size in sizes])
+        self.weights = compat.List([nnx.Param(small_weights(rngs, *pair)) for pair in pairs])
+        self.biases = compat.List([nnx.Param(jnp.zeros(size, jnp.float32)) for size in sizes])
 
     @property
     def layers(self) -> tuple[int, ...]:
@@ -97,8 +97,8 @@ class DBM(Pairwise, family="dbm"):
         vectors = [checks.parameter(f"biases[{k}]", b, (sizes[k],)) for k, b in enumerate(vectors)]
         visible = columns_in("weights[0]", sizes[0], units)
         model = cls._outline(visible, sizes[1:], units=units, hidden_units=hidden_units, **options)
-        model.weights = nnx.List([nnx.Param(jnp.asarray(w)) for w in matrices])
-        model.biases = nnx.List([nnx.Param(jnp.asarray(b)) for b in vectors])
+        model.weights = compat.List([nnx.Param(jnp.asarray(w)) for w in matrices])
+        model.biases = compat.List([nnx.Param(jnp.asarray(b)) for b in vectors])
         model.check()
         return model
 

@@ -270,7 +270,7 @@ class Autoregressive(Tabular):
                     f"{name}{index.tolist()} is not zero, but a unit may depend only on those "
                     "before it in the order. The first axis is the source of each weight."
                 )
-            parameter.set_value(jnp.asarray(array))
+            nnx.update(parameter, jnp.asarray(array))
         return model
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 from jax import lax
 
-from boltz.core import checks
+from boltz.core import checks, compat
 from boltz.core.columns import Units
 from boltz.core.errors import InputError
 from boltz.core.structures import product
@@ -50,11 +50,11 @@ class MADE(Autoregressive, family="made"):
         for shape in (*shapes, (size, size)):
             check_room(*shape)
         masks = self.masks()
-        self.hidden_weights = nnx.List(
+        self.hidden_weights = compat.List(
             uniform(rngs, shape, shape[0] ** -0.5, masks[f"hidden_weights/{i}"])
             for i, shape in enumerate(shapes)
         )
-        self.hidden_biases = nnx.List(nnx.Param(jnp.zeros(x, jnp.float32)) for x in self.layers)
+        self.hidden_biases = compat.List(nnx.Param(jnp.zeros(x, jnp.float32)) for x in self.layers)
         self.output_weights = uniform(rngs, (self.layers[-1], size), SMALL, masks["output_weights"])
         self.weights = uniform(rngs, (size, size), SMALL, masks["weights"])
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from boltz.core import checks
+from boltz.core import checks, compat
 from boltz.core.errors import InputError
 
 # On a residual branch. At full strength, G grows so rough that its gradient misleads the chains.
@@ -34,7 +34,9 @@ class MLP(nnx.Module):
         # With Flax's usual weights the layers start nearly linear, and stall on a pattern such as
         # parity. These are twice as large, and the first layer is centred on bits that are half on.
         wide = nnx.initializers.variance_scaling(4, "fan_in", "truncated_normal")
-        self.layers = nnx.List([nnx.Linear(*pair, kernel_init=wide, rngs=rngs) for pair in pairs])
+        self.layers = compat.List(
+            [nnx.Linear(*pair, kernel_init=wide, rngs=rngs) for pair in pairs]
+        )
         first: Any = self.layers[0]
         first.bias[...] = -first.kernel[...].sum(0) / 2
         self.readout = nnx.Param(jnp.zeros(self.widths[-1], jnp.float32))
@@ -71,7 +73,7 @@ class ConvNet(nnx.Module):
     ) -> None:
         self.shape, self.channels = _image(shape), checks.sizes("channels", channels)
         pairs = itertools.pairwise((math.prod(self.shape[2:]), *self.channels))
-        self.layers = nnx.List([nnx.Linear(16 * a, b, rngs=rngs) for a, b in pairs])
+        self.layers = compat.List([nnx.Linear(16 * a, b, rngs=rngs) for a, b in pairs])
         sides = [-(-side // 2 ** len(self.channels)) for side in self.shape[:2]]
         self.readout = nnx.Param(jnp.zeros(math.prod(sides) * self.channels[-1], jnp.float32))
         self.bias = nnx.Param(jnp.zeros(math.prod(self.shape), jnp.float32))
@@ -117,7 +119,7 @@ class ResNet(nnx.Module):
         pairs = list(itertools.pairwise((math.prod(self.shape[2:]), *self.channels)))
         halves = [i == 0 or a != b for i, (a, b) in enumerate(pairs)]
         blocks = zip(pairs, halves, strict=True)
-        self.layers = nnx.List([_Residual(*pair, halve, rngs) for pair, halve in blocks])
+        self.layers = compat.List([_Residual(*pair, halve, rngs) for pair, halve in blocks])
         sides = [-(-side // 2 ** sum(halves)) for side in self.shape[:2]]
         self.readout = nnx.Param(jnp.zeros(math.prod(sides) * self.channels[-1], jnp.float32))
         self.bias = nnx.Param(jnp.zeros(math.prod(self.shape), jnp.float32))
@@ -199,7 +201,7 @@ class Transformer(nnx.Module):
         noise = jax.random.normal(rngs(), (length, states + 1, width), jnp.float32)
         self.embedding = nnx.Param(0.3 * noise)
         pairs = itertools.pairwise((width, *self.widths))
-        self.layers = nnx.List([_Attending(*pair, self.num_heads, rngs) for pair in pairs])
+        self.layers = compat.List([_Attending(*pair, self.num_heads, rngs) for pair in pairs])
         self.readout = nnx.Param(jnp.zeros(length * self.widths[-1], jnp.float32))
         self.bias = nnx.Param(jnp.zeros(length * states, jnp.float32))
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from boltz.core import checks, devices
+from boltz.core import checks, compat, devices
 from boltz.core.affine import is_affine
 from boltz.core.attached import bare
 from boltz.core.coding import Coding
@@ -51,12 +51,12 @@ class _Fixed(nnx.Module):
 
     def __init__(self, model: Any) -> None:
         arrays, self.tree = jax.tree.flatten(bare(model))
-        self.arrays = nnx.List(
+        self.arrays = compat.List(
             nnx.RngKey(x) if devices.is_key(x) else nnx.Variable(jnp.asarray(x)) for x in arrays
         )
 
     def model(self) -> Any:
-        return bare(jax.tree.unflatten(self.tree, [x.get_value() for x in self.arrays]))
+        return bare(jax.tree.unflatten(self.tree, [x[...] for x in self.arrays]))
 
 
 class Undirected(Machine, family="undirected"):
@@ -114,7 +114,7 @@ class Undirected(Machine, family="undirected"):
             centre, log_scale = base.scales()
         self._set_scales(centre, log_scale, nnx.Variable)
         self.fixed = nnx.data(None if base is None else _Fixed(base))
-        for part in (*(x for _, x in nnx.iter_modules(net)), base):
+        for part in (*(x for _, x in compat.modules(net)), base):
             if isinstance(part, Tabular) and part.origin:  # it has seen what that model has
                 self._attach(origin=json.dumps(part.origin | {"score": None, "chosen": None}))
         if base is not None:

@@ -17,7 +17,7 @@ import numpy as np
 from flax import nnx
 from jax import lax
 
-from boltz.core import devices
+from boltz.core import compat, devices
 from boltz.core.attached import bare
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError, Overflow
@@ -243,10 +243,10 @@ def running_layers(module: nnx.Module) -> tuple[tuple[str, str], ...]:
     """The name and class of each layer that is set to update its statistics as it is called."""
     return tuple(
         (".".join(map(str, path)), type(part).__name__)
-        for path, part in nnx.iter_modules(module)
+        for path, part in compat.modules(module)
         if not getattr(part, "use_running_average", True)
         # So many steps of a power iteration need no start from the last call.
-        and not (isinstance(part, nnx.SpectralNorm) and part.n_steps >= _POWER_STEPS)
+        and not (isinstance(part, compat.SpectralNorm) and part.n_steps >= _POWER_STEPS)
     )
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
-from flax import nnx
 
+from boltz.core import compat
 from boltz.core.files import expanded
 from boltz.data import stored
 from boltz.data.dataset import Dataset
@@ -72,7 +72,7 @@ def has_seen(origin: dict[str, Any] | None, table: str) -> bool:
 def past(model: Any, data: dict[str, Any]) -> Past:
     """`data` is from `of_data`."""
     table, held_out = data["table"], data["held_out"]
-    parts = [part for _, part in nnx.iter_modules(model) if isinstance(part, Tabular)]
+    parts = [part for _, part in compat.modules(model) if isinstance(part, Tabular)]
     seen = [x for part in parts if (x := part.origin) and has_seen(x, table) and x["step"]]
     return Past(
         trained=any(map(_is_trained, parts)),

@@ -1,6 +1,7 @@
 """Chains whose visible units are held to rows of data."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -21,7 +22,7 @@ def widen(rows: jax.Array, num_hidden: int) -> tuple[jax.Array, jax.Array]:
     return jnp.pad(jnp.where(known, rows, 0), padding), jnp.pad(known, padding)
 
 
-@jax.jit(static_argnums=3)
+@functools.partial(jax.jit, static_argnums=3)
 def fill(
     structure: Structure, key: jax.Array, rows: jax.Array, num_sweeps: int, beta: Any = 1.0
 ) -> jax.Array:

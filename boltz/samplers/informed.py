@@ -4,6 +4,7 @@ Any real units make a Hamiltonian move after each move of the discrete ones.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -144,7 +145,7 @@ def _in_columns(
     return moved, tuning, {"changed": changed, "acceptance": acceptance}
 
 
-@jax.jit(static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0)
 def _run(
     move: Callable,
     structure: Structure,

@@ -13,6 +13,7 @@ Sets never meet, so on a mesh each device has whole sets, and no swap leaves it.
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -62,7 +63,7 @@ class Seen(NamedTuple):
 REPLICA_AXES, SEEN_AXES = Replicas._make((1, None, 1, None)), Seen._make((1, 1, 2, 1))
 
 
-@jax.jit(static_argnums=4)
+@functools.partial(jax.jit, static_argnums=4)
 def run(
     path: Path, key: jax.Array, replicas: Replicas, clamp: jax.Array | None, num_sweeps: int
 ) -> tuple[Replicas, Seen]:
@@ -245,7 +246,7 @@ def _in_columns(
     return stepped._replace(states=states), {"changed": changed, **diagnostics}
 
 
-@jax.jit(static_argnums=(5, 6))
+@functools.partial(jax.jit, static_argnums=(5, 6))
 def _step(
     path: Path,
     key: jax.Array,

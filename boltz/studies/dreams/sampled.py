@@ -5,6 +5,7 @@ that, the nearly constant pixels make one direction so stiff that its jitter swa
 rate is constant, so that nothing but the gap can make an update small.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -116,7 +117,7 @@ def advance(
     return jax.lax.fori_loop(first, last, step, state)
 
 
-@jax.jit(static_argnums=4)
+@functools.partial(jax.jit, static_argnums=4)
 def _probe(
     centred: Any, key: jax.Array, rows: jax.Array, means: jax.Array, count: int
 ) -> tuple[Any, jax.Array, jax.Array]:

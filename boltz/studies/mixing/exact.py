@@ -1,5 +1,6 @@
 """An RBM of bits with few hidden units, summed over every state of those."""
 
+import functools
 from typing import Any
 
 import jax
@@ -31,7 +32,7 @@ def loss(model: Any, rows: jax.Array) -> jax.Array:
 gradient = jax.jit(jax.grad(loss))
 
 
-@jax.jit(static_argnums=2)
+@functools.partial(jax.jit, static_argnums=2)
 def dreams(model: Any, key: jax.Array, count: int) -> jax.Array:
     """Independent visible states from equilibrium: first h from p(h), and then v from p(v | h)."""
     (logs, fields), (hidden_key, visible_key) = _hidden_side(model), jax.random.split(key)

@@ -3,6 +3,7 @@
 `fit` itself validates and reacts to lagging chains, which would blur both the time and the bias.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -68,7 +69,7 @@ def start(
     return plan, State(model, _RMSPROP.init(model), chains, earlier, batch)
 
 
-@jax.jit(static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0)
 def advance(source: str, plan: Plan, state: State, first: int, last: int) -> State:
     """Makes the updates from `first` up to `last`."""
     row_means = plan.rows.mean(0)

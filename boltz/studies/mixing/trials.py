@@ -1,5 +1,6 @@
 """Timing a method, training with it, and measuring its error on the way."""
 
+import functools
 from typing import Any
 
 import jax
@@ -88,7 +89,7 @@ def examine(
     }
 
 
-@jax.jit(static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0)
 def errors_of(source: str, model: Any, after: training.State, rows: jax.Array) -> jax.Array:
     """The gradient from each half of a step's rows and chains, less the exact one: [2, θ]."""
     halves = zip(jnp.split(after.batch, 2), jnp.split(after.dreams, 2), strict=True)
