@@ -16,8 +16,10 @@ folder=${1:?"Usage: sbatch slurm_array.sbatch FOLDER [flags of boltz train]"}
 shift
 seed=$SLURM_ARRAY_TASK_ID
 
+# From Slurm 22.05 to 23.02, srun does not take --cpus-per-task from the job.
 status=0
-srun boltz train --workdir="$folder/seed-$seed" --config.seed="$seed" "$@" || status=$?
+srun ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"} \
+  boltz train --workdir="$folder/seed-$seed" --config.seed="$seed" "$@" || status=$?
 
 # Only the warning of the time limit. SIGTERM means that the job was cancelled, or that it was
 # pre-empted, in which case Slurm queues it again itself.

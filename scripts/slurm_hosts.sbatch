@@ -15,10 +15,11 @@ set -euo pipefail
 first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 port=$((20000 + SLURM_JOB_ID % 10000))
 
-# Each task expands its own SLURM_PROCID. With exec, signals reach boltz and not a shell.
+# Each task expands these itself, since this shell may have no SLURM_NTASKS. With exec, signals reach
+# boltz and not a shell.
+task='exec boltz train --process_id="$SLURM_PROCID" --num_processes="$SLURM_NTASKS" "$@"'
 status=0
-srun bash -c 'exec boltz train --process_id="$SLURM_PROCID" "$@"' bash \
-  --coordinator="$first:$port" --num_processes="$SLURM_NTASKS" "$@" || status=$?
+srun bash -c "$task" bash --coordinator="$first:$port" "$@" || status=$?
 
 # Only the warning of the time limit. After pre-emption or a node's failure, Slurm requeues the job.
 if [ "$status" -eq $((128 + $(kill -l USR1))) ]; then

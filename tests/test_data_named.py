@@ -69,12 +69,12 @@ def test_digits():
 
 
 def test_the_catalogue_is_complete():
-    assert {"binarized_mnist", "nltcs"} <= set(PUBLISHED)
+    assert {"adult", "binarized_mnist", "nltcs", "ocr_letters"} <= set(PUBLISHED)
     for name, files in PUBLISHED.items():
         assert tuple(files) == SPLITS
         for split, remote in files.items():
-            assert re.fullmatch(rf"{name}[._]{split}\.(data|amat)", remote.filename)
-            assert re.fullmatch("[0-9a-f]{64}", remote.sha256)
+            assert remote.url.endswith(f"/datasets/{name}/{name}.{split}.data")
+            assert re.fullmatch("(rows:)?[0-9a-f]{64}", remote.sha256)
 
 
 def test_a_set_is_fetched_once_and_again_if_damaged(server, tmp_path, caplog):
@@ -110,6 +110,37 @@ def test_a_failed_download_leaves_nothing(
     assert not list((tmp_path / "cache").iterdir())
 
 
+@pytest.fixture
+def known_by_rows(server):
+    """As a set whose published bytes are not known."""
+    files, digest = named.catalogue()["toy"], hashlib.sha256(b"0,0,1\n1,0,1").hexdigest()
+    files |= {split: x._replace(sha256=f"rows:{digest}") for split, x in files.items()}
+
+
+@pytest.mark.parametrize("body", [BODY, b"0 0 1 \r\n1 0 1 \r\n\r\n"])
+def test_a_checksum_of_rows_allows_any_order_and_spacing(server, known_by_rows, body):
+    server.body = body
+    assert sorted(load_data("toy").test.tolist()) == sorted(ROWS)
+
+
+@pytest.mark.parametrize("body", [BODY[:6], BODY * 2, b"1,0,1\n0,1,0\n", b"10,1\n0,01\n"])
+def test_a_checksum_of_rows_allows_no_other_rows(server, known_by_rows, body, tmp_path):
+    server.body = body
+    with pytest.raises(InputError, match="SHA256"):
+        load_data("toy")
+    assert not list((tmp_path / "cache").iterdir())
+
+
+@pytest.mark.parametrize("variable", ["BOLTZ_CACHE", "BOLTZ_DATA"])
+def test_amat_files_serve_for_a_set(server, known_by_rows, variable, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv(variable, str(tmp_path))
+    for split in SPLITS:
+        (tmp_path / f"toy_{split}.amat").write_bytes(BODY.replace(b",", b" "))
+    assert load_data("toy").train.tolist() == ROWS
+    assert not server.requests
+    assert not caplog.text
+
+
 def test_a_cache_that_cannot_be_written(tmp_path):
     (tmp_path / "cache").touch()
     with pytest.raises(InputError, match="set BOLTZ_CACHE"):
@@ -125,7 +156,7 @@ def test_the_default_cache(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("below", [".", "a", "a/b"])
-@pytest.mark.parametrize("name", ["toy", "adult"])
+@pytest.mark.parametrize("name", ["toy", "dna_made_split"])
 def test_published_files_are_found_under_boltz_data(server, tmp_path, monkeypatch, below, name):
     monkeypatch.setenv("BOLTZ_DATA", str(tmp_path))
     (tmp_path / below).mkdir(parents=True, exist_ok=True)
@@ -144,7 +175,7 @@ def test_an_archive_is_found_under_either_spelling(tmp_path, monkeypatch):
 
 def test_mistakes_about_boltz_data(monkeypatch):
     with pytest.raises(InputError, match="only through BOLTZ_DATA, and that is not set"):
-        load_data("adult")
+        load_data("dna_made_split")
     monkeypatch.setenv("BOLTZ_DATA", "absent")
     with pytest.raises(InputError, match="BOLTZ_DATA is absent, which is not a folder"):
         load_data("toy")

@@ -311,16 +311,16 @@ def test_what_was_given_or_has_nothing_to_learn_is_reported(project):
 @pytest.mark.parametrize(
     "line",
     [
-        f"train --data=survey.csv --workdir=gs://b/run {BM}",
+        f"train --data=survey.csv --workdir=abfs://b/run {BM}",
         "train --data=gs://b/survey.csv --workdir=w",
         "train --config=s3://b/config.py --workdir=w",
         "sample --model=run --output=s3://b/o.csv",
-        "sample --model=gs://b/run --output=o.csv",
+        "sample --model=abfs://b/run --output=o.csv",
         "contacts --model=potts --output=o.csv --map=abfs://b/map.png",
         "mutations --model=potts --output=o.csv --wild_type=gs://b/wild.fasta",
         "convert potts gs://b/params.dat",
         "inspect https://host.invalid/survey.csv",
-        "compare gs://b/run",
+        "compare abfs://b/run",
         "study dreams --quick --output=gs://b/studies",
     ],
 )
@@ -329,7 +329,7 @@ def test_an_address_is_refused_by_the_commands(project, refused, line):
     assert not [*project.glob("*:")]
 
 
-@pytest.mark.parametrize("address", ["gs://b/run", Path("gs://b/run")], ids=["text", "Path"])
+@pytest.mark.parametrize("address", ["abfs://b/run", Path("abfs://b/run")], ids=["text", "Path"])
 def test_an_address_is_refused_in_python(project, address):
     model = boltz.load("run")
     for call in (
@@ -340,13 +340,13 @@ def test_an_address_is_refused_in_python(project, address):
     ):
         with pytest.raises(boltz.InputError, match="bucket"):
             call()
-    assert not Path("gs:").exists()
+    assert not Path("abfs:").exists()
 
 
 def test_a_run_in_a_local_folder_with_such_a_name_still_opens(project, refused):
-    shutil.copytree("run", "gs:/b/run")
-    refused("couplings --model=gs://b/run --output=o.csv", "write ./gs://b/run")
-    assert boltz_("couplings --model=./gs://b/run --output=C:/o.csv") == 0
+    shutil.copytree("run", "abfs:/b/run")
+    refused("couplings --model=abfs://b/run --output=o.csv", "write ./abfs://b/run")
+    assert boltz_("couplings --model=./abfs://b/run --output=C:/o.csv") == 0
 
 
 @pytest.fixture

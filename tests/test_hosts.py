@@ -79,9 +79,17 @@ def attempt(name, rows=rows, **options):
         boltz.save(run.model, f"{name}-{index}.safetensors")
         seen[f"{name} run"] = [run.step, run.best_step, run.validation.value, run.history]
 
+def asks_the_cache(work):
+    events = []
+    jax.monitoring.register_event_listener(lambda name, **_: events.append(name))
+    work()
+    return "/jax/compilation_cache/compile_requests_use_cache" in events
+
+seen["cache"] = [asks_the_cache(lambda: jax.jit(lambda x: x + 2)(1.0))]
 attempt("other rows", rows[::-1] if index else rows)
 attempt("bad rows", rows + 2 * index)
-attempt("plain", callback=count, workdir=f"run-{index}")
+seen["cache"] += [asks_the_cache(lambda: attempt("plain", callback=count, workdir=f"run-{index}"))]
+seen["cache"] += [asks_the_cache(lambda: jax.jit(lambda x: x + 3)(1.0))]
 attempt("finished", workdir=f"run-{index}")
 attempt("callback", callback=lambda model, record: 1 / (5 - record["step"]))
 attempt("diverged", optimizer=optax.sgd(float("inf")))
@@ -201,6 +209,12 @@ def test_a_shared_program_does_not_say_where_it_was_called_from(pair):
     _, leader, follower = pair
     assert leader["program"] == follower["program"]
     assert leader["frames"] == jax.config.jax_traceback_in_locations_limit != 0
+
+
+def test_the_compilation_cache_is_off_while_processes_train_together(pair):
+    """Or on a rerun process 0 alone would find a step there, and skip its share of the tuning."""
+    for seen in pair[1:]:
+        assert seen["cache"] == [True, False, True]
 
 
 def test_the_command_works_in_processes_that_have_already_joined(pair):

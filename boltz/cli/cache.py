@@ -1,6 +1,7 @@
 """Keeping compiled programs on disk, so that a command need not compile what an earlier one did.
 
-It only saves time, so nothing that goes wrong with it may stop a command.
+It only saves time, so nothing that goes wrong with it may stop a command. While several
+processes train together, `hosts.together` turns it off.
 """
 
 import contextlib

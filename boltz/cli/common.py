@@ -11,7 +11,7 @@ from absl import flags
 
 from boltz.cli import config
 from boltz.core.errors import InputError
-from boltz.core.files import expanded
+from boltz.core.files import located
 from boltz.data import weights
 from boltz.data.clusters import neighbours
 from boltz.data.dataset import Dataset
@@ -179,7 +179,7 @@ def _why_untrained(source: str, model: Any) -> str | None:
 
     if (first := model.has_first_weights()) is False:
         return None
-    folder = sources.run_keeping(expanded(source))
+    folder = sources.run_keeping(located(source))
     summary = folder.read_summary() if folder else {}
     if not folder or (best := summary.get("best_step")) is None:
         return "its couplings are still those that a new model starts with" if first else None

@@ -11,8 +11,9 @@ import numpy as np
 from absl import flags
 
 from boltz.cli import command, common, config, output
+from boltz.core.buckets import BucketPath, is_pattern
 from boltz.core.errors import InputError, aligned
-from boltz.core.files import replacing
+from boltz.core.files import AnyPath, located, replacing
 from boltz.data.named import names as named_sets
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def compare(values: flags.FlagValues, paths: list[str]) -> None:
         raise InputError(f"--{name} says how to read the test rows. Add --test, or leave it out.")
     members, path = _members(paths), None
     if values.output is not None:
-        folders = [Path(x.name) for x in members]
+        folders = [located(x.name) for x in members]
         path = output.path_of(
             values, "output", (".csv", ".tsv", ".xlsx", *_FIGURES), models=folders
         )
@@ -87,13 +88,21 @@ def _members(paths: Sequence[str]) -> "list[Member]":
 
     if not paths:
         raise InputError(f"Name the work directories to compare.\nUsage: {compare.usage}")
-    folders = [Workdir(path) for path in paths]
+    folders = [Workdir(path) for name in paths for path in _matching(name)]
     # A pattern such as runs/* also matches logs and the like.
     strays = [f for f in folders if f.path.exists() and not f.config.is_file()]
     for stray in strays if len(strays) < len(folders) else ():
         _log.warning("Leaving out %s, which holds no run.", stray.path)
         folders.remove(stray)
     return [*map(Member.at, folders)]
+
+
+def _matching(name: str) -> Sequence[AnyPath]:
+    """No shell can expand a pattern in a bucket, such as gs://bucket/seeds/*."""
+    above, _, pattern = name.rstrip("/").rpartition("/")
+    if not (is_pattern(pattern) and isinstance(folder := located(above), BucketPath)):
+        return [located(name)]
+    return folder.glob(pattern) or [folder / pattern]
 
 
 def _test(values: flags.FlagValues, members: "Sequence[Member]") -> None:

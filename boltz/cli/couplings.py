@@ -4,13 +4,13 @@
 import logging
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from absl import flags
 
 from boltz.cli import command, common, output
 from boltz.core.errors import InputError
-from boltz.core.files import existing, expanded, replacing
+from boltz.core.files import AnyPath, existing, expanded, located, replacing
 from boltz.data import readers
 from boltz.data.files import start_of
 from boltz.data.options import OPTIONS
@@ -97,9 +97,9 @@ def _define_alphabet(values: flags.FlagValues) -> None:
     flags.DEFINE_string("alphabet", None, "For states that have no letters: protein, ...", values)
 
 
-def _is_parameter_file(path: Path) -> bool:
+def _is_parameter_file(path: AnyPath) -> TypeGuard[Path]:
     """Whether it is text. A model file begins with the length of its header, and then a brace."""
-    if not path.is_file() or path.suffix == ".safetensors":
+    if not (isinstance(path, Path) and path.is_file()) or path.suffix == ".safetensors":
         return False
     return not re.match(rb"(?s).{4}\0{4}\{", start_of(path, 16))
 
@@ -108,7 +108,7 @@ def _alignment_model(values: flags.FlagValues) -> Any:
     """From a work directory, a model file or adabmDCA's parameter file."""
     from boltz.interop import adabmdca
 
-    if _is_parameter_file(path := expanded(values.model)):
+    if _is_parameter_file(path := located(values.model)):
         model = adabmdca.read(path, alphabet=values.alphabet)
     else:
         model = common.model_of(values)
@@ -120,11 +120,11 @@ def _focus_of(values: flags.FlagValues, model: Any, source: str | None) -> Focus
     """The sequence that --focus names, or else the first, of `source` or of the run's own data."""
     from boltz.interop import proteins
 
-    path = source or _own_data(expanded(values.model))
+    path = source or _own_data(located(values.model))
     return proteins.focus(model, path, values.focus, **common.reading(values, _UNUSED))
 
 
-def _own_data(model: Path) -> Path:
+def _own_data(model: AnyPath) -> Path:
     """The file or the folder, if it still holds what the run read."""
     from boltz.runs import sources
 
@@ -255,7 +255,7 @@ def mutations(values: flags.FlagValues, arguments: list[str]) -> None:
     path = output.path_of(values, "output", arguments=arguments)
     table = mutants.mutants_of(",".join(given)) if given else None
     model = _alignment_model(values)
-    if not _is_parameter_file(expanded(values.model)):  # which may be a mere profile
+    if not _is_parameter_file(located(values.model)):  # which may be a mere profile
         common.require_learning(values.model, model, "scores of mutants")
     wild_type = _wild_type(values, model)
     found = proteins.mutations(
@@ -327,7 +327,7 @@ def convert(values: flags.FlagValues, arguments: list[str]) -> None:
     if len(paths) != 2:
         raise InputError(f"Give one model and one output.\nUsage: {convert.usage}")
     values["model"].value, values["output"].value = paths
-    source = expanded(values.model)
+    source = located(values.model)
     if _is_parameter_file(source):
         path = output.path_of(values, "output", (".safetensors",))
         model_file.save(model := adabmdca.read(source, alphabet=values.alphabet), path)

@@ -15,7 +15,7 @@ from absl import flags
 from boltz.cli import command, common
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
-from boltz.core.files import expanded
+from boltz.core.files import located
 from boltz.data.dataset import Dataset
 from boltz.data.load import load_data
 
@@ -168,7 +168,7 @@ def _by_its_run(values: flags.FlagValues, model: Any) -> Dataset | None:
     """A model may have been saved with no origin, but its run has the splits' checksum."""
     from boltz.runs import sources
 
-    if (folder := sources.run_keeping(expanded(values.model))) is None:
+    if (folder := sources.run_keeping(located(values.model))) is None:
         return None
     stored = folder.identity()
     found = _readings(values, model, [None, "contiguous", "none"])

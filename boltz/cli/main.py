@@ -16,6 +16,7 @@ from absl import flags
 
 import boltz
 from boltz.cli import Command, cache
+from boltz.core.buckets import BucketError
 from boltz.core.errors import DivergenceError, InputError, aligned
 
 # The module that has each, and its line of the help.
@@ -133,6 +134,8 @@ def _messages_on_stderr() -> Iterator[None]:
 
 
 def _describe(error: OSError) -> str:
+    if isinstance(error, BucketError):
+        return str(error)
     cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"{cause}. Make room on the disk and repeat the command; a run will resume."

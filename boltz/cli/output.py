@@ -11,7 +11,7 @@ import numpy as np
 from absl import flags
 
 from boltz.core.errors import InputError, need
-from boltz.core.files import check_room, existing, expanded, is_same
+from boltz.core.files import AnyPath, check_room, existing, expanded, is_same, located
 from boltz.data import restoring, stored, writers
 from boltz.data.cells import Dialect
 from boltz.data.load import files_of
@@ -31,7 +31,7 @@ def path_of(
     suffixes: Sequence[str] = TABLES,
     *,
     arguments: Iterable[str] = (),
-    models: Iterable[Path] | None = None,
+    models: Iterable[AnyPath] | None = None,
 ) -> Path:
     """The file that `flag` names, if it may be written. `arguments` are those that are no flag, and
     `models` stand for --model in a command that has several."""
@@ -41,14 +41,14 @@ def path_of(
         raise InputError(f"--{flag}={path}: give a file that ends in {', '.join(suffixes)}.")
     if suffix == ".xlsx":
         need("openpyxl", "Writing .xlsx")
-    for model in [expanded(values.model)] if models is None else models:
+    for model in [located(values.model)] if models is None else models:
         if lost := _loss(path, values, flag, arguments, model):
             raise InputError(f"--{flag}={path} would overwrite {lost}. Give another file.")
     return path
 
 
 def _loss(
-    path: Path, values: flags.FlagValues, flag: str, arguments: Iterable[str], model: Path
+    path: Path, values: flags.FlagValues, flag: str, arguments: Iterable[str], model: AnyPath
 ) -> str | None:
     """What writing `path` would destroy: whatever else the command names, or a part of a run."""
     from boltz.runs import sources

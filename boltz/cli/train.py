@@ -25,7 +25,13 @@ _log = logging.getLogger("boltz")
 
 
 def _define_train(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("workdir", None, "The folder for the run's files.", values, required=True)
+    flags.DEFINE_string(
+        "workdir",
+        None,
+        "The run's folder, or gs://BUCKET/FOLDER or s3://...",
+        values,
+        required=True,
+    )
     flags.DEFINE_string(
         "data", None, "A named set, a file or a folder; overrides the config's.", values
     )

@@ -14,6 +14,7 @@ _SOURCES = {
     "networkx": ("networkx", "ising"),
     "openpyxl": ("openpyxl", "excel"),
     "pyarrow": ("pyarrow", "parquet"),
+    "s3fs": ("s3fs", "s3"),
     "tensorboardX": ("tensorboardX", "tensorboard"),
 }
 

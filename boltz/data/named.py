@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import logging
 import os
+import re
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
@@ -26,14 +27,20 @@ from boltz.data.tabulate import arranged
 SILENCE = 30.0  # seconds, after which a download fails
 
 _ALIASES = {"binarised_mnist": "binarized_mnist", "labeled_digits": "labelled_digits"}
-_LOCAL_ONLY = ("adult", "dna_made_split", "ocr_letters")  # some split has no known address
+_LOCAL_ONLY = ("dna_made_split",)  # it has no known address
+_OF_ROWS = "rows:"
+_COMMAS = bytes.maketrans(b" ", b",")
 _TRAIN, _VALID = 1297, 200  # of the digits; the other 300 are the test split
 
 _log = logging.getLogger("boltz")
 
 
 class Remote(NamedTuple):
-    """A published file."""
+    """A published file.
+
+    Its `sha256` is of its bytes. Where only its rows are known, it is "rows:" and that of its
+    lines, sorted, with commas between the values.
+    """
 
     url: str
     size: int
@@ -43,8 +50,17 @@ class Remote(NamedTuple):
     def filename(self) -> str:
         return self.url.rpartition("/")[2]
 
+    @property
+    def filenames(self) -> tuple[str, str]:
+        """Its own, and the one under which Larochelle published the same rows."""
+        return self.filename, re.sub(r"\.(\w+)\.data$", r"_\1.amat", self.filename)
+
     def matches(self, path: Path) -> bool:
-        """Whether `path` is an exact copy."""
+        """Whether `path` is a copy."""
+        if self.sha256.startswith(_OF_ROWS):
+            lines = (x.strip().translate(_COMMAS) for x in path.read_bytes().splitlines())
+            digest = hashlib.sha256(b"\n".join(sorted(filter(None, lines))))
+            return _OF_ROWS + digest.hexdigest() == self.sha256
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
 
@@ -84,22 +100,30 @@ def load_named(name: str, options: Options) -> Dataset:
 
 
 def _obtain(remote: Remote) -> Path:
-    """The file under BOLTZ_DATA, or else an exact copy in the cache, downloaded if need be."""
-    if path := find(remote.filename):
+    """The file under BOLTZ_DATA, or else a copy in the cache, downloaded if need be."""
+    for path in filter(None, map(find, remote.filenames)):
         if not remote.matches(path):  # not an error: other line endings are enough to cause it
             _log.warning("%s differs from the published %s; using it as it is.", path, remote.url)
         return path
-    if (path := cache_folder() / remote.filename).is_file():
+    for path in filter(Path.is_file, (cache_folder() / name for name in remote.filenames)):
         if remote.matches(path):
             return path
         _log.warning("%s does not match its checksum, so it is fetched again.", path)
+    return _download(remote, cache_folder() / remote.filename)
+
+
+def _download(remote: Remote, path: Path) -> Path:
     import pooch
 
     _log.info("Downloading %s (%.1f MB) to %s", remote.url, remote.size / 1e6, path)
     download = pooch.HTTPDownloader(timeout=SILENCE, chunk_size=2**16)
     pooch.get_logger().setLevel(logging.WARNING)  # it prints, however quiet a command is
     try:
-        pooch.retrieve(remote.url, remote.sha256, path.name, path.parent, downloader=download)
+        path.unlink(missing_ok=True)
+        pooch.retrieve(remote.url, None, path.name, path.parent, downloader=download)
+        if not remote.matches(path):
+            path.unlink()
+            raise ValueError(f"what came does not have the SHA256 {remote.sha256}")
     except (OSError, ValueError) as error:
         raise InputError(
             f"Could not download {remote.url} to {path.parent} ({error}). Try again, set "

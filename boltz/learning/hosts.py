@@ -15,16 +15,27 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from boltz.core import devices
+from boltz.core.buckets import BucketError
 from boltz.core.errors import DivergenceError, InputError
 
 BEGIN, RESULT, END = "begin", "result", "end"  # the orders, besides one for each compiled call
 
 _POLL_MS = 500  # Python handles signals only between waits
 _PIECE_BYTES = 2**24
-_FRAMES = "jax_traceback_in_locations_limit"
-_RELAYED = (InputError, DivergenceError, KeyboardInterrupt, SystemExit, OSError)
+_RELAYED = (InputError, DivergenceError, KeyboardInterrupt, SystemExit, BucketError, OSError)
+
+# JAX's settings while a team is at work.
+_ALIKE = {
+    # The leader and the followers reach a program by different calls. If it recorded those, XLA
+    # would take it for two programs, whose collectives wait for each other for ever (JAX 0.12).
+    "jax_traceback_in_locations_limit": 0,
+    # Only process 0 writes JAX's cache. On GPUs each process tunes a share of a program's kernels,
+    # so those that compile it would wait for ever for one that found it there.
+    "jax_enable_compilation_cache": False,
+}
 
 _numbers = itertools.count()  # all processes form their teams in the same order
 _teams: list["Team"] = []  # the one at work, if any
@@ -138,10 +149,8 @@ def together() -> Iterator[Team | None]:
         yield _teams[0] if _teams else None
         return
     _teams.append(team := Team())
-    # The leader and the followers reach a program by different calls. If it recorded those, XLA
-    # would take it for two programs, whose collectives wait for each other for ever (JAX 0.12).
-    frames = getattr(jax.config, _FRAMES)
-    jax.config.update(_FRAMES, 0)
+    before = {name: getattr(jax.config, name) for name in _ALIKE}
+    _configure(_ALIKE)
     try:
         yield team
     except BaseException as failure:
@@ -151,14 +160,20 @@ def together() -> Iterator[Team | None]:
         team.close(None)
     finally:
         _teams.clear()
-        jax.config.update(_FRAMES, frames)
+        _configure(before)
+
+
+def _configure(settings: dict[str, Any]) -> None:
+    for name, value in settings.items():
+        jax.config.update(name, value)
+    reset_cache()  # JAX asks only once whether its cache is on. This removes no file
 
 
 def link_devices() -> None:
     """Call on all processes just after an order.
 
-    CPUs connect at their first collective, and give up on any that is 30 s late. One that must
-    compile a step which the others find in their cache can be later than that.
+    CPUs connect at their first collective, and give up on any that is 30 s late. A slow host
+    can take that much longer than the others to compile a step.
     """
     mesh = devices.mesh_of(jax.devices())
     jnp.sum(devices.put(np.ones(mesh.size), mesh, 0)).block_until_ready()

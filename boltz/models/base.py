@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import jax
@@ -19,6 +18,7 @@ from boltz.core.attached import Attached, Replicas, checked_replicas
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
+from boltz.core.files import AnyPath
 from boltz.core.ladder import Ladder
 from boltz.core.protocols import Parameters
 from boltz.core.units import Unit
@@ -342,7 +342,7 @@ class Machine(Tabular):
 class Source(NamedTuple):
     """The file that a model is read from. `code_for(columns)` builds the user's model or net."""
 
-    path: Path
+    path: AnyPath
     header: dict[str, Any]
     code_for: Callable[[int], Any] | None
 

@@ -8,7 +8,6 @@ import functools
 import hashlib
 import json
 import zlib
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -21,6 +20,7 @@ from boltz.core import compat, devices
 from boltz.core.attached import bare
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError, Overflow
+from boltz.core.files import AnyPath
 from boltz.core.protocols import dotted
 from boltz.core.space import Space
 from boltz.core.structures import Network, compiled_goodness
@@ -299,7 +299,7 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
 
 
-def filled(module: Any, arrays: dict[str, np.ndarray], path: Path, class_name: str) -> Any:
+def filled(module: Any, arrays: dict[str, np.ndarray], path: AnyPath, class_name: str) -> Any:
     """A copy of `module` with the `named_arrays` that the file `path` holds of `class_name`."""
     shapes = {name: x.shape for name, x in named_arrays(module).items()}
     for name in sorted(shapes.keys() | arrays.keys()):

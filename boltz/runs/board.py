@@ -4,10 +4,10 @@ import contextlib
 import logging
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from boltz.core.errors import InputError, need
+from boltz.core.files import AnyPath, copy, staged
 from boltz.learning.settings import Settings
 from boltz.learning.training import Record
 
@@ -24,8 +24,8 @@ def check(settings: Settings, workdir: Any) -> None:
         _library("event_file_writer")
 
 
-def files(path: Path) -> list[Path]:
-    return sorted(path.glob(f"events.out.tfevents.*{_SUFFIX}"))
+def files(path: AnyPath) -> list[AnyPath]:
+    return list(path.glob(f"events.out.tfevents.*{_SUFFIX}"))
 
 
 class Board:
@@ -35,8 +35,8 @@ class Board:
     since `SummaryWriter` would wait for ever if a full disk ended its own.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._failed = path, False
+    def __init__(self, path: AnyPath) -> None:
+        self._path, self._failed, self._stack = path, False, contextlib.ExitStack()
         self._writer: Any = None
         self._done = 0  # records
         self._points: set[tuple[str, int]] = set()
@@ -50,21 +50,22 @@ class Board:
                 self._add(record, time.time() - history[-1]["seconds"] + record["seconds"])
             self._done = len(history)
             self._writer.flush()
+            copy(self._local, self._path)
         except OSError as error:
             self._failed = True
             _log.warning("Going on without TensorBoard logs, which cannot be written: %s", error)
 
     def close(self) -> None:
-        if self._writer is not None:
-            with contextlib.suppress(OSError):  # `update` has met it, and warned
+        with contextlib.suppress(OSError), self._stack:  # `update` has met it, and warned
+            if self._writer is not None:
                 self._writer.close()
 
     def _begin(self) -> Any:
-        self._path.mkdir(exist_ok=True)
+        self._local = self._stack.enter_context(staged(self._path))
         for earlier in files(self._path):
             earlier.unlink()
         # An absolute path, since the library takes one such as "s3:run" for an address.
-        prefix, events = str(self._path.absolute() / "events"), _library("proto.event_pb2")
+        prefix, events = str(self._local.absolute() / "events"), _library("proto.event_pb2")
         writer = _library("event_file_writer").EventsWriter(prefix, _SUFFIX)
         # A TensorBoard that is already open then forgets what it has read.
         start = events.SessionLog(status=events.SessionLog.START)

@@ -3,15 +3,16 @@
 The arrays are a flat dict: "state-" and each of `TrainState.learned`, then "best-", "replicas-" and
 "trajectory-". The last may come in any number and shape. The manifest has the format's version, the
 rest of the run as its "ledger", and a checksum of every file, since Orbax does not notice changed
-bytes.
+bytes. It is written last and removed first, so a folder without one is no checkpoint. That needs
+no renaming, which a bucket lacks.
 """
 
+import contextlib
 import errno
 import hashlib
 import json
 import logging
 import os
-import shutil
 import uuid
 from pathlib import Path
 from typing import Any
@@ -20,58 +21,65 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core import devices
+from boltz.core import devices, files
 from boltz.core.errors import InputError
-from boltz.core.files import PARTIAL, replacing
+from boltz.core.files import PARTIAL, AnyPath, replacing
 from boltz.runs import migrations
 
 VERSION = 4
-_LOOSE = "trajectory-"
+_LOOSE, _MANIFEST = "trajectory-", "manifest.json"
 KEPT = 3
 
 _log = logging.getLogger("boltz")
 
 
 def save(
-    folder: Path, step: int, tree: Any, loose: dict[str, np.ndarray], ledger: dict[str, Any]
+    folder: AnyPath, step: int, tree: Any, loose: dict[str, np.ndarray], ledger: dict[str, Any]
 ) -> None:
     """Adds a checkpoint, whole or not at all, and then removes all but the newest few."""
-    folder.mkdir(exist_ok=True)
     # A step can be saved twice, before and after it is recorded. Neither replaces the other.
     names = (f"{step:09d}" + (f".{n}" if n else "") for n in range(2**31))
-    newest = max(_listed(folder), key=_order, default=None)
+    earlier = _listed(folder)
+    newest = next(iter(earlier), None)
     target = next(
         folder / name for name in names if not newest or _order(folder / name) > _order(newest)
     )
-    temporary = _aside(target, PARTIAL)
-    try:
-        temporary.mkdir()
-        named = {_LOOSE + name: array for name, array in loose.items()}
-        _write_arrays(temporary / "arrays", _flatten(tree) | _flatten(named))
-        for marker in temporary.glob("arrays/commit_success.txt"):
+    named = {_LOOSE + name: array for name, array in loose.items()}
+    with files.staged(target) as local:
+        try:
+            _write_arrays(local / "arrays", _flatten(tree) | _flatten(named))
+        except OSError:
+            with contextlib.suppress(OSError):  # the disk may be full
+                files.remove(local)
+            raise
+        for marker in local.glob("arrays/commit_success.txt"):
             marker.write_bytes(b"")  # Orbax puts the folder's path in it, and paths are private
-        content = {"version": VERSION, "ledger": ledger, "files": _checksums(temporary, sync=True)}
-        with replacing(temporary / "manifest.json") as file:
-            file.write(_manifest(content))
-        temporary.rename(target)
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)
-    for old in _listed(folder)[KEPT:]:
-        # Renamed first, so that a crash cannot leave half of a checkpoint under its name.
-        shutil.rmtree(old.rename(_aside(old, PARTIAL)))
+        content = {"version": VERSION, "ledger": ledger, "files": _checksums(local, sync=True)}
+        files.copy(local, target)
+    with replacing(target / _MANIFEST) as file:
+        file.write(_manifest(content))
+    for old in earlier[KEPT - 1 :]:
+        _remove(old)
 
 
-def restore(folder: Path, like: Any) -> tuple[Any, dict[str, np.ndarray], dict[str, Any]] | None:
+def tidy(folder: AnyPath) -> None:
+    """Clears away what a killed job left half written, or half removed."""
+    for path in [*folder.glob(f".*{PARTIAL}"), *_numbered(folder)]:
+        if path.name.endswith(PARTIAL) or not (path / _MANIFEST).is_file():
+            files.remove(path)
+
+
+def restore(folder: AnyPath, like: Any) -> tuple[Any, dict[str, np.ndarray], dict[str, Any]] | None:
     """The newest intact checkpoint as (a tree shaped `like`, the loose arrays, the ledger)."""
     damaged = []
     for path in _listed(folder):
-        content = _verified(path)
-        if content is None:
-            damaged.append(path)
-            continue
-        if content["version"] > VERSION:
-            raise InputError(f"{path} was written by a newer version of boltz. Upgrade boltz.")
-        arrays = _checkpointer().restore((path / "arrays").resolve())
+        with files.fetched(path) as local:
+            if (content := _verified(local)) is None:
+                damaged.append(path)
+                continue
+            if content["version"] > VERSION:
+                raise InputError(f"{path} was written by a newer version of boltz. Upgrade boltz.")
+            arrays = _checkpointer().restore((local / "arrays").resolve())
         names = [name for name in arrays if name.startswith(_LOOSE)]
         loose = {name.removeprefix(_LOOSE): np.asarray(arrays.pop(name)) for name in names}
         arrays, ledger = migrations.checkpoint(
@@ -79,7 +87,8 @@ def restore(folder: Path, like: Any) -> tuple[Any, dict[str, np.ndarray], dict[s
         )
         tree = _unflatten(arrays, like, path)
         for other in damaged:
-            kept = other.rename(_aside(other, ".damaged"))
+            files.copy(other, kept := folder / f".{other.name}.{uuid.uuid4().hex[:8]}.damaged")
+            _remove(other)
             _log.warning("%s is damaged, and now lies in %s. Resuming from %s.", other, kept, path)
         return tree, loose, ledger
     if damaged:
@@ -119,19 +128,23 @@ def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
         orbax_log.removeFilter(wanted)
 
 
-def _listed(folder: Path) -> list[Path]:
+def _listed(folder: AnyPath) -> list[AnyPath]:
     """The checkpoints, newest first."""
-    paths = folder.iterdir() if folder.is_dir() else ()
-    named = (path for path in paths if all(part.isdecimal() for part in path.name.split(".")))
-    return sorted(named, key=_order, reverse=True)
+    whole = (path for path in _numbered(folder) if (path / _MANIFEST).is_file())
+    return sorted(whole, key=_order, reverse=True)
 
 
-def _order(path: Path) -> list[int]:
+def _numbered(folder: AnyPath) -> list[AnyPath]:
+    return [x for x in folder.glob("*") if all(part.isdecimal() for part in x.name.split("."))]
+
+
+def _order(path: AnyPath) -> list[int]:
     return [int(part) for part in path.name.split(".")]
 
 
-def _aside(path: Path, suffix: str) -> Path:
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{suffix}")
+def _remove(path: AnyPath) -> None:
+    (path / _MANIFEST).unlink(missing_ok=True)
+    files.remove(path)
 
 
 def _checksums(path: Path, *, sync: bool = False) -> dict[str, str]:
@@ -155,7 +168,7 @@ def _manifest(content: dict[str, Any]) -> bytes:
 def _verified(path: Path) -> dict[str, Any] | None:
     """The manifest's content, if it and every file that it lists are as they were written."""
     try:
-        written = (path / "manifest.json").read_bytes()
+        written = (path / _MANIFEST).read_bytes()
         content = json.loads(written)
         del content["sha256"]
         intact = (
@@ -179,7 +192,7 @@ def _name(path: tuple) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="-")
 
 
-def _unflatten(arrays: dict[str, np.ndarray], like: Any, source: Path) -> Any:
+def _unflatten(arrays: dict[str, np.ndarray], like: Any, source: AnyPath) -> Any:
     shapes = {name: array.shape for name, array in _flatten(like).items()}
     if shapes != {name: np.shape(array) for name, array in arrays.items()}:
         raise InputError(

@@ -7,7 +7,6 @@ come from `RandomState`, whose streams NumPy has frozen.
 
 import json
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,6 +16,7 @@ from flax import nnx
 from boltz import models
 from boltz.core.attached import bare
 from boltz.core.errors import ChangedCode, InputError
+from boltz.core.files import AnyPath
 from boltz.core.structures import compiled_goodness
 from boltz.models import written
 from boltz.models.base import Source, Tabular
@@ -88,7 +88,7 @@ def _spelled(units: Any) -> str | list[str]:
 
 
 def rebuild(
-    path: Path, header: Header, tensors: Tensors, code_for: Callable[[int], Any] | None
+    path: AnyPath, header: Header, tensors: Tensors, code_for: Callable[[int], Any] | None
 ) -> Any:
     """The inverse of `contents`, which came from `path`. If that needs the user's code,
     `code_for(columns)` gives a model or a network that was built with it."""
@@ -118,7 +118,7 @@ def rebuild(
 
 
 def _subclass(
-    path: Path, header: Header, arrays: Tensors, code_for: Callable[[int], Any] | None
+    path: AnyPath, header: Header, arrays: Tensors, code_for: Callable[[int], Any] | None
 ) -> Any:
     name, stored = header["class"], header["arguments"]
     like = code_for(stored["num_visible"]) if code_for else None
@@ -154,7 +154,7 @@ def fingerprint(model: Any) -> Fingerprint:
     return found
 
 
-def check_fingerprint(model: Any, stored: Fingerprint, path: Path, name: str) -> None:
+def check_fingerprint(model: Any, stored: Fingerprint, path: AnyPath, name: str) -> None:
     """`model` has the arrays of the file `path`, which was written with the class `name`."""
     for shake, taken in zip(_SHAKES, stored, strict=True):
         if taken is None:

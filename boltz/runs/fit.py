@@ -1,7 +1,6 @@
 """`fit`, which runs the loop with every hook, and `init`, which leaves the loop to the caller."""
 
 import contextlib
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -10,7 +9,9 @@ import jax
 import optax
 from flax import nnx
 
+from boltz.core.buckets import BucketError
 from boltz.core.errors import DivergenceError, InputError
+from boltz.core.files import Name
 from boltz.core.labels import schema_for
 from boltz.core.protocols import Sampler
 from boltz.data.dataset import Dataset
@@ -53,7 +54,7 @@ def fit(
     metrics: Callable[[Any], Mapping[str, Any]] | None = None,
     trainable: nnx.filterlib.Filter = None,
     callback: hooks.Function | None = None,
-    workdir: str | os.PathLike[str] | None = None,
+    workdir: Name | None = None,
     progress: bool | None = None,
     **settings: Any,
 ) -> Run:
@@ -78,16 +79,17 @@ def fit(
         metrics: `metrics(model)` gives a dict of numbers for the record of each validation.
         trainable: An NNX filter. The parameters that it does not match stay exactly as they are.
         callback: Called as `callback(model, record)` with the present model and each new record.
-        workdir: A folder for the run's files. The same call resumes the run that is there.
+        workdir: A folder for the run's files, or an address such as "gs://bucket/run". The same
+            call resumes the run that is there.
         progress: Whether to show a progress bar. By default, on a terminal.
         **settings: `steps` or `minutes`, and any other setting of `config.train`. With
             `bootstrap=20`, the model has twenty `replicas`, for `boltz.interval`.
 
     Returns:
         A Run, whose `model` has the best validation log-likelihood, or under an objective of your
-        own is the last. After Ctrl-C or divergence, the exception carries it as `.run`. After
-        `jax.distributed.initialize`, every process makes the same call and gets the same Run, but
-        only process 0 writes files and calls `callback`.
+        own is the last. After Ctrl-C, divergence or a failed upload, the exception carries it as
+        `.run`. After `jax.distributed.initialize`, every process makes the same call and gets the
+        same Run, but only process 0 writes files and calls `callback`.
     """
     started = time.monotonic()
     with hosts.together():
@@ -160,7 +162,7 @@ def carry_out(
     started: float,
     *,
     callback: hooks.Function | None = None,
-    workdir: str | os.PathLike[str] | None = None,
+    workdir: Name | None = None,
     progress: bool | None = None,
 ) -> Run:
     """Trains, or resumes. `started` is the moment from which `minutes` count."""
@@ -177,6 +179,7 @@ def carry_out(
         with plan.claimed(folder) as (identity, lock):
             job = Job(plan, identity.settings, started, team)
             job.resume(folder)
+            lock.confirm()
             plan.begin(folder, identity)
             return _train(job, callback, progress, hooks.Files(job, folder, lock))
 
@@ -189,7 +192,7 @@ def carry_out(
 def _train(
     job: Job, callback: hooks.Function | None, progress: bool | None, files: hooks.Files | None
 ) -> Run:
-    """After a signal, divergence or a sampler's error, the exception's `.run` is the run so far."""
+    """After a signal, divergence, or a sampler's or a bucket's error, `.run` is the run so far."""
     training = job.first
     with Signals(termination=files is not None) as signals, contextlib.ExitStack() as stack:
         try:
@@ -208,6 +211,9 @@ def _train(
                 files.stop(
                     training, "diverged" if isinstance(stop, DivergenceError) else "interrupted"
                 )
+            raise
+        except BucketError as error:
+            error.run = job.result(training)  # type: ignore[attr-defined]
             raise
     hooks.advise(training)
     bootstrap.advise(training)

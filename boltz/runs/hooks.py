@@ -10,6 +10,7 @@ from typing import Any, Self
 import jax
 from tqdm.auto import tqdm
 
+from boltz.core.buckets import BucketPath
 from boltz.learning.hooks import rate_after_rollbacks
 from boltz.learning.loop import Hook
 from boltz.learning.training import Record, Training, origin
@@ -24,6 +25,7 @@ Function = Callable[[Any, Record], object]  # the user's callback
 
 CHECKPOINT_SECONDS = 60.0
 _MOST_SAVING = 0.03  # of the time, where a checkpoint is slow to write
+_UPLOAD_SECONDS = 15.0  # between uploads of the records, which may come many times a second
 _PICTURE_SECONDS = 4.0  # for the closing dreams
 _DRAWING_SECONDS = 4.0  # for compiling those, and for the pictures and the report
 
@@ -65,6 +67,7 @@ class Files(_OnRecord):
         self._board = board.Board(folder.board) if job.settings.tensorboard else None
         self._saved = job.first.step, len(job.first.history)
         self._next_save = time.monotonic() + CHECKPOINT_SECONDS
+        self._next_records = 0.0
         self._published: tuple[Any, int] | None = None  # the best, and its replicas' step
         size = sum(x.nbytes for x in jax.tree.leaves(job.first.state.parameters))
         self._closing = min(_PICTURE_SECONDS + _DRAWING_SECONDS, job.clock.budget / 10)
@@ -94,11 +97,8 @@ class Files(_OnRecord):
         return (training.step // every + 1) * every if every else super().due(training)
 
     def on_record(self, training: Training) -> None:
-        with self._signals.deferred():
-            self._lock.confirm()
-            self._folder.write_metrics(history := self._job.history(training))
-            if self._board is not None:
-                self._board.update(history)
+        if time.monotonic() >= self._next_records:
+            self._write_records(training)
 
     def finish(self, training: Training) -> None:
         """The closing dreams get what time is left."""
@@ -109,6 +109,15 @@ class Files(_OnRecord):
     def stop(self, training: Training, status: str) -> None:
         self._save(training, status)
         self._report(training, status)
+
+    def _write_records(self, training: Training) -> None:
+        with self._signals.deferred():
+            self._lock.confirm()
+            self._folder.write_metrics(history := self._job.history(training))
+            if self._board is not None:
+                self._board.update(history)
+        if isinstance(self._folder.path, BucketPath):
+            self._next_records = time.monotonic() + _UPLOAD_SECONDS
 
     def _save(self, training: Training, status: str) -> None:
         job, began = self._job, time.monotonic()
@@ -122,7 +131,7 @@ class Files(_OnRecord):
             self._saved = position
             self._publish(training)
             self._summarise(training, status)
-        self.on_record(training)
+        self._write_records(training)
         took = time.monotonic() - began
         self._next_save = time.monotonic() + max(CHECKPOINT_SECONDS, took / _MOST_SAVING)
         job.clock.closing = self._closing + took

@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from boltz.core.errors import InputError
+from boltz.core.files import AnyPath
 from boltz.learning.settings import RULES, Settings
 from boltz.runs import migrations
 
@@ -56,7 +56,7 @@ class Identity:
         return {**nested, "given": sorted(self.given)}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any], source: Path) -> "Identity":
+    def from_json(cls, stored: Mapping[str, Any], source: AnyPath) -> "Identity":
         kinds = {"version": int, "given": list, "data": dict, "model": dict, "train": dict}
         if not all(isinstance(stored.get(name), kind) for name, kind in kinds.items()):
             raise InputError(
@@ -72,7 +72,7 @@ class Identity:
                 values[key] = value
         return cls(values, frozenset(stored["given"]))
 
-    def continuing(self, stored: "Identity", folder: Path) -> "Identity":
+    def continuing(self, stored: "Identity", folder: AnyPath) -> "Identity":
         """This command as the continuation of the `stored` run. Refuses if it is another run.
 
         A setting that neither command chose keeps its stored value, whatever the default now is.

@@ -16,9 +16,7 @@ import dataclasses
 import hashlib
 import json
 import logging
-import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -27,8 +25,9 @@ import safetensors.numpy
 
 from boltz import models
 from boltz.core.attached import Replicas
+from boltz.core.buckets import BucketError
 from boltz.core.errors import ChangedCode, InputError
-from boltz.core.files import expanded, replacing
+from boltz.core.files import AnyPath, Name, fetched, located, replacing
 from boltz.core.ladder import Ladder
 from boltz.core.protocols import check_model
 from boltz.data.schema import Schema
@@ -47,7 +46,7 @@ def checksum(model: Any) -> str:
     return _digest(migrations.as_checksummed(header), tensors)
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
+def save(model: Any, path: Name) -> None:
     """Writes `model` to the file `path`, or to model.safetensors in the folder `path`.
 
     If it has a ladder, that goes beside it, as NAME.ladder.safetensors, and so do its bootstrap
@@ -57,7 +56,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     _save_replicas(model.replicas, path, digest)
 
 
-def save_without_replicas(model: Any, path: Path) -> str:
+def save_without_replicas(model: Any, path: AnyPath) -> str:
     """Leaves their file as it is. Returns the checksum."""
     check_model(model)
     header, tensors = families.contents(model)
@@ -76,8 +75,10 @@ def save_without_replicas(model: Any, path: Path) -> str:
     return digest
 
 
-def load(path: str | os.PathLike[str], net: Any = None, *, like: Any = None) -> Any:
+def load(path: Name, net: Any = None, *, like: Any = None) -> Any:
     """Reads a model from a file, or from a work directory, with any ladder and replicas beside it.
+
+    The path may be an address such as "gs://bucket/run", as it may for `save`.
 
     A file holds no code. So for an `Undirected` model with a module of your own, pass `net`: one
     built as that was. For a subclass with its own goodness, pass such a model as `like`. It is left
@@ -90,19 +91,19 @@ def load(path: str | os.PathLike[str], net: Any = None, *, like: Any = None) -> 
     return load_with(path, None if code is None else lambda _: code)
 
 
-def load_like(model: Any, path: Path) -> Any:
+def load_like(model: Any, path: AnyPath) -> Any:
     """`load`, for a file that holds a model of the same kind as `model`."""
     return load(path, like=model)
 
 
-def schema_in(path: Path) -> Schema | None:
+def schema_in(path: AnyPath) -> Schema | None:
     """That of a model file, if it is sound and has one."""
     with contextlib.suppress(InputError, KeyError):
         return Schema.from_json(_read(path)[0]["schema"])
     return None
 
 
-def check_code(model: Any, path: Path) -> None:
+def check_code(model: Any, path: AnyPath) -> None:
     """Raises ChangedCode if `path` holds `model`'s arrays for other code. Other faults pass."""
     if not (model.has_own_code() or hasattr(model, "net")):
         return
@@ -114,7 +115,7 @@ def check_code(model: Any, path: Path) -> None:
         return
 
 
-def load_with(path: str | os.PathLike[str], code_for: Callable[[int], Any] | None) -> Any:
+def load_with(path: Name, code_for: Callable[[int], Any] | None) -> Any:
     """`load`, where `code_for(columns)` builds a model or a network if the file needs the code."""
     path = _file(path)
     header, tensors, digest = _read(path)
@@ -131,7 +132,7 @@ def load_with(path: str | os.PathLike[str], code_for: Callable[[int], Any] | Non
 
 
 def _rebuilt(
-    path: Path,
+    path: AnyPath,
     header: Header,
     tensors: Tensors,
     code_for: Callable[[int], Any] | None,
@@ -142,7 +143,7 @@ def _rebuilt(
     return model
 
 
-def _read(path: Path) -> tuple[Header, Tensors, str]:
+def _read(path: AnyPath) -> tuple[Header, Tensors, str]:
     if not path.exists():
         raise InputError(
             f"{path}: there is no such file. Give a model file, or the work directory of a run "
@@ -166,12 +167,12 @@ def _read(path: Path) -> tuple[Header, Tensors, str]:
     return header, tensors, digest
 
 
-def _file(path: str | os.PathLike[str]) -> Path:
-    path = expanded(path)
+def _file(path: Name) -> AnyPath:
+    path = located(path)
     return path / NAME if path.is_dir() else path
 
 
-def _save_ladder(ladder: Ladder, model_path: Path, model_checksum: str) -> None:
+def _save_ladder(ladder: Ladder, model_path: AnyPath, model_checksum: str) -> None:
     tensors = {f"earlier/{index}": array for index, array in enumerate(ladder.earlier)}
     if ladder.chains is not None:
         tensors["chains"] = ladder.chains
@@ -179,7 +180,7 @@ def _save_ladder(ladder: Ladder, model_path: Path, model_checksum: str) -> None:
     write_tensors(beside(model_path, "ladder"), header, tensors)
 
 
-def _load_ladder(model_path: Path, model_checksum: str) -> Ladder | None:
+def _load_ladder(model_path: AnyPath, model_checksum: str) -> Ladder | None:
     """None if there is none for this model. It only saves time, so no fault in it is fatal."""
     path = beside(model_path, "ladder")
     if not path.exists():
@@ -194,13 +195,17 @@ def _load_ladder(model_path: Path, model_checksum: str) -> Ladder | None:
         chains = tensors.pop("chains", None)
         earlier = tuple(tensors[f"earlier/{index}"] for index in range(len(tensors)))
         return Ladder(header["betas"], earlier=earlier, chains=chains)
+    except BucketError:
+        raise  # or the same seed would give other samples whenever a request failed
     except (InputError, OSError, KeyError, TypeError) as error:
         cause = error if isinstance(error, InputError) else f"{path} cannot be read."
         _log.warning("%s The model is whole, and is loaded without its ladder.", cause)
         return None
 
 
-def _save_replicas(replicas: Sequence[Any] | None, model_path: Path, model_checksum: str) -> None:
+def _save_replicas(
+    replicas: Sequence[Any] | None, model_path: AnyPath, model_checksum: str
+) -> None:
     """With no replicas, removes those of the model that lay there before."""
     if replicas is None:
         beside(model_path, "replicas").unlink(missing_ok=True)
@@ -218,7 +223,7 @@ def _save_replicas(replicas: Sequence[Any] | None, model_path: Path, model_check
 
 
 def _load_replicas(
-    model_path: Path, model_checksum: str, rebuild: Callable[[Tensors], Any]
+    model_path: AnyPath, model_checksum: str, rebuild: Callable[[Tensors], Any]
 ) -> Replicas | None:
     """None if there are none for this model. They are results, so a fault in them is an error."""
     path = beside(model_path, "replicas")
@@ -246,13 +251,13 @@ def _load_replicas(
     )
 
 
-def beside(model_path: Path, kind: str) -> Path:
+def beside(model_path: AnyPath, kind: str) -> AnyPath:
     """NAME.KIND.safetensors, for the model in NAME.safetensors."""
     name = model_path.name.removesuffix(".safetensors")
     return model_path.with_name(f"{name}.{kind}.safetensors")
 
 
-def write_tensors(path: Path, header: Header, tensors: Tensors) -> str:
+def write_tensors(path: AnyPath, header: Header, tensors: Tensors) -> str:
     """Returns the checksum."""
     # safetensors writes the buffer of a transposed view as if it were not transposed.
     tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()}
@@ -263,11 +268,11 @@ def write_tensors(path: Path, header: Header, tensors: Tensors) -> str:
     return digest
 
 
-def read_tensors(path: Path) -> tuple[Header, Tensors, str]:
+def read_tensors(path: AnyPath) -> tuple[Header, Tensors, str]:
     """Also returns the checksum. Raises an InputError if that does not hold."""
     damaged = InputError(f"{path} is damaged.")
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        with fetched(path) as local, safetensors.safe_open(local, "numpy") as file:
             header = json.loads(file.metadata()["boltz"])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         digest = header.pop("sha256")

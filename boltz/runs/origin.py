@@ -2,14 +2,13 @@
 
 import contextlib
 import json
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
 
 from boltz.core import compat
-from boltz.core.files import expanded
+from boltz.core.files import Name, fetched, located
 from boltz.data import stored
 from boltz.data.dataset import Dataset
 from boltz.models.base import Tabular
@@ -42,11 +41,15 @@ def of_data(data: Dataset) -> dict[str, Any]:
     }
 
 
-def in_file(model: str | os.PathLike[str]) -> dict[str, Any]:
+def in_file(model: Name) -> dict[str, Any]:
     """That of a model file or a work directory, or empty. It reads no arrays and needs no code."""
-    path = path / model_file.NAME if (path := expanded(model)).is_dir() else path
-    faults = safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError
-    with contextlib.suppress(*faults), safetensors.safe_open(path, "numpy") as file:
+    path = path / model_file.NAME if (path := located(model)).is_dir() else path
+    faults = safetensors.SafetensorError, FileNotFoundError, LookupError, TypeError, ValueError
+    with (
+        contextlib.suppress(*faults),
+        fetched(path) as local,
+        safetensors.safe_open(local, "numpy") as file,
+    ):
         return dict(json.loads(file.metadata()["boltz"])["origin"])
     return {}  # to load it will say what is wrong
 

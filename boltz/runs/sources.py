@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from boltz.core.errors import InputError
-from boltz.core.files import existing, is_same, replacing
+from boltz.core.files import AnyPath, existing, is_same, real, replacing
 from boltz.data.dataset import Dataset
 from boltz.data.load import files_of
 from boltz.runs import migrations, model_file
@@ -32,34 +32,34 @@ _log = logging.getLogger("boltz")
 @dataclasses.dataclass(frozen=True)
 class Source:
     path: str  # absolute, with no links
-    relative: str  # to the work directory, for a project that is moved whole
+    relative: str  # to `Workdir.home`, for a project that is moved whole
     size: int
     sha256: str
     split: str | None  # of the data; None for any other file
 
     def places(self, folder: Workdir) -> list[Path]:
-        return [Path(self.path), (folder.path.resolve() / self.relative).resolve()]
+        return [Path(self.path), (folder.home() / self.relative).resolve()]
 
     def is_at(self, path: Path) -> bool:
         return path.is_file() and path.stat().st_size == self.size and _sha256(path) == self.sha256
 
 
-def run_of(model: Path) -> Workdir | None:
+def run_of(model: AnyPath) -> Workdir | None:
     """The run that `model` is the work directory or a file of, through any symbolic link."""
-    path = Path(os.path.realpath(model))
+    path = real(model)
     folder = Workdir(path if path.is_dir() else path.parent)
     with contextlib.suppress(InputError, OSError):
         return folder if folder.config.is_file() and folder.identity() else None
     return None
 
 
-def run_keeping(model: Path) -> Workdir | None:
+def run_keeping(model: AnyPath) -> Workdir | None:
     """The run whose own model `model` is, and not merely a file in its folder."""
     folder = run_of(model)
     return folder if folder and is_same(model_files(model)[0], folder.model) else None
 
 
-def model_files(model: Path) -> list[Path]:
+def model_files(model: AnyPath) -> list[AnyPath]:
     """A model file, and what is saved beside it."""
     path = Workdir(model).model if model.is_dir() else model
     return [path, *(model_file.beside(path, kind) for kind in ("ladder", "replicas"))]
@@ -67,7 +67,11 @@ def model_files(model: Path) -> list[Path]:
 
 def is_of_run(path: Path, folder: Workdir) -> bool:
     """Whether the run in `folder` has written `path`, or may yet."""
-    own = [x for x in vars(folder).values() if isinstance(x, Path) and x != folder.path]
+    if not isinstance(folder.path, Path):
+        return False
+    own: list[AnyPath] = [
+        x for x in vars(folder).values() if isinstance(x, Path) and x != folder.path
+    ]
     own += [folder.path / NAME, *model_files(folder.model), *model_files(folder.found)]
     return any(is_same(x, y) for x in (path, *Path(os.path.realpath(path)).parents) for y in own)
 
@@ -86,7 +90,7 @@ def record(
     folder: Workdir, data: Dataset, others: Iterable[Any], script: Script | None = None
 ) -> None:
     """Adds to what the earlier jobs of the run have read."""
-    earlier, home, found = _recorded(folder), folder.path.resolve(), []
+    earlier, home, found = _recorded(folder), folder.home(), []
     for path, split in _read(data, others).items():
         relative = os.path.relpath(path, home)
         found.append(Source(str(path), relative, path.stat().st_size, _sha256(path), split))
@@ -159,4 +163,4 @@ def _sha256(path: Path) -> str:
 def _unrecorded(folder: Workdir) -> migrations.UnrecordedData:
     stated = identity.values if (identity := folder.identity()) else {}
     name, sha256 = (str(stated.get(f"data.{key}")) for key in ("name", "sha256"))
-    return migrations.UnrecordedData(folder.path, name, sha256)
+    return migrations.UnrecordedData(folder.home(), name, sha256)

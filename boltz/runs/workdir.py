@@ -3,8 +3,6 @@
 import json
 import math
 import operator
-import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,7 @@ import numpy as np
 
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
-from boltz.core.files import PARTIAL, expanded, replacing
+from boltz.core.files import PARTIAL, AnyPath, Name, located, remove, replacing
 from boltz.learning.settings import Settings
 from boltz.learning.state import Decay
 from boltz.learning.training import Best, Choice, Record, ReplicaSet, Training, Trajectory
@@ -24,14 +22,18 @@ from boltz.runs.identity import Identity
 
 
 class Workdir:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = expanded(path)
+    def __init__(self, path: Name) -> None:
+        self.path = located(path)
         self.config, self.summary = self.path / "config.json", self.path / "summary.json"
         self.metrics, self.checkpoints = self.path / "metrics.jsonl", self.path / "checkpoints"
         self.model, self.picture = self.path / model_file.NAME, self.path / "samples.png"
         self.report, self.board = self.path / "report.html", self.path / "tensorboard"
         self.search, self.found = self.path / "search.json", self.path / "search.safetensors"
         self.provenance = self.path / "provenance.json"
+
+    def home(self) -> Path:
+        """From where the run's data is sought, once it is not where it was."""
+        return self.path.resolve() if isinstance(self.path, Path) else Path.cwd()
 
     def identity(self) -> Identity | None:
         """The run that lies here, or None if a new one would overwrite nothing."""
@@ -50,8 +52,9 @@ class Workdir:
 
     def begin(self, identity: Identity) -> None:
         """Clears away what a killed job left half written, and stores the settings."""
-        for path in [*self.path.glob(f".*{PARTIAL}"), *self.checkpoints.glob(f".*{PARTIAL}")]:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        for path in self.path.glob(f".*{PARTIAL}"):
+            remove(path)
+        checkpoints.tidy(self.checkpoints)
         if identity != self.identity():
             _write_json(self.config, identity.to_json())
 
@@ -150,7 +153,7 @@ def _finite(record: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def _read_json(path: AnyPath) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
@@ -158,6 +161,6 @@ def _read_json(path: Path) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
-def _write_json(path: Path, content: dict[str, Any]) -> None:
+def _write_json(path: AnyPath, content: dict[str, Any]) -> None:
     with replacing(path) as file:
         file.write((json.dumps(content, indent=2) + "\n").encode())

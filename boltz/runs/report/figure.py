@@ -216,7 +216,7 @@ def _folder(folder: Workdir, shape: Sequence[int] | None) -> Lines:
         )
     lines = _wrapped(charts.curves(folder.read_metrics(), folder.read_summary().get("best_step")))
     if folder.picture.exists():
-        pixels = imread(folder.picture)
+        pixels = imread(io.BytesIO(folder.picture.read_bytes()))
 
         def draw(axes: Any) -> None:
             axes.imshow(pixels, "gray", origin="upper")

@@ -9,7 +9,7 @@ import contextlib
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +18,7 @@ import numpy as np
 
 import boltz
 from boltz.core.estimate import Estimate
-from boltz.core.files import replacing
+from boltz.core.files import AnyPath, replacing
 from boltz.core.protocols import ladder_of
 from boltz.core.weights import shares_of
 from boltz.data.dataset import Dataset
@@ -105,7 +105,7 @@ def write(folder: Workdir, lock: Lock, outcome: Outcome, data: Dataset, seconds:
 
 
 @contextlib.contextmanager
-def _dispensable(path: Path, lock: Lock) -> Iterator[None]:
+def _dispensable(path: AnyPath, lock: Lock) -> Iterator[None]:
     """A failure to draw must not cost the model, or leave an earlier drawing to pass for this."""
     try:
         yield

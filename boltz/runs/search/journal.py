@@ -2,11 +2,10 @@
 
 import dataclasses
 import json
-from pathlib import Path
 from typing import Any, Self
 
 from boltz.core.errors import InputError
-from boltz.core.files import replacing
+from boltz.core.files import AnyPath, replacing
 from boltz.runs.search.candidates import Candidate
 from boltz.runs.search.strategy import Result
 
@@ -39,7 +38,7 @@ class Journal:
         return sum(x.seconds for x in self.results)
 
     @classmethod
-    def at(cls, path: Path, terms: dict[str, Any]) -> Self:
+    def at(cls, path: AnyPath, terms: dict[str, Any]) -> Self:
         """The search that lies there, which must have these terms, or else a new one."""
         terms = json.loads(json.dumps(terms, default=str))
         if not path.exists():
@@ -65,7 +64,7 @@ class Journal:
             )
         return journal
 
-    def keep_to(self, budget: list[float | None], folder: Path) -> None:
+    def keep_to(self, budget: list[float | None], folder: AnyPath) -> None:
         """Trials under two budgets could not be compared."""
         if self.budget is not None and self.budget != budget:
             steps, minutes = self.budget
@@ -75,7 +74,7 @@ class Journal:
             )
         self.budget = budget
 
-    def write(self, path: Path) -> None:
+    def write(self, path: AnyPath) -> None:
         fields = {name: x for name, x in vars(self).items() if name != "results"}
         trials = [{**x._asdict(), "candidate": x.candidate._asdict()} for x in self.results]
         with replacing(path) as file:
