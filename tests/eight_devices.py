@@ -14,6 +14,7 @@ import optax
 import pytest
 import reference as ref
 import zoo
+from flax import nnx
 from jax import P, lax
 from jax.extend.backend import get_backend
 from jax.sharding import AxisType, NamedSharding
@@ -75,12 +76,19 @@ def compare(function, state, mesh, count=16):
 
 
 @contextlib.contextmanager
+def collected():
+    """Afterwards, the list holds each program that was compiled within for all eight devices."""
+    before, programs = get_backend().live_executables(), []
+    yield programs
+    new = [x for x in get_backend().live_executables() if not any(x is old for old in before)]
+    programs += [(x, x.hlo_modules()[0]) for x in new if len(x.local_devices()) == 8]
+
+
+@contextlib.contextmanager
 def silent(*names):
     """Within it, these programs are compiled for all eight devices, and none at all may talk."""
-    before = get_backend().live_executables()
-    yield
-    new = [x for x in get_backend().live_executables() if not any(x is old for old in before)]
-    programs = [(x, x.hlo_modules()[0]) for x in new if len(x.local_devices()) == 8]
+    with collected() as programs:
+        yield
     assert {f"jit_{name}" for name in names} <= {module.name for _, module in programs}
     for program, module in programs:
         assert not collectives(module.to_string()), module.name
@@ -325,3 +333,25 @@ def test_a_buffer_stays_on_its_devices(kind, key):
     model, sampler = zoo.rbm(5, 2), boltz.Replay(boltz.Gibbs(), size=64)
     state = sampler.init(key, model, 16)
     assert not compare(lambda state: sampler.step(key, model, state)[0], state, mesh_of(kind))
+
+
+@pytest.mark.parametrize("name", ["bm", "small", "large"])
+def test_an_accelerators_default_training_equals_one_devices(name):
+    """The networks have hidden units and a base. Each device tests its own chains' convergence."""
+    base = boltz.NADE(40, 4, rngs=nnx.Rngs(0))
+    model = {
+        "bm": lambda: zoo.machine(20, 10, scale=0.3),
+        "small": lambda: zoo.network(7, 3, base=zoo.made(7)),
+        "large": lambda: zoo.network(40, 5, base=base, scale=0.2),
+    }[name]()
+    rows = np.random.default_rng(0).integers(2, size=(64, model.num_visible))
+    start, batches = prepare(model, rows), Batches(rows, model.columns, 16, 0)
+    among, given = tuple(jax.devices()), {"num_chains": 24, "batch_size": 16, "steps": 5}
+    with backends.using("parallel"):
+        first = step.init(start, defaults.resolve(given, start), 0, optimizer=optax.sgd(0.01))
+        with collected() as programs:
+            state = loop.Stepper(batches, devices=among, interval=3).advance_to(first, 5)
+        same(state.learned(), loop.Stepper(batches, interval=3).advance_to(first, 5).learned())
+    (text,) = (module.to_string() for _, module in programs if module.name == "jit_advance")
+    assert "all-reduce" in [kind for kind, _, _ in collectives(text)]
+    assert not [x for x in collectives(text) if "fixed_point" in x[2]]

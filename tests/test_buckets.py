@@ -38,7 +38,7 @@ def downloaded(objects, folder):
 
 
 def checkpoints(objects, ending=""):
-    names = (x for x in objects if x.startswith("run/checkpoints/") and x.endswith(ending))
+    names = (x for x in objects if x.startswith("run/checkpoints/0") and x.endswith(ending))
     return sorted({x.split("/")[2] for x in names})
 
 

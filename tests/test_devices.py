@@ -19,7 +19,7 @@ from boltz.core.errors import InputError
 
 
 @pytest.mark.full(beyond=1)
-@pytest.mark.parametrize("chosen", ["statistics and auto or divide and auto", "test"])
+@pytest.mark.parametrize("chosen", ["statistics and auto or divide and auto or large", "test"])
 def test_on_eight_devices(chosen):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "eight_devices.py"]
     names = {name: x for name, x in os.environ.items() if not name.startswith("PYTEST_")}

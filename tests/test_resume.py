@@ -113,9 +113,10 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(victim, half, whole, 
     assert outcome(half) == outcome(whole)
 
 
-def test_a_run_with_no_intact_checkpoint_is_not_overwritten(half):
+@pytest.mark.parametrize("damage", [flip, Path.unlink])
+def test_a_run_with_no_intact_checkpoint_is_not_overwritten(damage, half):
     for manifest in half.glob("checkpoints/*/manifest.json"):
-        flip(manifest)
+        damage(manifest)
     before = contents(half)
     with pytest.raises(boltz.InputError, match="Every checkpoint"):
         fit(half)

@@ -44,6 +44,17 @@ def is_parallel() -> bool:
     return asked() in ("parallel", "gpu") or (asked() != "jax" and is_accelerator())
 
 
+@jax.tree_util.register_static
+class _Fixed(int):
+    pass
+
+
+def trips(count: int) -> int:
+    """A loop's count, to pass to a compiled function. On an accelerator it is part of the program,
+    so that the host need not wait at each trip. On a CPU one program serves every count."""
+    return _Fixed(count) if is_parallel() else count
+
+
 class Scale(NamedTuple):
     """Factors on the defaults of a CPU."""
 

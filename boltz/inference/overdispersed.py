@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from boltz.core import checks, independent
+from boltz.core import checks, independent, platforms
 from boltz.core.coding import Rows
 from boltz.core.devices import Spread
 from boltz.core.independent import log_sum_exp
@@ -124,7 +124,7 @@ def settled(
     """Where the chains of `plan` fall. With fewer sweeps, they go through it faster."""
     spread = Spread(len(plan.states))
     placed = spread.place((structure, key, plan), (sweeps.chain_axes(structure), None, 0))
-    return spread.gather(_run(*placed, np.float32(beta), num_sweeps))
+    return spread.gather(_run(*placed, np.float32(beta), platforms.trips(num_sweeps)))
 
 
 class Modes(NamedTuple):

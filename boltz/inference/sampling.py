@@ -61,8 +61,8 @@ def sample(
             last. Such a schedule may reach 0, where each unit takes its best value.
         sampler: Moves the chains: one of ours, its name, or your own. Its step counts as a sweep.
         hidden: Whether to return the hidden units too, after the visible ones.
-        backend: "auto" for the fastest kernels at hand, "jax" for the reference ones, or "native"
-            or "gpu" to insist on those.
+        backend: "auto" for the fastest kernels at hand, "jax" for the reference ones, or "native",
+            "parallel" or "gpu" to insist on those.
         effort: The most updates to spend when `num_sweeps` is not given, beyond a few sweeps.
 
     Returns:

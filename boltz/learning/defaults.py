@@ -1,6 +1,7 @@
 """Settings that suit a model and the amount of its data, and the checks that they go together."""
 
 import difflib
+import math
 from collections.abc import Mapping, Set
 from typing import Any
 
@@ -16,6 +17,7 @@ from boltz.learning.settings import DAY_METHODS, TYPES, Settings, needing
 from boltz.learning.start import Start
 
 _FAR_PRECISION = 800  # of the prior on couplings between bits, outside a receptive field
+_LEAST_BATCHES = 64  # in a network's epoch, before its batch grows with the devices
 
 
 def resolve(
@@ -51,9 +53,7 @@ def resolve(
     if _is_network(model) and not (few_rows or given.get("folds")):
         chosen |= _of_a_network(given, start, chosen["sampler"], own_optimizer)
     chosen |= model.training_defaults(start.num_rows, float(start.variances.sum()))
-    factor = effort.scale(structure, local=False).training
-    for name in {"batch_size", "num_chains"} - inapplicable(structure):
-        chosen[name] = factor * chosen.get(name, getattr(Settings, name))
+    chosen |= _for_the_devices(chosen, start, structure)
     settings = Settings(**{**chosen, **given})
     _check_structure(settings, model, structure)
     _check_together(settings, model, asked)
@@ -81,6 +81,18 @@ def _of_the_rule(given: Mapping[str, Any], start: Start, structure: Structure) -
         # An earlier model may have a higher likelihood, but not the zeros that were asked for.
         "keep": "last" if given.get("l1") or given.get("group_l1") else "best",
     }
+
+
+def _for_the_devices(
+    chosen: Mapping[str, Any], start: Start, structure: Structure
+) -> dict[str, int]:
+    """The sizes in `chosen` are a CPU's."""
+    factor = effort.scale(structure, local=False).training
+    rows, chains = (chosen.get(x, getattr(Settings, x)) for x in ("batch_size", "num_chains"))
+    # The noise of small batches holds a network back, so on few rows a large batch overfits.
+    most = math.inf if structure.pairwise else max(rows, start.num_rows // _LEAST_BATCHES)
+    sizes = {"batch_size": int(min(factor * rows, most)), "num_chains": factor * chains}
+    return {name: x for name, x in sizes.items() if name not in inapplicable(structure)}
 
 
 def _is_network(model: Any) -> bool:

@@ -53,7 +53,7 @@ def loop(training: Training, stepper: "Stepper", hooks: Sequence[Hook]) -> Itera
 
 
 @jax.jit
-def advance(state: TrainState, batches: Batch, count: int) -> tuple[TrainState, Metrics, jax.Array]:
+def advance(state: TrainState, batches: Batch, count: int) -> tuple[TrainState, Any, jax.Array]:
     """Takes `count` steps, or stops after one that diverges. The count is an argument, so a run is
     one program however its steps are grouped.
 
@@ -61,7 +61,7 @@ def advance(state: TrainState, batches: Batch, count: int) -> tuple[TrainState, 
     the `batches`, and drops those that are too many. `call_length` keeps those few.
 
     Returns:
-        The state, the last step's metrics, and whether all is still finite.
+        The state, on a CPU the last step's metrics, and whether all is still finite.
     """
 
     def one(state: TrainState, i: Any) -> tuple[TrainState, Metrics, jax.Array]:
@@ -78,16 +78,15 @@ def advance(state: TrainState, batches: Batch, count: int) -> tuple[TrainState, 
         return one(carry[0], jnp.minimum(carry[0].step - state.step, count - 1))
 
     def if_due(_: jax.Array, carry: tuple) -> tuple:
-        new, *results = next_one(carry)
-        pair = (new.learned(), *results), (carry[0].learned(), *carry[1:])
-        learned, *results = jax.tree.map(functools.partial(jnp.where, while_due(carry)), *pair)
-        return state.replace(**learned), *results
+        new, _, finite = next_one(carry)
+        kept = functools.partial(jnp.where, while_due(carry))
+        learned = jax.tree.map(kept, new.learned(), carry[0].learned())
+        return state.replace(**learned), None, kept(finite, carry[2])
 
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, state, 0)[1])
-    first = state, blank, jnp.array(True)
     if platforms.is_parallel():
-        return lax.fori_loop(0, len(batches.weights), if_due, first)
-    return lax.while_loop(while_due, next_one, first)
+        return lax.fori_loop(0, len(batches.weights), if_due, (state, None, jnp.array(True)))
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, state, 0)[1])
+    return lax.while_loop(while_due, next_one, (state, blank, jnp.array(True)))
 
 
 def call_length(interval: int, capacity: int) -> int:

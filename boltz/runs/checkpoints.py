@@ -3,8 +3,8 @@
 The arrays are a flat dict: "state-" and each of `TrainState.learned`, then "best-", "replicas-" and
 "trajectory-". The last may come in any number and shape. The manifest has the format's version, the
 rest of the run as its "ledger", and a checksum of every file, since Orbax does not notice changed
-bytes. It is written last and removed first, so a folder without one is no checkpoint. That needs
-no renaming, which a bucket lacks.
+bytes. It is written last and removed first, since a bucket cannot rename a folder. Meanwhile a
+mark lies beside the folder, which tells what a killed job left from a damaged checkpoint.
 """
 
 import contextlib
@@ -45,12 +45,15 @@ def save(
         folder / name for name in names if not newest or _order(folder / name) > _order(newest)
     )
     named = {_LOOSE + name: array for name, array in loose.items()}
+    folder.mkdir(exist_ok=True)
+    _mark(target).write_bytes(b"")
     with files.staged(target) as local:
         try:
             _write_arrays(local / "arrays", _flatten(tree) | _flatten(named))
         except OSError:
             with contextlib.suppress(OSError):  # the disk may be full
                 files.remove(local)
+                _mark(target).unlink()
             raise
         for marker in local.glob("arrays/commit_success.txt"):
             marker.write_bytes(b"")  # Orbax puts the folder's path in it, and paths are private
@@ -58,15 +61,15 @@ def save(
         files.copy(local, target)
     with replacing(target / _MANIFEST) as file:
         file.write(_manifest(content))
+    _mark(target).unlink()
     for old in earlier[KEPT - 1 :]:
         _remove(old)
 
 
 def tidy(folder: AnyPath) -> None:
     """Clears away what a killed job left half written, or half removed."""
-    for path in [*folder.glob(f".*{PARTIAL}"), *_numbered(folder)]:
-        if path.name.endswith(PARTIAL) or not (path / _MANIFEST).is_file():
-            files.remove(path)
+    for path in [*filter(_is_unfinished, _numbered(folder)), *folder.glob(f".*{PARTIAL}")]:
+        files.remove(path)
 
 
 def restore(folder: AnyPath, like: Any) -> tuple[Any, dict[str, np.ndarray], dict[str, Any]] | None:
@@ -130,7 +133,7 @@ def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
 
 def _listed(folder: AnyPath) -> list[AnyPath]:
     """The checkpoints, newest first."""
-    whole = (path for path in _numbered(folder) if (path / _MANIFEST).is_file())
+    whole = (path for path in _numbered(folder) if not _is_unfinished(path))
     return sorted(whole, key=_order, reverse=True)
 
 
@@ -142,9 +145,19 @@ def _order(path: AnyPath) -> list[int]:
     return [int(part) for part in path.name.split(".")]
 
 
+def _mark(path: AnyPath) -> AnyPath:
+    return path.with_name(f".{path.name}{PARTIAL}")
+
+
+def _is_unfinished(path: AnyPath) -> bool:
+    return not (path / _MANIFEST).is_file() and _mark(path).exists()
+
+
 def _remove(path: AnyPath) -> None:
+    _mark(path).write_bytes(b"")
     (path / _MANIFEST).unlink(missing_ok=True)
     files.remove(path)
+    _mark(path).unlink()
 
 
 def _checksums(path: Path, *, sync: bool = False) -> dict[str, str]:

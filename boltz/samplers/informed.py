@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from boltz.core import checks
+from boltz.core import checks, platforms
 from boltz.core.coding import Coding
 from boltz.core.protocols import Diagnostics, Model
 from boltz.core.structures import Structure
@@ -97,7 +97,7 @@ def tuned_step_size(
     start_key, key = jax.random.split(key)
     states = ancestral.starts(structure, start_key, num_chains)
     tuning = (jnp.float32(FIRST_STEP_SIZE), jnp.float32(_GAIN))
-    return _run(_langevin, structure, key, states, None, num_moves, tuning)[1][0]
+    return _run(_langevin, structure, key, states, None, platforms.trips(num_moves), tuning)[1][0]
 
 
 def _one_site(moves: proposals.Moves, key: random.Words, point: proposals.Point, _: None) -> tuple:
