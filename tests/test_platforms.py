@@ -105,6 +105,8 @@ def test_chains_and_batch_grow_with_the_platform_and_the_devices(accelerators):
     assert sizes(model) == (1024, 1024)
     accelerators(8)
     assert sizes(model) == (8192, 8192)
+    large = boltz.GraphMachine.lattice((256, 256)).structure()
+    assert effort.scale(large).training == 2
 
 
 @on_cpu

@@ -23,13 +23,17 @@ NUM_CHAINS = 256  # in a call on a CPU
 
 _WARM_UP = (32, 12, 100)  # the chains that find a step size, and their least and most moves
 _AMPLE_SWEEPS = 2**15  # that the effort must leave each chain, before there are more than a CPU has
+_CALL = 2**25  # units, in all the chains of one call
 _PART = 2**24  # units, in all the rows that are worked on together
 _LEAST_SWEEP = 200_000  # nanoseconds, in which an accelerator launches the kernels of a sweep
 DELAY = 10.0  # seconds before a bar is shown
 
 
 def scale(structure: Structure, *, local: bool = True) -> platforms.Scale:
-    return platforms.scale(0 if structure.pairwise else structure.flops, local=local)
+    """That of the devices, but a large model gets no more chains than go in one call."""
+    factors = platforms.scale(0 if structure.pairwise else structure.flops, local=local)
+    most = max(1, _CALL // (NUM_CHAINS * structure.space.size))
+    return factors._replace(training=min(factors.training, most))
 
 
 def updates_in(seconds: float, structure: Structure, mover: Mover | None = None) -> int:
@@ -63,7 +67,7 @@ def chains_at_a_time(structure: Structure, num_units: int | None = None) -> int:
     those that are swept, if not all are."""
     num_units = num_units or structure.space.size
     usual = min(max(NUM_CHAINS, 2**19 // num_units), 2**14)
-    return max(1, min(usual * scale(structure).inference, 2**25 // num_units))
+    return max(1, min(usual * scale(structure).inference, _CALL // num_units))
 
 
 def annealing_chains(structure: Structure, effort: int) -> int:
