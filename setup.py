@@ -6,12 +6,22 @@ import runpy
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
+
+
+class AnyPython(bdist_wheel):
+    """The library is loaded by ctypes and calls nothing of Python's, so any version can use it."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
 
 sources = runpy.run_path("boltz/kernels/native/sources.py")
 jaxlib = importlib.util.find_spec("jaxlib")
 headers = [f"-isystem{Path(jaxlib.origin).parent / 'include'}"] if jaxlib and jaxlib.origin else []
 
 setup(
+    cmdclass={"bdist_wheel": AnyPython},
     ext_modules=[
         Extension(
             "boltz.kernels.native._sweeps",
@@ -25,5 +35,5 @@ setup(
             language="c++",
             optional=True,  # without a compiler, the JAX kernels serve
         )
-    ]
+    ],
 )

@@ -1,7 +1,6 @@
 """Which kernels run, and what happens when the native ones cannot."""
 
 import ctypes
-import importlib.util
 
 import jax
 import jax.numpy as jnp
@@ -70,7 +69,7 @@ def refuse(*_):
 @pytest.mark.parametrize(
     ("size", "target", "name", "value", "reason"),
     [
-        (11, importlib.util, "find_spec", lambda _: None, "were not built"),
+        (11, library, "_built", lambda: None, "were not built"),
         (13, sources, "checksum", lambda: 0, "other sources"),
         *full(
             (12, ctypes, "CDLL", refuse, "wrong architecture"),

@@ -445,7 +445,7 @@ def test_show_says_what_it_cannot_draw(thing, options, words):
 
 def test_a_notebook_displays_a_figure_once_in_each_cell(monkeypatch):
     shell, shown = SimpleNamespace(kernel=object(), execution_count=1), []
-    display = SimpleNamespace(display=shown.append, Image=lambda png, alt: png)
+    display = SimpleNamespace(display=shown.append, Image=lambda png, metadata: png)
     ipython = SimpleNamespace(get_ipython=lambda: shell, display=display, version_info=(9, 0))
     monkeypatch.setitem(sys.modules, "IPython", ipython)
     figure = boltz.show(np.eye(3))

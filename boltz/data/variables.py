@@ -94,7 +94,7 @@ def read_matlab(path: Path, options: Options) -> Splits:
 
     def loaded(name: str) -> Any:
         with warnings.catch_warnings(action="ignore"):  # SciPy's, about what is listed as unused
-            return loadmat(path, appendmat=False, variable_names=[name])[name]
+            return loadmat(path, appendmat=False, variable_names=[name], spmatrix=False)[name]
 
     def read(name: str, turned: bool) -> Any:
         stored.check_numbers((value := loaded(name)).dtype, str(path))
@@ -153,7 +153,7 @@ def _fields(name: str, value: Any) -> Iterator[tuple[str, _Variable | str]]:
 def _cases(array: Any, turned: bool, *, reverse: bool = False) -> Any:
     """Of an array, a sparse matrix or an HDF5 dataset, whose axes may be stored in `reverse`."""
     if lazy.is_sparse(array):  # SciPy's loops trust the indices, which no checksum need guard
-        array.check_format(full_check=True)
+        (array := array.tocsc()).check_format(full_check=True)
         if (np.diff(array.indptr) < 0).any():
             raise ValueError("the columns of a sparse matrix are out of order")
         return arrays.cases_first(array, turned)

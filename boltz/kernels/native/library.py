@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import importlib.util
 import os
 import re
 from pathlib import Path
@@ -26,11 +25,10 @@ class Library(NamedTuple):
 
 @functools.cache
 def load() -> Library:
-    spec = importlib.util.find_spec(f"{__package__}._sweeps")
-    if spec is None or spec.origin is None:
+    if (path := _built()) is None:
         return Library(None, f"the native kernels were not built. {_REINSTALL}")
     try:
-        library = ctypes.CDLL(spec.origin)
+        library = ctypes.CDLL(str(path))
     except OSError as error:
         return Library(None, f"the native kernels cannot be loaded ({error}). {_REINSTALL}")
     if library.boltz_sources() % 2**32 != sources.checksum():
@@ -43,6 +41,11 @@ def load() -> Library:
     checks.one_of("BOLTZ_VECTORS", asked, tuple(LANES))
     lanes = min(LANES[asked], library.boltz_lanes())
     return Library(next(name for name in LANES if LANES[name] == lanes))
+
+
+def _built() -> Path | None:
+    """The latest build. Its name says which Python made it, but any other can load it."""
+    return max(sources.FOLDER.glob("_sweeps*.so"), key=os.path.getmtime, default=None)
 
 
 def _interface() -> tuple[int, ...]:

@@ -60,7 +60,7 @@ class Shown(Figure):
         self._cell, png = shell.execution_count, io.BytesIO()
         self.savefig(png, format="png", dpi=self.dpi)
         display = sys.modules["IPython"].display
-        display.display(display.Image(png.getvalue(), alt=self.get_label()))
+        display.display(display.Image(png.getvalue(), metadata={"alt": self.get_label()}))
 
     def _ipython_display_(self) -> None:
         self.display()
