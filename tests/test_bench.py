@@ -159,6 +159,7 @@ def test_an_accelerator_leaves_out_the_peers_that_need_a_cpu(monkeypatch):
     monkeypatch.setattr(machine, "on_cpu", lambda: False)
     workload = workloads.build("fully_connected", 32, 2)
     assert workload.left_out == {"dwave-samplers": "it runs only on a CPU"}
+    assert list(workload.contenders)[:3] == ["boltz", "reference", "parallel"]
     assert timing.Entry(workload.contenders["boltz"], workload.states, 2).peak_megabytes() > 0
 
 

@@ -1,14 +1,18 @@
 """What is timed: a sampler or a baseline, behind one signature."""
 
 import functools
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 
+from boltz.bench import machine
 from boltz.kernels import backends
 from boltz.samplers.gibbs import sweep
+
+_MOST_CALLS, _ENOUGH_SECONDS = 25, 0.1
 
 
 class Contender(NamedTuple):
@@ -31,6 +35,14 @@ def timed(function: Callable, *arguments: Any) -> tuple[Any, float]:
     start = time.perf_counter()
     result = jax.block_until_ready(function(*arguments))
     return result, time.perf_counter() - start
+
+
+def median_seconds(function: Callable, *arguments: Any) -> float:
+    """Of a function that is compiled already. A slow one is called less often."""
+    calls: list[float] = []
+    while len(calls) < _MOST_CALLS and sum(calls) < _ENOUGH_SECONDS:
+        calls.append(timed(function, *arguments)[1])
+    return statistics.median(calls)
 
 
 def compiled(
@@ -61,13 +73,20 @@ def compiled(
     return Contender(run, device_bytes=device_bytes, **options)
 
 
+def own_backends() -> dict[str, str]:
+    """By the contender's name. On an accelerator, "parallel" shows what the matrix units gain."""
+    names = {"boltz": "auto", "reference": "jax"}
+    return names if machine.on_cpu() else names | {"parallel": "parallel"}
+
+
 def gibbs(model: Any, backend: str = "auto") -> Contender:
-    """`boltz.sweep`. One program serves any number of sweeps."""
+    """`boltz.sweep`. On a CPU one program serves any number of sweeps. On an accelerator that
+    would add a wait for the host to each."""
 
     def sweeps(model: Any, key: jax.Array, states: jax.Array, num_sweeps: int) -> jax.Array:
         return sweep(model, key, states, num_sweeps=num_sweeps)
 
-    return compiled(sweeps, model, backend=backend, fixed_length=False)
+    return compiled(sweeps, model, backend=backend, fixed_length=not machine.on_cpu())
 
 
 def planned_bytes(program: Any, *arguments: Any) -> int:

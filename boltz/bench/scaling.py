@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from boltz.bench import agreement, timing, workloads
+from boltz.bench import agreement, machine, timing, workloads
 from boltz.bench.cases import Case
 from boltz.bench.contender import gibbs
 
@@ -51,6 +51,8 @@ def _entry(name: str, case: Case, num_sweeps: int) -> timing.Entry:
         for contender in (ours, gibbs(case.model, "jax"))
     )
     agreement.require_no_fault("boltz", name, agreement.fault(found, expected))
+    if not machine.on_cpu():  # where each number of sweeps is compiled
+        ours.run(0, case.states, 2)
     one, two = (ours.run(0, case.states, count)[1] for count in (1, 2))
     each = max(two - one, two / num_sweeps)  # less what a call costs once
     return timing.Entry(ours, case.states, min(num_sweeps, max(2, int(_LONGEST_CALL / each))))

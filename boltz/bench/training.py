@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from boltz.bench.cases import Case
-from boltz.bench.contender import Contender, gibbs, planned_bytes, timed
+from boltz.bench.contender import Contender, gibbs, own_backends, planned_bytes, timed
 from boltz.core.structures import product
 from boltz.kernels import backends
 from boltz.learning import defaults, step
@@ -30,11 +30,8 @@ def contenders(case: Case) -> dict[str, Contender]:
     first = step.init(start, defaults.resolve(given, start), 0).tuned(learning_rate=_SLOWLY)
     rows = case.rows[np.arange(STEPS_PER_CALL * size) % len(case.rows)]
     batches = Batches(rows, case.model.columns, size, 0).chunk(0, STEPS_PER_CALL, STEPS_PER_CALL)
-    return {
-        "boltz": _steps(first, batches, "auto"),
-        "reference": _steps(first, batches, "jax"),
-        "parts": _parts(case, jnp.asarray(rows[:size], jnp.float32)),
-    }
+    steps = {who: _steps(first, batches, backend) for who, backend in own_backends().items()}
+    return steps | {"parts": _parts(case, jnp.asarray(rows[:size], jnp.float32))}
 
 
 def _steps(first: TrainState, batches: Batch, backend: str) -> Contender:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 
 from boltz.bench import baselines, cases, machine, training
-from boltz.bench.contender import Contender, gibbs
+from boltz.bench.contender import Contender, gibbs, own_backends
 from boltz.bench.peers import PEERS
 
 ABSENT = "it is not installed"
@@ -59,7 +59,7 @@ def build(name: str, chains: int, num_sweeps: int, scale: float | None = None) -
     case = recipe.case(num_chains(name, chains), scale)
     if name not in SWEEPS:
         return _training_step(name, case)
-    contenders = {"boltz": gibbs(case.model), "reference": gibbs(case.model, "jax")}
+    contenders = {who: gibbs(case.model, backend) for who, backend in own_backends().items()}
     contenders |= recipe.baselines(case.model) if recipe.baselines else {}
     peers = {peer: _invite(peer, case.model) for peer in recipe.peers}
     contenders |= {peer: x for peer, x in peers.items() if isinstance(x, Contender)}
