@@ -87,6 +87,24 @@ def test_trips_are_measured_by_running_the_program():
     assert list(launches.count(compiled, trips.__getitem__).waits.values()) == [4 + 1 + 7]
 
 
+# Kernels, with a quarter to spare for other compilers, and waits, at two blocks for each sweep.
+MOST = {
+    "rbm": (580, 0),
+    "conv": (830, 0),
+    "potts": (2200, 40),
+    "semi_rbm": (1090, 16),
+    "dbm": (790, 0),
+    "lattice": (580, 0),
+    "triplets": (750, 4),
+    "k_pairwise": (900, 4),
+    "gaussian_rbm": (640, 0),
+    "made": (135, 0),
+    "small_network": (1350, 4),
+    "hidden_network": (2770, 0),
+    "based_network": (830, 0),
+}
+
+
 @pytest.fixture
 def parallel():
     with backends.using("parallel"):
@@ -96,10 +114,11 @@ def parallel():
 @pytest.mark.usefixtures("parallel")
 @pytest.mark.parametrize(
     ("name", "kernels", "waits"),
-    [("quickstart", 7_600 / 5, 40), ("fully_connected", 27_000 / 20, 16)],
+    [("quickstart", 7_600 / 5, 40), ("fully_connected", 27_000 / 20, 24)],
 )
 def test_a_step_of_a_glass_takes_far_fewer_kernels_than_a_loop_over_its_sites(name, kernels, waits):
-    """As spins, these units are at the critical temperature. The blocks of passes are measured."""
+    """As spins, these units are at the critical temperature. The blocks of passes are measured.
+    Three of them for each tile of each sweep would make 24 waits for the larger."""
     blank, rows = families.build(name)
     n = blank.columns.size
     upper = np.triu(np.random.default_rng(0).normal(0, 4 / n**0.5, (n, n)), 1)
@@ -110,7 +129,6 @@ def test_a_step_of_a_glass_takes_far_fewer_kernels_than_a_loop_over_its_sites(na
     call = launches.training_call(*boltz.init(model, rows), steps=2)
     trips = launches.trips_taken(compiled := launches.program(*call), *call[1:])
     found = launches.count(compiled, trips.__getitem__).over(2)
-    print("GLASS", name, found.kernels, sum(found.waits.values()), trips.values())
     assert max(trips.values()) > 0.5 and not found.other_waits
     assert found.kernels < kernels and sum(found.waits.values()) <= waits
 
@@ -119,6 +137,6 @@ def test_a_step_of_a_glass_takes_far_fewer_kernels_than_a_loop_over_its_sites(na
 @pytest.mark.parametrize("name", list(families.FAMILIES)[2:])
 def test_a_training_call_waits_only_for_convergence(name):
     call = launches.training_call(*boltz.init(*families.build(name)), steps=8)
-    found = launches.count(launches.program(*call), trips=1).over(8)
-    print("COUNT", name, found.kernels, sum(found.waits.values()))
+    found, (kernels, waits) = launches.count(launches.program(*call), trips=1).over(8), MOST[name]
     assert not found.other_waits
+    assert found.kernels <= kernels and sum(found.waits.values()) <= waits

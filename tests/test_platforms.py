@@ -20,6 +20,7 @@ from boltz.bench import launches
 from boltz.core import devices, platforms
 from boltz.core.errors import DivergenceError
 from boltz.inference import annealing, effort
+from boltz.learning import loop
 from boltz.models import nade
 
 ROWS = np.random.default_rng(0).integers(2, size=(3000, 3)).repeat(2, 1)
@@ -179,3 +180,48 @@ def test_annealing_waits_for_the_device_a_few_times_however_long_it_is(monkeypat
     chex.assert_trees_all_close(*found)
     assert sum(ticks[0]) == sum(ticks[1])
     assert len(ticks[1]) == 4
+
+
+def test_a_budget_in_minutes_drops_no_steps_but_in_the_last_call(monkeypatch):
+    calls, advance = [], loop.advance
+
+    def counted(state, batches, count):
+        calls.append((count, len(batches.weights)))
+        return advance(state, batches, count)
+
+    monkeypatch.setattr(loop, "advance", counted)
+    with platforms.using("parallel"):
+        run = boltz.fit(zoo.rbm(6, 2), ROWS, minutes=60, steps=707, validations=0, folds=0)
+    assert run.step == 707 and calls[0][1] > 1
+    assert all(count == length for count, length in calls[:-1])
+
+
+def test_many_chains_of_a_small_network_take_no_more_memory_than_on_a_cpu(key):
+    model, states = zoo.mlp(20), np.zeros((2048, 20), "f4")
+    sizes = []
+    for backend in ("jax", "parallel"):
+        with platforms.using(backend):
+            program = jax.jit(boltz.sweep).lower(model, key, states).compile()
+        sizes.append(program.memory_analysis().temp_size_in_bytes)
+    assert sizes[1] <= 1.5 * sizes[0]
+
+
+def test_unknown_entries_by_day_do_not_lean_towards_noise():
+    """The units are independent, so each is on with the chance that its bias gives."""
+    net, rows = boltz.MLP(400, (2,), rngs=nnx.Rngs(0)), np.zeros((64, 400))
+    net.bias[...] = np.full(400, -3, "f4")
+    rows[np.random.default_rng(0).random(rows.shape) < 0.8] = np.nan
+    with platforms.using("parallel"):
+        options = {"learning_rate": 1e-9, "folds": 0, "day_sweeps": 2, "dream_sweeps": 16}
+        state, _ = boltz.init(boltz.Undirected(net, 400), rows, **options)
+        for _ in range(20):
+            state, metrics = boltz.step(state, rows)
+    share, chance = metrics.day.states[np.isnan(rows)].mean(), 1 / (1 + np.exp(3))
+    assert abs(share - chance) < 5 * np.sqrt(chance / np.isnan(rows).sum())
+
+
+@on_cpu
+def test_more_devices_give_a_heavy_network_no_more_chains_than_one_can_hold(accelerators):
+    heavy = boltz.Undirected(boltz.ResNet((64, 64), (128, 128), rngs=nnx.Rngs(0)), (64, 64))
+    accelerators(32)
+    assert effort.scale(heavy.structure()).training == 3

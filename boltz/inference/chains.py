@@ -224,7 +224,7 @@ def run_chains(
 
 def sweeps_at_a_time(structure: Structure, size: int) -> int:
     """For chains with `size` units in all."""
-    return max(1, efforts.updates_in(_CALL_SECONDS, structure) // size)
+    return max(1, efforts.updates_in(_CALL_SECONDS, structure, units=size) // size)
 
 
 @jax.jit

@@ -24,20 +24,26 @@ NUM_CHAINS = 256  # in a call on a CPU
 _WARM_UP = (32, 12, 100)  # the chains that find a step size, and their least and most moves
 _AMPLE_SWEEPS = 2**15  # that the effort must leave each chain, before there are more than a CPU has
 _CALL = 2**25  # units, in all the chains of one call
+_MOST_FLOPS = 2**32  # of one state's goodness, times the factor on training's chains
 _PART = 2**24  # units, in all the rows that are worked on together
 _LEAST_SWEEP = 200_000  # nanoseconds, in which an accelerator launches the kernels of a sweep
 DELAY = 10.0  # seconds before a bar is shown
 
 
 def scale(structure: Structure, *, local: bool = True) -> platforms.Scale:
-    """That of the devices, but a large model gets no more chains than go in one call."""
-    factors = platforms.scale(0 if structure.pairwise else structure.flops, local=local)
-    most = max(1, _CALL // (NUM_CHAINS * structure.space.size))
-    return factors._replace(training=min(factors.training, most))
+    """That of the devices, but a large model gets no more chains than go in one call. Between calls
+    one device holds them all, and takes their goodness for the records."""
+    flops = 0 if structure.pairwise else structure.flops
+    factors = platforms.scale(flops, local=local)
+    most = min(_CALL // (NUM_CHAINS * structure.space.size), int(_MOST_FLOPS / max(flops, 1)))
+    return factors._replace(training=max(1, min(factors.training, most)))
 
 
-def updates_in(seconds: float, structure: Structure, mover: Mover | None = None) -> int:
-    """Roughly how many updates this host's devices make in that time, on a machine of this size."""
+def updates_in(
+    seconds: float, structure: Structure, mover: Mover | None = None, *, units: int | None = None
+) -> int:
+    """Roughly how many updates this host's devices make in that time, on a machine of this size.
+    An accelerator makes fewer if its chains have fewer `units` in all than training's."""
     if mover is not None:
         time = mover.update_time(structure)
     elif structure.pairwise or not wants_gradients(structure):
@@ -46,7 +52,7 @@ def updates_in(seconds: float, structure: Structure, mover: Mover | None = None)
         time = (LANGEVIN_MOVES + 1) * structure.move_time + structure.real_time
     if platforms.is_accelerator():
         factors = scale(structure)
-        updates = NUM_CHAINS * factors.training * structure.space.size
+        updates = units or NUM_CHAINS * factors.training * structure.space.size
         time = max(time / factors.speed, _LEAST_SWEEP / updates)
     return int(seconds * 1e9 / time)
 

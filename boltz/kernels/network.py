@@ -18,6 +18,7 @@ from boltz.kernels.kernel import Kernel, Setting, gap, interpolate
 
 LANGEVIN_MOVES = 3  # these and one move of a single site stand in for a sweep
 FEW_UNITS = 32  # up to here, an exact sweep is as good as those
+_FEW_CHAINS = 1024  # on a device. With more, one evaluation of G keeps it busy
 
 
 def kernel(structure: Network, setting: Setting) -> Kernel:
@@ -30,8 +31,9 @@ def kernel(structure: Network, setting: Setting) -> Kernel:
     alone[: space.num_visible * structure.visible_held] = False
     alone[list(itertools.chain(*structure.blocks))] = False
 
-    # A pass evaluates G for every unit, so it pays only for a few.
-    exact = _at_once if platforms.is_parallel() and alone[:-1].sum() <= FEW_UNITS else _site_by_site
+    # A pass evaluates G for every unit of every chain, so it pays and fits only for a few of each.
+    few = alone[:-1].sum() <= FEW_UNITS and len(setting.chains) <= _FEW_CHAINS
+    exact = _at_once if platforms.is_parallel() and few else _site_by_site
 
     def sweep(
         key: random.Words, point: proposals.Point, beta: jax.Array | None

@@ -102,10 +102,16 @@ def draw(space: Space, bits: jax.Array, field: jax.Array, precision: Any = 1.0) 
 
 
 def winner(scores: jax.Array, axis: int = -1) -> jax.Array:
-    """One-hot at the first largest score. On a CPU, `argmax` takes several times as long."""
-    index = lax.broadcasted_iota(jnp.float32, scores.shape, axis % scores.ndim)
-    leaders = jnp.where(scores == scores.max(axis, keepdims=True), index, jnp.inf)
-    return (index == leaders.min(axis, keepdims=True)).astype(jnp.float32)
+    """One-hot at the first largest score. On a CPU, `argmax` takes several times as long.
+
+    The compiler may work out `scores` twice and round them otherwise, so that none equals their
+    maximum. So this takes the least shortfall, with the index in the bits that it does not need.
+    """
+    index = lax.broadcasted_iota(jnp.int32, scores.shape, axis % scores.ndim)
+    mask = 2 ** (scores.shape[axis] - 1).bit_length() - 1
+    short = jnp.float32(scores.max(axis, keepdims=True) - scores)
+    bits = lax.bitcast_convert_type(jnp.where(short > 0, short, 0), jnp.int32)
+    return (index == (bits & ~mask | index).min(axis, keepdims=True) & mask).astype(jnp.float32)
 
 
 def key_of(seed: int) -> jax.Array:

@@ -171,8 +171,9 @@ class Recorder(Hook):
         return self._required * count * self.validation_seconds
 
     def due(self, training: Training) -> float:
-        validation = max(self._validation_step(training), training.step + 1)
-        return min(validation, _record_step(training.step, training.steps))
+        step, timed = training.step, self._settings.minutes is not None
+        mark = min(self._validation_step(training), _record_step(step, training.steps))
+        return max(mark, step + (self._stepper.least_steps(training.state) if timed else 1))
 
     def _validation_step(self, training: Training) -> float:
         if training.validated >= len(self.marks):

@@ -150,10 +150,15 @@ class Stepper:
                 "Train again with a lower learning rate."
             )
         if program in self._compiled:
-            self._totals[stream] += (took := time.monotonic() - started), count
+            made = max(count, self.least_steps(state, stream))
+            self._totals[stream] += (took := time.monotonic() - started), made
             self.seconds += took
         self._compiled.add(program)
         return state
+
+    def least_steps(self, state: TrainState, stream: int = 0) -> int:
+        """A call for fewer takes as long as one for these."""
+        return self._length(state, stream) if platforms.is_parallel() else 1
 
     def advance_to(self, state: TrainState, until: int, stream: int = 0) -> TrainState:
         while state.step < until:

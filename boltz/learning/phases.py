@@ -101,8 +101,16 @@ def clamp(state: TrainState, key: jax.Array, batch: Batch) -> Phase:
     if rule.day is None:
         return Phase(rows, weights, ~jnp.isnan(rows))
     coding = model.coding()
-    fill: Any = {True: clamped.fill_hidden, False: clamped.fill_unknown, None: clamped.fill}
-    states = fill[complete](_for_the_day(state), key, coding.encode(rows), rule.day_sweeps)
+    structure, starts = _for_the_day(state), None
+    if getattr(structure, "step_size", None) is not None:
+        # A few short moves would leave much of the noise. What they leave of a dream is harmless.
+        dreams = coding.encode(jnp.float32(state.dream.states))
+        starts = jnp.resize(dreams, (len(rows), structure.space.size))
+    given = structure, key, coding.encode(rows), rule.day_sweeps
+    if complete:
+        states = clamped.fill_hidden(*given)
+    else:
+        states = (clamped.fill if complete is None else clamped.fill_unknown)(*given, starts=starts)
     states = coding.restore(states, *clamped.widen(rows, model.columns.num_hidden))
     return Phase(states, weights, ~jnp.isnan(rows))
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from boltz.core import checks, values
+from boltz.core import checks, platforms, values
 from boltz.core.coding import Rows
 from boltz.core.columns import Columns
 from boltz.core.errors import InputError
@@ -135,6 +135,7 @@ def check_memory(structure: Structure, settings: Settings, data: Dataset, dream:
     count = sum(array.size for array in structure.arrays)
     what = f"{count:,} parameters, with {chains:,} chains and {batch:,} rows of {size:,} units,"
     copies = _COPIES + (2 if settings.l1 or settings.group_l1 else 0)
+    copies += 3 * platforms.is_parallel()  # whose call holds the states before and after a step
     num_bytes = 4 * copies * count + row_bytes * (chains + batch)
     checks.memory(what, num_bytes, "Lower num_chains or batch_size, or use a smaller model.")
     # These each keep a number for every chain, or a few for the schedule.

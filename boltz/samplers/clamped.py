@@ -24,13 +24,18 @@ def widen(rows: jax.Array, num_hidden: int) -> tuple[jax.Array, jax.Array]:
 
 @functools.partial(jax.jit, static_argnums=3)
 def fill(
-    structure: Structure, key: jax.Array, rows: jax.Array, num_sweeps: int, beta: Any = 1.0
+    structure: Structure,
+    key: jax.Array,
+    rows: jax.Array,
+    num_sweeps: int,
+    beta: Any = 1.0,
+    starts: jax.Array | None = None,
 ) -> jax.Array:
     """`fill_unknown`, or the faster `fill_hidden` if no entry is NaN."""
     rows = sharding.varying_alike(rows, structure, key)
     return lax.cond(
         jnp.isnan(rows).any(),
-        lambda: fill_unknown(structure, key, rows, num_sweeps, beta),
+        lambda: fill_unknown(structure, key, rows, num_sweeps, beta, starts),
         lambda: fill_hidden(structure, key, rows, num_sweeps, beta),
     )
 
@@ -76,12 +81,23 @@ def mean_field(structure: Any, visible: jax.Array, num_sweeps: int) -> jax.Array
 
 
 def fill_unknown(
-    structure: Structure, key: jax.Array, rows: jax.Array, num_sweeps: int, beta: Any = 1.0
+    structure: Structure,
+    key: jax.Array,
+    rows: jax.Array,
+    num_sweeps: int,
+    beta: Any = 1.0,
+    starts: jax.Array | None = None,
 ) -> jax.Array:
-    """Draws the hidden units and the NaN entries together: [rows, visible] -> [rows, units]."""
-    return _settle(
-        structure, key, len(rows), num_sweeps, beta, *widen(rows, structure.space.num_hidden)
-    )
+    """Draws the hidden units and the NaN entries together: [rows, visible] -> [rows, units].
+
+    They are cooled from noise, or else go on from `starts`: [rows, units].
+    """
+    values, clamp = widen(rows, structure.space.num_hidden)
+    if starts is None:
+        return _settle(structure, key, len(rows), num_sweeps, beta, values, clamp)
+    start_key, sweep_key = jax.random.split(key)
+    states, betas = hold(structure.space, start_key, starts, values, clamp), jnp.ones(num_sweeps)
+    return sweeps.along(structure, sweep_key, states, beta * betas, clamp=clamp)[0]
 
 
 def hold(

@@ -123,7 +123,8 @@ def dream(model: Any, data: Dataset, seconds: float) -> Dreams:
         why = "The minutes left no time for fresh dreams, so these are training's own chains."
         return Dreams(rows, "Dreams, from training's chains", why)
     structure, count, why = model.structure(), _ROWS, ""
-    options: dict[str, Any] = {"effort": effort.updates_in(max(seconds, _LEAST_SECONDS), structure)}
+    seconds, units = max(seconds, _LEAST_SECONDS), count * structure.space.size
+    options: dict[str, Any] = {"effort": effort.updates_in(seconds, structure, units=units)}
     if structure.space.size > _MOST_TESTED and not structure.normalised:
         count, options = _UNTESTED_ROWS, {"num_sweeps": _UNTESTED_SWEEPS}
         why = (
