@@ -119,8 +119,8 @@ def run_tests(arguments: list[str], log: Path, seconds: float, width: int) -> di
 def run_together(jobs: list, options: Any, deadline: float, report: dict[str, Any]) -> None:
     """A process for each job. They compile side by side, and are then timed one after another."""
     print(f"Compiling and checking: {', '.join(dict.fromkeys(x for x, _ in jobs))}.", flush=True)
-    context, left, workers = multiprocessing.get_context("spawn"), deadline - time.time(), {}
-    until = time.time() + PREPARING * left
+    context, left = multiprocessing.get_context("spawn"), deadline - time.time()
+    until, workers = time.time() + PREPARING * left, dict[tuple[str, str], Any]()
 
     def listen(job: tuple[str, str], until: float) -> bool:
         """Whether it reached the end of its stage. If not, it is ended, to disturb no other."""
@@ -218,7 +218,11 @@ def of_defaults(records: list[dict], what: str, card: limits.Limits) -> Iterator
         # A log Z makes more updates on the card, so its gain is that of the rates.
         row += [ours and cpu and digits(rate(ours) / rate(cpu))]
         row += [ours and floor and digits(ours["seconds"] / floor), ours and digits(rate(ours))]
-        shown = [estimate(ours), estimate(cpu)] if what == "log_z" else [(ours or cpu)["chains"]]
+        shown = (
+            [estimate(ours), estimate(cpu)]
+            if what == "log_z"
+            else [(ours or found[name, True])["chains"]]
+        )
         rows.append(row + shown)
     if rows:
         backends = {x["backend"] for x in found.values() if x["cpu"]}

@@ -111,7 +111,8 @@ def trips_taken(compiled: jax.stages.Compiled, *arguments: Any) -> dict[str, flo
     lines = (line for plane in profile.planes for line in plane.lines)
     runs = collections.Counter(event.name for line in lines for event in line.events)
 
-    bodies, totals = _computations(compiled)[1], collections.defaultdict(lambda: np.zeros(2))
+    bodies = _computations(compiled)[1]
+    totals = collections.defaultdict[str, np.ndarray](lambda: np.zeros(2))
     for line in itertools.chain(*bodies.values()):
         if _first(_OPERATION, line) == "while" and not _first(_TRIPS, line):
             inside = (runs[_first(_NAME, x)] for x in bodies[_first(r"body=%([\w.-]+)", line)])
@@ -163,7 +164,8 @@ def program(function: Callable, *arguments: Any, card: str | None = None) -> jax
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=there),
         jax.eval_shape(lambda *x: x, *arguments),
     )
-    return jax.jit(function).lower(*shapes).compile({"xla_gpu_autotune_level": 0})
+    options: dict[str, Any] = {"xla_gpu_autotune_level": 0}
+    return jax.jit(function).lower(*shapes).compile(options)
 
 
 def _absent_device(name: str) -> Any:

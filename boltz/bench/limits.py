@@ -46,7 +46,7 @@ def measure(side: int) -> Limits:
     key = jax.random.key(0)
     w, long = (
         jax.random.normal(key, (side, side)) / side**0.5,
-        jax.random.uniform(key, 16 * side**2),
+        jax.random.uniform(key, (16 * side**2,)),
     )
     known, unknown = (trip(jnp.cos, w[0, :32], trips=_TINY_TRIPS, known=x) for x in (True, False))
     return Limits(

@@ -114,7 +114,7 @@ class Subject:
             state = state.replace(dream=state.dream._replace(states=states))
         # Flattened once, which for a module can take as long as a step.
         leaves, tree = jax.tree.flatten(jax.device_put((state, self.batches[0]), device))
-        program = jax.jit(lambda x: self.advance(*tree.unflatten(x), *self.batches[1:]))
+        program = jax.jit(lambda x: self.advance(*jax.tree.unflatten(tree, x), *self.batches[1:]))
         if not program(leaves)[2]:
             raise RuntimeError("the training diverged")
         # The gradient has at least half of a sweep's products, for each row and each dream.
@@ -150,7 +150,7 @@ class Subject:
 
         @jax.jit
         def program(leaves: list, key: jax.Array, states: jax.Array) -> jax.Array:
-            model = tree.unflatten(leaves)
+            model = jax.tree.unflatten(tree, leaves)
             begun = self.sampler.init(key, model, 1)
             return self.sampler.step(key, model, begun._replace(states=states))[0].states
 
