@@ -9,6 +9,7 @@ from .core.errors import MixingWarning as MixingWarning
 from .core.estimate import Estimate as Estimate
 from .core.ladder import Ladder as Ladder
 from .core.units import Categorical as Categorical
+from .core.units import Characters as Characters
 from .core.units import Gaussian as Gaussian
 from .core.units import Levels as Levels
 from .data.dataset import Dataset as Dataset
@@ -39,10 +40,12 @@ from .learning.phases import day as day
 from .learning.state import TrainState as TrainState
 from .learning.step import contrast as contrast
 from .learning.step import step as step
+from .models.conv_machine import ConvMachine as ConvMachine
 from .models.dbm import DBM as DBM
 from .models.fvsbn import FVSBN as FVSBN
 from .models.fvsbn import NeuralFVSBN as NeuralFVSBN
 from .models.graph import GraphMachine as GraphMachine
+from .models.gru import GRU as GRU
 from .models.machine import BoltzmannMachine as BoltzmannMachine
 from .models.made import MADE as MADE
 from .models.maxent import MaxEnt as MaxEnt
@@ -52,9 +55,11 @@ from .models.nets import ConvNet as ConvNet
 from .models.nets import ResNet as ResNet
 from .models.nets import Transformer as Transformer
 from .models.own_directed import Directed as Directed
+from .models.pixel_cnn import PixelCNN as PixelCNN
 from .models.potts import Potts as Potts
 from .models.rbm import RBM as RBM
 from .models.semi_rbm import SemiRBM as SemiRBM
+from .models.two_way import TwoWay as TwoWay
 from .models.undirected import Undirected as Undirected
 from .runs.fit import default_optimizer as default_optimizer
 from .runs.fit import fit as fit
@@ -67,6 +72,7 @@ from .samplers.gibbs import Gibbs as Gibbs
 from .samplers.gibbs import sweep as sweep
 from .samplers.informed import GibbsWithGradients as GibbsWithGradients
 from .samplers.informed import Langevin as Langevin
+from .samplers.informed import Regrowth as Regrowth
 from .samplers.replay import Replay as Replay
 from .samplers.tempering import Tempering as Tempering
 

@@ -37,6 +37,8 @@ def expanded(model, states):
 def dense(model):
     """(W, b) over all the units, in float64."""
     arrays = model.to_arrays()
+    if "filters" in arrays:
+        return _convolutional(**arrays)
     if "visible_bias" in arrays:
         arrays = {
             "weights": [arrays["weights"]],
@@ -52,6 +54,29 @@ def dense(model):
         w[tuple(arrays["edges"].T)] = arrays["weights"]
     else:
         w += np.triu(arrays["weights"].reshape(w.shape))
+    return w + w.T, b.astype(float)
+
+
+def _convolutional(filters, wide, near, near_here, bias, filter_bias, units):
+    (_, height, width), half = near_here.shape, int(filters.shape[1] ** 0.5) // 2
+    pixels = {x: i for i, x in enumerate(np.ndindex(height, width))}
+    places, w = list(np.ndindex(-(-height // half), -(-width // half))), np.zeros((len(bias),) * 2)
+    b, near = bias.copy(), near.astype(float)  # a bias is the float32 sum of its two parts
+    radius = int((len(near) // 2) ** 0.5)
+    for unit, (k, (row, column)) in enumerate(
+        itertools.product(range(len(filters)), places), len(pixels)
+    ):
+        b[unit] += filter_bias[k]
+        for weight, (p, q, i, j) in zip(filters[k], np.ndindex(2, 2, half, half), strict=True):
+            pixel = (row + p) * half + i - half // 2, (column + q) * half + j - half // 2
+            if pixel in pixels:
+                w[pixels[pixel], unit] = weight
+    w[: len(pixels), -len(wide) :] = wide.T
+    span = range(-radius, radius + 1)
+    for k, (down, right) in enumerate(x for x in itertools.product(span, span) if x > (0, 0)):
+        for (i, j), pixel in pixels.items():
+            if (i + down, j + right) in pixels:
+                w[pixel, pixels[i + down, j + right]] = near[k] + near_here[k, i, j]
     return w + w.T, b.astype(float)
 
 

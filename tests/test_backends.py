@@ -34,7 +34,7 @@ def program(model, platform="cpu"):
 @built
 @pytest.mark.parametrize("name", ["bm", "rbm-gaussian", *full("dbm", "potts", "graph", "mlp")])
 def test_the_log_names_the_kernels_that_are_in_the_program(name):
-    model, native = zoo.MATRIX[name](), name not in zoo.GAUSSIAN + zoo.NETWORKS
+    model, native = zoo.MATRIX[name](), name not in [*zoo.GAUSSIAN, *zoo.NETWORKS, "filters"]
     assert backends.describe(model.structure()).startswith("native" if native else "JAX")
     assert ("@boltz_" in program(model)) == native
     with backends.using("jax"):

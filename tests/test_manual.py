@@ -169,6 +169,13 @@ FRAGMENTS = {
         "ref.Exact(run.model).p @ rows[:, 0] == approx(26 / 36, abs=0.1)",  # unweighted, 0.5
         "shown[0].value == approx(test_counts @ ref.log_likelihoods(run.model, rows) / 36, 1e-5)",
     ),
+    ("images", 0): (dict, "sizes(shown) == [('ConvMachine', 784, 32 * 49 + 100)]"),
+    ("two-way", 0): (digits, "run.model.base.order[0] == 0 and estimate.reliable"),
+    ("text", 0): (
+        dict,
+        "len(dreams) == 5 and filled == ['anna']",
+        "0 > estimate.per_character > -1",
+    ),
     ("units", 0): (dict, "model.units == tuple(units)"),
     ("units", 1): (dict, "model.units[0].whole", "np.isfinite(boltz.score(model, rows)).all()"),
     ("units", 2): (one_hot, "model.groups == ((0, 1, 2), (3, 4, 5))"),

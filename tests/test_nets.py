@@ -153,7 +153,7 @@ def test_decoupled_decay_takes_a_share_off_the_weights_that_learn():
     np.testing.assert_array_equal(decayed.bias[...], plain.bias[...])
     with pytest.raises(boltz.InputError, match="Put the decay in the optimiser"):
         boltz.fit(model, PARITY, optimizer=optax.sgd(0.1), decoupled_decay=0.5)
-    with pytest.raises(boltz.InputError, match=r"RBM is not\. Use weight_decay"):
+    with pytest.raises(boltz.InputError, match=r"not for a RBM\. Use weight_decay"):
         boltz.fit(zoo.rbm(4, 2), PARITY, decoupled_decay=0.5)
 
 

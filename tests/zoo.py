@@ -134,6 +134,16 @@ def shaken(net, scale, seed=0):
     return net
 
 
+def filters(*sizes, scale=0.5, **options):
+    model = shaken(boltz.ConvMachine(*sizes, **options, rngs=nnx.Rngs(0)), scale)
+    model.filter_bias[...] += 3.5
+    model.bias[...] = model.bias[...].at[-sizes[2] :].add(3.5)
+    # A bias has two parts. These are the ones that its structure gives back, with no rounding.
+    model = jax.tree.map(lambda x: (1024 * x).round() / 1024, model)
+    nnx.update(model, model.parameters_of(model.structure()))
+    return model
+
+
 def mlp(num_columns, units="binary", scale=0.4, **roles):
     size = len(_sites(num_columns, 0, units, None)[0])
     net = shaken(boltz.MLP(size, (6,), rngs=nnx.Rngs(0)), scale)
@@ -217,6 +227,7 @@ MATRIX = {
     "dbm-table": lambda: dbm(5, (2, 1), TABLE, "spin", scale=0.5),
     "semi-rbm": lambda: semi_rbm(6, 2, groups=[[0, 3, 5]]),
     "potts": lambda: potts(4, 3),
+    "filters": lambda: filters((2, 3), 1, 1, size=4, radius=1),
     "graph": lambda: graph(WHEEL, 7, 4),
     "graph-restricted": lambda: graph(WHEEL[:8], 6, 4, 1.0, units="binary"),
     "maxent": lambda: maxent(6, "spin", synchrony=True, triplets=TRIPLETS, scale=0.3),

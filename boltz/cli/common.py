@@ -121,14 +121,12 @@ class Scored:
         return f"{len(self.table.values)} rows ({self.data.scored_name}) of {self.data.name}"
 
 
-def scored(
-    values: flags.FlagValues, model: Any, *, verbatim: bool = False, source: Any = None
-) -> Scored:
-    """Those of --data, or of `source`."""
+def scored(values: flags.FlagValues, model: Any, *, source: Any = None, **internal: Any) -> Scored:
+    """Those of --data, or of `source`. `internal` are fields of `Options`."""
     given = reading(values)
     if "train" not in values or values.train is None:  # then no rows need be held out
         given.setdefault("split", "none")
-    options = Options.of(given, like=schema_of(model), verbatim=verbatim)
+    options = Options.of(given, like=schema_of(model), **internal)
     data = load_with(values.data if source is None else source, options)
     table = scored_table(data)
     weighed = table.having("weights") or table.having("counts")

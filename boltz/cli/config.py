@@ -55,6 +55,7 @@ KEYS: dict[str, type] = {
     "model.family": str,
     "model.num_hidden": int,
     "model.hidden_units": str,
+    "model.base": str,
     "model.periodic": bool,
     "model.pairs": bool,
     "model.synchrony": bool,

@@ -100,6 +100,7 @@ def evaluate(values: flags.FlagValues, _: list[str]) -> None:
         (_log.info if values.json else print)(f"The model was trained on this table. {judged.note}")
     result: dict[str, Any] = {"log_likelihood": estimate.to_dict(), "data": name}
     result |= {"split": judged.split, "rows": judged.num_rows}
+    result |= {"per_character": estimate.per_character} if estimate.characters else {}
     effort, dreams = max(1, efforts.resolve(values.effort, model.structure()) // _DREAM_SHARE), None
     if values.gap:
         gap, dreams = _gap(model, rows, key, weights, counted, effort)

@@ -12,16 +12,16 @@ from absl import flags
 
 from boltz.core.errors import InputError, need
 from boltz.core.files import AnyPath, check_room, existing, expanded, is_same, located
-from boltz.data import restoring, stored, writers
+from boltz.data import lines, restoring, stored, writers
 from boltz.data.cells import Dialect
 from boltz.data.load import files_of
 from boltz.data.options import OPTIONS
 from boltz.data.readers import FORMATS
 from boltz.data.schema import Schema
-from boltz.data.table import Table
+from boltz.data.table import Carried, Table
 
 TABLES = (".npy", ".csv", ".tsv", ".xlsx")
-ROWS = (*TABLES, ".fasta")
+ROWS = (*TABLES, ".fasta", ".txt")
 _LINES = 2**14  # of a table, written at a time
 
 
@@ -74,6 +74,8 @@ def check_room_for(path: Path, count: int, schema: Schema, itemsize: int) -> Non
     """For samples. Text is taken at its shortest, so nothing is refused that would fit."""
     if path.suffix.lower() == ".npy":
         row = itemsize * schema.width
+    elif schema.characters:
+        row = 1
     elif _is_fasta(path):
         row = schema.width + len(">sample_1\n\n")
     else:
@@ -82,7 +84,12 @@ def check_room_for(path: Path, count: int, schema: Schema, itemsize: int) -> Non
 
 
 def check_letters(path: Path, model: Any) -> None:
-    """FASTA needs a letter for every state of every column."""
+    """FASTA and lines of text need a letter for every state of every column."""
+    if path.suffix.lower() == ".txt" and not (model.schema and model.schema.characters):
+        raise InputError(
+            f"--output={path}: the model is not of text, so it has no lines to write. Write .csv, "
+            ".tsv or .npy, or train with --format=lines."
+        )
     alphabet = model.schema and model.schema.alphabet
     if _is_fasta(path) and not (alphabet and model.columns.widths.max() <= len(alphabet)):
         raise InputError(
@@ -100,6 +107,8 @@ def samples(
     elif _is_fasta(path):
         names = (f"sample_{number}" for number in itertools.count(1))
         writers.write_fasta(path, blocks, str(schema.alphabet), names)
+    elif schema.characters:
+        _strings(path, count, (x for block in blocks for x in schema.strings(block)))
     else:
         typed = path.suffix.lower() == ".xlsx"
         cells = (restoring.spelled(schema, x, typed=typed) for x in blocks)
@@ -107,11 +116,19 @@ def samples(
         write_cells(path, count, (schema.names or (), written))
 
 
+def _strings(path: Path, count: int, strings: Iterable[str]) -> None:
+    if path.suffix.lower() == ".txt":
+        return writers.write_lines(path, strings)
+    return write_cells(path, count, (["text"], (np.array([[x]], object) for x in strings)))
+
+
 def measures(path: Path, table: Table, values: np.ndarray, names: Sequence[str]) -> None:
     """A line for each row of `table`, after its IDs."""
     if path.suffix.lower() == ".npy":
         return writers.write_npy(path, len(values), stored.chunks(values))
     ids, blocks = table.having("id"), (x.reshape(len(x), -1) for x in stored.chunks(values))
+    if table.schema.characters:
+        ids = [Carried("text", np.array(table.schema.strings(table.values), object), "id")]
     cells = restoring.beside(ids, names, blocks, bool(ids or table.schema.names))
     return write_cells(path, len(values), cells)
 
@@ -134,6 +151,11 @@ def completed(path: Path, table: Table, filled: np.ndarray, gaps: np.ndarray) ->
     elif _is_fasta(path):
         ids = next((x.cells for x in table.having("id")), range(1, len(filled) + 1))
         writers.write_fasta(path, stored.chunks(filled), str(table.schema.alphabet), map(str, ids))
+    elif table.schema.characters and table.lines is not None:
+        strings = (x for block in stored.chunks(filled) for x in table.schema.strings(block))
+        _strings(path, int(table.lines[-1]), lines.rejoined(strings, table.lines))
+    elif table.schema.characters:
+        samples(path, len(filled), [filled], table.schema)
     else:
         cells = restoring.completed(table, filled, gaps, typed=path.suffix.lower() == ".xlsx")
         write_cells(path, len(filled), cells, table.dialect)

@@ -8,6 +8,7 @@ import numpy as np
 from absl import flags
 
 from boltz.cli import command, common, output
+from boltz.core import lazy
 from boltz.core.errors import InputError, some
 from boltz.core.files import replacing
 from boltz.data import stored
@@ -47,8 +48,8 @@ def _define_sample(values: flags.FlagValues) -> None:
 
 
 @command(
-    "boltz sample --model=DIR|FILE --output=F.npy|.csv|.xlsx|.fasta|.png [--num_samples=N] "
-    "[--given=FILE]",
+    "boltz sample --model=DIR|FILE --output=F.npy|.csv|.xlsx|.fasta|.txt|.png "
+    "[--num_samples=N] [--given=FILE]",
     _define_sample,
 )
 def sample(values: flags.FlagValues, _: list[str]) -> None:
@@ -63,6 +64,8 @@ def sample(values: flags.FlagValues, _: list[str]) -> None:
     path = output.path_of(values, "output", (*output.ROWS, ".png"))
     model = common.model_of(values)
     output.check_letters(path, model)
+    if path.suffix.lower() == ".png" and model.columns.text:
+        raise InputError(f"--output={path}: the model is of text. Write .txt.")
     schema = schema_of(model) or Schema(model.num_visible)
     given, columns = _given(values, model, schema), model.columns
     count = values.num_samples or (len(given) if given is not None and len(given) > 1 else 100)
@@ -121,7 +124,7 @@ def _given(values: flags.FlagValues, model: Any, schema: Schema) -> np.ndarray |
     if values.given is None and options:
         raise InputError(f"--{min(options)} says how --given is read, but there is no --given.")
     if values.given is not None:
-        table = load_table(values.given, options, like=schema, partial=True)
+        table = load_table(values.given, options, like=schema, partial=True, blanks=True)
         given = entries.visible_rows(table.source, table.values, columns, table.place)
         entries.one_hot(table.source, given, columns, table.place)
         if values.label is None:
@@ -157,7 +160,7 @@ def _define_complete(values: flags.FlagValues) -> None:
 
 
 @command(
-    "boltz complete --model=DIR|FILE --data=NAME|FILE --output=F.csv|.npy|.xlsx "
+    "boltz complete --model=DIR|FILE --data=NAME|FILE --output=F.csv|.npy|.xlsx|.txt "
     "[--probabilities=F]",
     _define_complete,
 )
@@ -171,11 +174,16 @@ def complete(values: flags.FlagValues, _: list[str]) -> None:
     model = common.model_of(values)
     output.check_letters(path, model)
     common.warn_if_untrained(values.model, model)
-    scored = common.scored(values, model, verbatim=path.suffix.lower() != ".npy")
+    scored = common.scored(values, model, verbatim=path.suffix.lower() != ".npy", blanks=True)
     rows, table = scored.checked(model), scored.table
     if values.hide is not None:
         hidden = np.isin(np.arange(rows.shape[1]), _hidden(table, values.hide))
         rows = stored.mapped(rows, lambda block: np.where(hidden, np.float32(np.nan), block))
+    if model.columns.text and not lazy.has_gaps(rows):
+        raise InputError(
+            f"{table.source} has no blank to fill. Write _ or ? for one, or if the model has those "
+            "as characters, any other that you give to --missing."
+        )
     result = completion.complete(model, rows, key_of(values.seed), effort=values.effort)
     gaps = stored.mapped(rows, np.isnan)
     output.completed(path, table, result.rows, gaps)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from boltz.core import lazy
+from boltz.core import lazy, text
 from boltz.core.bins import Bins, Law
 from boltz.core.columns import Columns
 from boltz.core.space import backend
@@ -55,6 +55,8 @@ class Coding:
         values, code = values[..., owner], np.arange(len(owner)) - columns.starts[owner]
         one_hot = (columns.widths[owner] > 1) & ~xp.isnan(values)
         units = xp.where(one_hot, values == code, values)
+        if columns.text:
+            return text.with_blanks(columns, units)
         return columns.cell_tables.units(values, units) if columns.celled else units
 
     def decode(self, states: Any) -> Any:

@@ -11,7 +11,7 @@ from boltz.core import checks, units
 from boltz.core.bins import Bins, Celled
 from boltz.core.errors import InputError
 from boltz.core.space import Space, backend
-from boltz.core.units import OFF, Categorical, Gaussian, Unit
+from boltz.core.units import OFF, Categorical, Characters, Gaussian, Unit
 
 Units = Unit | Sequence[Unit]
 
@@ -83,6 +83,10 @@ class Columns:
         return columns
 
     def _check_roles(self) -> None:
+        if isinstance(self.units, tuple) and any(isinstance(x, Characters) for x in self.units):
+            raise InputError("units lists Characters beside other types, but a row is one string.")
+        if self.text and self.roles():
+            raise InputError(f"A row of text is one string, so it takes no {min(self.roles())}.")
         for group in self.groups:
             if len(group) < 2 or any(self.type_of(column) != "binary" for column in group):
                 raise InputError(
@@ -104,6 +108,10 @@ class Columns:
     @property
     def size(self) -> int:
         return self.num_visible + self.num_hidden
+
+    @property
+    def text(self) -> bool:
+        return isinstance(self.units, Characters)
 
     def type_of(self, column: int) -> Unit:
         if column >= self.num_visible:

@@ -6,7 +6,7 @@ distribution over each real column.
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -32,15 +32,30 @@ def log_base(base: Conditionals | None, coding: Coding, states: jax.Array) -> ja
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Corrected(Network):
-    """G = gain · function + log q. Annealing raises the gain from 0 to 1."""
+    """G = gain · correction + log q. Annealing raises the gain from 0 to 1."""
+
+    base_share: ClassVar[float] = 0  # of log q, which the correction takes back
 
     base: Conditionals | None
     coding: Coding
     gain: Any = dataclasses.field(default_factory=lambda: np.float32(1))
+    # Whether `regrowth` is accepted so often that free chains need no other move.
+    slight: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @property
     def anchored(self) -> bool:
         return self.base is not None and not self.coding.columns.inputs
+
+    @property
+    def regrowth(self) -> Any:
+        model = self.base.model if self.base is not None and self.anchored else None
+        return None if model is None or model.turns.whole else model
+
+    def without_base(self) -> Network:
+        """The correction, if that can be had for less than G. Otherwise G."""
+        if self.base_share:
+            return self
+        return Network(**{x.name: getattr(self, x.name) for x in dataclasses.fields(Network)})
 
     @property
     def log_total(self) -> float:
@@ -48,7 +63,10 @@ class Corrected(Network):
         return self.space.num_hidden * math.log(2) - self.coding.log_volume()
 
     def correction(self, states: Any) -> jax.Array:
-        return super().goodness(states)
+        found = super().goodness(states)
+        if not self.base_share:
+            return found
+        return found - self.base_share * log_base(self.base, self.coding, states)
 
     def goodness(self, states: Any) -> jax.Array:
         states = jnp.asarray(states, jnp.float32)

@@ -23,6 +23,7 @@ class Estimate:
         detail: How each part was computed, in words.
         per_row: For a log-likelihood, the value of each row, in float64.
         forward, reverse: The value by each direction of annealing, if both were run.
+        characters: For a log-likelihood of text, how many a row has on average, with its end.
     """
 
     value: Any  # a float or a float64 array, as are the bounds
@@ -35,6 +36,11 @@ class Estimate:
     per_row: np.ndarray | None = dataclasses.field(default=None, repr=False, compare=False)
     forward: float | None = None
     reverse: float | None = None
+    characters: float | None = None
+
+    @property
+    def per_character(self) -> float | None:
+        return self.characters and self.value / self.characters
 
     @classmethod
     def of(cls, bounds: Iterable[Any], method: str, reliable: bool, detail: str) -> Self:
@@ -50,6 +56,10 @@ class Estimate:
         return float(self.value)
 
     def __str__(self) -> str:
+        each = f", or {self.per_character:.4f} per character" if self.characters else ""
+        return self._with_error() + each
+
+    def _with_error(self) -> str:
         if self.method == "exact":
             return f"{_text(self.value, 4)} (exact)"
         if self.method == "sample":
@@ -62,7 +72,8 @@ class Estimate:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but `per_row`, ready for JSON."""
-        fields = ((name, x) for name, x in vars(self).items() if name != "per_row")
+        left_out = ("per_row",) if self.characters else ("per_row", "characters")
+        fields = ((name, x) for name, x in vars(self).items() if name not in left_out)
         return {name: x.tolist() if isinstance(x, np.ndarray) else x for name, x in fields}
 
     def _as_average(self) -> str:

@@ -141,6 +141,12 @@ def narrow(indices: np.ndarray) -> np.ndarray:
     return indices.astype(np.int32) if indices.max(initial=0) < 2**31 else indices
 
 
+def is_strings(value: Any) -> bool:
+    """A string, or a list, an array or a series that begins with one."""
+    flat = isinstance(value, list | tuple) or getattr(value, "ndim", None) == 1
+    return isinstance(value, str) or (flat and isinstance(next(iter(value), None), str))
+
+
 def is_frame(rows: Any) -> bool:
     return hasattr(rows, "columns") and hasattr(rows, "iloc")
 

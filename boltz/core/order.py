@@ -49,6 +49,8 @@ class Order:
                 f"order holds the column {column} {counts[column]} times, but must list each of "
                 f"the columns 0 to {n - 1} once."
             )
+        if columns.text and list(listed) != sorted(listed):
+            raise InputError("A string is drawn from left to right, so text takes no order.")
         if set(listed[: len(inputs)]) != inputs:
             raise InputError(f"order must begin with the inputs, the columns {sorted(inputs)}.")
         return cls(columns, columns.sites(listed))

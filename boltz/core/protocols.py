@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Protocol
 
 import jax
 import numpy as np
+from flax import nnx
 
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns
@@ -34,6 +35,10 @@ class Model(Protocol):
         """Raises an InputError if the present parameters define no distribution."""
 
 
+class Matrix(nnx.Param):
+    """The weights of a hidden layer, whose exact gradient the default optimiser orthogonalises."""
+
+
 class Directed(Protocol):
     """A Flax NNX module with p(x) = Πᵢ p(xᵢ | those before it). See `models.directed`."""
 
@@ -55,7 +60,7 @@ class Directed(Protocol):
 
     def log_cell_conditionals(self, rows: jax.Array) -> jax.Array: ...
 
-    def fields(self, centred: jax.Array) -> jax.Array: ...
+    def fields_of(self, states: jax.Array) -> jax.Array: ...
 
     def first_memory(self, count: int) -> Any: ...
 

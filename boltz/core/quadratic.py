@@ -58,6 +58,11 @@ def bqm_of(
 
 def couplings(structure: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(i, j, weight): every edge of a graph, and of the others each coupling that is not zero."""
+    if structure.tied:  # each has an end among the visible units
+        space = structure.space
+        weights = np.asarray(structure.couple(np.eye(space.num_visible, space.size, dtype="f4")))
+        i, j = np.nonzero(np.triu(weights, 1))
+        return i, j, weights[i, j]
     parts, arrays = [], map(np.asarray, jax.tree.leaves(structure.weights))
     for axes, weights in zip(structure.axes, arrays, strict=True):
         if not axes:

@@ -35,7 +35,7 @@ def product(a: Any, b: Any) -> Any:
     return jnp.matmul(a, b, precision="highest")
 
 
-def _own_terms(structure: "Pairwise | Triangle", states: Any) -> Any:
+def own_terms(structure: Any, states: Any) -> Any:
     """bᵀx − Σ z²/2."""
     space, bias = structure.space, structure.bias
     return (states * (bias - space.real * states / 2 if space.has_reals else bias)).sum(-1)
@@ -47,7 +47,9 @@ class Form:
     space: Space
     pairwise: ClassVar[bool] = False  # it has `weights`, `bias` and `couple`
     lateral: ClassVar[bool] = False  # and one square array of weights couples every pair
+    tied: ClassVar[bool] = False  # or else a weight stands for many pairs
     normalised: ClassVar[bool] = False  # G is log p, and can be sampled with no chain
+    bounded: ClassVar[bool] = False  # Z is at most 1, so G is at most log p
     foldable: ClassVar[bool] = False  # `given_visible` folds the visible units into the biases
     visible_held: bool = False  # whether it is known before tracing that a clamp holds them all
 
@@ -61,13 +63,18 @@ class Form:
         return False
 
     @property
+    def regrowth(self) -> Any:
+        """That base, if it can draw one site at a time, and so propose a change from any on."""
+        return None
+
+    @property
     def layers(self) -> list[slice]:
         """Where each layer lies in a state. If there are several, layer 0 is the visible one."""
         return [slice(0, self.space.size)]
 
     @property
     def axes(self) -> list[tuple[slice, ...]]:
-        """For each array of pairwise weights, the units along each axis. Edges have none."""
+        """For each array of pairwise weights, the units along each axis, if it has such axes."""
         return []
 
     @property
@@ -130,7 +137,7 @@ class Form:
         return jnp.concatenate([visible, independent.mean(self.space.hidden, fields)], -1)
 
 
-class _Quadratic(Form):
+class Quadratic(Form):
     weights: Any
     bias: jax.Array
     pairwise: ClassVar[Literal[True]] = True
@@ -156,7 +163,7 @@ def _product_time(space: Space, num_couplings: int) -> float:
     return (6 if space.two_valued.all() else 12) + 0.03 * num_couplings / space.size
 
 
-class _Square(_Quadratic):
+class _Square(Quadratic):
     lateral = True
 
     @property
@@ -186,7 +193,7 @@ class Dense(_Square):
         return self.space.size * (self.space.size - 1) // 2
 
     def goodness(self, states: Any) -> Any:
-        return (states * self.couple(states)).sum(-1) / 2 + _own_terms(self, states)
+        return (states * self.couple(states)).sum(-1) / 2 + own_terms(self, states)
 
     def couple(self, states: Any) -> Any:
         return product(states, self.weights)
@@ -224,7 +231,7 @@ class Triangle(_Square):
     space: Space = dataclasses.field(metadata=_STATIC)
 
     def goodness(self, states: jax.Array) -> jax.Array:
-        return (states * product(states, self.weights)).sum(-1) + _own_terms(self, states)
+        return (states * product(states, self.weights)).sum(-1) + own_terms(self, states)
 
     def couple(self, states: jax.Array) -> jax.Array:
         return product(states, self.weights) + product(self.weights, states.T).T
@@ -235,7 +242,7 @@ class Triangle(_Square):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Layered(_Quadratic):
+class Layered(Quadratic):
     """`weights[k]` couples layer k to layer k + 1, and nothing else is coupled."""
 
     weights: tuple[jax.Array, ...]
@@ -266,7 +273,7 @@ class Layered(_Quadratic):
         return [array[..., layer] for layer in self.layers]
 
     def goodness(self, states: Any) -> Any:
-        x, total = self.split(states), _own_terms(self, states)
+        x, total = self.split(states), own_terms(self, states)
         for k, weights in enumerate(self.weights):
             total = total + (product(x[k], weights) * x[k + 1]).sum(-1)
         return total
@@ -315,7 +322,7 @@ class Layered(_Quadratic):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Sparse(_Quadratic):
+class Sparse(Quadratic):
     """`weights[e]` couples the two ends of edge e. The units are two-valued."""
 
     weights: jax.Array
@@ -348,9 +355,7 @@ class Sparse(_Quadratic):
         return self.fields(states)[:, self.space.num_visible :]
 
     def goodness(self, states: Any) -> Any:
-        return graph.edge_goodness(self.wiring.ends, self.weights, states) + _own_terms(
-            self, states
-        )
+        return graph.edge_goodness(self.wiring.ends, self.weights, states) + own_terms(self, states)
 
     def couple(self, states: Any) -> Any:
         return graph.edge_fields(self.wiring.ends, self.weights, states)
@@ -441,7 +446,7 @@ class Conditionals(Network):
     """A directed model: G = Σᵢ log p(xᵢ | the sites before i). `function.model(*variables)` gives
     the model, whose conditionals can be asked for one at a time."""
 
-    normalised = True
+    normalised = bounded = True
 
     @property
     def model(self) -> Any:

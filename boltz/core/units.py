@@ -13,6 +13,7 @@ from boltz.core.errors import InputError
 
 # A two-valued unit is 1 when it is on. Its type is the value that it takes when it is off.
 OFF = {"binary": 0, "spin": -1}
+END = 0  # the code of the end of a string
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +31,14 @@ class Categorical:
 
     def __str__(self) -> str:
         return f"categorical:{self.num_states}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Characters(Categorical):
+    """The columns of a string. The code 0 is its end, and only more of those follow one."""
+
+    def __str__(self) -> str:
+        return f"characters:{self.num_states}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,8 +128,8 @@ def parse(name: str, value: Any) -> Unit:
             return str(value)
         if value == "gaussian":
             return Gaussian()
-        if kind == "categorical" and rest.isdecimal():
-            return Categorical(int(rest))
+        if kind in ("categorical", "characters") and rest.isdecimal():
+            return (Categorical if kind == "categorical" else Characters)(int(rest))
         if kind == "levels" and (ends := re.fullmatch(r"(-?\d{1,8})\.\.(-?\d{1,8})", rest)):
             return Levels(tuple(range(int(ends[1]), int(ends[2]) + 1)))
         if kind == "levels":

@@ -15,12 +15,16 @@ from boltz.core.units import OFF, Categorical, Gaussian, Levels, Unit
 Place = Callable[[int, int], str]  # (row, column) -> where that is, in words
 
 
-def readable(model: Any, rows: Any, *, partial: bool = False) -> Any:
-    """A frame, a sparse matrix or a large memory map, as rows that can be indexed like an array.
+def readable(model: Any, rows: Any, *, partial: bool = False, blanks: bool = False) -> Any:
+    """A frame, strings, a sparse matrix or a memory map, as rows that can be indexed like an array.
 
     Anything else is left as it is, for the checks below. With `partial`, a series is one row, and
-    a frame may lack some of the model's columns, which are then unknown.
+    a frame may lack some of the model's columns, which are then unknown. With that or `blanks`, a
+    string may have blanks.
     """
+    schema: Any = getattr(model, "schema", None)
+    if getattr(schema, "characters", None) and lazy.is_strings(rows):
+        return schema.encode(rows, partial=partial or blanks)
     if partial and hasattr(rows, "to_frame"):
         rows = rows.to_frame().T.infer_objects()
     if lazy.is_frame(rows):

@@ -71,6 +71,8 @@ class Census:
     def judged(self) -> Schema:
         """The schema, with its units, bounds, decimals and groups."""
         schema, extent, plain = self._schema, self.extent, self._plain
+        if schema.characters:
+            return dataclasses.replace(schema, units=f"characters:{len(schema.characters) + 1}")
         kinds: dict[int, Any] = {}
         for column in range(schema.width):
             if words := schema.words(column):

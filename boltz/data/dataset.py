@@ -161,7 +161,8 @@ def assembled(name: str, tables: Mapping[str, Reader], options: Options) -> Data
 
     if "valid" in tables and len((table := later("valid", first.schema, grows=True)).values):
         filled["valid"] = table
-    schema, fault = replace(first.schema, levels=filled.get("valid", first).schema.levels), None
+    grown, fault = filled.get("valid", first).schema, None
+    schema = replace(first.schema, levels=grown.levels, characters=grown.characters)
     census = Census([*filled.values()], schema, name)
     if options.judged and options.like is None:
         schema = census.judged()

@@ -40,7 +40,7 @@ def _facts(data: Any, census: Extent) -> dict[str, Any]:
         "column_bounds": [schema.bounds.get(column) for column in range(schema.width)],
         "groups": data.groups,
         "label": schema.label,
-        "alphabet": schema.alphabet,
+        "alphabet": schema.alphabet or schema.characters,
         "shape": schema.shape,
         "set_aside": [{"name": x.name, "role": x.role} for x in data.tables[0].carried],
         "splits": {name: len(getattr(data, name)) for name in SPLITS},
@@ -64,7 +64,7 @@ def in_words(data: Any) -> str:
         ("Columns", f"{schema.width:,}: {kinds}"),
         ("One-hot groups", some([spelled_group(group) for group in schema.groups])),
         ("Unknown", f"{found['missing']:,} entries"),
-        ("Alphabet", schema.alphabet),
+        ("Alphabet", schema.alphabet or (schema.characters and repr(schema.characters))),
         ("Images", schema.shape and " × ".join(map(str, schema.shape))),
         ("Not modelled", some([f"{x['name']} ({x['role']})" for x in found["set_aside"]])),
     ]
@@ -82,7 +82,7 @@ def in_words(data: Any) -> str:
             listing.append((name, units, found["column_missing"][column], values))
         lines += ["", aligned(listing)]
         lines += [f"and {schema.width - _LISTED:,} more"] * (schema.width > _LISTED)
-    elif census.known.any():
+    elif census.known.any() and not schema.characters:
         lines += [f"\nValues run from {census.low.min():g} to {census.high.max():g}."]
         lines[-1] += " --binarize=T makes bits of them." * bool(census.high.max() > 32)
     return "\n".join(lines)

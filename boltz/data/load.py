@@ -11,7 +11,7 @@ from typing import Any
 from boltz.core.errors import InputError
 from boltz.core.files import expanded
 from boltz.core.labels import is_reordering, schema_for
-from boltz.core.lazy import is_frame
+from boltz.core.lazy import is_frame, is_strings
 from boltz.data import weights
 from boltz.data.arrays import IMAGES
 from boltz.data.dataset import Dataset
@@ -31,7 +31,7 @@ from boltz.data.table import Table
 
 
 def load_data(source: Any, *, like: Any = None, **options: Any) -> Dataset:
-    """Reads a named set, a file, a folder, a pandas frame, a sparse matrix or an array.
+    """Reads a named set, a file, a folder, a pandas frame, a list of strings or an array.
 
     Args:
         source: One of those, or a mapping of "train", "valid" and "test" to tables.
@@ -89,13 +89,19 @@ def as_dataset(data: Any, like: Schema | None = None) -> Dataset:
     """What `load_data` returns or takes, with the columns of `like`. An array holds their codes."""
     if not isinstance(data, Dataset):
         tables = data.values() if type(data) is dict else [data]
-        if isinstance(data, str | os.PathLike) or any(map(is_frame, tables)):
+        if isinstance(data, str | os.PathLike) or any(is_frame(x) or is_strings(x) for x in tables):
             return load_data(data, like=like)
         data = load_with(data, Options(judged=False))
     own = data.schema
     if like is None or like.width != own.width:
         return data
-    for field, told in (("names", "columns"), ("levels", "words"), ("alphabet", "alphabet")):
+    parts = {
+        "names": "columns",
+        "levels": "words",
+        "alphabet": "alphabet",
+        "characters": "alphabet",
+    }
+    for field, told in parts.items():
         here, there = getattr(own, field), getattr(like, field)
         reordered = field == "names" and is_reordering(data.titles or (), like.titles)
         if reordered or (here and there and here != there):

@@ -46,7 +46,7 @@ class Options:
     format: str | None = _option(str, "The format, where the suffix does not tell.")
     variable: str | None = _option(str, "The array, dataset or sheet to read.")
     transpose: bool | None = _option(bool, "Whether the source has a column for each case.")
-    num_columns: int | None = _option(int, "The width of a LIBSVM file.")
+    num_columns: int | None = _option(int, "The width of a LIBSVM file, or of a row of text.")
     alphabet: str | None = _option(str, "protein, rna, dna, or the letters in order.")
     encoding: str | None = _option(str, "That of a text file, such as cp1250.")
     delimiter: str | None = _option(str, "What separates cells: a character, tab or space.")
@@ -74,6 +74,7 @@ class Options:
     group: str | None = None  # the column that `split` names
     numbered: bool = True  # a first row of 0, 1, 2, ... may be a header
     judged: bool = True  # the types of the columns are wanted
+    blanks: bool = False  # lines of text are to be completed
     verbatim: bool = False  # keep the cells, to write them back
 
     @classmethod

@@ -10,19 +10,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from boltz.core.errors import InputError, some
-from boltz.core.lazy import is_frame, is_sparse
-from boltz.data import alignments, arrays, delimited, sheets, variables
+from boltz.core.lazy import is_frame, is_sparse, is_strings
+from boltz.data import alignments, arrays, delimited, lines, sheets, variables
 from boltz.data.cells import Cells, of_frame
 from boltz.data.dataset import Dataset, Reader, assembled
 from boltz.data.files import damage, start_of
 from boltz.data.options import Options
+from boltz.data.schema import Schema
 from boltz.data.splits import SPELLINGS
 from boltz.data.table import Table
 from boltz.data.tabulate import arranged, tabulated
 
 
 class Format(NamedTuple):
-    read: Callable[[Path, Options], Cells | Table | arrays.Splits]
+    read: Callable[[Path, Options], Cells | Table | arrays.Splits | list]
     suffixes: str
     options: str  # which it takes, of those that only some formats do
 
@@ -34,6 +35,7 @@ FORMATS = {
         ".csv .tsv .txt .tab .dat .data .amat",
         "transpose encoding delimiter decimal header",
     ),
+    "lines": Format(lines.read_lines, "", f"{_SEQUENCES} num_columns"),
     "xlsx": Format(sheets.read_sheet, ".xlsx .xlsm", f"{_VARIABLES} decimal header"),
     "parquet": Format(sheets.read_parquet, ".parquet .pq", "decimal"),
     "npy": Format(arrays.read_npy, ".npy", "transpose"),
@@ -125,13 +127,13 @@ def _by_suffix(path: Path, suffix: str, start: bytes) -> str:
     if (named := _BY_SUFFIX.get(suffix)) not in (None, "text") or suffix in (".csv", ".tsv"):
         return str(named)
     text = start.replace(b"\0", b"").decode("ascii", "ignore")  # whatever its encoding
-    lines = [line.strip() for line in text.splitlines()[:100] if line.strip()]
-    if lines and lines[0].startswith("# STOCKHOLM"):
+    first = [line.strip() for line in text.splitlines()[:100] if line.strip()]
+    if first and first[0].startswith("# STOCKHOLM"):
         return "stockholm"
-    lines = [line for line in lines if not line.startswith(("#", ";"))]
-    if len(lines) > 1 and lines[0].startswith(">") and re.fullmatch(r"[A-Za-z.*?-]+", lines[1]):
+    first = [line for line in first if not line.startswith(("#", ";"))]
+    if len(first) > 1 and first[0].startswith(">") and re.fullmatch(r"[A-Za-z.*?-]+", first[1]):
         return "fasta"
-    if any(_LIBSVM.fullmatch(line[:1000].rpartition(" ")[0] or line) for line in lines[:5]):
+    if any(_LIBSVM.fullmatch(line[:1000].rpartition(" ")[0] or line) for line in first[:5]):
         return "libsvm"
     if named or not suffix:
         return "idx" if path.name.removesuffix(".gz").endswith("-ubyte") else "text"
@@ -145,9 +147,16 @@ def _by_suffix(path: Path, suffix: str, start: bytes) -> str:
 
 def _readers(path: Path, options: Options, **others: Path) -> dict[str, Reader]:
     """For each split of a file, and of the `others` that its format reads with it."""
-    kind = FORMATS[name := format_of(path, options.format)]
+    of_text = options.like and options.like.characters and _suffix(path) in ("", ".txt", ".text")
+    kind = FORMATS[name := format_of(path, options.format or ("lines" if of_text else None))]
     options.check_only(kind.options.split(), str(path), name)
     found = kind.read(path, options, **others)
+    if isinstance(found, list):
+        return {"train": functools.partial(_text, found, str(path))}
+    if options.like and options.like.characters and isinstance(found, Cells):
+        raise InputError(
+            f"{path} is read as a table, but the model is of text. Give --format=lines."
+        )
     splits = found if isinstance(found, dict) else {"train": lambda: found}
     return {split: functools.partial(_table, read) for split, read in splits.items()}
 
@@ -155,6 +164,11 @@ def _readers(path: Path, options: Options, **others: Path) -> dict[str, Reader]:
 def _table(read: Callable[[], Any], options: Options) -> Table:
     found = read()
     return tabulated(found, options) if isinstance(found, Cells) else arranged(found, options)
+
+
+def _text(strings: list[tuple[int, str]], source: str, options: Options) -> Table:
+    rows, schema, numbers = lines.encoded(strings, source, options, options.like or Schema(0))
+    return Table(rows, source, schema, numbers)
 
 
 def read_file(path: Path, options: Options) -> Dataset:
@@ -236,6 +250,13 @@ def _image_readers(folder: Path) -> dict[str, Reader]:
 
 
 def read_object(rows: Any, source: str, options: Options) -> Table:
+    if options.format == "lines" or is_strings(rows):
+        strings = rows.iloc[:, 0] if is_frame(rows) and rows.shape[1] == 1 else rows
+        if not is_strings(strings):
+            raise InputError(
+                f'{source}: the format "lines" takes a list of strings, or one column.'
+            )
+        return _text(lines.numbered(strings, source), source, options)
     if is_frame(rows):
         options.check_only(("transpose", "decimal"), source, "a frame")
         return tabulated(of_frame(rows, source, options), options)

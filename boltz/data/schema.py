@@ -11,13 +11,14 @@ import numpy as np
 from boltz.core.bins import Bins, single
 from boltz.core.errors import InputError
 from boltz.core.labels import is_reordering
-from boltz.core.lazy import is_frame
+from boltz.core.lazy import is_frame, is_strings
 from boltz.core.units import parse
+from boltz.data import lines
 from boltz.data.cells import of_frame
 from boltz.data.encoding import encoded
 from boltz.data.matching import Choice
 from boltz.data.options import Options
-from boltz.data.spelling import Spelling, is_numeral, text_of
+from boltz.data.spelling import Spelling, composed, is_numeral, text_of
 
 MAX_DECIMALS = 6
 SHEET_DIGITS = 15  # that a spreadsheet keeps of a number
@@ -38,6 +39,7 @@ class Schema:
         levels: For each column of words, the word for each code.
         decimals: For each column of rounded measurements, the digits after the point.
         alphabet: The letter for each code, if rows are aligned sequences.
+        characters: That of each code from 1, if rows are strings. The code 0 is the end.
         shape: (height, width), if rows are images.
         threshold: Values above it are read as 1, and the others as 0.
         picked: If the columns were chosen from a source with no names: how many it had, and then
@@ -78,6 +80,7 @@ class Schema:
     decimal: str | None = None
     units: str | tuple[str, ...] | None = dataclasses.field(default=None, compare=False)
     groups: tuple[tuple[int, ...], ...] = dataclasses.field(default=(), compare=False)
+    characters: str | None = None
 
     @property
     def titles(self) -> tuple[str, ...]:
@@ -102,6 +105,8 @@ class Schema:
         """The text of each code of a column, or None if it is written as numbers."""
         if column in self.levels or column == self.label:
             return self.levels.get(column)
+        if self.characters:
+            return ("end", *self.characters)
         return tuple(self.alphabet) if self.alphabet else None
 
     def numerals(self) -> dict[int, list[float]]:
@@ -112,8 +117,11 @@ class Schema:
 
     def numeric(self) -> np.ndarray:
         """A mask of the columns that are not words, letters, declared levels or the label."""
-        others = {*self.levels, *self.declared, self.label}
-        return np.array([not (self.alphabet or x in others) for x in range(self.width)])
+        others, letters = (
+            {*self.levels, *self.declared, self.label},
+            self.alphabet or self.characters,
+        )
+        return np.array([not (letters or x in others) for x in range(self.width)])
 
     def thresholded(self) -> np.ndarray:
         return np.zeros(self.width, bool) if self.threshold is None else self.numeric()
@@ -130,10 +138,20 @@ class Schema:
         return dict(zip(words, typed if exact else words, strict=True))
 
     def encode(self, frame: Any, *, partial: bool = False) -> np.ndarray:
-        """The codes of a frame, whose columns are matched by name.
+        """The codes of a frame, whose columns are matched by name, or of strings.
 
-        With `partial`, a column that it lacks is unknown.
+        With `partial`, a column that it lacks is unknown, and a string may have blanks.
         """
+        if self.characters and is_strings(frame):
+            strings, options = lines.numbered(frame, "rows"), Options(like=self, blanks=partial)
+            for number, string in strings:
+                if len(composed(string)) >= self.width:
+                    raise InputError(
+                        f"rows, row {number}: the string has {len(string)} characters, but a row "
+                        f"of the model holds {self.width - 1} and an end. To cut it into windows, "
+                        "read it with load_data(strings, like=model)."
+                    )
+            return lines.encoded(strings, "rows", options, self)[0]
         if not is_frame(frame):
             raise InputError(
                 f"encode takes a frame, but got a {type(frame).__name__}. Read anything else with "
@@ -145,11 +163,7 @@ class Schema:
 
     def decode(self, rows: Any, *, rounded: bool = False) -> np.ndarray:
         """Rows of codes as their owner writes them: an object array, with None for unknown."""
-        rows = np.asarray(rows)
-        if rows.ndim != 2 or rows.shape[1] != self.width:
-            raise InputError(
-                f"rows has the shape {list(rows.shape)}, but must be [rows, {self.width}]."
-            )
+        rows = self._checked(rows)
         cells = rows.astype(object)
         for column, values in enumerate(rows.T):
             known = ~np.isnan(values)
@@ -162,6 +176,19 @@ class Schema:
                 cells[:, column] = self._numbers(column, values, rounded)
             cells[~known, column] = None
         return cells
+
+    def strings(self, rows: Any) -> list[str]:
+        """Rows of codes as text, if the columns are those of strings."""
+        if not self.characters:
+            raise InputError("The columns are those of a table, and not text. Use frame or decode.")
+        return lines.strings_of(self._checked(rows), self.characters)
+
+    def _checked(self, rows: Any) -> np.ndarray:
+        if (rows := np.asarray(rows)).ndim != 2 or rows.shape[1] != self.width:
+            raise InputError(
+                f"rows has the shape {list(rows.shape)}, but must be [rows, {self.width}]."
+            )
+        return rows
 
     def _numbers(self, column: int, values: np.ndarray, rounded: bool) -> Any:
         """Free of float32's errors. A number with few digits is the user's own, and stays."""
@@ -179,6 +206,8 @@ class Schema:
         """Rows of codes as a pandas frame, with their owner's names, words, decimals and types."""
         import pandas
 
+        if self.characters:
+            return pandas.DataFrame({"text": self.strings(rows)})
         cells, bits = self.decode(rows, rounded=True), self.thresholded()
         frame = pandas.DataFrame({i: self._series(i, x, bits[i]) for i, x in enumerate(cells.T)})
         if self.names_type:

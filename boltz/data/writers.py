@@ -50,6 +50,12 @@ def write_fasta(
                 file.write(b">%s\n%s\n" % (name.encode(), row.tobytes()))
 
 
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    """In UTF-8, each as it is."""
+    with _begun(path, lines) as (file, lines):
+        file.writelines(f"{line}\n".encode() for line in lines)
+
+
 def write_text(
     path: Path, header: Sequence[str], blocks: Iterable[np.ndarray], dialect: Dialect
 ) -> None:

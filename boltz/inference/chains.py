@@ -18,7 +18,7 @@ from boltz.core.structures import Structure, compiled_goodness
 from boltz.inference import effort as efforts
 from boltz.inference.effort import Meter
 from boltz.inference.mover import Mover
-from boltz.kernels import ancestral, sweeps
+from boltz.kernels import sweeps
 from boltz.samplers import clamped
 
 _INIT_SWEEPS = 64  # for the coupled hidden units of `init`
@@ -65,7 +65,7 @@ class Starts:
         space, (key, hold_key) = structure.space, jax.random.split(key)
         given = None if self.given is None else self._encoded(self.given, indices)
         if self.init is None:
-            states = ancestral.starts(structure, key, len(indices))
+            states = sweeps.starts(structure, key, len(indices))
         else:
             rows = self._encoded(self.init, indices)
             if given is not None:

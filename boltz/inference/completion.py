@@ -225,7 +225,7 @@ def complete(
         sampler: Moves any chains: one of ours, its name, or your own.
         effort: The most updates to spend, beyond one short round.
     """
-    columns, rows = as_model(model).columns, values.readable(model, rows)
+    columns, rows = as_model(model).columns, values.readable(model, rows, blanks=True)
     rows, structure = values.observed("rows", rows, columns), checked_structure(model)
     solve = _solver(
         model, structure, rows, slice(columns.space.num_visible), Mover.of(model, sampler)

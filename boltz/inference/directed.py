@@ -122,6 +122,5 @@ def _log_conditionals(model: Directed, rows: jax.Array) -> jax.Array:
 def _means(model: Directed, key: jax.Array, chains: jax.Array, given: jax.Array) -> jax.Array:
     if model.turns.whole:
         return draw(model, key, chains, given)
-    centred = draw(model, key, chains, given) - model.centre[...]
-    means = independent.mean(model.columns.space, model.bias[...] + model.fields(centred))
+    means = independent.mean(model.columns.space, model.fields_of(draw(model, key, chains, given)))
     return jnp.where(jnp.isnan(given), means, given)

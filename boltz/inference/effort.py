@@ -22,6 +22,7 @@ DEFAULT_SECONDS = 200
 NUM_CHAINS = 256  # in a call on a CPU
 
 _WARM_UP = (32, 12, 100)  # the chains that find a step size, and their least and most moves
+_OFTEN = 0.3  # the chance of accepting a regrowth, from which it serves alone
 _AMPLE_SWEEPS = 2**15  # that the effort must leave each chain, before there are more than a CPU has
 _CALL = 2**25  # units, in all the chains of one call
 _MOST_FLOPS = 2**32  # of one state's goodness, times the factor on training's chains
@@ -172,9 +173,12 @@ def quickened(
     key = jax.random.fold_in(key, 2**31)
     if mover is not None:
         return mover.driving(structure, key)
+    num_chains, least, moves = _WARM_UP
+    if informed.can_regrow(structure):
+        slight = informed.regrowth_acceptance(structure, key, num_chains, least) > _OFTEN
+        structure = dataclasses.replace(structure, slight=slight)  # type: ignore[call-arg]
     if structure.pairwise or not wants_gradients(structure):
         return structure
-    num_chains, least, moves = _WARM_UP
     if meter is not None:
         cost = num_chains * structure.space.size // (LANGEVIN_MOVES + 1)
         moves = int(np.clip(meter.left // (10 * cost), least, moves))

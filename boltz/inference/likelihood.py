@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core import checks, values
+from boltz.core import checks, lazy, text, values
 from boltz.core.coding import BREAK_CHANCE, Rows
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
@@ -37,6 +37,7 @@ _PATIENCE = 2**18  # sweeps, unless the effort is given
 _ROUNDING = 1e-4  # of float32 terms, which no spread among chains shows
 _RAISE_ROWS, _RAISE_CHAINS = 64, 4
 _T_99 = 2.656  # Student's quantile for that many rows
+_SEARCH = 0.3  # of the effort may seek modes, where a base makes each sweep dear
 _PILOT = 0.3  # of RAISE's effort finds a path
 _LONGER, _RAISE_SWEEPS = 8, 512  # its own runs are this many times as long, and at least so long
 
@@ -108,6 +109,7 @@ def _annealed(
     check_memory(structure, efforts.NUM_CHAINS + count)
     search_key, key = jax.random.split(key)
     starts: dict[str, Any] = {"rows": rows, "chains": ladder.chains}
+    starts |= {"share": _SEARCH} if structure.anchored else {}
     modes = overdispersed.search(structure, search_key, count, meter, **starts)
     routes, others = adaptive.routes_to(structure, modes, ladder.earlier, count)
     best = adaptive.anneal(
@@ -212,7 +214,8 @@ def score_estimate(
     rows, structure = values.readable(model, rows), checked_structure(model)
     rows = values.observed("rows", rows, model.columns)
     key, budget = jax.random.key(0) if key is None else key, efforts.resolve(effort, structure)
-    return scores(model, structure, key, rows, None, budget, budget)
+    found = scores(model, structure, key, rows, None, budget, budget)
+    return dataclasses.replace(found, characters=None)
 
 
 def scores_are_normalised(model: Model, structure: Structure) -> bool:
@@ -235,7 +238,9 @@ def scores(
     taken from it. That has `inputs_effort`.
     """
     if structure.normalised:
-        return directed.log_probs(cast(Directed, model), rows, shares)
+        return _of_text(
+            model, directed.log_probs(cast(Directed, model), rows, shares), rows, shares
+        )
     encoded, shown = Rows(model.coding(), rows), not options.get("rough")
     with Meter(effort, "Hidden units" if shown else None) as meter:
         estimate = log_marginal(structure, key, encoded, meter, shares=shares, **options)
@@ -247,12 +252,23 @@ def scores(
         _log.warning("%s. They score low.", note)
         estimate = dataclasses.replace(estimate, detail=f"{estimate.detail}; {note}")
     if not model.columns.inputs:
-        return estimate
+        return _of_text(model, estimate, rows, shares)
     inputs, key = Rows(model.coding(), rows, inputs_only=True), jax.random.fold_in(key, 2**30)
     with Meter(inputs_effort, "log Z" if shown else None) as meter:
         log_z = log_marginal(structure, key, inputs, meter, shares=shares, **options)
     detail = log_z.detail.replace("hidden units", "log Z, given each row's inputs,")
     return normalise(estimate, dataclasses.replace(log_z, detail=detail))
+
+
+def _of_text(model: Model, estimate: Estimate, rows: np.ndarray, shares: Any) -> Estimate:
+    """With the number of characters, if the rows are strings."""
+    if not (model.columns.text or getattr(getattr(model, "schema", None), "characters", None)):
+        return estimate
+    lengths, detail = np.concatenate([*map(text.lengths, lazy.chunks(rows))]), estimate.detail
+    if model.structure().pairwise:
+        detail += "; a pairwise model wastes some probability on rows that are no string"
+    count = float(np.average(lengths, weights=shares))
+    return dataclasses.replace(estimate, characters=count, detail=detail)
 
 
 def normalise(marginal: Estimate, log_z: Estimate) -> Estimate:
@@ -277,6 +293,7 @@ def normalise(marginal: Estimate, log_z: Estimate) -> Estimate:
         per_row=marginal.per_row - (log_z.value if log_z.per_row is None else log_z.per_row),
         forward=None if reverse is None else value,
         reverse=reverse,
+        characters=marginal.characters,
     )
 
 
@@ -334,6 +351,5 @@ def _raise(
         f"from each of {_RAISE_ROWS} rows; {marginal.detail}"
     )
     per_row = marginal.per_row + shifts.mean()
-    return Estimate(
-        value, value - error, value + error, "conservative", False, False, detail, per_row
-    )
+    found = Estimate.of((value, value - error, value + error), "conservative", False, detail)
+    return dataclasses.replace(found, per_row=per_row, characters=marginal.characters)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from boltz.core import checks
+from boltz.core import checks, quadratic
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
 from boltz.core.labels import labels_of
@@ -115,6 +115,9 @@ def _pairs(structure: Any) -> tuple[np.ndarray, np.ndarray]:
     """Each coupled pair once, and its weight."""
     if structure.degree is not None:
         return np.sort(structure.wiring.ends), np.asarray(structure.weights)
+    if structure.tied:
+        i, j, found = quadratic.couplings(structure)
+        return np.column_stack([i, j]), found
     pairs, weights, units = [], [], np.arange(structure.space.size)
     for (rows, columns), array in zip(
         structure.axes, jax.tree.leaves(structure.weights), strict=True

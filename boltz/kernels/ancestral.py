@@ -1,4 +1,4 @@
-"""Exact draws of a directed model, and of the base that one gives to a network."""
+"""Exact draws of a directed model."""
 
 from typing import Any
 
@@ -6,21 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from boltz.core import independent
-from boltz.core.structures import Structure
-from boltz.kernels import random, sweeps
-
-
-def starts(structure: Structure, key: jax.Array, num_chains: int) -> jax.Array:
-    """Where free chains begin: at draws of the base if there is one, and else at noise."""
-    states = sweeps.noise(key, num_chains, structure.space)
-    if not structure.anchored:
-        return states
-    anchored: Any = structure
-    count, chains = structure.space.num_visible, jnp.arange(num_chains, dtype=jnp.uint32)
-    unknown = jnp.full((num_chains, count), jnp.nan)
-    drawn = draw(anchored.base.model, jax.random.fold_in(key, 1), chains, unknown)
-    return states.at[:, :count].set(anchored.coding.scaled(drawn))
+from boltz.core import independent, text
+from boltz.core.units import END
+from boltz.kernels import random
 
 
 @jax.jit
@@ -36,16 +24,26 @@ def draw(model: Any, key: jax.Array, chains: jax.Array, given: jax.Array) -> jax
     if model.turns.whole:  # the user's own sampler
         rows = model.draw(jax.random.fold_in(key, chains[0]), len(chains))
         return jnp.where(jnp.isnan(given), model.coding().encode(rows), given)
-    space, words, given = model.columns.space, random.words_of(key), given.T
+    return site_by_site(model, random.words_of(key), chains, given)
+
+
+def site_by_site(model: Any, words: random.Words, chains: jax.Array, given: jax.Array) -> jax.Array:
+    """`draw`, for any `given` units. They are kept, but only later sites heed them."""
+    space, given = model.columns.space, given.T
     off, grouped = jnp.asarray(space.off), jnp.asarray(space.grouped)
 
     def step(carry: tuple, site: tuple) -> tuple[tuple, jax.Array]:
         (drawn, memory), (rank, units, own) = carry, site
         field = model.bias[units][:, None] + model.field_at(memory, drawn, rank, units)
+        if model.columns.text:
+            last = units[END] - len(units)
+            ended = (rank > 0) * (drawn[last] + model.centre[last])
+            field = field.at[END].add(text.BAR * ended)
         bits, own, low = random.bits_of(words, chains, units[:, None]), own[:, None], off[units[0]]
         values = jnp.where(independent.logit(field, low) > random.logistic(bits), 1, low)
         if space.has_groups:  # a constant is a group of one
-            chosen = random.winner(jnp.where(own, field + random.gumbel(bits), -jnp.inf), 0)
+            scores = jnp.where(own & (given[units] != 0), field + random.gumbel(bits), -jnp.inf)
+            chosen = random.winner(jnp.where(given[units] == 1, jnp.inf, scores), 0)
             values = jnp.where(grouped[units[0]], chosen, values)
         values = jnp.where(jnp.isnan(given[units]), values, given[units])
         new = jnp.where(own, values - model.centre[units][:, None], 0)

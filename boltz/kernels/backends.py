@@ -54,5 +54,5 @@ def describe(structure: Structure) -> str:
     if vectors := vectors_for(structure):
         return f"native kernels ({vectors})"
     if not calls.supports(structure):
-        return "JAX kernels, as the native ones take no networks or real units"
+        return "JAX kernels, as the native ones take no networks, filters or real units"
     return f"JAX kernels, as {library.load().obstacle}"

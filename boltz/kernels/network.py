@@ -35,10 +35,16 @@ def kernel(structure: Network, setting: Setting) -> Kernel:
     few = alone[:-1].sum() <= FEW_UNITS and len(setting.chains) <= _FEW_CHAINS
     exact = _at_once if platforms.is_parallel() and few else _site_by_site
 
+    slight = getattr(structure, "slight", False) and setting.clamp is None
+
     def sweep(
         key: random.Words, point: proposals.Point, beta: jax.Array | None
     ) -> tuple[proposals.Point, jax.Array]:
         moves, step_size = proposals.Moves(structure, setting, beta), structure.step_size
+        if (base := structure.regrowth) is not None and not structure.visible_held:
+            point, _ = moves.regrow(key, point, base)
+        if slight:
+            return point, gap(space, setting, point.states, point.goodness)
         if step_size is not None:
             point = lax.fori_loop(
                 0,

@@ -9,7 +9,7 @@ from jax import lax
 
 from boltz.core.path import Path
 from boltz.core.structures import product
-from boltz.kernels import ancestral, random, sweeps
+from boltz.kernels import random, sweeps
 
 
 class Swept(NamedTuple):
@@ -85,7 +85,7 @@ def _felt(path: Path, scores: jax.Array, beta: jax.Array) -> jax.Array:
 def from_base(path: Path, key: jax.Array, components: jax.Array) -> jax.Array:
     """Exact draws of these components: [chains] -> [chains, units]."""
     if path.anchored:
-        return ancestral.starts(path.structure, key, len(components))
+        return sweeps.starts(path.structure, key, len(components))
     fields = jnp.asarray(path.base.fields)
     fields = fields[:, 0] if fields.ndim == 3 else fields[components]
     return sweeps.independent(path.structure.space, key, fields, path.base.precision)

@@ -10,7 +10,7 @@ holds the real ones still, and the other way about.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,12 +19,13 @@ from jax import lax
 
 from boltz.core import independent, platforms
 from boltz.core.structures import LEAPFROG, Structure
-from boltz.kernels import random, sharding
+from boltz.kernels import ancestral, random, sharding
 from boltz.kernels.kernel import Setting, base_change, interpolate, precision
 
 _JITTER = 0.25  # the spread of a chain's log step size about the common one
 _LONGEST, _SHORTEST = 1.5, 0.015  # leapfrog steps, for one real unit
 _REDRAWN = 2  # about how many real units a jump changes
+_REGROWTH = np.array([[0, 2], [1, 2]], np.uint32)  # the counters of its two keys
 _ORDINARY = 8  # standard deviations, within which G is no overflow
 
 
@@ -111,6 +112,31 @@ class Moves(NamedTuple):
         back = jnp.where(undoing.any(-1), undoing.argmax(-1), space.size)
         log_ratio = _picked(self._log_choices(new), back) - _picked(forward, choice)
         return self._test(key, point, new, log_ratio)
+
+    def regrow(self, key: random.Words, point: Point, base: Any) -> tuple[Point, jax.Array]:
+        """The directed model `base` draws the visible units afresh from some site on, as polymers
+        are regrown (Siepmann and Frenkel 1992). Half of the chains begin at the first.
+
+        Where G is log q and a small correction, this crosses between modes in one move.
+        """
+        space, (key, draw_key) = base.columns.space, (random.threefry(key, x) for x in _REGROWTH)
+        old, hidden = jnp.split(point.states, [space.size], 1)
+        share = 2 * jax.nn.sigmoid(self._logistic(key, 1)) - 1
+        held = base.turns.ranks < jnp.floor(share * len(base.turns.sites))[:, None]
+        if self.setting.clamp is not None:
+            held |= self.setting.clamp[:, : space.size]
+        given = jnp.where(held, old, jnp.nan)
+        drawn = ancestral.site_by_site(base, draw_key, self.setting.chains, given)
+        new = at(self.structure, jnp.concatenate([drawn, hidden], 1))
+
+        def log_proposal(x: jax.Array) -> jax.Array:
+            with jax.default_matmul_precision("highest"):
+                fields = independent.holding(base.fields_of(x), x, held)
+            return independent.log_chances(space, fields, x).sum(-1)
+
+        # A structure that leaves log q out needs no ratio, which would only cancel that.
+        ratio = log_proposal(old) - log_proposal(drawn) if self.structure.anchored else 0
+        return self._test(key, point, new, ratio)
 
     def real(self, key: random.Words, point: Point) -> Point:
         """A `hamiltonian` move and a `jump`, if there are real units."""
@@ -212,7 +238,7 @@ class Moves(NamedTuple):
         return self._test(key, point, new, terms.sum(-1))
 
     def _test(
-        self, key: random.Words, old: Point, new: Point, log_ratio: jax.Array
+        self, key: random.Words, old: Point, new: Point, log_ratio: Any
     ) -> tuple[Point, jax.Array]:
         """`log_ratio` is log q(x | x′) / q(x′ | x)."""
         base_gain = base_change(self.structure.space, self.setting, old.states, new.states)

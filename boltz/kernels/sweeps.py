@@ -11,11 +11,23 @@ import jax.numpy as jnp
 from jax import lax
 
 from boltz.core import checks
+from boltz.core.convolutional import Convolutional
 from boltz.core.devices import Axes
 from boltz.core.space import Space
 from boltz.core.structures import Dense, Layered, Network, Sparse, Structure
 from boltz.core.terms import HigherOrder
-from boltz.kernels import backends, dense, higher, layered, network, random, sharding, sparse
+from boltz.kernels import (
+    ancestral,
+    backends,
+    convolutional,
+    dense,
+    higher,
+    layered,
+    network,
+    random,
+    sharding,
+    sparse,
+)
 from boltz.kernels.kernel import Job, Kernel, Setting
 from boltz.kernels.native import calls
 
@@ -126,6 +138,18 @@ def noise(key: jax.Array, num_chains: int, space: Space) -> jax.Array:
     return independent(space, key, jnp.zeros((num_chains, space.size), jnp.float32))
 
 
+def starts(structure: Structure, key: jax.Array, num_chains: int) -> jax.Array:
+    """Where free chains begin: at draws of the base if there is one, and else at noise."""
+    states = noise(key, num_chains, structure.space)
+    if not structure.anchored:
+        return states
+    anchored: Any = structure
+    count, chains = structure.space.num_visible, jnp.arange(num_chains, dtype=jnp.uint32)
+    unknown = jnp.full((num_chains, count), jnp.nan)
+    drawn = ancestral.draw(anchored.base.model, jax.random.fold_in(key, 1), chains, unknown)
+    return states.at[:, :count].set(anchored.coding.scaled(drawn))
+
+
 def setting_of(
     space: Space,
     states: jax.Array,
@@ -178,6 +202,8 @@ def _kernel(structure: Structure, setting: Setting, *, parallel: bool) -> Kernel
         return layered.kernel(structure, setting, matrix_units=matrix_units)
     if isinstance(structure, Sparse):
         return sparse.kernel(structure, setting)
+    if isinstance(structure, Convolutional):
+        return convolutional.kernel(structure, setting)
     if structure.driver is not None:
         return structure.driver.kernel(dataclasses.replace(structure, driver=None), setting)
     if isinstance(structure, HigherOrder):

@@ -130,6 +130,8 @@ def _num_parameters(model: Any) -> int:
 
 def _dream_sweeps(start: Start, structure: Structure, sampler: str) -> int:
     columns = start.model.columns
+    if sampler == "regrowth":
+        return 1
     if columns.inputs or sampler == "gradients":
         return 16
     if sampler in ("langevin", "tempering"):
@@ -180,15 +182,22 @@ def _check_structure(settings: Settings, model: Any, structure: Structure) -> No
                 f"{name} is for pairwise models, which one with a network, triplets or a "
                 "potential is not. Leave it unset."
             )
-    if settings.decoupled_decay and not _is_network(model):
+    if settings.objective == "bound" and not structure.bounded:
         raise InputError(
-            f"decoupled_decay is for the network of an Undirected, which {type(model).__name__} "
-            "is not. Use weight_decay."
+            f'The objective "bound" is for a TwoWay, whose Z is at most 1, as that of this '
+            f"{type(model).__name__} need not be. Use the likelihood."
         )
-    if settings.receptive_field and not (len(structure.layers) == 2 or structure.lateral):
+    if settings.decoupled_decay and not (_is_network(model) or structure.bounded):
         raise InputError(
-            "receptive_field is for an RBM, or for a fully connected machine with no network, "
-            f"triplets or potential, which this {type(model).__name__} is not. Leave it unset."
+            "decoupled_decay is for the network of an Undirected, or for a directed model, but not "
+            f"for a {type(model).__name__}. Use weight_decay."
+        )
+    if settings.receptive_field and not (
+        len(structure.layers) == 2 or structure.lateral or structure.tied
+    ):
+        raise InputError(
+            "receptive_field is for an RBM, a ConvMachine, or a fully connected machine with no "
+            f"network, triplets or potential, which this {type(model).__name__} is not. Unset it."
         )
     if settings.pseudocount and structure.space.has_reals:
         raise InputError("pseudocount is for discrete columns, and some are Gaussian. Unset it.")
@@ -208,9 +217,10 @@ def _check_together(settings: Settings, model: Any, given: Set[str]) -> None:
             f"The pseudolikelihood needs every unit to be seen, but the model has "
             f"{model.columns.num_hidden} hidden ones. Set num_hidden to 0, or use the likelihood."
         )
-    for name in sorted(given & {"dream", *needing("dreams")}) if alone else ():
+    dreamless = alone or settings.objective == "bound"
+    for name in sorted(given & {"dream", *needing("dreams")}) if dreamless else ():
         raise InputError(
-            f"{name} does not apply to the pseudolikelihood alone, which has no dreams."
+            f"{name} does not apply to the {settings.objective} alone, which has no dreams."
         )
     free = _runs_free(settings.persistent, model)
     if settings.catch_up and not free:

@@ -16,7 +16,8 @@ from boltz.samplers import clamped
 
 
 def exact(model: Any, day: Phase, dream: Any = None, key: Any = None) -> jax.Array:
-    """−log p. Where G is log p, Z is 1 for any parameters, so the dream's term is zero."""
+    """−G. Where G is log p, Z is 1 for any parameters, so the dream's term is zero. Where Z is at
+    most 1, this is a bound."""
     return -(day.weights * model.goodness(day.states)).mean()
 
 

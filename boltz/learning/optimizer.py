@@ -15,15 +15,17 @@ import optax
 from flax import nnx
 from optax import GradientTransformationExtraArgs as Optimizer
 
-from boltz.core.protocols import Parameters, once
+from boltz.core.protocols import Matrix, Parameters, dotted, once
 from boltz.core.structures import product
-from boltz.learning import phases, priors
+from boltz.learning import objectives, phases, priors
 from boltz.learning.state import Phase, TrainState, parameters_of, where_fixed
 
 Weights = Any  # as a structure's: an array, or a tuple of them
 
 _WARM_UP = 0.01  # the least share of the schedule in which the rate rises from zero
 _MEANS_RATE = 0.05  # how fast the centring offsets follow the day's means
+_MUON = 4.0  # its rate, over that of Adam
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _STIFFNESS = 0.05  # κ: about the likelihood's own curvature along a coupling between bits
 
 
@@ -60,10 +62,13 @@ def base(train: TrainState) -> optax.GradientTransformation:
     # A network's gradients are far smaller than a coupling's, which is a difference of two means.
     eps = 3e-3 if structure.pairwise else 1e-5
     scale = optax.scale_by_rms(0.99, eps, eps_in_sqrt=False, bias_correction=True)
-    scale = optax.scale_by_adam() if structure.normalised else scale
+    exact = structure.normalised or train.rule.objective is objectives.exact
+    scale = optax.scale_by_adam() if exact else scale
 
     def update(gradient: Any, state: Any, parameters: Any = None) -> tuple[Any, Any]:
         updates, state = scale.update(priors.to_basis(train.build(gradient)), state)
+        if exact:
+            updates = _with_muon(train, updates, state.mu)
         updates = priors.from_basis(train.build(updates))
         if (decay := train.hyper.decoupled_decay) is not None:
             weights = jax.tree.map_with_path(_if_decaying, parameters, gradient)
@@ -71,6 +76,28 @@ def base(train: TrainState) -> optax.GradientTransformation:
         return jax.tree.map(jnp.negative, updates), state
 
     return optax.GradientTransformation(scale.init, update)
+
+
+def _with_muon(train: TrainState, updates: Parameters, momentum: Parameters) -> Parameters:
+    """A `Matrix` steps along its momentum with every singular value set to about one, so that it
+    learns as fast in its weak directions as in its strong ones (Jordan et al. 2024)."""
+    chosen = {dotted(path) for path, _ in jax.tree.leaves_with_path(_matrices(train.model))}
+
+    def step(path: tuple, update: jax.Array, x: jax.Array) -> jax.Array:
+        if dotted(path) not in chosen:
+            return update
+        (rows, columns), (a, b, c) = x.shape, _NEWTON_SCHULZ
+        x = (x.T if rows > columns else x) / (jnp.linalg.norm(x) + 1e-12)
+        for _ in range(5):
+            square = x @ x.T
+            x = a * x + (b * square + c * square @ square) @ x
+        return _MUON * (x.T if rows > columns else x * (columns / rows) ** 0.5)
+
+    return jax.tree.map_with_path(step, updates, momentum)
+
+
+def _matrices(model: Any) -> Parameters:
+    return nnx.to_pure_dict(nnx.state(model, Matrix))
 
 
 def _if_decaying(path: tuple, array: jax.Array, gradient: jax.Array) -> jax.Array:

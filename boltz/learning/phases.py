@@ -26,7 +26,7 @@ from boltz.learning.state import Hyperparameters, Phase, TrainState
 from boltz.samplers import clamped
 from boltz.samplers.external import Dreams
 from boltz.samplers.gibbs import Chains, Gibbs, first_states
-from boltz.samplers.informed import GibbsWithGradients, Langevin, LangevinChains
+from boltz.samplers.informed import GibbsWithGradients, Langevin, LangevinChains, Regrowth
 from boltz.samplers.replay import Replay
 from boltz.samplers.tempering import Tempering
 
@@ -251,6 +251,8 @@ def sampler_for(settings: Settings, own: Sampler | None) -> Any:
         return Langevin(num_moves=sweeps, warm_up=None)
     if settings.sampler == "tempering":
         return Tempering(num_sweeps=sweeps, num_rungs=settings.num_rungs, warm_up=None)
+    if settings.sampler == "regrowth":
+        return Regrowth(num_moves=sweeps)
     if settings.sampler == "gradients":
         return GibbsWithGradients(num_moves=sweeps)
     return Gibbs(num_sweeps=sweeps)
@@ -260,7 +262,7 @@ def is_ours(sampler: Any) -> bool:
     """Whether its fields tell all that it does."""
     if type(sampler) is Replay:
         return is_ours(sampler.sampler)
-    return type(sampler) in (type(None), Gibbs, GibbsWithGradients, Langevin, Tempering)
+    return type(sampler) in (type(None), Gibbs, GibbsWithGradients, Langevin, Regrowth, Tempering)
 
 
 def states_per_chain(sampler: Any) -> int:

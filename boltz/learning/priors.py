@@ -74,7 +74,10 @@ def penalty(train: TrainState, parameters: Parameters) -> jax.Array:
 
     def square(weights: jax.Array) -> jax.Array:
         bent = strength * knee**2 * jnp.log1p(jnp.square(weights / knee))
-        return bent if shares is None else shares * bent
+        if shares is None:
+            return bent
+        # A convolutional machine's neighbours are as near as any columns are.
+        return (shares if shares.shape == weights.shape else shares.min()) * bent
 
     return structure.squared_couplings(square) / 2
 
@@ -142,12 +145,13 @@ def decay_shares(model: Any, rows: np.ndarray, size: int) -> np.ndarray:
     likeness, spread = _likeness(np.asarray(model.coding().encode(np.float32(rows))), sites)
     ranks = _ranks(likeness)
 
-    place, width = np.outer(_STRIDES, np.arange(space.num_hidden) + 0.5) % 1
+    num_hidden = len(structure.weights.wide) if structure.tied else space.num_hidden
+    place, width = np.outer(_STRIDES, np.arange(num_hidden) + 0.5) % 1
     homes = np.searchsorted(np.cumsum(spread)[:-1], place * spread.sum())
     sizes = size * _WIDEST ** (width**2)  # mostly small
     hidden = _shares(ranks[homes].T, sizes, size)[sites]
     if not structure.lateral:
-        return hidden
+        return hidden.T if structure.tied else hidden
     shares = np.ones((space.size, space.size), np.float32)
     shares[:count, :count] = _shares(np.minimum(ranks, ranks.T), size, size)[np.ix_(sites, sites)]
     shares[:count, count:], shares[count:, :count] = hidden, hidden.T

@@ -39,7 +39,7 @@ class Settings:
     sampler: str = _setting(
         "gibbs",
         "How dreams move.",
-        choices=("gibbs", "gradients", "langevin", "tempering"),
+        choices=("gibbs", "gradients", "langevin", "regrowth", "tempering"),
         needs="dreams",
     )
     dream_sweeps: int = _setting(1, "Sweeps, or moves, of the chains in a step.", needs="dreams")
@@ -75,7 +75,7 @@ class Settings:
     objective: str = _setting(
         "likelihood",
         "What is climbed.",
-        choices=("likelihood", "pseudolikelihood", "nce"),
+        choices=("likelihood", "pseudolikelihood", "nce", "bound"),
         needs="undirected",
     )
     pseudolikelihood_start: float = _setting(

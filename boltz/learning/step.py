@@ -151,8 +151,8 @@ def init(
     sampler = phases.sampler_for(settings, dream)
     if start.model.structure().normalised:
         usual, day, sampler = objectives.exact, None, phases.Ancestral()
-    elif settings.objective == "pseudolikelihood":
-        usual = objectives.pseudolikelihood
+    elif settings.objective in ("pseudolikelihood", "bound"):
+        usual = objectives.exact if settings.objective == "bound" else objectives.pseudolikelihood
     sampler = sampler if (objective.dreams if objective else usual is likelihood) else None
     rule = Rule(
         *(graph, objective or usual, sampler, optimizer, day),

@@ -269,7 +269,7 @@ def work(structure: Any, settings: Settings, sampler: Any = None) -> int:
     """Roughly how many updates this host makes in the whole run."""
     limits = []
     if settings.steps is not None:
-        moves = settings.sampler in ("gradients", "langevin")
+        moves = settings.sampler in ("gradients", "langevin", "regrowth")
         sweeps = phases.states_per_chain(sampler) * settings.dream_sweeps / (4 if moves else 1)
         chains = settings.num_chains / devices.num_hosts()
         limits.append(settings.steps * chains * (sweeps + 2) * structure.space.size)

@@ -45,6 +45,14 @@ class Config(Protocol):
     def sets(self, key: str) -> list[list[int]]:
         """Of columns, such as a+b+c,3+4+5."""
 
+    def model(self, key: str) -> Any:
+        """The one in the file or the run that `key` names, or None."""
+
+    def with_keys(self, **keys: Any) -> "Config": ...
+
+    def usual_base(self) -> str:
+        """The directed family that suits the data."""
+
     def table(self, key: str) -> Any:
         """The numbers in the file that `key` names: `values`, `place(row, column)`, `header`."""
 
@@ -61,6 +69,10 @@ class Recipe:
     keys: tuple[str, ...]
     units: DefaultUnits
     grouped: bool
+
+    @property
+    def is_directed(self) -> bool:
+        return bool(FAMILIES[self.family].normalised)
 
 
 def families() -> dict[str, Any]:

@@ -369,6 +369,12 @@ def _as_json(origin: Any) -> str:
     raise InputError(f"origin is {origin!r}, but must be None, or a dict that JSON can hold.")
 
 
+def refuse_roles(roles: dict[str, Any]) -> None:
+    """For a recipe whose family shares its weights among the columns."""
+    for name in (name for name, value in roles.items() if value not in (None, [])):
+        raise InputError(f"This family treats all columns alike, so it takes no {name}. Unset it.")
+
+
 def check_room(*shape: int) -> None:
     """Refuses an array of weights that cannot fit."""
     what = " × ".join(f"{size:,}" for size in shape)

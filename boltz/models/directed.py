@@ -9,7 +9,7 @@ import numpy as np
 from flax import nnx
 from jax import lax
 
-from boltz.core import checks, independent, values
+from boltz.core import checks, independent, text, values
 from boltz.core.attached import bare
 from boltz.core.coding import Coding
 from boltz.core.columns import Columns, Roles, Units, columns_in
@@ -45,7 +45,7 @@ class _LogProb:
 
 def conditionals(model: Any) -> Conditionals:
     graph, variables = written.split(bare(model))
-    flops = 2.0 * sum(x.size for x in jax.tree.leaves(variables[0]))
+    flops = getattr(model, "flops", 0) or 2.0 * sum(x.size for x in jax.tree.leaves(variables[0]))
     return Conditionals(variables, _LogProb(graph), model.columns.space, (), flops)
 
 
@@ -193,7 +193,7 @@ class Autoregressive(Tabular):
         if space.size > columns.size:
             terms = jax.ops.segment_sum(terms.T, columns.owner, columns.size, True).T
         # Compiled code cannot refuse a gap in the middle of a row.
-        ranks, unknown = self.turns.column_ranks, unknown[:, columns.starts]
+        ranks, unknown = self.turns.column_ranks, jnp.isnan(rows).reshape(-1, columns.size)
         early = unknown & (ranks <= jnp.where(unknown, -1, ranks).max(1, keepdims=True))
         return jnp.where(early, jnp.nan, terms).reshape(rows.shape)
 
@@ -213,9 +213,14 @@ class Autoregressive(Tabular):
         terms = self._log_chances(states.reshape(len(states), self.columns.space.size))
         return jnp.where(self.turns.ranks < self.turns.num_given, 0, terms).sum(1)
 
+    def fields_of(self, states: jax.Array) -> jax.Array:
+        """All of each unit's field: [batch, units] -> [batch, units]."""
+        learned = self.bias[...] + self.fields(states - self.centre[...])
+        return learned + text.ending_fields(self.columns, states)
+
     def _log_chances(self, states: jax.Array) -> jax.Array:
         with jax.default_matmul_precision("highest"):
-            fields = self.bias[...] + self.fields(states - self.centre[...])
+            fields = self.fields_of(states)
         # The second term is zero, but gives a unit's own field to the gradient that guides moves.
         own = (states - lax.stop_gradient(states)) * lax.stop_gradient(fields)
         return independent.log_chances(self.columns.space, fields, states) + own

@@ -14,19 +14,19 @@ from boltz.models.nets import MLP, ConvNet, ResNet, Transformer
 from boltz.models.undirected import Undirected
 
 
-@Undirected.recipe("num_hidden", "layers", name="mlp")
+@Undirected.recipe("num_hidden", "layers", "base", name="mlp")
 def _mlp(n: int, config: Config, *, units: Any, rngs: nnx.Rngs, **roles: Any) -> Undirected:
     widths = config.sizes("layers", [config.get("num_hidden", min(max(2 * n, 32), 256))] * 2)
     net = _net(MLP, Columns.of(n, 0, units, None).space.size, widths, rngs=rngs)
-    return Undirected(net, (n,), units, **roles)
+    return Undirected(net, (n,), units, base=config.model("base"), **roles)
 
 
-@Undirected.recipe("layers", "shape", name="conv", units="two-valued", grouped=False)
+@Undirected.recipe("layers", "shape", "base", name="conv", units="two-valued", grouped=False)
 def _conv(n: int, config: Config, **options: Any) -> Undirected:
     return _of_images(ConvNet, (16, 64), n, config, **options)
 
 
-@Undirected.recipe("layers", "shape", name="resnet", units="two-valued", grouped=False)
+@Undirected.recipe("layers", "shape", "base", name="resnet", units="two-valued", grouped=False)
 def _resnet(n: int, config: Config, **options: Any) -> Undirected:
     return _of_images(ResNet, (16, 32), n, config, **options)
 
@@ -39,10 +39,10 @@ def _of_images(
         raise InputError("This family is for images: two axes, and one type of pixel. Use mlp.")
     states = (width_of(pixel),) if width_of(pixel) > 1 else ()
     net = _net(kind, (*shape, *states), config.sizes("layers", usual), rngs=rngs)
-    return Undirected(net, shape, units, **roles)
+    return Undirected(net, shape, units, base=config.model("base"), **roles)
 
 
-@Undirected.recipe("layers", "shape", name="transformer")
+@Undirected.recipe("layers", "shape", "base", name="transformer")
 def _transformer(n: int, config: Config, *, units: Any, rngs: nnx.Rngs, **roles: Any) -> Undirected:
     """A position is a column, or a row of an image. Where the columns differ in their number of
     states, it is a unit."""
@@ -56,7 +56,7 @@ def _transformer(n: int, config: Config, *, units: Any, rngs: nnx.Rngs, **roles:
             )
         length = size
     net = _net(Transformer, (length, size // length), config.sizes("layers", (32, 32)), rngs=rngs)
-    return Undirected(net, (n,), units, **roles)
+    return Undirected(net, (n,), units, base=config.model("base"), **roles)
 
 
 def _net(kind: Any, *sizes: Any, rngs: nnx.Rngs) -> Any:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from boltz.core import checks, compat, devices
+from boltz.core import checks, compat, devices, text
 from boltz.core.affine import is_affine
 from boltz.core.attached import bare
 from boltz.core.coding import Coding
@@ -32,7 +32,11 @@ class _Call:
 
     graph: Any
     shape: tuple[int, ...]
-    num_hidden: int
+    columns: Columns
+
+    @property
+    def num_hidden(self) -> int:
+        return self.columns.num_hidden
 
     def __call__(self, parameters: Any, rest: Any, states: jax.Array) -> jax.Array:
         visible, hidden = jnp.split(
@@ -43,7 +47,10 @@ class _Call:
     def apart(self, parameters: Any, rest: Any, visible: jax.Array, hidden: jax.Array) -> jax.Array:
         net = nnx.merge(self.graph, parameters, rest, copy=True)  # so a call changes nothing
         batch = visible.reshape(-1, *self.shape)
-        return written.one_for_each(net(batch, hidden) if self.num_hidden else net(batch), batch)
+        found = net(batch, hidden) if self.num_hidden else net(batch)
+        if not self.columns.text:
+            return written.one_for_each(found, batch)
+        return written.one_for_each(found, batch) + text.log_allowed(self.columns, visible)
 
 
 class _Fixed(nnx.Module):
@@ -149,7 +156,7 @@ class Undirected(Machine, family="undirected"):
         blocks += [np.arange(columns.space.num_visible, columns.space.size)] * self.affine
         return Network(
             variables,
-            _Call(graph, self._input_shape(), self.num_hidden),
+            _Call(graph, self._input_shape(), columns),
             columns.space,
             tuple(tuple(block.tolist()) for block in blocks),
             self.flops,

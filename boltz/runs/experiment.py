@@ -40,7 +40,7 @@ def plan(chosen: Mapping[str, Any], folder: Workdir, read: Collection[Path] = ()
         source, options, _begun(folder), schema, has_model=folder.model.exists()
     )
     seed = checks.whole("seed", chosen.get("seed", 0), 0)
-    used = [*read, chosen.get("model.edges"), chosen.get("model.triplets")]
+    used = [*read, *(chosen.get(f"model.{x}") for x in ("edges", "triplets", "base"))]
     sources.check(folder, data, used)  # before a search writes anything
     found, incumbent, unset = None, None, {"train.validations"} - chosen.keys()
     if chosen.get("model.family") == "auto":

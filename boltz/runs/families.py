@@ -25,6 +25,7 @@ Header = dict[str, Any]
 Tensors = dict[str, np.ndarray]
 Fingerprint = list[dict[str, Any] | None]
 
+_PARTS = ("base", "backward")  # the arguments that are models themselves
 _NUM_STATES = 61
 _SHAKES = (0.0, written.SHAKE)
 _NUDGE = 1e-6  # a relative change of the parameters, about as large as float32's rounding
@@ -65,8 +66,8 @@ def contents(model: Any) -> tuple[Header, Tensors]:
     else:
         arguments, further = model.to_file()
         header |= {"arguments": {}, **further}
-        if (base := arguments.pop("base", None)) is not None:
-            header["base"], arguments["base"] = contents(base)
+        for name in (name for name in _PARTS if name in arguments):
+            header[name], arguments[name] = contents(arguments[name])
         for name, value in arguments.items():
             if isinstance(value, list) and isinstance(value[0], np.ndarray):
                 value = dict(enumerate(value))
@@ -101,7 +102,7 @@ def rebuild(
             arguments.setdefault(argument, {})[key] = tensor
         else:
             arguments[name] = tensor
-    if "base" in header:
+    for part in (name for name in _PARTS if name in header):
 
         def code_of_base(num_columns: int) -> Any:
             if (base := getattr(code_for and code_for(num_columns), "base", None)) is None:
@@ -112,7 +113,7 @@ def rebuild(
                 )
             return base
 
-        arguments["base"] = rebuild(path, header["base"], arguments.get("base", {}), code_of_base)
+        arguments[part] = rebuild(path, header[part], arguments.get(part, {}), code_of_base)
     family = models.families()[header["family"]]
     return family.from_file(arguments, Source(path, header, code_for))
 

@@ -30,8 +30,11 @@ def applied(
     for name in ("frozen", "absent"):
         if given.get(name) is None:
             continue
-        if not (structure := model.structure()).pairwise:
-            raise InputError(f"{name} is for the couplings of a pairwise model. Leave it unset.")
+        if not (structure := model.structure()).pairwise or structure.tied:
+            raise InputError(
+                f"{name} is for the couplings of a pairwise model, each with a weight of its own. "
+                "Leave it unset."
+            )
         mask = _mask(name, given[name], model, names)
         bits = b"".join(np.packbits(part).tobytes() for part in jax.tree.leaves(mask))
         settings[name] = hashlib.sha256(bits).hexdigest()[:8]

@@ -14,13 +14,15 @@ from flax import nnx
 from boltz import models
 from boltz.core import checks
 from boltz.core.errors import InputError
-from boltz.core.files import expanded
+from boltz.core.files import expanded, located
 from boltz.data import options
 from boltz.data.dataset import Dataset
+from boltz.data.grids import grid_of
 from boltz.data.groups import detect_groups
 from boltz.data.load import load_table
 from boltz.data.options import listed
 from boltz.models import DefaultUnits, Recipe
+from boltz.runs import model_file
 
 _DEFAULT = "bm"
 _FOR_ALL = ("family", "units", "groups", "label", "inputs")
@@ -59,7 +61,8 @@ class _Config(dict[str, Any]):
 
     def shape(self, remedy: str, otherwise: tuple[int, ...] = ()) -> tuple[int, ...]:
         n, image = self._data.schema.width, self._data.schema.shape
-        usual = image if image and math.prod(image) == n else otherwise or [math.isqrt(n)] * 2
+        usual = image if image and math.prod(image) == n else otherwise
+        usual = usual or image_shape(self._data) or (math.isqrt(n),) * 2
         if math.prod(shape := self.sizes("shape", usual)) != n:
             raise InputError(
                 f"The data's {n} columns do not make a grid of {' × '.join(map(str, shape))}. "
@@ -73,11 +76,40 @@ class _Config(dict[str, Any]):
     def sets(self, key: str) -> list[list[int]]:
         return [_columns(self._data, x, f"model.{key}", "+") for x in listed(self[key])]
 
+    def model(self, key: str) -> Any:
+        if key not in self:
+            return None
+        if self[key] in models.recipes() and not located(self[key]).exists():
+            raise InputError(
+                f"model.{key} is {self[key]!r}, but a network needs the run or the file of a "
+                f"trained one. Train that with --config.model.family={self[key]}, or use two_way."
+            )
+        return model_file.load(self[key])
+
+    def with_keys(self, **keys: Any) -> "_Config":
+        return _Config({**self, **keys}, self._data)
+
+    def usual_base(self) -> str:
+        return usual_base(self._data)
+
     def table(self, key: str) -> Any:
         return load_table(expanded(self[key]), {"id": ""}, numbered=False)
 
     def training_rows(self) -> tuple[Any, Any]:
         return self._data.train, self._data.weights.get("train")
+
+
+def usual_base(data: Dataset) -> str:
+    """The directed family that suits the data."""
+    return "gru" if data.schema.characters else "pixel_cnn" if image_shape(data) else "nade"
+
+
+def image_shape(data: Dataset) -> tuple[int, ...] | None:
+    """If the rows are images of bits or spins, with no other column."""
+    schema = data.schema
+    if data.units not in ("binary", "spin") or schema.label is not None or schema.groups:
+        return None
+    return schema.shape or grid_of(data.train)
 
 
 def _columns(data: Dataset, value: Any, option: str, separator: str = ",") -> list[int]:
@@ -113,6 +145,8 @@ def _default_units(usual: DefaultUnits, data: Dataset) -> str | list[str]:
     """The schema's. But images and rasters are taken to hold bits or spins, and so is a column with
     one other entry, so that grey levels and slips are reported and not modelled."""
     census, schema = data.census, data.schema
+    if schema.characters:
+        return data.units
     if schema.alphabet or usual == "categorical":
         return "categorical"
     if schema.shape or usual == "two-valued":

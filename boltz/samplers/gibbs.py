@@ -22,7 +22,7 @@ from boltz.core.coding import Coding
 from boltz.core.errors import InputError
 from boltz.core.protocols import Diagnostics, Model, as_model
 from boltz.core.structures import Structure
-from boltz.kernels import ancestral, sharding, sweeps
+from boltz.kernels import sharding, sweeps
 
 
 def sweep(
@@ -85,7 +85,7 @@ def first_states(key: jax.Array, model: Model, num_chains: int) -> jax.Array:
 def fresh_states(key: jax.Array, model: Model, num_chains: int) -> jax.Array:
     """Draws of the model's base if it has one, and else noise: [chains, columns]."""
     num_chains = checks.whole("num_chains", num_chains, 1)
-    return as_model(model).coding().decode(ancestral.starts(model.structure(), key, num_chains))
+    return as_model(model).coding().decode(sweeps.starts(model.structure(), key, num_chains))
 
 
 class Chains(NamedTuple):

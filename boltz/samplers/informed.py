@@ -14,9 +14,10 @@ from jax import lax
 
 from boltz.core import checks, platforms
 from boltz.core.coding import Coding
+from boltz.core.errors import InputError
 from boltz.core.protocols import Diagnostics, Model
 from boltz.core.structures import Structure
-from boltz.kernels import ancestral, proposals, random, sharding, sweeps
+from boltz.kernels import proposals, random, sharding, sweeps
 from boltz.samplers.gibbs import Chains, checked_chains, fresh_states
 
 FIRST_STEP_SIZE = 0.2
@@ -90,12 +91,56 @@ class Langevin:
         return chains, {**diagnostics, "step_size": size}
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Regrowth:
+    """For a network on a directed base. In each of `num_moves` moves a step, the base draws a row
+    afresh from a random site on, and the network alone accepts or refuses it.
+
+    It needs no gradient, and mixes at once while the network adds no more than a few nats.
+    """
+
+    num_moves: int = 1
+
+    def __post_init__(self) -> None:
+        checks.whole("num_moves", self.num_moves, 1)
+
+    def init(self, key: jax.Array, model: Model, num_chains: int) -> Chains:
+        if not can_regrow(model.structure()):
+            raise InputError(
+                "Regrowth is for a boltz.Undirected whose base is one of boltz's directed models, "
+                "with no hidden units or inputs. Use Langevin."
+            )
+        return Chains(fresh_states(key, model, num_chains))
+
+    def step(
+        self, key: jax.Array, model: Model, state: Chains, *, clamp: Any = None
+    ) -> tuple[Chains, Diagnostics]:
+        """The diagnostics are `changed`, as for `Gibbs`, and the mean chance of `acceptance`."""
+        states, _, diagnostics = _step(_regrow, model, key, state.states, clamp, self.num_moves)
+        return Chains(states), diagnostics
+
+
+def can_regrow(structure: Structure) -> bool:
+    return structure.regrowth is not None and not structure.space.num_hidden
+
+
+def regrowth_acceptance(structure: Structure, key: jax.Array, num_chains: int, moves: int) -> float:
+    """The mean chance, over the first `moves` of chains from the base."""
+    start_key, key = jax.random.split(key)
+    states = sweeps.starts(structure, start_key, num_chains)
+    return float(_run(_regrow, structure, key, states, None, platforms.trips(moves), None)[2])
+
+
+def _regrow(moves: proposals.Moves, key: random.Words, point: Any, _: None, base: Any) -> tuple:
+    return *moves.regrow(key, point, base), None
+
+
 def tuned_step_size(
     structure: Structure, key: jax.Array, num_chains: int, num_moves: int
 ) -> jax.Array:
     """The step size that fresh Langevin chains settle on."""
     start_key, key = jax.random.split(key)
-    states = ancestral.starts(structure, start_key, num_chains)
+    states = sweeps.starts(structure, start_key, num_chains)
     tuning = (jnp.float32(FIRST_STEP_SIZE), jnp.float32(_GAIN))
     return _run(_langevin, structure, key, states, None, platforms.trips(num_moves), tuning)[1][0]
 
@@ -148,13 +193,16 @@ def _in_columns(
 @functools.partial(jax.jit, static_argnums=0)
 def _run(
     move: Callable,
-    structure: Structure,
+    structure: Any,
     key: jax.Array,
     states: jax.Array,
     clamp: jax.Array | None,
     num_moves: int,
     tuning: Any,
 ) -> tuple[jax.Array, Any, jax.Array]:
+    if move is _regrow:
+        move = functools.partial(_regrow, base=structure.regrowth)
+        structure = structure.without_base() if clamp is None else structure
     moves = proposals.Moves(structure, sweeps.setting_of(structure.space, states, clamp), None)
     words = random.words_of(key)
 

@@ -26,7 +26,7 @@ class _Chains(NamedTuple):
 
 
 def supports(structure: Structure) -> bool:
-    return not isinstance(structure, Network) and not structure.space.has_reals
+    return structure.pairwise and not (structure.tied or structure.space.has_reals)
 
 
 def run(structure: Structure, job: Job, vectors: str) -> tuple[jax.Array, jax.Array]:

@@ -70,7 +70,8 @@ class Look:
         for size, apart in sizes.items():
             # Pixels have no words, and no names but numbered ones, such as pixel17.
             stems = {re.sub(r"\d+", "", x) for i, x in enumerate(schema.names or ()) if i != apart}
-            worded = schema.alphabet or schema.levels.keys() - {apart} or len(stems) > 1
+            letters = schema.alphabet or schema.characters
+            worded = letters or schema.levels.keys() - {apart} or len(stems) > 1
             if (side := math.isqrt(size)) >= 8 and side**2 == size and not worded:
                 return cls(schema, columns, (side, side), True, apart)
         return cls(schema, columns)
@@ -105,7 +106,7 @@ class Look:
 
     def suits_text(self, tables: Mapping[str, np.ndarray]) -> bool:
         """Whether shades of grey would say less than the entries do."""
-        worded = self.schema.alphabet or self.schema.levels
+        worded = self.schema.alphabet or self.schema.characters or self.schema.levels
         if self.shape or worded or self.schema.width > _TEXT_COLUMNS:
             return bool(worded) and not self.shape
         if self.columns is not None:
@@ -121,6 +122,8 @@ def shortened(text: str, most: int = 28) -> str:
 
 def written(title: str, rows: np.ndarray, look: Look) -> Table:
     """Rows in their owner's words."""
+    if look.schema.characters:
+        return Table(title, f"{_count(rows)}.", [[x] for x in look.schema.strings(rows)])
     most, decimals = _LETTERS if look.schema.alphabet else _TEXT_COLUMNS, look.schema.decimals
     decoded, about = look.schema.decode(rows)[:, :most], f"{_count(rows)}.{_cut(most, look)}"
     if look.schema.alphabet:
@@ -176,7 +179,14 @@ def weights(model: Any, look: Look) -> list[Panel]:
         terms = model.to_arrays(convention=str(model.units))
         return _arrays({name: terms.get(name) for name in _TITLES}, look)
     if not (structure := model.structure()).pairwise:
-        return _arrays(model.to_arrays() | {"base": None}, look)
+        arrays = model.to_arrays()
+        return _arrays(
+            arrays["base"].to_arrays() if "backward" in arrays else arrays | {"base": None}, look
+        )
+    if structure.tied:
+        filters, wide = map(np.asarray, structure.weights[:2])
+        shared = _filters("Filters", _SIGNS, structure.grid.as_squares(filters[:_MOST_UNITS]))
+        return [shared, _onto("Visible to global", wide.T, look, "global units")]
     first, *deeper = map(np.asarray, jax.tree.leaves(structure.weights))
     if structure.degree is not None:
         return [_graph(model.edges, first, look)]

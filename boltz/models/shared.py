@@ -1,0 +1,66 @@
+"""Directed models whose columns share their weights, and so are all of one type."""
+
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from boltz.core import checks
+from boltz.core.columns import Units
+from boltz.core.errors import InputError
+from boltz.models.directed import Autoregressive, Masks
+
+
+class Shared(Autoregressive):
+    """They draw the columns in their own order, and end in a `readout` that starts at zero."""
+
+    UNIT_AXES: ClassVar = {}
+
+    def __init__(self, num_visible: int, units: Units) -> None:
+        super().__init__(num_visible, units)
+        if isinstance(self.units, tuple):
+            raise InputError(
+                f"A {type(self).__name__} shares its weights among the columns, so they must be of "
+                "one type. Use a NADE."
+            )
+
+    @property
+    def num_states(self) -> int:
+        """The units of one column."""
+        return int(self.columns.widths[0])
+
+    def masks(self) -> Masks:
+        return {name: True for name, x in self._parameters().items() if len(x.shape) > 1}
+
+    def _has_first_weights(self) -> bool:
+        return not self._parameters()["readout"][...].any()
+
+    def arguments(self) -> dict[str, Any]:
+        """The constructor's sizes."""
+        raise NotImplementedError
+
+    def particulars(self) -> dict[str, Any]:
+        return {**self.arguments(), "layers": list(self.layers)}
+
+    def to_arrays(self) -> dict[str, Any]:
+        """The arguments of `from_arrays`: the constructor's, and each parameter by its name."""
+        arrays = super().to_arrays()
+        return {name: x for name, x in arrays.items() if name != "order"} | self.arguments()
+
+    @classmethod
+    def _filled(cls, arrays: dict[str, Any], *sizes: str) -> Self:
+        try:
+            model = cls._unfilled(*(arrays[x] for x in sizes), units=arrays.get("units", "binary"))
+            for name, parameter in model._parameters().items():
+                stem, _, index = name.partition("/")
+                value = arrays[stem][int(index)] if index else arrays[stem]
+                nnx.update(parameter, jnp.asarray(checks.parameter(name, value, parameter.shape)))
+        except LookupError as error:
+            raise InputError(f"from_arrays lacks {error}. Give all that to_arrays does.") from None
+        return model
+
+
+def normal(rngs: nnx.Rngs, shape: tuple[int, ...], gain: float, kind: type = nnx.Param) -> Any:
+    """First weights, whose deviation is `gain` over the root of their first axis."""
+    return kind(gain / shape[0] ** 0.5 * jax.random.normal(rngs.params(), shape, jnp.float32))

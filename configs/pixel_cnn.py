@@ -1,0 +1,12 @@
+"""A directed model of images, from causal convolutions."""
+
+from ml_collections import ConfigDict
+
+import boltz
+
+
+def get_config() -> ConfigDict:
+    config = boltz.default_config()
+    config.data = "digits"
+    config.model.family = "pixel_cnn"
+    return config

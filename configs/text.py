@@ -1,0 +1,13 @@
+"""For any text with one string on each line: words, names, peptides or prose."""
+
+from ml_collections import ConfigDict
+
+import boltz
+
+
+def get_config() -> ConfigDict:
+    config = boltz.default_config()
+    config.data = ""
+    config.read.format = "lines"
+    config.model.family = "two_way"
+    return config
