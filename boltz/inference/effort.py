@@ -22,7 +22,7 @@ DEFAULT_SECONDS = 200
 NUM_CHAINS = 256  # in a call on a CPU
 
 _WARM_UP = (32, 12, 100)  # the chains that find a step size, and their least and most moves
-_OFTEN = 0.3  # the chance of accepting a regrowth, from which it serves alone
+_OFTEN = 0.1  # the chance of accepting a regrowth, from which it serves alone
 _AMPLE_SWEEPS = 2**15  # that the effort must leave each chain, before there are more than a CPU has
 _CALL = 2**25  # units, in all the chains of one call
 _MOST_FLOPS = 2**32  # of one state's goodness, times the factor on training's chains

@@ -268,7 +268,9 @@ class Errors:
 def work(structure: Any, settings: Settings, sampler: Any = None) -> int:
     """Roughly how many updates this host makes in the whole run."""
     limits = []
-    if settings.steps is not None:
+    if settings.steps is not None and settings.objective == "bound":  # a row costs half a sweep
+        limits.append(settings.steps * settings.batch_size * structure.space.size / 2)
+    elif settings.steps is not None:
         moves = settings.sampler in ("gradients", "langevin", "regrowth")
         sweeps = phases.states_per_chain(sampler) * settings.dream_sweeps / (4 if moves else 1)
         chains = settings.num_chains / devices.num_hosts()
