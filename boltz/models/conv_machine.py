@@ -20,7 +20,7 @@ from boltz.models.base import dot, refuse_roles
 from boltz.models.pairwise import Pairwise, small_weights
 
 # A hidden unit that is half on acts much as a pair of couplings would. One that is seldom on learns
-# a feature, and gains three nats on MNIST.
+# a feature, and gains three nats in a short run on MNIST.
 _FIRST_BIAS, _FIRST_FILTERS = -3.5, 0.1
 _ARRAYS = (*Weights._fields, "bias", "filter_bias")
 
