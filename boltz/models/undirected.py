@@ -48,9 +48,8 @@ class _Call:
         net = nnx.merge(self.graph, parameters, rest, copy=True)  # so a call changes nothing
         batch = visible.reshape(-1, *self.shape)
         found = net(batch, hidden) if self.num_hidden else net(batch)
-        if not self.columns.text:
-            return written.one_for_each(found, batch)
-        return written.one_for_each(found, batch) + text.log_allowed(self.columns, visible)
+        found = written.one_for_each(found, batch)
+        return found + text.log_allowed(self.columns, visible) if self.columns.text else found
 
 
 class _Fixed(nnx.Module):

@@ -93,11 +93,7 @@ def fill_unknown(
     They are cooled from noise, or else go on from `starts`: [rows, units].
     """
     values, clamp = widen(rows, structure.space.num_hidden)
-    if starts is None:
-        return _settle(structure, key, len(rows), num_sweeps, beta, values, clamp)
-    start_key, sweep_key = jax.random.split(key)
-    states, betas = hold(structure.space, start_key, starts, values, clamp), jnp.ones(num_sweeps)
-    return sweeps.along(structure, sweep_key, states, beta * betas, clamp=clamp)[0]
+    return _settle(structure, key, len(rows), num_sweeps, beta, values, clamp, starts)
 
 
 def hold(
@@ -125,12 +121,15 @@ def _settle(
     beta: Any,
     values: jax.Array | None = None,
     clamp: jax.Array | None = None,
+    starts: jax.Array | None = None,
 ) -> jax.Array:
     """Cools from noise over the first half of the sweeps, as Ackley, Hinton and Sejnowski (1985)
-    did. A sudden start would leave strongly coupled units in whichever mode lay nearest."""
+    did. A sudden start would leave strongly coupled units in whichever mode lay nearest.
+    Chains that have `starts` are not heated, which would undo those."""
     start_key, sweep_key = jax.random.split(key)
-    states = sweeps.noise(start_key, num_chains, structure.space)
+    states = sweeps.noise(start_key, num_chains, structure.space) if starts is None else starts
     if values is not None and clamp is not None:
         states = hold(structure.space, start_key, states, values, clamp)
     betas = jnp.minimum(1, 2 * jnp.arange(1, num_sweeps + 1, dtype=jnp.float32) / num_sweeps)
+    betas = betas if starts is None else jnp.ones_like(betas)
     return sweeps.along(structure, sweep_key, states, beta * betas, clamp=clamp)[0]
