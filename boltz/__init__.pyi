@@ -42,6 +42,7 @@ from .learning.step import contrast as contrast
 from .learning.step import step as step
 from .models.conv_machine import ConvMachine as ConvMachine
 from .models.dbm import DBM as DBM
+from .models.experts import ProductOfExperts as ProductOfExperts
 from .models.fvsbn import FVSBN as FVSBN
 from .models.fvsbn import NeuralFVSBN as NeuralFVSBN
 from .models.graph import GraphMachine as GraphMachine
@@ -59,7 +60,6 @@ from .models.pixel_cnn import PixelCNN as PixelCNN
 from .models.potts import Potts as Potts
 from .models.rbm import RBM as RBM
 from .models.semi_rbm import SemiRBM as SemiRBM
-from .models.two_way import TwoWay as TwoWay
 from .models.undirected import Undirected as Undirected
 from .runs.fit import default_optimizer as default_optimizer
 from .runs.fit import fit as fit

@@ -9,5 +9,5 @@ def get_config() -> ConfigDict:
     config = boltz.default_config()
     config.data = ""
     config.read.format = "lines"
-    config.model.family = "two_way"
+    config.model.family = "auto"
     return config

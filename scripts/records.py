@@ -3,7 +3,7 @@
 python scripts/records.py runs/records benchmarks/records.json [ROW...]
 
 With no ROW it runs them all. Each replaces its own entry in the output, and the same command
-resumes. BOLTZ_DATA must hold the sets that cannot be downloaded. The budgets are for two cores.
+resumes. BOLTZ_DATA must hold the sets that cannot be downloaded. The minutes are of wall time.
 """
 
 import json
@@ -24,6 +24,7 @@ from boltz.runs.workdir import Workdir
 
 ROOT = Path(__file__).resolve().parent.parent
 SEED = 0
+SILHOUETTES = "caltech101_silhouettes_28_split1.mat"
 
 
 class Row(NamedTuple):
@@ -32,30 +33,44 @@ class Row(NamedTuple):
     minutes: float
     best_rbm: float | None  # the published test log-likelihoods; docs/results.md has their sources
     best: float | None  # of any kind of model
+    flags: tuple[str, ...] = ()
 
 
 ROWS = {
     "adult": Row("adult", "auto", 5, -14.90, -13.12),
-    "dna_made_split": Row("dna_made_split", "auto", 5, -90.12, -79.66),
+    "dna_made_split": Row("dna_made_split", "auto", 5, -90.12, -79.06),
     "mushrooms": Row("mushrooms", "auto", 5, -13.17, -9.40),
     "nips": Row("nips", "auto", 5, -270.70, -270.70),
     "ocr_letters": Row("ocr_letters", "auto", 5, -27.70, -26.43),
     "nltcs": Row("nltcs", "auto", 5, None, -5.99),
-    "plants": Row("plants", "auto", 5, None, -12.32),
+    "plants": Row("plants", "auto", 5, None, -12.26),
     "baudio": Row("baudio", "auto", 5, None, -38.67),
-    "accidents": Row("accidents", "auto", 5, None, -26.42),
-    "bbc": Row("bbc", "auto", 5, None, -240.94),
+    "accidents": Row("accidents", "auto", 5, None, -26.32),
+    "bbc": Row("bbc", "auto", 5, None, -240.19),
     "mnist_rbm": Row("binarized_mnist", "mnist_rbm", 10, -86.34, None),
     "mnist_local": Row("binarized_mnist", "mnist_local", 40, -84.6, None),
-    "silhouettes": Row("caltech101_silhouettes_28_split1.mat", "silhouettes", 8, -114.75, None),
+    "mnist_conv": Row("binarized_mnist", "mnist_conv", 80, -84.6, None),
+    "mnist_experts": Row("binarized_mnist", "experts", 16, None, -79.03, ("model.num_experts=2",)),
+    "mnist_base": Row("binarized_mnist", "pixel_cnn", 16, None, -79.03),
+    "silhouettes": Row(SILHOUETTES, "silhouettes", 8, -114.75, None),
+    "silhouettes_auto": Row(SILHOUETTES, "auto", 8, None, -77.36),
+    "names": Row("names.txt", "text", 14, None, None),
 }
 
 
-def source(row: Row) -> str:
-    """A set's name, or the path of its file."""
+def source(row: Row, runs: Path) -> str:
+    """A set's name, or a path. Of each ten lines, the ninth validates and the tenth tests."""
     if not Path(row.data).suffix:
         return row.data
-    return str(named.find(row.data) or sys.exit(f"BOLTZ_DATA must hold {row.data}."))
+    path = named.find(row.data) or sys.exit(f"BOLTZ_DATA must hold {row.data}.")
+    if path.suffix != ".txt":
+        return str(path)
+    lines, folder = path.read_text("utf-8").splitlines(), runs / f"{path.stem}_splits"
+    folder.mkdir(exist_ok=True)
+    for split, places in {"train": range(8), "valid": [8], "test": [9]}.items():
+        own = "".join(f"{x}\n" for i, x in enumerate(lines) if i % 10 in places)
+        (folder / f"{split}.txt").write_text(own, "utf-8")
+    return str(folder)
 
 
 def scored(model: Any, rows: Any) -> boltz.Estimate:
@@ -77,8 +92,13 @@ def conservative_end(estimate: boltz.Estimate) -> float | None:
 
 def train(row: Row, folder: Path) -> float:
     """Returns the seconds that the whole command has taken, over all its starts."""
-    flags = [f"--config={row.config}", f"--data={source(row)}", f"--workdir={folder}"]
+    flags = [
+        f"--config={row.config}",
+        f"--data={source(row, folder.parent)}",
+        f"--workdir={folder}",
+    ]
     flags += [f"--config.train.minutes={row.minutes}", f"--config.seed={SEED}"]
+    flags += [f"--config.{x}" for x in row.flags] + ["--format=lines"] * row.data.endswith(".txt")
     clock, started = folder.with_name(f"{folder.name}.seconds"), time.monotonic()
     seconds = float(clock.read_text()) if clock.exists() else 0.0
     summary = folder / "summary.json"
@@ -96,8 +116,9 @@ def train(row: Row, folder: Path) -> float:
 
 
 def measured(row: Row, folder: Path) -> dict[str, Any]:
-    seconds, rows = train(row, folder), boltz.load_data(source(row)).test
-    estimate = scored(boltz.load(folder), rows)
+    seconds, model = train(row, folder), boltz.load(folder)
+    rows = boltz.load_data(source(row, folder.parent), like=model).test
+    estimate = scored(model, rows)
     search = folder / "search.json"
     return {
         **row._asdict(),

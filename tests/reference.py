@@ -92,6 +92,8 @@ def maxent_goodness(arrays, x):
 def goodness(model, states):
     if isinstance(model, boltz.MaxEnt):
         return maxent_goodness(model.to_arrays(), np.asarray(states, float))
+    if isinstance(model, boltz.ProductOfExperts):  # which test_experts holds to its definition
+        return np.asarray(model.goodness(states), float)
     if isinstance(model, boltz.Undirected):
         visible, hidden = np.split(np.asarray(states, np.float32), [model.num_visible], 1)
         x = expanded(model, visible).astype(np.float32)

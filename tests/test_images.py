@@ -59,7 +59,7 @@ def test_each_pixel_is_drawn_from_the_field_that_scores_it(key):
     assert model.log_conditionals(drawn)[:, 3:].min() > -5
 
 
-@pytest.mark.parametrize("family", ["pixel_cnn", *full("conv_machine", "two_way")])
+@pytest.mark.parametrize("family", ["pixel_cnn", *full("conv_machine", "experts")])
 def test_flat_rows_give_their_shape_and_are_learned(family, tmp_path):
     noise = np.random.default_rng(0).normal(size=(1500, 6, 10))
     rows = (ndimage.gaussian_filter(noise, (0, 1.5, 1.5)) > 0).reshape(1500, 60)

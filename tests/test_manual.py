@@ -170,7 +170,7 @@ FRAGMENTS = {
         "shown[0].value == approx(test_counts @ ref.log_likelihoods(run.model, rows) / 36, 1e-5)",
     ),
     ("images", 0): (dict, "sizes(shown) == [('ConvMachine', 784, 32 * 49 + 100)]"),
-    ("two-way", 0): (digits, "run.model.base.order[0] == 0 and estimate.reliable"),
+    ("experts", 0): (digits, "run.model.base.order[0] == 0 and estimate.reliable"),
     ("text", 0): (
         dict,
         "len(dreams) == 5 and filled == ['anna']",

@@ -24,7 +24,7 @@ EVERY = zoo.MATRIX | {
     "made": lambda: zoo.shaken(boltz.MADE(4, 3, **DISCRETE), 0.5),
     "pixel-cnn": lambda: zoo.shaken(boltz.PixelCNN((2, 3), 2, 1, rngs=nnx.Rngs(0)), 0.3),
     "gru": lambda: zoo.shaken(boltz.GRU(3, 2, units=zoo.THREE, rngs=nnx.Rngs(0)), 0.5),
-    "two-way": lambda: boltz.TwoWay(EVERY["gru"](), zoo.shaken(EVERY["gru"](), 0.5, 1)),
+    "experts": lambda: boltz.ProductOfExperts(EVERY["gru"](), zoo.shaken(EVERY["gru"](), 0.5, 1)),
     "directed": lambda: boltz.Directed(zoo.Mixture(4), 4),
 }
 

@@ -133,6 +133,29 @@ def test_no_trial_is_kept_that_lost_to_independent_columns():
     assert strategy.worth_a_run(strategy.ranking(results)[0], results, -30)
 
 
+def test_a_slow_network_gets_a_longer_trial_and_wins_by_its_promise():
+    def score(x, length):
+        return {"rbm": (-21, -20.5), "conv_machine": (-24, -24), "pixel_cnn": (-28, -22)}[x.family][
+            length > 1
+        ]
+
+    field = Field(2000, 64, 10, True, {"conv_machine": 1e-3, "pixel_cnn": 0.1})
+    results, chosen = search(score, field, share=0.05)
+    assert chosen.keys(4) == {
+        "family": "experts",
+        "base": "pixel_cnn",
+        "num_experts": 4,
+        "layers": "32,32,32,32",
+    }
+    assert strategy.fallback(results) is None
+
+
+@pytest.mark.parametrize(("peaked", "seconds", "run"), [(1, 200, (8, 1000)), (0, 120, (4, None))])
+def test_a_product_gets_as_many_experts_as_the_time_allows(peaked, seconds, run):
+    result = strategy.Result(Candidate("nade", 96, 1e-3, 0.1), 3, 1000, -20, 0.1, 10)
+    assert strategy.product_run(strategy.Ranked(result, peaked, 0), -30, seconds, 0.01) == run
+
+
 @pytest.mark.parametrize("share", [0.001, 0.05, 2])
 def test_it_keeps_to_its_share_of_the_budget_once_it_has_two_to_compare(share):
     rng = np.random.default_rng(0)
@@ -160,7 +183,8 @@ def test_a_search_of_each_version_opens(name, wanted):
 def train(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savez("d.npz", train=PARITY[:300], valid=PARITY[300:], test=1 - PARITY[:50])
-    return ["train", "--config=auto", "--data=d.npz", "--workdir=w"]
+    pairwise = "--config.train.num_chains=256"  # a setting for dreams keeps the products out
+    return ["train", "--config=auto", "--data=d.npz", "--workdir=w", pairwise]
 
 
 def test_it_finds_that_parity_needs_hidden_units_and_resumes(train, monkeypatch, capsys):
@@ -208,7 +232,7 @@ def test_a_mixed_table_with_gaps_gets_the_minutes_that_the_search_left(train, ca
     assert json.loads(Path("w/config.json").read_text())["train"]["minutes"] == 0.001
 
     flags = capsys.readouterr().err.partition("As flags: ")[2].splitlines()[0].split()
-    assert cli(["train", "--data=d.npz", "--workdir=again", *flags]) == 0
+    assert cli(["train", "--data=d.npz", "--workdir=again", train[-1], *flags]) == 0
     first, again = (json.loads(Path(x, "config.json").read_text()) for x in ("w", "again"))
     assert (again["model"], again["train"]) == (first["model"], first["train"])
 

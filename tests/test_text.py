@@ -30,7 +30,7 @@ MODELS = {
     "gru": gru,
     "nade": lambda: zoo.shaken(boltz.NADE(4, 3, units=SCHEMA.units, rngs=nnx.Rngs(0)), 0.5),
     "network": lambda: zoo.mlp(4, boltz.Characters(3)),
-    "two-way": lambda: boltz.TwoWay(gru(), gru(1)),
+    "experts": lambda: boltz.ProductOfExperts(gru(), gru(1), gru(2)),
 }
 
 
@@ -39,7 +39,7 @@ def build(name):
     return model
 
 
-@pytest.mark.parametrize("name", ["gru", "network", "two-way", *full("nade")])
+@pytest.mark.parametrize("name", ["gru", "network", "experts", *full("nade")])
 def test_strings_have_all_of_the_probability_and_are_drawn_by_it(name, key):
     model = build(name)
     chances = np.exp(boltz.log_likelihood(model, ROWS, key).per_row)
@@ -58,7 +58,7 @@ def test_a_likelihood_is_also_given_for_each_character_and_the_end(key):
 
 @pytest.mark.parametrize("pattern", ["_b", "a?", "__a", "a*"])
 def test_a_blank_is_one_character_anywhere(pattern, key):
-    model = build("two-way")
+    model = build("experts")
     wanted = re.sub("[_?]", ".", pattern).replace("*", ".*")
     fits = [bool(re.fullmatch(wanted, x)) for x in SCHEMA.strings(ROWS)]
     chances = special.softmax(boltz.score(model, ROWS[fits]))
@@ -119,17 +119,19 @@ def test_the_commands_train_score_dream_and_fill(tmp_path, monkeypatch, capsys):
     Path("words.txt").write_text("tea\n=é\n" * 600, "utf-8")
     Path("new.txt").write_text("tea\n=é\n", "utf-8")
     Path("gaps.txt").write_text("_ea\n\n?é\n", "utf-8")
-    sizes = ["--config.model.num_hidden=8", "--config.train.steps=300"]
-    train = ["train", "--config=text", "--data=words.txt", "--workdir=run", *sizes]
-    assert cli([*train, "--config.train.validations=1"]) == 0
+    monkeypatch.setattr("boltz.runs.search.auto._SHORT_IN_STEPS", 1)
+    train = ["train", "--config=text", "--data=words.txt", "--workdir=run"]
+    assert cli([*train, "--config.train.steps=320", "--config.train.validations=1"]) == 0
     assert "per character" in capsys.readouterr().out
+    assert [type(x) for x in boltz.load("run").experts] == [boltz.GRU] * 4
+    assert Path("run/samples.png").exists()
     evaluate = ["evaluate", "--model=run", "--data=new.txt", "--json", "--nogap", "--noquality"]
     assert cli(evaluate) == 0
     assert json.loads(capsys.readouterr().out)["per_character"] == approx(-np.log(4) / 7, abs=0.02)
     assert cli(["complete", "--model=run", "--data=gaps.txt", "--output=filled.txt"]) == 0
     assert Path("filled.txt").read_text("utf-8") == "tea\n\n=é\n"
     for name, expected in (("s.txt", {"tea", "=é"}), ("s.csv", {"text", "tea", "'=é"})):
-        assert cli(["sample", "--model=run", f"--output={name}", "--num_sweeps=9"]) == 0
+        assert cli(["sample", "--model=run", f"--output={name}"]) == 0
         lines = Path(name).read_text("utf-8").splitlines()
         assert expected <= set(lines) and sum(x not in expected for x in lines) < 10
     assert cli(["complete", "--model=run", "--data=new.txt", "--output=filled.txt"]) == 2

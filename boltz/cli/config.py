@@ -56,6 +56,7 @@ KEYS: dict[str, type] = {
     "model.num_hidden": int,
     "model.hidden_units": str,
     "model.base": str,
+    "model.num_experts": int,
     "model.periodic": bool,
     "model.pairs": bool,
     "model.synchrony": bool,

@@ -6,7 +6,7 @@ distribution over each real column.
 
 import dataclasses
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ import numpy as np
 
 from boltz.core.coding import Coding
 from boltz.core.structures import Conditionals, Network
+
+_STATIC = {"static": True}
 
 
 def log_base(base: Conditionals | None, coding: Coding, states: jax.Array) -> jax.Array | float:
@@ -34,13 +36,14 @@ def log_base(base: Conditionals | None, coding: Coding, states: jax.Array) -> ja
 class Corrected(Network):
     """G = gain · correction + log q. Annealing raises the gain from 0 to 1."""
 
-    base_share: ClassVar[float] = 0  # of log q, which the correction takes back
-
     base: Conditionals | None
     coding: Coding
     gain: Any = dataclasses.field(default_factory=lambda: np.float32(1))
+    base_share: float = dataclasses.field(
+        default=0, metadata=_STATIC
+    )  # of log q, that it takes back
     # Whether `regrowth` is accepted so often that free chains need no other move.
-    slight: bool = dataclasses.field(default=False, metadata={"static": True})
+    slight: bool = dataclasses.field(default=False, metadata=_STATIC)
 
     @property
     def anchored(self) -> bool:

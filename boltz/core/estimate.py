@@ -14,8 +14,8 @@ class Estimate:
     Attributes:
         value: The estimate.
         lower, upper: A 99% interval for Monte Carlo error alone. Both equal an exact value.
-        method: "exact"; "anneal" if any part was annealed; "conservative"; or "sample" for an
-            average over samples.
+        method: "exact"; "anneal" if any part was annealed; "importance" for a product of experts;
+            "conservative"; or "sample" for an average over samples.
         reliable: Whether the interval can be trusted. An annealed one needs reverse chains from
             every start to agree with it: forward ones cannot see a mode that they all missed.
             An average needs its chains to be shown to have reached equilibrium.
@@ -67,6 +67,8 @@ class Estimate:
         standing = "one-sided" if self.reverse is None else "not reliable"
         if self.reliable or self.collapsed:
             standing = "both sides agree" if self.reliable else "weights collapsed"
+        if self.method == "importance" and not self.collapsed:
+            standing = "bounded on both sides"
         interval = f"99%: {self.lower:.2f} to {self.upper:.2f}"
         return f"{self.value:.2f} ({interval}; {self.method}, {standing})"
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core import checks, independent, values
+from boltz.core import checks, independent, platforms, values
 from boltz.core.coding import Rows, broken
 from boltz.core.errors import InputError, Overflow
 from boltz.core.estimate import Estimate
@@ -104,11 +104,15 @@ def checked(model: Directed, rows: Any) -> np.ndarray:
     return rows
 
 
+def rows_at_a_time(model: Directed) -> int:
+    """A power of two."""
+    return 1 << (platforms.scale().training * max(256, _CHUNK // model.width) - 1).bit_length()
+
+
 def _spans(model: Directed, total: int) -> Iterator[tuple[np.ndarray, int]]:
     """Indices below `total`, filled out to a power of two so that few shapes are compiled, and how
     many of them count."""
-    size = min(max(256, _CHUNK // model.width), max(total, 16))
-    size = 1 << (size - 1).bit_length()
+    size = min(rows_at_a_time(model), 1 << (max(total, 16) - 1).bit_length())
     for start in range(0, total, size):
         yield np.minimum(np.arange(start, start + size), total - 1), min(size, total - start)
 

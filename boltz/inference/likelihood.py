@@ -26,7 +26,7 @@ from boltz.core.protocols import (
 )
 from boltz.core.structures import Structure
 from boltz.core.weights import of_rows, shares_of
-from boltz.inference import adaptive, annealing, directed, exact, overdispersed
+from boltz.inference import adaptive, annealing, directed, exact, overdispersed, rejection
 from boltz.inference import effort as efforts
 from boltz.inference.effort import Meter
 from boltz.inference.marginal import TOLERANCE, Clamped, log_marginal
@@ -38,6 +38,7 @@ _ROUNDING = 1e-4  # of float32 terms, which no spread among chains shows
 _RAISE_ROWS, _RAISE_CHAINS = 64, 4
 _T_99 = 2.656  # Student's quantile for that many rows
 _SEARCH = 0.3  # of the effort may seek modes, where a base makes each sweep dear
+_DRAWING = 0.75  # may go to draws of experts
 _PILOT = 0.3  # of RAISE's effort finds a path
 _LONGER, _RAISE_SWEEPS = 8, 512  # its own runs are this many times as long, and at least so long
 
@@ -60,7 +61,8 @@ def log_partition(
         key: A JAX random key.
         init: Rows that are typical of the model, such as its training data: [rows, visible].
             Reverse chains start from them too, and a base is fitted to them.
-        method: "exact", "anneal", or "auto" for the first where it is cheap.
+        method: "exact", "anneal", or "auto" for the first where it is cheap. For a product of
+            experts, "auto" then tries importance sampling.
         sampler: Moves the chains that anneal: one of ours, its name, or your own.
         effort: The most updates to spend, beyond one short round of annealing.
             A term of an exact sum counts as one.
@@ -91,7 +93,18 @@ def log_partition(
     if method == "exact" or (method == "auto" and cheap) or structure.normalised:
         return exact.log_partition(structure, coding)
     with Meter(_patience(structure, budget, effort), "log Z") as meter:
-        return _annealed(model, key, rows, meter, mover)[0]
+        return _estimated(model, key, rows, meter, mover, method)
+
+
+def _estimated(
+    model: Model, key: jax.Array, rows: Rows | None, meter: Meter, mover: Mover | None, method: str
+) -> Estimate:
+    """log Z. A product of experts needs no annealing, unless they disagree by many nats."""
+    if method == "auto" and mover is None and rejection.serves(model.structure()):
+        found = rejection.log_partition(model, key, meter.part(_DRAWING), TOLERANCE)
+        if found.reliable:
+            return found
+    return _annealed(model, key, rows, meter, mover)[0]
 
 
 def _patience(structure: Structure, budget: int, effort: int | None) -> int:
@@ -184,7 +197,7 @@ def log_likelihood(
     with Meter(_patience(structure, left, effort), "log Z") as meter:
         if method == "conservative":
             return _raise(model, key, encoded, shares, marginal, meter, mover)
-        return normalise(marginal, _annealed(model, key, encoded, meter, mover)[0])
+        return normalise(marginal, _estimated(model, key, encoded, meter, mover, method))
 
 
 def score(
@@ -278,7 +291,7 @@ def normalise(marginal: Estimate, log_z: Estimate) -> Estimate:
         marginal.value - log_z.value,
         [x for x in (marginal, log_z) if x.method != "exact"],
     )
-    reverse = None
+    reverse, methods = None, sorted(x.method for x in annealed)
     if annealed and all(part.reverse is not None for part in annealed):
         above, below = (x.value if x.reverse is None else x.reverse for x in (marginal, log_z))
         reverse = above - below
@@ -286,7 +299,7 @@ def normalise(marginal: Estimate, log_z: Estimate) -> Estimate:
         value=value,
         lower=marginal.lower - log_z.upper,
         upper=marginal.upper - log_z.lower,
-        method="anneal" if annealed else "exact",
+        method=methods[0] if methods else "exact",
         reliable=marginal.reliable and log_z.reliable,
         collapsed=marginal.collapsed or log_z.collapsed,
         detail=f"{log_z.detail}; {marginal.detail}",

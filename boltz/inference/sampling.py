@@ -20,7 +20,7 @@ from boltz.core.protocols import (
 )
 from boltz.core.structures import Structure
 from boltz.inference import chains as chain_runs
-from boltz.inference import directed, equilibrium
+from boltz.inference import directed, equilibrium, rejection
 from boltz.inference import effort as efforts
 from boltz.inference.chains import Request, Starts
 from boltz.inference.effort import Meter
@@ -113,6 +113,14 @@ def chunks(
         heat = temperature if is_schedule or temperature != 1 else None
         options = {"num_sweeps": num_sweeps, "init": init, "temperature": heat, "sampler": sampler}
         yield from directed.samples(cast(Directed, model), key, num_samples, given, **options)
+        return
+    plain = all(x is None for x in (given, num_sweeps, init, sampler)) and not is_schedule
+    drawn = plain and temperature == 1 and num_samples and rejection.serves(structure)
+    if drawn and (exact := rejection.samples(model, key, num_samples)):
+        starts = Starts(coding, None, None, num_samples)
+        if findings is not None:
+            findings.append("The samples are exact: draws of the experts, thinned by rejection")
+        yield from starts.finished(key, (np.asarray(coding.decode(x)) for x in exact))
         return
     mover = Mover.of(model, sampler)
     if is_schedule:

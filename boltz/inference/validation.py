@@ -25,7 +25,7 @@ from boltz.core.estimate import Estimate
 from boltz.core.path import FromBase, Path
 from boltz.core.structures import Structure
 from boltz.core.weights import shares_of
-from boltz.inference import adaptive, annealing, exact, likelihood, mixing, overdispersed
+from boltz.inference import adaptive, annealing, exact, likelihood, mixing, overdispersed, rejection
 from boltz.inference import effort as efforts
 from boltz.inference.annealing import Annealed
 from boltz.inference.effort import Meter
@@ -102,6 +102,13 @@ def validate(
     keys, structure, coding = jax.random.split(key, 3), model.structure(), model.coding()
     model.check_normalisable()
     anneals, dreams, day, record = _anneals(model, structure, effort), None, None, dict[str, Any]()
+    if anneals and rejection.serves(structure):
+        log_z = rejection.log_partition(model, keys[1], Meter(effort), TOLERANCE)
+        if not log_z.collapsed:
+            estimate = likelihood.normalise(
+                _score(model, structure, keys[2], *valid, effort), log_z
+            )
+            return Validated(model, dataclasses.replace(estimate, per_row=None), None, record)
     if anneals or day_sweeps is not None:
         meter, rows = Meter(effort), Rows(coding, typical)
         quick, shape = efforts.quickened(structure, key, meter), _batches(structure, effort)

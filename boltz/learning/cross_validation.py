@@ -50,6 +50,7 @@ class Fit(NamedTuple):
     decay: Decay
     steps: int
     rate: float = 1.0
+    decoupled_decay: float | None = None  # or else the first state's
 
     def __str__(self) -> str:
         slower = "" if self.rate == 1 else f", at {self.rate:.2g} of the learning rate"
@@ -84,6 +85,8 @@ class Trials:
         """The model after a whole schedule, and its score. None if it diverged."""
         rate = fit.rate * self.first.hyper.learning_rate
         state = self.first.decayed(fit.decay).tuned(steps=fit.steps or 1, learning_rate=rate)
+        if fit.decoupled_decay is not None:
+            state = state.tuned(decoupled_decay=fit.decoupled_decay)
         try:
             return self._scored(self._stepper.advance_to(state, fit.steps))
         except (DivergenceError, Overflow):
@@ -98,7 +101,7 @@ class Trials:
             least_effort(structure), int(_SHARE * work(structure, settings, state.rule.sampler))
         )
         scored = functools.partial(validate, model, key, self._valid, self._typical, effort)
-        if not needs_dreams(model, effort):
+        if structure.bounded or not needs_dreams(model, effort):
             return scored()[:2]
         dream, chains = self._stepper.peek(state).dream, None
         if dream is not None:
@@ -153,7 +156,7 @@ class CrossValidation:
             value=value,
             lower=lower,
             upper=upper,
-            method="exact" if all(x.method == "exact" for x in each) else "anneal",
+            method=next((x.method for x in each if x.method != "exact"), "exact"),
             reliable=all(x.reliable for x in each),
             collapsed=any(x.collapsed for x in each),
             detail=f"cross-validated: the rows of each of {len(each)} folds are scored by the same "

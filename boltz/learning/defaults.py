@@ -184,8 +184,8 @@ def _check_structure(settings: Settings, model: Any, structure: Structure) -> No
             )
     if settings.objective == "bound" and not structure.bounded:
         raise InputError(
-            f'The objective "bound" is for a TwoWay, whose Z is at most 1, as that of this '
-            f"{type(model).__name__} need not be. Use the likelihood."
+            f'The objective "bound" is for a product of experts, whose Z is at most 1, as that of '
+            f"this {type(model).__name__} need not be. Use the likelihood."
         )
     if settings.decoupled_decay and not (_is_network(model) or structure.bounded):
         raise InputError(

@@ -121,6 +121,17 @@ class Autoregressive(Tabular):
         """After the `units` of a site have had `new` added to them in `drawn`."""
         return memory
 
+    def turned(self, units: Any, turn: int) -> Any:
+        """The rows as the expert of this number reads them, in a product: [batch, units].
+
+        A model that cannot be given another `order` gets other rows instead. Text is reversed for
+        every second expert. Each turn is its own inverse.
+        """
+        if not (self.columns.text and turn % 2):
+            return units
+        strings = units.reshape(len(units), self.num_visible, -1)
+        return text.reversed_strings(strings).reshape(units.shape)
+
     def masks(self) -> Masks:
         """For each array of weights, by its name, which entries the order allows."""
         raise NotImplementedError

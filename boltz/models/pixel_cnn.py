@@ -108,6 +108,14 @@ class PixelCNN(Shared, family="pixel_cnn"):
         fields = jax.nn.relu(hidden) @ self.readout[...]
         return fields.transpose(2, 0, 1, 3).reshape(centred.shape)
 
+    def turned(self, units: Any, turn: int) -> Any:
+        """The first pair read the rows, the second the columns if they are as long, and the third
+        the rows from the right."""
+        images = super().turned(units, turn).reshape(len(units), *self.shape, -1)
+        views = [images, images.swapaxes(1, 2), images[:, :, ::-1]]
+        views = [x for x in views if x.shape == images.shape]
+        return views[turn // 2 % len(views)].reshape(units.shape)
+
     def first_memory(self, count: int) -> _Memory:
         reach = [max(-i for i, _ in self._offsets(k)) for k in range(len(self.layers))]
         rings = [jnp.zeros((d * (self.shape[1] + 1) + 1, self.layers[0], count)) for d in reach]
@@ -153,7 +161,7 @@ class PixelCNN(Shared, family="pixel_cnn"):
 
     def training_defaults(self, num_rows: float, variance: float) -> dict[str, Any]:
         """The constants were chosen on the validation splits of MNIST and the silhouettes."""
-        batch = int(np.clip(2**13 // self.num_visible, 8, 64))
+        batch = int(np.clip(2**11 // self.num_visible, 8, 64))
         decay = float(f"{500 / num_rows:.3g}")
         chosen = {"batch_size": batch, "learning_rate": 0.005, "decoupled_decay": min(decay, 1)}
         return chosen | {"weight_decay": 0.0} if self.normalised else {}

@@ -30,6 +30,11 @@ class Shared(Autoregressive):
         """The units of one column."""
         return int(self.columns.widths[0])
 
+    def turned(self, units: Any, turn: int) -> Any:
+        if self.columns.text or not turn % 2:
+            return super().turned(units, turn)
+        return units.reshape(len(units), self.num_visible, -1)[:, ::-1].reshape(units.shape)
+
     def masks(self) -> Masks:
         return {name: True for name, x in self._parameters().items() if len(x.shape) > 1}
 

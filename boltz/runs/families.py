@@ -6,6 +6,7 @@ come from `RandomState`, whose streams NumPy has frozen.
 """
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -25,7 +26,7 @@ Header = dict[str, Any]
 Tensors = dict[str, np.ndarray]
 Fingerprint = list[dict[str, Any] | None]
 
-_PARTS = ("base", "backward")  # the arguments that are models themselves
+_PART = re.compile(r"base|expert_\d+")  # the arguments that are models themselves
 _NUM_STATES = 61
 _SHAKES = (0.0, written.SHAKE)
 _NUDGE = 1e-6  # a relative change of the parameters, about as large as float32's rounding
@@ -66,7 +67,7 @@ def contents(model: Any) -> tuple[Header, Tensors]:
     else:
         arguments, further = model.to_file()
         header |= {"arguments": {}, **further}
-        for name in (name for name in _PARTS if name in arguments):
+        for name in filter(_PART.fullmatch, arguments):
             header[name], arguments[name] = contents(arguments[name])
         for name, value in arguments.items():
             if isinstance(value, list) and isinstance(value[0], np.ndarray):
@@ -102,7 +103,7 @@ def rebuild(
             arguments.setdefault(argument, {})[key] = tensor
         else:
             arguments[name] = tensor
-    for part in (name for name in _PARTS if name in header):
+    for part in filter(_PART.fullmatch, header):
 
         def code_of_base(num_columns: int) -> Any:
             if (base := getattr(code_for and code_for(num_columns), "base", None)) is None:

@@ -62,7 +62,8 @@ class _Config(dict[str, Any]):
     def shape(self, remedy: str, otherwise: tuple[int, ...] = ()) -> tuple[int, ...]:
         n, image = self._data.schema.width, self._data.schema.shape
         usual = image if image and math.prod(image) == n else otherwise
-        usual = usual or image_shape(self._data) or (math.isqrt(n),) * 2
+        if not usual and "shape" not in self:
+            usual = image_shape(self._data) or (math.isqrt(n),) * 2
         if math.prod(shape := self.sizes("shape", usual)) != n:
             raise InputError(
                 f"The data's {n} columns do not make a grid of {' × '.join(map(str, shape))}. "
@@ -82,7 +83,7 @@ class _Config(dict[str, Any]):
         if self[key] in models.recipes() and not located(self[key]).exists():
             raise InputError(
                 f"model.{key} is {self[key]!r}, but a network needs the run or the file of a "
-                f"trained one. Train that with --config.model.family={self[key]}, or use two_way."
+                f"trained one. Train that with --config.model.family={self[key]}, or use experts."
             )
         return model_file.load(self[key])
 

@@ -28,14 +28,16 @@ _STEP_SIZES = (0.02, 20.0)  # from changing almost nothing to ignoring the prese
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GibbsWithGradients:
-    """Each of `num_moves` moves a step changes one site, chosen by the gradient, if it passes a
-    Metropolis test (Grathwohl, Swersky, Hashemi, Duvenaud and Maddison 2021)."""
+class _Untuned:
+    """`num_moves` of one kind of move in each step."""
 
     num_moves: int = 1
 
     def __post_init__(self) -> None:
         checks.whole("num_moves", self.num_moves, 1)
+
+    def _move(self) -> Callable:
+        raise NotImplementedError
 
     def init(self, key: jax.Array, model: Model, num_chains: int) -> Chains:
         return Chains(fresh_states(key, model, num_chains))
@@ -44,8 +46,18 @@ class GibbsWithGradients:
         self, key: jax.Array, model: Model, state: Chains, *, clamp: Any = None
     ) -> tuple[Chains, Diagnostics]:
         """The diagnostics are `changed`, as for `Gibbs`, and the mean chance of `acceptance`."""
-        states, _, diagnostics = _step(_one_site, model, key, state.states, clamp, self.num_moves)
+        states, _, diagnostics = _step(
+            self._move(), model, key, state.states, clamp, self.num_moves
+        )
         return Chains(states), diagnostics
+
+
+class GibbsWithGradients(_Untuned):
+    """Each of `num_moves` moves a step changes one site, chosen by the gradient, if it passes a
+    Metropolis test (Grathwohl, Swersky, Hashemi, Duvenaud and Maddison 2021)."""
+
+    def _move(self) -> Callable:
+        return _one_site
 
 
 class LangevinChains(NamedTuple):
@@ -91,18 +103,15 @@ class Langevin:
         return chains, {**diagnostics, "step_size": size}
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Regrowth:
+class Regrowth(_Untuned):
     """For a network on a directed base. In each of `num_moves` moves a step, the base draws a row
     afresh from a random site on, and the network alone accepts or refuses it.
 
     It needs no gradient, and mixes at once while the network adds no more than a few nats.
     """
 
-    num_moves: int = 1
-
-    def __post_init__(self) -> None:
-        checks.whole("num_moves", self.num_moves, 1)
+    def _move(self) -> Callable:
+        return _regrow
 
     def init(self, key: jax.Array, model: Model, num_chains: int) -> Chains:
         if not can_regrow(model.structure()):
@@ -110,14 +119,7 @@ class Regrowth:
                 "Regrowth is for a boltz.Undirected whose base is one of boltz's directed models, "
                 "with no hidden units or inputs. Use Langevin."
             )
-        return Chains(fresh_states(key, model, num_chains))
-
-    def step(
-        self, key: jax.Array, model: Model, state: Chains, *, clamp: Any = None
-    ) -> tuple[Chains, Diagnostics]:
-        """The diagnostics are `changed`, as for `Gibbs`, and the mean chance of `acceptance`."""
-        states, _, diagnostics = _step(_regrow, model, key, state.states, clamp, self.num_moves)
-        return Chains(states), diagnostics
+        return super().init(key, model, num_chains)
 
 
 def can_regrow(structure: Structure) -> bool:

@@ -268,10 +268,10 @@ def _rows(things: Mapping, like: Any, shape: Sequence[int] | None, max_rows: int
     if not look.suits_text(tables):
         return _wrapped(pictures.shaded(tables, look))
     most = pictures.WRITTEN_ROWS if max_rows is None else _DRAWN
-    return [[_typed(pictures.written(title, x[:most], look))] for title, x in tables.items()]
+    return [[typed(pictures.written(title, x[:most], look))] for title, x in tables.items()]
 
 
-def _typed(table: pictures.Table) -> Panel:
+def typed(table: pictures.Table) -> Panel:
     rows = [table.header, *table.cells] if table.header else table.cells
     lines = [x if len(x) <= 200 else f"{x[:199]}…" for x in aligned(rows).split("\n")]
 

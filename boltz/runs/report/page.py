@@ -35,7 +35,7 @@ from boltz.runs.report import charts, pictures
 from boltz.runs.report.pictures import Look, shortened
 from boltz.runs.workdir import Workdir
 
-_ROWS, _LEAST_SECONDS = 100, 0.5
+_ROWS, _LINES, _LEAST_SECONDS = 100, 30, 0.5
 # The test of mixing has hundreds of chains, which a huge model cannot spare.
 _MOST_TESTED, _UNTESTED_ROWS, _UNTESTED_SWEEPS = 2**16, 4, 100
 _DAY_ROWS, _DAY_ENTRIES = 8192, 2**23  # the most that give the data's statistics
@@ -84,7 +84,12 @@ def write(folder: Workdir, lock: Lock, outcome: Outcome, data: Dataset, seconds:
 
             dreams = dream(model, data, seconds)
             tables = {"Data": typical(data, len(dreams.rows)), dreams.title: dreams.rows}
-            panels = pictures.shaded(tables, Look.of(model), sort=True)
+            if (look := Look.of(model)).schema.characters:
+                panels = [
+                    figure.typed(pictures.written(x, tables[x][:_LINES], look)) for x in tables
+                ]
+            else:
+                panels = pictures.shaded(tables, look, sort=True)
             files[folder.picture] = figure.encoded(panels, "png")
     with _dispensable(folder.report, lock):
         from boltz.runs.report import figure
@@ -139,7 +144,8 @@ def dream(model: Any, data: Dataset, seconds: float) -> Dreams:
     options |= {"doubts": doubts, "findings": findings}
     chunks = sampling.chunks(model, jax.random.key(0), count, **options)
     rows = np.concatenate([chunk[:, : model.num_visible] for chunk in chunks], dtype=np.float32)
-    title = "Dreams, from noise" + " (may not have mixed)" * bool(doubts or why)
+    title = "Dreams" if structure.anchored else "Dreams, from noise"
+    title += " (may not have mixed)" * bool(doubts or why)
     exact = structure.normalised
     return Dreams(rows, "Samples" if exact else title, why, doubts, findings, exact)
 

@@ -179,10 +179,8 @@ def weights(model: Any, look: Look) -> list[Panel]:
         terms = model.to_arrays(convention=str(model.units))
         return _arrays({name: terms.get(name) for name in _TITLES}, look)
     if not (structure := model.structure()).pairwise:
-        arrays = model.to_arrays()
-        return _arrays(
-            arrays["base"].to_arrays() if "backward" in arrays else arrays | {"base": None}, look
-        )
+        shown = getattr(model, "experts", [model])[0]
+        return _arrays(shown.to_arrays() | {"base": None}, look)
     if structure.tied:
         filters, wide = map(np.asarray, structure.weights[:2])
         shared = _filters("Filters", _SIGNS, structure.grid.as_squares(filters[:_MOST_UNITS]))

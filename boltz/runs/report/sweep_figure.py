@@ -132,7 +132,7 @@ def _caption(groups: Sequence[Group], name: str, along: str, level: float) -> st
     if all(len(group.counted) < 2 for group in groups):
         notes = ["One seed each, so there are no intervals."]
     estimates = (x.scores.get(name) for group in groups for x in group.counted)
-    if any(x and x.method != "exact" and x.reverse is None for x in estimates):
+    if any(x and x.method == "anneal" and x.reverse is None for x in estimates):
         notes.append("Likelihoods are annealed in one direction, which can flatter a model.")
     notes += sweep.cautions(groups, [name, along])
     for group in groups:

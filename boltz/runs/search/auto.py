@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 from flax import nnx
 
+from boltz.core import lazy
 from boltz.core.errors import InputError
 from boltz.data.dataset import Dataset
 from boltz.kernels.random import key_of
@@ -35,10 +36,10 @@ _SHORT_IN_STEPS = 12  # under a budget in steps, each a sixteenth of it
 _MOST_STEPS = 2000  # of a short trial
 _KEPT = " That trial's model is kept, and is final: a longer search needs a new work directory."
 _OPEN = ("family", "units", "hidden_units", "groups", "label", "inputs")
-_PENALTY = ("train.weight_decay", "train.decay_knee")
+_PENALTY = ("train.weight_decay", "train.decay_knee", "train.decoupled_decay")
 _INFERRED = {"model.units": "mixed", "model.groups": "detect"}  # as flags
 _ITS_OWN = (
-    *("weight_decay", "decay_knee", "receptive_field", "learning_rate", "keep"),
+    *("weight_decay", "decay_knee", "decoupled_decay", "receptive_field", "learning_rate", "keep"),
     *("objective", "pseudolikelihood_start", "frozen", "absent"),
 )
 _NOT_FOR_TRIALS = (
@@ -172,12 +173,11 @@ def _search(
 ) -> tuple[Search, int]:
     """With the number of its folds."""
 
-    def build(family: str, num_hidden: int) -> Any:
-        keys = {**section(config, "model"), "family": family, "num_hidden": num_hidden}
-        return recipes.build(keys, data, nnx.Rngs(key_of(seed)))
+    def build(keys: Mapping[str, Any]) -> Any:
+        return recipes.build({**section(config, "model"), **keys}, data, nnx.Rngs(key_of(seed)))
 
     # Whatever would stop the run that follows must stop its search.
-    preflight.check_data(data, model := build("rbm", 1), training=True)
+    preflight.check_data(data, model := build({"family": "rbm", "num_hidden": 1}), training=True)
     asked, start = section(config, "train"), prepare(model, data.train, data.weights.get("train"))
     resolved = folds.settled(defaults.resolve(asked, start), asked, model, data)
     resolved = bootstrap.settled(resolved, data)
@@ -190,7 +190,10 @@ def _search(
 
     held = "valid" if len(data.valid) else "train"
     train, valid = ((getattr(data, split), data.weights.get(split)) for split in ("train", held))
-    return Search(build, train, valid, given, seed, folds_of if count else None), count
+    directed = recipes.usual_base(data)
+    families = ["conv_machine"] * (directed == "pixel_cnn")
+    families += [] if lazy.has_gaps(data.train) else [directed]  # each gap would need a chain
+    return Search(build, families, train, valid, given, seed, folds_of if count else None), count
 
 
 def _advance(journal: Journal, search: Search, config: Mapping[str, Any]) -> None:
@@ -202,7 +205,9 @@ def _advance(journal: Journal, search: Search, config: Mapping[str, Any]) -> Non
         _log.info("Validation log-likelihood of independent columns: %.2f", journal.independent)
     if (trial := strategy.next_trial(field, journal.results, journal.independent)) is None:
         # Replicas learn beside their model, so with them even a trial's length is run again.
-        _choose(journal, search, may_keep=not config.get("train.bootstrap") and not journal.folds)
+        may_keep = not config.get("train.bootstrap") and not journal.folds
+        left = minutes and 60 * (minutes - _OVERHEAD) - journal.seconds
+        _choose(journal, search, left, may_keep=may_keep)
         return
     length = _MOST_STEPS if steps is None else steps // 16
     if minutes is not None:
@@ -218,15 +223,20 @@ def _advance(journal: Journal, search: Search, config: Mapping[str, Any]) -> Non
     _log.info("%s, after %d steps: %s", trial.candidate, length, outcome)
 
 
-def _choose(journal: Journal, search: Search, *, may_keep: bool) -> None:
+def _choose(journal: Journal, search: Search, seconds: float | None, *, may_keep: bool) -> None:
     winner = strategy.ranking(journal.results)[0]
     x, steps = winner.result.candidate, winner.result.steps
     longer = strategy.worth_a_run(winner, journal.results, journal.independent or 0)
-    (decay, knee, _), rate = search.decay(x), search.learning_rate(x) / (_GENTLER if longer else 1)
-    settings = {"weight_decay": decay, "decay_knee": knee, "learning_rate": float(f"{rate:.3g}")}
-    settings |= search.habits(x) | ({} if longer else {"steps": steps, "keep": "last"})
+    keys, length = x.keys(), None if longer else steps
+    if x.is_product:
+        pace = search.seconds_per_step(x)
+        num_experts, length = strategy.product_run(winner, journal.independent or 0, seconds, pace)
+        keys = x.keys(num_experts)
+    rate = search.learning_rate(x) / (_GENTLER if length is None else 1)
+    settings = {**search.penalty(x), "learning_rate": float(f"{rate:.3g}"), **search.habits(x)}
+    settings |= {} if length is None else {"steps": length, "keep": "last"}
     settings |= {"folds": journal.folds or None}
-    journal.chosen = {"model.family": x.family, "model.num_hidden": x.num_hidden}
+    journal.chosen = {f"model.{key}": value for key, value in keys.items()}
     journal.chosen |= {
         f"train.{key}": value for key, value in settings.items() if value is not None
     }

@@ -19,6 +19,8 @@ _FAILURES = 3  # after which a family with no sound trial is dropped
 _HOPE = 0.1  # how far behind a family may be after one trial, as a share of the leader's gain
 _STEEP = 0.02  # a share of that gain. A candidate that adds it in one trial is far from its end
 _WORTHWHILE = 0.001  # another share of it, which a change must bring
+_USUAL_PAIRS, _MOST_PAIRS = 2, 4
+_LEARNING, _COMPILING = 0.8, 10  # the share of a run that is not validation; seconds for a pair
 
 
 class Trial(NamedTuple):
@@ -66,6 +68,9 @@ def next_trial(field: Field, results: Sequence[Result], independent: float) -> T
                 return Trial(untried[0], 1)
     done = {x.candidate for x in results if x.length > 1}
     waiting = [x for x in _finalists(short, independent) if x not in done]
+    deep = [x for x in short if x.candidate.is_deep and x.value is not None]
+    if deep and not any(x.is_deep for x in done):  # whose few short steps say little
+        return Trial(_best(deep).candidate, _LONGER)
     if waiting and spent < 1.5 * SHORT_SHARE:
         return Trial(waiting[0], _LONGER)
     first, *others = ranking(results)
@@ -75,6 +80,7 @@ def next_trial(field: Field, results: Sequence[Result], independent: float) -> T
         steep = _is_steep(first, independent)
         # The run must still be able to go on for longer than that trial, by as much again.
         room = spent + first.result.share * _LONGER * (1 + _LONGER) < 1
+        room &= not first.peaked  # a product's run has more experts instead
         # A longer trial that gave no sound estimate is not made again.
         new = _longer(first.result) not in {x[:2] for x in results}
         return _longer(first.result) if room and new and not steep else None
@@ -88,8 +94,20 @@ def worth_a_run(ranked: Ranked, results: Sequence[Result], independent: float) -
     left, result = 1 - sum(x.share for x in results), ranked.result
     # A short trial's share is mostly compiling, and a hard model's may be mostly validation.
     room = result.length == 1 or left > (1 if _is_steep(ranked, independent) else 2) * result.share
+    if result.candidate.is_product:
+        return True
     # A run can fall back on its start, which no trial may have beaten.
     return _value(result) <= independent or (room and not ranked.peaked)
+
+
+def product_run(
+    ranked: Ranked, independent: float, seconds: float | None, pace: float
+) -> tuple[int, int | None]:
+    """How many experts learn in the `seconds` that are left, and for how many steps if not for all
+    that time. `pace` is a pair's seconds for a step. They come in pairs."""
+    steps = ranked.result.steps * _LONGER ** ((not ranked.peaked) + _is_steep(ranked, independent))
+    pairs = _USUAL_PAIRS if seconds is None else _LEARNING * seconds / (steps * pace + _COMPILING)
+    return 2 * int(min(max(pairs, 1), _MOST_PAIRS)), steps if ranked.peaked else None
 
 
 def _is_steep(ranked: Ranked, independent: float) -> bool:
@@ -115,10 +133,11 @@ def ranking(results: Sequence[Result]) -> list[Ranked]:
 
 
 def fallback(results: Sequence[Result]) -> Result | None:
-    """The best sound trial of the winner's family and size, which its run has to beat."""
-    shape = ranking(results)[0].result.candidate.shape
-    best = _best([x for x in results if x.candidate.shape == shape])
-    return None if best.value is None else best
+    """The best sound trial of the winner's family and size, which its run has to beat. A product's
+    run has more experts, and so none."""
+    winner = ranking(results)[0].result.candidate
+    best = _best([x for x in results if x.candidate.shape == winner.shape])
+    return None if best.value is None or winner.is_product else best
 
 
 def reason(results: Sequence[Result]) -> str:

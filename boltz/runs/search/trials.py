@@ -1,11 +1,15 @@
 """Runs the trials of one table. It is handed the training and the validation rows alone."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from boltz.core import devices
+from boltz.core.errors import InputError
+from boltz.inference import validation
+from boltz.inference.effort import evenly_spaced
 from boltz.learning import defaults, step
 from boltz.learning.batches import Batches
 from boltz.learning.cross_validation import CrossValidation, Fit, Trials
@@ -15,7 +19,7 @@ from boltz.runs.search.candidates import Candidate, Field
 
 Rows = tuple[np.ndarray, np.ndarray | None]  # with their weights
 
-_RBM_SWEEPS = 4
+_RBM_SWEEPS, _DEEP_ROWS = 4, 2048
 _LATERAL_SECONDS = 3e-5  # for each squared unit: about 500 steps of a pairwise model on two cores
 _UNTIMED_SECONDS = 1200  # what a budget in steps counts as there, which bounds the memory
 
@@ -29,32 +33,54 @@ class _Best(NamedTuple):
 class Search:
     def __init__(
         self,
-        build: Callable[[str, int], Any],
+        build: Callable[[dict[str, Any]], Any],
+        families: Sequence[str],
         train: Rows,
         valid: Rows,
         given: Mapping[str, Any],
         seed: int,
         folds_of: Callable[[Batches, Any], list[tuple]] | None = None,
     ) -> None:
-        """`build(family, num_hidden)` makes a model. `given` are settings for every trial. With
-        `folds_of(batches, model)`, trials are cross-validated on `train`, and leave no model."""
+        """`build(keys)` makes a model. `families` suit the data, besides the pairwise ones. `given`
+        are settings for every trial. With `folds_of(batches, model)`, trials are cross-validated
+        on `train`, and leave no model."""
         self._folds_of = folds_of
         self._build, self._train, self._valid = build, train, valid
         self._given, self._seed = {**given, "steps": 1, "validations": 1}, seed
         self._trials: dict[tuple[str, int], Trials | CrossValidation] = {}
         self._paces: dict[tuple[str, int], float] = {}
         self._best: dict[tuple[str, int], _Best] = {}
-        self._least = self._start("rbm", 1)
+        self._least = self._start(Candidate("rbm", 1, 0, None))
         self._scale = self._least.model.columns.coupling_scale
+        self._others = {x: penalty for x in families if (penalty := self._usual_penalty(x))}
+
+    def _usual_penalty(self, family: str) -> float | None:
+        """None if the family refuses the columns or the settings."""
+        x = Candidate(family, 1, 0, None)
+        try:
+            settings = defaults.resolve(self._given, self._start(x))
+        except InputError:
+            return None
+        return settings.decoupled_decay if x.is_deep else settings.weight_decay / self._scale**2
 
     def field(self, seconds: float | None) -> Field:
         variances = self._least.variances
         lateral = _LATERAL_SECONDS * len(variances) ** 2 <= (seconds or _UNTIMED_SECONDS)
-        return Field(self._least.num_rows, len(variances), float(variances.sum()), lateral)
+        return Field(
+            self._least.num_rows, len(variances), float(variances.sum()), lateral, self._others
+        )
 
-    def decay(self, x: Candidate) -> Decay:
-        """For the table's own units."""
-        return Decay(x.weight_decay * self._scale**2, x.decay_knee and x.decay_knee / self._scale)
+    def penalty(self, x: Candidate) -> dict[str, Any]:
+        """As settings, for the table's own units."""
+        if x.is_deep:
+            return {"decoupled_decay": x.weight_decay}
+        knee = x.decay_knee and x.decay_knee / self._scale
+        return {"weight_decay": x.weight_decay * self._scale**2, "decay_knee": knee}
+
+    def _fit(self, x: Candidate, steps: int) -> Fit:
+        found = self.penalty(x)
+        decay = Decay(found.get("weight_decay", 0), found.get("decay_knee"))
+        return Fit(decay, steps, x.rate, found.get("decoupled_decay"))
 
     def habits(self, x: Candidate) -> dict[str, Any]:
         """Settings in which it departs from the defaults. Against a clock, an RBM gains more from
@@ -72,15 +98,22 @@ class Search:
         return x.rate * self._of(x).settings.learning_rate
 
     def run(self, x: Candidate, steps: int) -> float | None:
-        """The validation log-likelihood, unless it diverged or collapsed weights may flatter it."""
+        """The validation log-likelihood, unless it diverged or collapsed weights may flatter it.
+
+        A pair of experts is credited with what four should reach. K of them gain about 1 − 1/K of
+        what any number would, so four gain half as much again.
+        """
         if isinstance(trials := self._of(x), CrossValidation):
-            each = trials.run(Fit(self.decay(x), steps, x.rate))
+            each = trials.run(self._fit(x, steps))
             return None if not each or any(x.collapsed for x in each) else trials.typical(each)
-        if (tried := trials.run(Fit(self.decay(x), steps, x.rate))) is None:
+        if (tried := trials.run(self._fit(x, steps))) is None:
             return None
         model, estimate = tried
         if estimate.collapsed or not np.isfinite(estimate.value):
             return None
+        if x.is_product:
+            bound = validation.score(model, jax.random.key(0), *self._held_out(x), 1)
+            return float(estimate.value + (estimate.value - bound.value) / 2)
         if x.shape not in self._best or estimate.value > self._best[x.shape].value:
             self._best[x.shape] = _Best((x, steps), estimate.value, model)
         return float(estimate.value)
@@ -91,15 +124,22 @@ class Search:
             return best.model
         trials = self._of(x)
         assert isinstance(trials, Trials)
-        tried = trials.run(Fit(self.decay(x), steps, x.rate))
+        tried = trials.run(self._fit(x, steps))
         return tried and tried[0]
 
-    def _start(self, family: str, num_hidden: int) -> Start:
-        return prepare(self._build(family, num_hidden), *self._train)
+    def _held_out(self, x: Candidate) -> Rows:
+        """To score them all could take a deep model longer than its trial."""
+        (rows, weights), some = self._valid, evenly_spaced(len(self._valid[0]), _DEEP_ROWS)
+        return (
+            (rows[some], None if weights is None else weights[some]) if x.is_deep else self._valid
+        )
+
+    def _start(self, x: Candidate) -> Start:
+        return prepare(self._build(x.keys()), *self._train)
 
     def _of(self, x: Candidate) -> Trials | CrossValidation:
         if (shape := x.shape) not in self._trials:
-            start, (rows, weights) = self._start(*shape), self._train
+            start, (rows, weights) = self._start(x), self._train
             settings = defaults.resolve(self.habits(x) | self._given, start)
             batches = Batches(rows, start.model.columns, settings.batch_size, self._seed, weights)
 
@@ -108,8 +148,8 @@ class Search:
                 return Trials(first, settings, batches, valid, among)
 
             if self._folds_of is None:
-                self._trials[shape] = trials(batches, self._valid, start, devices.visible())
+                self._trials[shape] = trials(batches, self._held_out(x), start, devices.visible())
             else:
-                folds = self._folds_of(batches, self._build(*shape))
+                folds = self._folds_of(batches, self._build(x.keys()))
                 self._trials[shape] = CrossValidation([trials(*fold) for fold in folds])
         return self._trials[shape]

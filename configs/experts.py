@@ -1,4 +1,4 @@
-"""A directed base, times a second model that reads the columns the other way."""
+"""A product of directed models, each of which reads the columns in its own order."""
 
 from ml_collections import ConfigDict
 
@@ -8,5 +8,5 @@ import boltz
 def get_config() -> ConfigDict:
     config = boltz.default_config()
     config.data = "digits"
-    config.model.family = "two_way"
+    config.model.family = "experts"
     return config

@@ -1,0 +1,19 @@
+"""A convolutional machine on binarised MNIST, with no directed base."""
+
+from ml_collections import ConfigDict
+
+import boltz
+
+
+def get_config() -> ConfigDict:
+    config = boltz.default_config()
+    config.data = "binarized_mnist"
+    config.model.family = "conv_machine"
+    config.model.layers = (96, 700)
+    config.train.minutes = 80.0
+    config.train.learning_rate = 0.015
+    config.train.weight_decay = 0.006
+    config.train.receptive_field = 20
+    config.train.validations = 3  # the likelihood rises to the end, so few are needed
+    config.train.keep = "last"
+    return config
