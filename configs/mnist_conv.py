@@ -10,10 +10,10 @@ def get_config() -> ConfigDict:
     config.data = "binarized_mnist"
     config.model.family = "conv_machine"
     config.model.layers = (96, 700)
-    config.train.minutes = 80.0
+    config.train.minutes = 100.0
     config.train.learning_rate = 0.015
     config.train.weight_decay = 0.006
     config.train.receptive_field = 20
-    config.train.validations = 3  # the likelihood rises to the end, so few are needed
+    config.train.validations = 1  # the likelihood rises to the end, and each takes minutes
     config.train.keep = "last"
     return config

@@ -69,6 +69,22 @@ def test_experts_that_never_agree_are_annealed(key):
     assert found.method == "anneal" and found.lower < truth < found.upper
 
 
+def test_many_gaps_are_filled_as_enumeration_fills_them(key):
+    orders = range(20), range(19, -1, -1)
+    each = (boltz.NADE(20, 3, order=x, rngs=nnx.Rngs(0)) for x in orders)
+    model = boltz.ProductOfExperts(*(zoo.shaken(x, 0.15, i) for i, x in enumerate(each)))
+    row = np.where(np.arange(20) % 4, np.nan, 1)[None]
+    exact, found = (boltz.complete(model, row, key, effort=x) for x in (None, 30_000))
+    assert (exact.method, found.method) == ("exact", "chains")
+    assert np.abs(found.means - exact.means).max() < 5 * found.errors[0] < 0.25
+
+
+def test_averages_rest_on_exact_samples(key):
+    model = boltz.ProductOfExperts(*experts())
+    exact, found = (boltz.entropy(model, key, method=x) for x in ("exact", "sample"))
+    assert found.lower < exact.value < found.upper and "exact samples" in found.detail
+
+
 def pixel_cnns(shape, count):
     one = boltz.PixelCNN(shape, 2, 1, rngs=nnx.Rngs(0))
     return [zoo.shaken(one, 0.4, i) for i in range(count)]

@@ -135,9 +135,7 @@ def test_no_trial_is_kept_that_lost_to_independent_columns():
 
 def test_a_slow_network_gets_a_longer_trial_and_wins_by_its_promise():
     def score(x, length):
-        return {"rbm": (-21, -20.5), "conv_machine": (-24, -24), "pixel_cnn": (-28, -22)}[x.family][
-            length > 1
-        ]
+        return {"rbm": (-21, -20.5), "pixel_cnn": (-28, -22)}.get(x.family, (-24, -24))[length > 1]
 
     field = Field(2000, 64, 10, True, {"conv_machine": 1e-3, "pixel_cnn": 0.1})
     results, chosen = search(score, field, share=0.05)

@@ -89,6 +89,22 @@ def test_prose_is_cut_into_windows_of_which_the_last_ends():
     assert "".join(data.schema.strings(data.scored)) == "ab " * 100 + "x" * 64
 
 
+def test_one_odd_line_does_not_widen_every_row():
+    assert boltz.load_data(["x" * 200] + ["anna"] * 500).train.shape[1] == 5
+
+
+def test_a_blank_at_the_edge_of_a_window_stays_a_character(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = boltz.ProductOfExperts(gru(), gru(1))
+    model.schema = SCHEMA
+    for expert in model.experts:
+        expert.bias[...] = expert.bias[...].at[-3].set(30)  # an end is all but certain there
+    boltz.save(model, "m.safetensors")
+    Path("gaps.txt").write_text("a" * (SCHEMA.width - 1) + "_b\n", "utf-8")
+    assert cli(["complete", "--model=m.safetensors", "--data=gaps.txt", "--output=o.txt"]) == 0
+    assert re.fullmatch(f"a{{{SCHEMA.width - 1}}}[ab]b\n", Path("o.txt").read_text("utf-8"))
+
+
 def test_the_alphabet_comes_from_training_and_validation_alone():
     data = boltz.load_data({"train": ["ba"], "valid": ["ca"], "test": ["a", "ad"]})
     assert data.schema.characters == "abc" and data.train.tolist() == [[2, 1, 0]]
@@ -106,6 +122,7 @@ def test_the_alphabet_comes_from_training_and_validation_alone():
         (lambda: boltz.load_data(["a"], like=zoo.rbm(2, 1)), "of a table"),
         (lambda: boltz.score(build("gru"), ["abab"]), "holds 3 and an end"),
         (lambda: boltz.score(build("gru"), ["a?"]), "not in the alphabet"),
+        (lambda: boltz.complete(build("gru"), ["a_*"], None), "a blank comes just before"),
         (lambda: boltz.NADE(2, 2, units="characters:3", order=(1, 0), rngs=nnx.Rngs(0)), "left"),
     ],
 )

@@ -185,8 +185,12 @@ def complete(values: flags.FlagValues, _: list[str]) -> None:
             "as characters, any other that you give to --missing."
         )
     result = completion.complete(model, rows, key_of(values.seed), effort=values.effort)
-    gaps = stored.mapped(rows, np.isnan)
-    output.completed(path, table, result.rows, gaps)
+    gaps, filled = stored.mapped(rows, np.isnan), result.rows
+    if model.columns.text and table.lines is not None:  # a window that goes on holds no end
+        goes_on = np.append(np.diff(table.lines) == 0, False)[:, None]
+        letters = 1 + np.reshape(result.unit_means, (*filled.shape, -1))[..., 1:].argmax(-1)
+        filled = np.where(goes_on & np.asarray(gaps), letters, filled)
+    output.completed(path, table, filled, gaps)
     if second is not None:
         off = model.columns.space.visible.off
         # A spin's mean becomes p(1).

@@ -18,6 +18,7 @@ from boltz.data.spelling import composed
 BLANKS, ANY_ENDING = "_?", "*"  # in a line to be completed, unless they are characters of the model
 _LONGEST, _WINDOW = 255, 64  # the longest line that is kept whole, and the windows of prose
 _RARE = 0.01  # the share of the characters that may lie in longer lines, outside prose
+_ODD = 4  # a line so many times as long as all but the rarest does not set the width
 _TAKEN = ("format", "alphabet", "num_columns", "encoding", "missing", "split")
 
 _log = logging.getLogger("boltz")
@@ -58,6 +59,12 @@ def encoded(
     opens = options.blanks and ANY_ENDING not in (*known, *marks)
     open_ended = [opens and x.endswith(ANY_ENDING) for x in strings]
     strings = [x[:-1] if cut else x for x, cut in zip(strings, open_ended, strict=True)]
+    for (number, _), string, cut in zip(lines, strings, open_ended, strict=True):
+        if cut and string.endswith(marks):
+            raise InputError(
+                f"{source}, row {number}: a blank comes just before {ANY_ENDING}, which cannot be "
+                f"told from {ANY_ENDING} alone. Leave one of them out."
+            )
 
     new = sorted({*"".join(strings)} - {*known, *marks})
     if new and (options.alphabet or not (options.like is None or options.grows)):
@@ -106,7 +113,8 @@ def _width(strings: Sequence[str], options: Options) -> int:
     lengths = np.array([*map(len, strings)], int)
     if lengths[lengths > _LONGEST].sum() > _RARE * lengths.sum():
         return _WINDOW
-    return int(lengths[lengths <= _LONGEST].max(initial=1)) + 1
+    usual = max(_WINDOW, _ODD * np.quantile(lengths, 1 - _RARE)) if len(lengths) else 0
+    return int(lengths[lengths <= min(_LONGEST, usual)].max(initial=1)) + 1
 
 
 def _refuse(new: list[str], strings: Sequence[str], lines: Sequence, source: str) -> None:

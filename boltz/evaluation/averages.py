@@ -19,7 +19,7 @@ from boltz.core.structures import compiled_goodness, in_float64, log2_states
 from boltz.evaluation.observables import Observable
 from boltz.inference import chains as chain_runs
 from boltz.inference import effort as efforts
-from boltz.inference import equilibrium, exact, sampling, tempered
+from boltz.inference import equilibrium, exact, rejection, sampling, tempered
 from boltz.inference.chains import Request, Starts, bin_generator, checked_rows
 from boltz.inference.effort import Meter
 from boltz.inference.exact import CHEAP_SECONDS
@@ -246,13 +246,19 @@ class Chains:
         heated = sampling.heated(ensemble.structure, model.coding(), temperature)
         (self._structure, coding, beta), (key, self._key) = heated, jax.random.split(key)
         starts = Starts(coding, ensemble.given, None, NUM_CHAINS)
-        quick = efforts.quickened(self._structure, key)
+        free = temperature == 1 and ensemble.given is None and rejection.serves(self._structure)
+        self._exact = rejection.samples(model, key) if free else None
+        quick = self._structure if self._exact else efforts.quickened(self._structure, key)
         self._request = Request(quick, starts, NUM_CHAINS, beta, meter, ancestors=[])
-        self._choice = equilibrium.choose(self._request, key, ladder_of(model), patient=patient)
+        self._choice = equilibrium.Choice(iter(()), 1)
+        if not self._exact:
+            self._choice = equilibrium.choose(self._request, key, ladder_of(model), patient=patient)
         self._ensemble, self._coding, self._count, self._spacing = ensemble, coding, 0, 1
         self.doubts, self._random = self._request.doubts, bin_generator(self._key)
 
     def __str__(self) -> str:
+        if self._exact:
+            return f"{self._count:,} exact samples"
         seen = ". ".join(self.doubts or self._request.findings)
         return f"{self._count:,} draws, {self._spacing} sweeps apart in each chain. {seen}"
 
@@ -278,9 +284,12 @@ class Chains:
         With no `num_samples` or `effort`, up to `default` in that `share` of several seconds.
         """
         request, sets, count = self._request, self._choice.replica_sets, self._ensemble.num_samples
-        if sets is None:
+        cost = NUM_CHAINS * request.structure.space.size
+        if self._exact:
+            lines = np.arange(NUM_CHAINS)
+            stream: Batches = ((x, lines) for x in rejection.batched(self._exact, NUM_CHAINS))
+        elif sets is None:
             stream = self._swept(np.concatenate(list(self._choice.chunks)))
-            cost = NUM_CHAINS * request.structure.space.size
         else:
             stream, cost = self._tempered(sets), sets.cost * NUM_CHAINS // tempered.NUM_SETS
         left = request.meter.left

@@ -31,16 +31,18 @@ from boltz.core.protocols import (
 )
 from boltz.core.structures import Structure
 from boltz.inference import chains as chain_runs
-from boltz.inference import directed, exact
+from boltz.inference import directed, exact, weighted
 from boltz.inference import effort as efforts
+from boltz.inference.effort import Meter
 from boltz.inference.mover import Mover
 from boltz.kernels import sweeps
 from boltz.kernels.random import stream
-from boltz.samplers import clamped
+from boltz.samplers import clamped, informed
 
 _TOLERANCE = 0.01  # the standard error at which a row is done
 _FIRST_SWEEPS, _PATIENCE = 32, 2048
 _THINNING = 2
+_ROUNDS = 32  # first rounds that the effort must pay for, where a base makes each sweep dear
 _ALARM = 0.03  # the standard error above which, once the effort is spent, there is a warning
 
 
@@ -59,8 +61,9 @@ def posterior(
     share: float,
     mover: Mover | None = None,
 ) -> Posterior:
-    """Exact where that is cheap. Other rows run several chains from noise, in rounds that grow
-    until the chains agree with each other or their `share` of the effort is spent."""
+    """Exact where that is cheap, and else from draws of a base if their weights are even. Other
+    rows run several chains from noise, in rounds that grow until the chains agree with each other
+    or their `share` of the effort is spent."""
     space, budget = structure.space, int(share * efforts.resolve(effort, structure, mover))
     means = np.empty((len(rows), space[wanted].size), np.float32)
     errors = np.zeros(len(rows))
@@ -72,12 +75,28 @@ def posterior(
     if not len(left):
         return Posterior(means, errors, "exact")
 
+    if mover is None and informed.can_regrow(structure):
+        most, uneven = budget // (len(left) * space.size), []
+        with Meter(len(left), "Completing") as meter:
+            for index in left:
+                row, row_key = np.float32(rows[[index]][0]), jax.random.fold_in(key, 2**29 + index)
+                if found := weighted.means(structure, row_key, row, _TOLERANCE, most):
+                    means[index], errors[index] = found[0][wanted], found[1]
+                else:
+                    uneven.append(index)
+                meter.spend(1)
+        if not len(left := np.array(uneven, int)):
+            return Posterior(means, errors, "chains")
+
     if mover is None or not mover.serves(clamped=True):
         structure, mover = efforts.quickened(structure, key, None, mover), None
     else:
         mover.tune(jax.random.fold_in(key, 2**31))
     num_sweeps = _FIRST_SWEEPS
-    num_chains = efforts.chains_for_each(len(left), 4096, 8, structure)
+    total = min(4096, budget // (_ROUNDS * space.size * 2 * num_sweeps))
+    num_chains = efforts.chains_for_each(
+        len(left), total if structure.anchored else 4096, 8, structure
+    )
     size = min(len(left), max(1, efforts.chains_at_a_time(structure) // num_chains))
     while len(left):
         for start in range(0, len(left), size):
@@ -169,7 +188,7 @@ class Completion:
             the greater has.
         errors: The root mean square standard error of each row's unknown entries: [rows]. That of
             a Gaussian entry is measured in its column's scale.
-        method: "exact", or "chains" if any row needed them.
+        method: "exact", or "chains" if any row needed them, or draws of a directed model.
     """
 
     rows: np.ndarray

@@ -100,11 +100,16 @@ def _estimated(
     model: Model, key: jax.Array, rows: Rows | None, meter: Meter, mover: Mover | None, method: str
 ) -> Estimate:
     """log Z. A product of experts needs no annealing, unless they disagree by many nats."""
-    if method == "auto" and mover is None and rejection.serves(model.structure()):
-        found = rejection.log_partition(model, key, meter.part(_DRAWING), TOLERANCE)
-        if found.reliable:
-            return found
-    return _annealed(model, key, rows, meter, mover)[0]
+    if method != "auto" or mover is not None or not rejection.serves(model.structure()):
+        return _annealed(model, key, rows, meter, mover)[0]
+    if (bounded := rejection.log_partition(model, key, meter.part(_DRAWING), TOLERANCE)).reliable:
+        return bounded
+    annealed = _annealed(model, key, rows, meter, mover)[0]
+    if annealed.upper < bounded.lower or annealed.lower > bounded.upper:
+        return bounded
+    return (
+        annealed if annealed.reliable else min(bounded, annealed, key=lambda x: x.upper - x.lower)
+    )
 
 
 def _patience(structure: Structure, budget: int, effort: int | None) -> int:

@@ -75,19 +75,19 @@ def _bounds(log_mean: float, count: int) -> tuple[float, float]:
     return lower - 1e-4, upper + 1e-4  # for the rounding of float32 terms
 
 
-def samples(model: Any, key: jax.Array, count: int) -> Iterator[np.ndarray] | None:
-    """Units, a round at a time. None if too few draws would be kept."""
+def samples(model: Any, key: jax.Array) -> Iterator[np.ndarray] | None:
+    """An endless stream of units, a round at a time. None if too few draws would be kept."""
     rounds, random = _rounds(model, key, Meter(0)), bin_generator(jax.random.fold_in(key, 2**31))
-    first = next(rounds)
+    if np.exp((first := next(rounds))[1]).mean() < _LEAST_RATE:
+        return None
+    each = itertools.chain([first], rounds)
+    return (states[random.random(len(states)) < np.exp(logs)] for states, logs in each)
 
-    def kept(left: int) -> Iterator[np.ndarray]:
-        for states, log_weights in itertools.chain([first], rounds):
-            if len(states := states[random.random(len(states)) < np.exp(log_weights)][:left]):
-                yield states
-            if not (left := left - len(states)):
-                return
 
-    return kept(count) if np.exp(first[1]).mean() >= _LEAST_RATE else None
+def batched(stream: Iterator[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """The same rows, `size` at a time."""
+    rows = itertools.chain.from_iterable(stream)
+    return (np.array([*itertools.islice(rows, size)]) for _ in itertools.count())
 
 
 def _rounds(model: Any, key: jax.Array, meter: Meter) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -64,6 +64,7 @@ def sample(
         backend: "auto" for the fastest kernels at hand, "jax" for the reference ones, or "native",
             "parallel" or "gpu" to insist on those.
         effort: The most updates to spend when `num_sweeps` is not given, beyond a few sweeps.
+            Exact samples, as of a product of experts, take what they need.
 
     Returns:
         float32 [num_samples, visible], or [num_samples, units] with `hidden`.
@@ -116,11 +117,11 @@ def chunks(
         return
     plain = all(x is None for x in (given, num_sweeps, init, sampler)) and not is_schedule
     drawn = plain and temperature == 1 and num_samples and rejection.serves(structure)
-    if drawn and (exact := rejection.samples(model, key, num_samples)):
-        starts = Starts(coding, None, None, num_samples)
+    if drawn and (exact := rejection.samples(model, key)):
         if findings is not None:
             findings.append("The samples are exact: draws of the experts, thinned by rejection")
-        yield from starts.finished(key, (np.asarray(coding.decode(x)) for x in exact))
+        starts = Starts(coding, None, None, num_samples)
+        yield from starts.finished(key, map(coding.decode, _first(exact, num_samples)))
         return
     mover = Mover.of(model, sampler)
     if is_schedule:
@@ -169,6 +170,14 @@ def chunks(
             MixingWarning,
             stacklevel=3,
         )
+
+
+def _first(stream: Iterator[np.ndarray], count: int) -> Iterator[np.ndarray]:
+    with Meter(count, "Sampling") as meter:
+        while meter.left:
+            if len(rows := next(stream)[: meter.left]):
+                meter.spend(len(rows))
+                yield rows
 
 
 def heated(

@@ -192,7 +192,7 @@ class Chooser:
             )
             fit = fit._replace(steps=min(fit.steps, affordable))
         for name in () if own_decay else ("strength", "hidden"):
-            fit = fit if getattr(fit.decay, name) is None else self._best(fit, name)
+            fit = self._best(fit, name) if getattr(fit.decay, name) else fit
         if not self._fair:
             return Choice(fit.decay, 1.0, budget=self._budget)
         # Where no penalty keeps a model from overfitting, as with many networks or a model that
@@ -226,7 +226,7 @@ class Chooser:
         absent couplings would halve the few real ones."""
         settings, model = self._settings, self._validation.first.model
         structure, scale = model.structure(), model.columns.coupling_scale
-        if structure.normalised:  # whose default is already for its number of rows
+        if structure.bounded:  # a directed model's default is already for its number of rows
             return Decay(settings.weight_decay, settings.decay_knee)
         plain = _rounded(max(settings.weight_decay, _PRECISION * scale**2 / self._num_rows))
         hidden = bool(model.columns.num_hidden)

@@ -35,8 +35,9 @@ _GENTLER = 1.5  # the rate of a trial, over that of a longer run
 _SHORT_IN_STEPS = 12  # under a budget in steps, each a sixteenth of it
 _MOST_STEPS = 2000  # of a short trial
 _KEPT = " That trial's model is kept, and is final: a longer search needs a new work directory."
+_FAMILIES = {"nade": ["nade"], "gru": ["gru"], "pixel_cnn": ["conv_machine", "pixel_cnn", "nade"]}
 _OPEN = ("family", "units", "hidden_units", "groups", "label", "inputs")
-_PENALTY = ("train.weight_decay", "train.decay_knee", "train.decoupled_decay")
+_PENALTY = ("train.weight_decay", "train.decay_knee")
 _INFERRED = {"model.units": "mixed", "model.groups": "detect"}  # as flags
 _ITS_OWN = (
     *("weight_decay", "decay_knee", "decoupled_decay", "receptive_field", "learning_rate", "keep"),
@@ -190,9 +191,9 @@ def _search(
 
     held = "valid" if len(data.valid) else "train"
     train, valid = ((getattr(data, split), data.weights.get(split)) for split in ("train", held))
-    directed = recipes.usual_base(data)
-    families = ["conv_machine"] * (directed == "pixel_cnn")
-    families += [] if lazy.has_gaps(data.train) else [directed]  # each gap would need a chain
+    families = _FAMILIES[recipes.usual_base(data)]
+    if not data.schema.characters and lazy.has_gaps(data.train):  # each would need a chain
+        families = [x for x in families if x == "conv_machine"]
     return Search(build, families, train, valid, given, seed, folds_of if count else None), count
 
 
@@ -207,6 +208,7 @@ def _advance(journal: Journal, search: Search, config: Mapping[str, Any]) -> Non
         # Replicas learn beside their model, so with them even a trial's length is run again.
         may_keep = not config.get("train.bootstrap") and not journal.folds
         left = minutes and 60 * (minutes - _OVERHEAD) - journal.seconds
+        left = left and left / (1 + (config.get("train.bootstrap") or 0))
         _choose(journal, search, left, may_keep=may_keep)
         return
     length = _MOST_STEPS if steps is None else steps // 16

@@ -120,7 +120,7 @@ class Field:
         ]
         if "gru" in self.others:  # a pairwise model cannot keep to strings
             return others
-        return pairwise * ("conv_machine" not in self.others) + [restricted, *others]
+        return [*pairwise, restricted, *others]
 
     def near(self, x: Candidate) -> Iterator[Candidate]:
         """Its neighbours, the most promising first."""

@@ -146,6 +146,8 @@ def reason(results: Sequence[Result]) -> str:
     if best.value is None:
         return "No trial gave a sound estimate, and this had the strongest penalty."
     text = f"Its validation log-likelihood was {best.value:.2f} after {best.steps} steps"
+    if best.candidate.is_product:
+        text = f"Its score was {best.value:.2f} after {best.steps} steps"
     for second, _, _ in others[:1]:
         text += f", against {second.value:.2f} for the next ({second.candidate})"
         text += ", but it was gaining faster" * (_value(second) > best.value)

@@ -1,5 +1,6 @@
 """Runs the trials of one table. It is handed the training and the validation rows alone."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ Rows = tuple[np.ndarray, np.ndarray | None]  # with their weights
 _RBM_SWEEPS, _DEEP_ROWS = 4, 2048
 _LATERAL_SECONDS = 3e-5  # for each squared unit: about 500 steps of a pairwise model on two cores
 _UNTIMED_SECONDS = 1200  # what a budget in steps counts as there, which bounds the memory
+
+_log = logging.getLogger("boltz")
 
 
 class _Best(NamedTuple):
@@ -53,13 +56,16 @@ class Search:
         self._least = self._start(Candidate("rbm", 1, 0, None))
         self._scale = self._least.model.columns.coupling_scale
         self._others = {x: penalty for x in families if (penalty := self._usual_penalty(x))}
+        if self._others.keys() & {"gru", "pixel_cnn"}:
+            self._others.pop("nade", None)
 
     def _usual_penalty(self, family: str) -> float | None:
         """None if the family refuses the columns or the settings."""
         x = Candidate(family, 1, 0, None)
         try:
             settings = defaults.resolve(self._given, self._start(x))
-        except InputError:
+        except InputError as error:
+            _log.info("Not trying the family %s. %s", family, error)
             return None
         return settings.decoupled_decay if x.is_deep else settings.weight_decay / self._scale**2
 
@@ -73,13 +79,13 @@ class Search:
     def penalty(self, x: Candidate) -> dict[str, Any]:
         """As settings, for the table's own units."""
         if x.is_deep:
-            return {"decoupled_decay": x.weight_decay}
+            return {"weight_decay": 0.0, "decoupled_decay": x.weight_decay}
         knee = x.decay_knee and x.decay_knee / self._scale
         return {"weight_decay": x.weight_decay * self._scale**2, "decay_knee": knee}
 
     def _fit(self, x: Candidate, steps: int) -> Fit:
         found = self.penalty(x)
-        decay = Decay(found.get("weight_decay", 0), found.get("decay_knee"))
+        decay = Decay(found["weight_decay"], found.get("decay_knee"))
         return Fit(decay, steps, x.rate, found.get("decoupled_decay"))
 
     def habits(self, x: Candidate) -> dict[str, Any]:
