@@ -106,6 +106,15 @@ def test_pixel_cnns_read_the_image_in_different_ways(shape):
     assert model.goodness(rows) == approx(mean, abs=1e-5)
 
 
+def test_a_configs_experts_keep_neighbouring_columns_together(tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).integers(2, size=(1500, 6)))
+    flags = [f"--data={tmp_path}/x.npy", f"--workdir={tmp_path}/w", "--config.model.num_hidden=2"]
+    flags += ["--config.train.steps=0", "--config.train.validations=0"]
+    assert cli(["train", "--config=experts", *flags]) == 0
+    orders = ["".join(map(str, x.order)) for x in boltz.load(tmp_path / "w").experts]
+    assert orders == ["012345", "543210", "345012", "210543"]
+
+
 def test_it_learns_a_distribution_with_no_dreams(key):
     truth = zoo.machine(4, 0, UNITS)
     rows = ref.exact_rows(truth, 5000)

@@ -48,7 +48,7 @@ def log_partition(model: Any, key: jax.Array, meter: Meter, tolerance: float) ->
     for _, log_weights in _rounds(model, key, meter):
         count += len(log_weights)
         logs = np.logaddexp(logs, special.logsumexp([log_weights, 2 * log_weights], 1))
-        value, spent = logs[0] - math.log(count), meter.spent / max(meter.effort, 1)
+        value, spent = float(logs[0]) - math.log(count), meter.spent / max(meter.effort, 1)
         lower, upper = _bounds(value, count)
         meter.say(f"{value:.2f} ± {(error := (upper - lower) / 2):.2f}")
         effective = math.exp(2 * logs[0] - logs[1])

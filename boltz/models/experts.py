@@ -149,15 +149,13 @@ def _recipe(n: int, config: Config, *, rngs: nnx.Rngs, **options: Any) -> Produc
     for key in (x for x in ("num_hidden", "layers", "shape") if x in config):
         if key not in recipe.keys:
             raise InputError(f"model.{key} does not apply to the base {name}. Leave it unset.")
+    count = checks.whole("model.num_experts", config.get("num_experts", _NUM_EXPERTS), 2)
     experts = [recipe.build(n, config, rngs=rngs, **options)]
-    while len(experts) < checks.whole(
-        "model.num_experts", config.get("num_experts", _NUM_EXPERTS), 2
-    ):
+    for number in range(1, count):
         if "order" in recipe.keys and not experts[0].columns.text:
-            # They come in pairs with opposite orders, of which the first is the table's own.
-            shuffled = jax.random.permutation(rngs.params(), n).tolist()
-            config = config.with_keys(
-                order=experts[-1].order[::-1] if len(experts) % 2 else shuffled
-            )
+            # Each pair reads both ways round from a start of its own. A random order would part
+            # the neighbours of a sequence, which costs DNA seven nats.
+            order = np.roll(experts[0].order, -(n * (number // 2) // -(-count // 2)))
+            config = config.with_keys(order=order[:: -1 if number % 2 else 1].tolist())
         experts.append(recipe.build(n, config, rngs=rngs, **options))
     return ProductOfExperts(*experts)

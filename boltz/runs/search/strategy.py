@@ -105,9 +105,11 @@ def product_run(
 ) -> tuple[int, int | None]:
     """How many experts learn in the `seconds` that are left, and for how many steps if not for all
     that time. `pace` is a pair's seconds for a step. They come in pairs."""
-    steps = ranked.result.steps * _LONGER ** ((not ranked.peaked) + _is_steep(ranked, independent))
+    gain = _value(ranked.result) - independent
+    level = ranked.peaked or 0 < ranked.gain < _WORTHWHILE * gain
+    steps = ranked.result.steps * _LONGER ** ((not level) + _is_steep(ranked, independent))
     pairs = _USUAL_PAIRS if seconds is None else _LEARNING * seconds / (steps * pace + _COMPILING)
-    return 2 * int(min(max(pairs, 1), _MOST_PAIRS)), steps if ranked.peaked else None
+    return 2 * int(min(max(pairs, 1), _MOST_PAIRS)), steps if level else None
 
 
 def _is_steep(ranked: Ranked, independent: float) -> bool:
