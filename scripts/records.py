@@ -24,6 +24,8 @@ from boltz.runs.workdir import Workdir
 
 ROOT = Path(__file__).resolve().parent.parent
 SEED = 0
+# One of the experts that the search chose for the names.
+GRU_ALONE = ("model.family=gru", "train.learning_rate=0.0267", "train.decoupled_decay=0.024")
 SILHOUETTES = "caltech101_silhouettes_28_split1.mat"
 
 
@@ -55,9 +57,7 @@ ROWS = {
     "silhouettes": Row(SILHOUETTES, "silhouettes", 8, -114.75, None),
     "silhouettes_auto": Row(SILHOUETTES, "auto", 7, None, -77.36),
     "names": Row("names.txt", "text", 12, None, None),
-    "names_base": Row(
-        "names.txt", "text", 12, None, None, ("model.family=gru", "train.steps=6000")
-    ),
+    "names_base": Row("names.txt", "text", 6, None, None, GRU_ALONE),
 }
 
 

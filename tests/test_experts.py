@@ -104,6 +104,7 @@ def test_pixel_cnns_read_the_image_in_different_ways(shape):
     views = images, images[:, ::-1, ::-1], third, third[:, ::-1, ::-1]
     mean = np.mean([x.log_prob(y.reshape(rows.shape)) for x, y in zip(each, views, strict=True)], 0)
     assert model.goodness(rows) == approx(mean, abs=1e-5)
+    assert "each as an image" in boltz.show(rows, like=model).get_label()
 
 
 def test_a_configs_experts_keep_neighbouring_columns_together(tmp_path):

@@ -104,6 +104,11 @@ class ProductOfExperts(Machine, family="experts"):
     def layers(self) -> tuple[int, ...]:
         return self.base.layers
 
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        """Of the images, if its experts take the rows for such."""
+        return getattr(self.base, "shape", None)
+
     def along_units(self, change: AlongUnits) -> Parameters:
         others = {i: x.along_units(change) for i, x in enumerate(self.others)}
         return {"base": self.base.along_units(change), "others": others}
