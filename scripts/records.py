@@ -53,9 +53,8 @@ ROWS = {
     "mnist_local": Row("binarized_mnist", "mnist_local", 40, -84.6, None),
     "mnist_conv": Row("binarized_mnist", "mnist_conv", 100, -84.6, None),
     "mnist_experts": Row("binarized_mnist", "experts", 10, None, -79.03, ("model.num_experts=2",)),
-    "mnist_base": Row("binarized_mnist", "pixel_cnn", 10, None, -79.03),
     "silhouettes": Row(SILHOUETTES, "silhouettes", 8, -114.75, None),
-    "silhouettes_auto": Row(SILHOUETTES, "auto", 7, None, -77.36),
+    "silhouettes_auto": Row(SILHOUETTES, "auto", 8, None, -77.36),
     "names": Row("names.txt", "text", 12, None, None),
     "names_base": Row("names.txt", "text", 6, None, None, GRU_ALONE),
 }

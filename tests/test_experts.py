@@ -69,6 +69,12 @@ def test_experts_that_never_agree_are_annealed(key):
     assert found.method == "anneal" and found.lower < truth < found.upper
 
 
+def test_a_validation_of_experts_that_never_agree_errs_low():
+    rows = np.random.default_rng(0).integers(2, size=(1500, 40))
+    found = boltz.fit(opposed(40, 3.0)[0], rows, steps=1, validations=1).validation
+    assert found.method == "importance" and found.value == found.lower < -40 * np.log(2)
+
+
 def test_many_gaps_are_filled_as_enumeration_fills_them(key):
     orders = range(20), range(19, -1, -1)
     each = (boltz.NADE(20, 3, order=x, rngs=nnx.Rngs(0)) for x in orders)

@@ -104,11 +104,10 @@ def validate(
     anneals, dreams, day, record = _anneals(model, structure, effort), None, None, dict[str, Any]()
     if anneals and rejection.serves(structure):
         log_z = rejection.log_partition(model, keys[1], Meter(effort), TOLERANCE)
-        if not log_z.collapsed:
-            estimate = likelihood.normalise(
-                _score(model, structure, keys[2], *valid, effort), log_z
-            )
-            return Validated(model, dataclasses.replace(estimate, per_row=None), None, record)
+        if log_z.collapsed:  # annealing could take longer than the training, and the bound is safe
+            log_z = dataclasses.replace(log_z, value=log_z.upper, collapsed=False)
+        estimate = likelihood.normalise(_score(model, structure, keys[2], *valid, effort), log_z)
+        return Validated(model, dataclasses.replace(estimate, per_row=None), None, record)
     if anneals or day_sweeps is not None:
         meter, rows = Meter(effort), Rows(coding, typical)
         quick, shape = efforts.quickened(structure, key, meter), _batches(structure, effort)

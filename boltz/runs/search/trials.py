@@ -20,7 +20,8 @@ from boltz.runs.search.candidates import Candidate, Field
 
 Rows = tuple[np.ndarray, np.ndarray | None]  # with their weights
 
-_RBM_SWEEPS, _DEEP_ROWS = 4, 2048
+_RBM_SWEEPS = 4
+_DEEP_ENTRIES, _DEEP_ROWS = 2**18, 512  # that a deep model is scored on, and the least rows
 _LATERAL_SECONDS = 3e-5  # for each squared unit: about 500 steps of a pairwise model on two cores
 _UNTIMED_SECONDS = 1200  # what a budget in steps counts as there, which bounds the memory
 
@@ -135,7 +136,8 @@ class Search:
 
     def _held_out(self, x: Candidate) -> Rows:
         """To score them all could take a deep model longer than its trial."""
-        (rows, weights), some = self._valid, evenly_spaced(len(self._valid[0]), _DEEP_ROWS)
+        rows, weights = self._valid
+        some = evenly_spaced(len(rows), max(_DEEP_ROWS, _DEEP_ENTRIES // rows.shape[1]))
         return (
             (rows[some], None if weights is None else weights[some]) if x.is_deep else self._valid
         )
