@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import jax
@@ -6,7 +7,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import boltz
-from boltz.evaluation import quality, two_sample
+from boltz.evaluation import population, quality, two_sample
 from boltz.evaluation.quality import MEASURES, sample_quality
 
 CENTRES = np.random.default_rng(1).beta(0.5, 0.5, (4, 24))
@@ -99,7 +100,8 @@ def test_a_perfect_sampler_scores_as_real_rows_do_within_honest_errors(random, k
         assert abs(excess.mean()) < NOISE / 50**0.5, name
         assert abs(value.mean() - real.mean()) < NOISE * (value - real).std() / 50**0.5, name
         assert 0.5 < excess.std() < 1.35, name
-        assert 0.5 < value.std() / np.sqrt(np.mean(error**2)) < 1.35, name
+        if name != "activity":  # whose value is of another count each time
+            assert 0.5 < value.std() / np.sqrt(np.mean(error**2)) < 1.35, name
 
 
 def test_the_errors_hold_for_a_wrong_sampler_too(random):
@@ -133,7 +135,7 @@ def test_a_dropped_mode_is_caught(random, key):
 
 def test_broken_parity_shows_only_from_the_third_order(random, key):
     found = sample_quality(random.integers(2, size=(1024, 12)), parities(random, 2048), key)
-    assert caught(found) == {"third_moments", "classifier", "kernel", "nearest_held_out"}
+    assert caught(found) == excesses(found).keys() - {"first_moments", "second_moments"}
     assert 0.9 < found.classifier.value < 1 - 1 / 32 + NOISE * found.classifier.error
 
 
@@ -143,6 +145,45 @@ def test_copies_of_training_rows_fool_all_but_the_neighbours(random, key):
     assert caught(found) == {"nearest_train", "copies"}
     assert (found.copies.value, found.nearest_train.value) == (1, 0)
     assert found.nearest_train.excess < 0 < found.copies.excess
+
+
+def bursts(random, count, rates=(0.05, 0.6), shares=(0.99, 0.01)):
+    """Thirty cells that share a rate, whose first three moments are those of pairs and triplets."""
+    return np.float32(random.random((count, 30)) < random.choice(rates, (count, 1), p=shares))
+
+
+def test_activity_and_triplets_are_their_definitions(random, key):
+    samples, rows = clusters(random, 300, 3)[:, :7], clusters(random, 200)[:, :7]
+    found = sample_quality(np.c_[samples, samples[:, 0] + 0.5], np.c_[rows, rows[:, 0] + 0.5], key)
+    assert found.population == (300, 200)
+    for side, x in (("value", samples), ("real", rows)):
+        deltas, n = x - x.mean(0, np.float64), len(x)
+        each = [deltas[:, three].prod(1).sum() for three in itertools.combinations(range(7), 3)]
+        unbiased = np.mean(each) * n / ((n - 1) * (n - 2))
+        assert getattr(found.triplets, side) == pytest.approx(unbiased)
+        assert getattr(found.activity, side) == pytest.approx(np.mean(x.sum(1) <= found.num_on))
+    assert f"{found.num_on} or fewer units on" in str(found)
+
+
+def test_right_pairs_with_wrong_bursts_show_in_activity_and_triplets(random, key):
+    rows = bursts(random, 4000, (0.05, 0.15), (0.5, 0.5))
+    samples = bursts(random, 16000, (0.09, 0.35), (25 / 26, 1 / 26))  # the same mean and variance
+    found = sample_quality(samples, rows, key, max_samples=256)
+    assert found.misfits == ["activity", "triplets"]
+    assert "standard errors: activity, triplets." in str(found)
+    assert found.triplets.value == pytest.approx(6e-4, abs=NOISE * found.triplets.error)
+    assert found.triplets.real == pytest.approx(0, abs=NOISE * found.triplets.real_error)
+
+
+@pytest.mark.parametrize("sizes", [(1024, 64), (64, 1024), (2048, 512)])
+def test_rare_bursts_that_a_short_set_misses_are_no_finding(random, sizes):
+    sets = [[bursts(random, n) for n in sizes] for _ in range(200)]
+    for found in (
+        [population.activity(*x)[0].excess for x in sets],
+        [population.triplets(*x).excess for x in sets],
+    ):
+        assert np.abs(found).max() < NOISE
+        assert 0.5 < np.std(found) < 1.2
 
 
 def test_spins_score_as_their_bits(random, key):

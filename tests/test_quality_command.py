@@ -54,6 +54,14 @@ def test_other_rows_are_told_apart(capsys):
     assert worst(evaluated(capsys, "--data=flipped.npy")["quality"]) > 6
 
 
+@pytest.mark.parametrize(("effort", "dreams"), [("1e9", 12000), ("2e7", 1024)])
+def test_every_row_is_used_and_as_many_dreams_as_the_effort_allows(capsys, effort, dreams):
+    np.save("many.npy", ref.exact_rows(MODEL, 3000))
+    quality = evaluated(capsys, "--data=many.npy", "--nogap", f"--effort={effort}")["quality"]
+    assert (quality["population"], quality["mixed"]) == ([dreams, 3000], True)
+    assert worst(quality) < 4
+
+
 def test_a_single_table_needs_its_training_rows_named(capsys):
     quality = evaluated(capsys, "--data=bits.npy")["quality"]
     assert quality["copies"] is None

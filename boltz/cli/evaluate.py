@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from boltz.evaluation.quality import SampleQuality
 
 _DREAM_SHARE = 4  # the dreams get the effort over this
+_DREAMS_A_ROW = 4  # so that an error is mostly the rows', which cannot be helped
+_LEAST_SWEEPS = 1024  # that the effort must leave for each of those
+_MOST_ROWS = 2**15
 _NUM_DRAWN = 2048  # rows, from a distribution that is listed in full
 _HELD_OUT = "Only the rows that were held out of training are scored."
 _FOLDS = "Its fit used every row, so the score is the run's cross-validated one."
@@ -225,7 +228,7 @@ def _training_data(values: flags.FlagValues, model: Any) -> Dataset:
 
 
 def _quality(
-    model: Any, real: RealRows, key: Any, effort: int | None, dreams: "Dreams | None", counted: bool
+    model: Any, real: RealRows, key: Any, effort: int, dreams: "Dreams | None", counted: bool
 ) -> "tuple[SampleQuality, str | None]":
     """The quality, and the doubts about its dreams, which are None if nothing was measured."""
     import jax
@@ -233,11 +236,17 @@ def _quality(
     from boltz.evaluation.gap import NUM_DREAMS, fresh_dreams
     from boltz.evaluation.quality import LEAST_ROWS, SampleQuality, drawn, generator, sample_quality
 
-    draw_key, dream_key, key = jax.random.split(jax.random.fold_in(key, 1), 3)
+    draw_key, dream_key, more_key, key = jax.random.split(jax.random.fold_in(key, 1), 4)
     weights = np.ones(len(real.rows)) if real.weights is None else real.weights
     random = generator(draw_key)
-    rows = real.rows[drawn(weights, 2 * NUM_DREAMS, random, counted=counted)]
+    rows = real.rows[drawn(weights, _MOST_ROWS, random, counted=counted)]
     paired = bool(model.columns.inputs)
+
+    def repeated(most: int) -> np.ndarray:
+        """A row for each dream, which takes its inputs."""
+        count = len(rows) // 2 if paired else max(_DREAMS_A_ROW * len(rows), NUM_DREAMS)
+        return rows[np.arange(min(count, most, _MOST_ROWS)) % len(rows)]
+
     try:
         if len(rows) < 2 * LEAST_ROWS:
             raise InputError(
@@ -245,7 +254,11 @@ def _quality(
                 f"are {len(rows)}."
             )
         if dreams is None or paired:  # the gap's dreams were given other rows' inputs
-            dreams = fresh_dreams(model, dream_key, rows[: len(rows) // 2], effort)
+            dreams = fresh_dreams(model, dream_key, repeated(NUM_DREAMS), effort)
+        wanted = repeated(effort // (_LEAST_SWEEPS * model.columns.space.size))
+        if len(rows) > NUM_DREAMS and len(wanted) > 2 * NUM_DREAMS and not dreams.doubts:
+            more = fresh_dreams(model, more_key, wanted, effort)
+            dreams = dreams if more.doubts else more
         samples = dreams.states[:, : model.num_visible]
         found = sample_quality(
             samples, rows, key, train=real.train, units=model.units, paired=paired

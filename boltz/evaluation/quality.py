@@ -1,6 +1,7 @@
 """How like real rows some samples are, beside how like them other real rows are."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from boltz.core.columns import Columns, Units
 from boltz.core.errors import InputError
 from boltz.core.units import OFF, Gaussian, Unit
 from boltz.core.weights import of_rows
-from boltz.evaluation import two_sample
+from boltz.evaluation import population, two_sample
 from boltz.evaluation.two_sample import Comparison, Embedding
 
 LEAST_ROWS = 16  # in each of the three sets
@@ -19,6 +20,8 @@ MEASURES = {
     "first_moments": "Error in first moments",
     "second_moments": "Error in second moments",
     "third_moments": "Error in third moments",
+    "activity": "Share with {num_on} or fewer units on",
+    "triplets": "Mean triplet correlation",
     "classifier": "Accuracy of a classifier",
     "kernel": "Squared kernel distance",
     "nearest_held_out": "To the nearest held-out row",
@@ -26,9 +29,12 @@ MEASURES = {
     "copies": "Share that copy a training row",
 }
 
+_TELLING = 3  # standard errors
 _MOST_ENTRIES = 2**23  # in each set, once categories are one-hot
+_MOST_ROWS = 2**17
+_MOST_COMPARING = 10**10  # products between two sets, unless `max_samples` is given
 _MOST_PRODUCTS = 2e11  # in the search of the training rows
-_PAIR_COST = 64  # what a pair of rows costs there besides, in products
+_PAIR_COST = 64  # what a pair of rows costs in either besides, in products
 _MOST_COUNTED = 10**9 - 1  # NumPy's limit for drawing without replacement
 
 
@@ -36,18 +42,22 @@ _MOST_COUNTED = 10**9 - 1  # NumPy's limit for drawing without replacement
 class SampleQuality:
     """What `sample_quality` returns.
 
-    Each measure has `.value` and `.error` for the samples, `.real` and `.real_error` for as many
+    Each measure has `.value` and `.error` for the samples, `.real` and `.real_error` for
     held-out rows, and `.excess`, their difference in standard errors. One that could not be
     measured is None.
 
     Attributes:
         first_moments, second_moments, third_moments: The root mean square error over all the
             moments of that order, about the real mean.
+        activity: The share in which at most `num_on` two-valued columns are on. That number is the
+            one at which samples and real rows differ most.
+        triplets: The connected correlation of three such columns, averaged over all triplets.
         classifier: How often a small network tells them from real rows. Chance is 1/2.
         kernel: The squared maximum mean discrepancy from real rows.
         nearest_held_out, nearest_train: The mean squared distance to the nearest such row.
         copies: The share that equal a training row.
         num_samples: How many samples were used, and as many real rows in their place.
+        population: How many samples and real rows `activity` and `triplets` used.
         num_train: How many training rows were searched.
         detail: What was left out, and why.
     """
@@ -63,21 +73,36 @@ class SampleQuality:
     num_samples: int = 0
     num_train: int = 0
     detail: str = ""
+    activity: Comparison | None = None
+    triplets: Comparison | None = None
+    num_on: int | None = None
+    population: tuple[int, int] = (0, 0)
+
+    @property
+    def misfits(self) -> list[str]:
+        """The measures by which the samples differ from real rows."""
+        found = {name: getattr(self, name) for name in MEASURES}
+        return [name for name, x in found.items() if x and abs(x.excess) > _TELLING]
 
     def __str__(self) -> str:
-        lines = [
-            f"{title:32}{f'{x.value:.4g} ± {x.error:.2g}':24}"
-            f"{f'{x.real:.4g} ± {x.real_error:.2g}':24}{x.excess:+6.1f}"
-            for name, title in MEASURES.items()
-            if (x := getattr(self, name)) is not None
-        ]
-        count = self.num_samples
-        head = [f"{'':32}{f'{count} samples':24}{f'{count} real rows':24}Excess"] if lines else []
-        return "\n".join([*head, *lines, self.detail]).rstrip()
+        tables: dict[tuple[int, int], list[str]] = {}
+        for name, title in MEASURES.items():
+            if (x := getattr(self, name)) is None:
+                continue
+            whole = name in ("activity", "triplets")
+            m, n = self.population if whole else (self.num_samples,) * 2
+            head = f"{'':32}{f'{m} samples':24}{f'{n} real rows':24}Excess"
+            tables.setdefault((m, n), [head]).append(
+                f"{title.format(num_on=self.num_on):32}{f'{x.value:.4g} ± {x.error:.2g}':24}"
+                f"{f'{x.real:.4g} ± {x.real_error:.2g}':24}{x.excess:+6.1f}"
+            )
+        names = ", ".join(self.misfits) or "nothing"
+        verdict = [f"Beyond {_TELLING} standard errors: {names}."] * bool(tables)
+        return "\n".join([*map("\n".join, tables.values()), *verdict, self.detail]).rstrip()
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON."""
-        return dataclasses.asdict(self)
+        return dataclasses.asdict(self) | {"misfits": self.misfits}
 
 
 def sample_quality(
@@ -90,7 +115,7 @@ def sample_quality(
     weights: Any = None,
     counts: Any = None,
     paired: bool = False,
-    max_samples: int = 2048,
+    max_samples: int | None = None,
 ) -> SampleQuality:
     """Compares `samples` with half of `rows`, and then the other half with that same half.
 
@@ -105,7 +130,8 @@ def sample_quality(
         weights: How the `rows` compare: [rows]. Each is kept with a chance in proportion.
         counts: In place of `weights`: how often each of `rows` was observed.
         paired: Whether `samples[i]` was drawn given part of `rows[i]`, as for a model with inputs.
-        max_samples: The most samples to use. Time grows as its square.
+        max_samples: The most samples for the measures whose time grows as its square, which are
+            all but `activity` and `triplets`. By default, as many as take some seconds.
     """
     given = {"rows": rows, "samples": samples} | ({} if train is None else {"train": train})
     tables, columns = _checked(given, units)
@@ -117,8 +143,10 @@ def sample_quality(
             f"There are {len(samples)} samples, but only {len(rows)} rows for them to be paired "
             "with. Draw at most one sample for each row."
         )
-    most = checks.whole("max_samples", max_samples, LEAST_ROWS)
-    most = min(most, max(4 * LEAST_ROWS, _MOST_ENTRIES // len(columns.owner)))
+    room = int(np.clip(_MOST_ENTRIES // len(columns.owner), 4 * LEAST_ROWS, _MOST_ROWS))
+    if max_samples is None:
+        max_samples = math.isqrt(_MOST_COMPARING // (len(columns.owner) + _PAIR_COST))
+    most = min(room, checks.whole("max_samples", max_samples, LEAST_ROWS))
     chosen = dealt(len(samples), weights, most, random, paired=paired, counted=counted)
     count = two_sample.usable(chosen.shape[1])
     if count < LEAST_ROWS:
@@ -128,6 +156,10 @@ def sample_quality(
             f"and {2 * count}."
         )
     real, reference = rows[chosen[1, :count]], rows[chosen[2, :count]]
+    seed = int(random.integers(2**32))
+    kept = drawn(weights, len(rows) if paired else room, random, counted=counted and not paired)
+    own = kept[kept < len(samples)] if paired else random.permutation(len(samples))
+    of_bits = _of_bits(samples[own[:room]], rows[kept[:room]], columns)
     samples = np.where(np.isnan(real), np.nan, samples[chosen[0, :count]])
 
     # Bins would hide how the numbers lie within them.
@@ -135,9 +167,11 @@ def sample_quality(
     embed = Embedding(Columns.of(columns.size, 0, kinds, None), reference)
     points = embed(samples), embed(real), embed(reference)
     first, second, third, kernel = two_sample.discrepancies(*points)
-    accuracy = two_sample.accuracy(*points, seed=int(random.integers(2**32)))
+    accuracy = two_sample.accuracy(*points, seed=seed)
     near, _ = two_sample.nearness(samples, real, reference, embed)
-    found = SampleQuality(first, second, third, accuracy, kernel, near, num_samples=count)
+    found = SampleQuality(
+        first, second, third, accuracy, kernel, near, num_samples=count, **of_bits
+    )
     if train is None:
         return dataclasses.replace(
             found, detail="Memorising is not measured without training rows."
@@ -154,6 +188,22 @@ def sample_quality(
     return dataclasses.replace(
         found, nearest_train=near, copies=copies, num_train=len(train), detail=detail.strip()
     )
+
+
+def _of_bits(samples: np.ndarray, real: np.ndarray, columns: Columns) -> dict[str, Any]:
+    """The fields of `SampleQuality` that are of the two-valued columns alone."""
+    bits = [i for i in range(columns.size) if columns.type_of(i) in tuple(OFF)]
+    if not bits or min(len(samples), len(real)) < LEAST_ROWS:
+        return {}
+    gaps = np.isnan(real[:, bits])
+    samples, real = (
+        np.where(np.resize(gaps, (len(x), len(bits))), np.float32("nan"), x[:, bits] == 1)
+        for x in (samples, real)
+    )
+    activity, num_on = population.activity(samples, real)
+    triplets = population.triplets(samples, real) if len(bits) > 2 else None
+    sizes = len(samples), len(real)
+    return {"activity": activity, "num_on": num_on, "triplets": triplets, "population": sizes}
 
 
 def generator(key: Any) -> np.random.Generator:

@@ -31,7 +31,7 @@ class Comparison:
 
     Attributes:
         value, error: For the samples, and its standard error.
-        real, real_error: For as many held-out rows, which is what a perfect sampler would get.
+        real, real_error: For held-out rows, which is what a perfect sampler would get.
         excess: How far `value` lies above `real`, in standard errors of their difference.
     """
 
