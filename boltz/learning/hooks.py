@@ -182,7 +182,7 @@ class Recorder(Hook):
 
     def _affords(self, what: str) -> bool:
         """Whether one more like the last keeps to their share. The first one had to compile."""
-        took = self._took[what][what == "validation" :]
+        took = self._took[what][1:]
         share = _MOST_VALIDATING if what == "validation" else _MOST_RECORDING
         return sum(took + took[-1:]) <= share * (self._stepper.seconds + self._clock.budget / 10)
 

@@ -209,16 +209,14 @@ class Progress(_OnRecord):
         if training.step == self._first_step + 1:  # the time left must not be the compiler's
             self._bar.reset()
             self._bar.initial, self._first_step = training.progress, -2
+        best = training.best.estimate
+        rows = "validation" if len(self._job.data.valid) else "training"
+        score = "" if best is None else f", best {rows} {best.value:.2f}"
+        self._bar.set_postfix_str(f"step {training.step}{score}", refresh=False)
         self._bar.update(max(0, (1 if training.finished else training.progress) - self._bar.n))
         return training
 
     def on_record(self, training: Training) -> None:
-        best, rows = (
-            training.best.estimate,
-            "validation" if len(self._job.data.valid) else "training",
-        )
-        score = "" if best is None else f", best {rows} {best.value:.2f}"
-        self._bar.set_postfix_str(f"step {training.step}{score}", refresh=False)
         for level, message in _news(training):
             with tqdm.external_write_mode(sys.stderr):
                 _log.log(level, "%s", message)
