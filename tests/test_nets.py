@@ -107,7 +107,7 @@ def test_bad_sizes_are_refused(kind, arguments, message):
 @pytest.mark.parametrize(
     ("config", "flags", "shape"),
     [
-        ("resnet", [], (8, 8)),
+        ("resnet", ["--config.model.shape=(4, 16)"], (4, 16)),
         ("transformer", [], (8, 8)),
         ("transformer", ["--data=codes.npy", "--config.model.units=categorical"], (4, 3)),
         ("transformer", ["--data=mixed.csv"], (4, 1)),

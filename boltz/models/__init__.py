@@ -34,7 +34,7 @@ class Config(Protocol):
     def get(self, key: str, default: Any = None, /) -> Any: ...
 
     def sizes(self, key: str, default: Any) -> tuple[int, ...]:
-        """Such as 500,100."""
+        """Such as 500,100 or (500, 100)."""
 
     def shape(self, remedy: str, otherwise: tuple[int, ...] = ()) -> tuple[int, ...]:
         """Of the grid of the columns: `model.shape`, the images', `otherwise`, or else a square."""

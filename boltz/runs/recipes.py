@@ -55,7 +55,8 @@ class _Config(dict[str, Any]):
         self._data = data
 
     def sizes(self, key: str, default: Any) -> tuple[int, ...]:
-        items = listed(self.get(key, default))
+        value = self.get(key, default)
+        items = listed(value.strip("()[] ") if isinstance(value, str) else value)
         sizes = [int(x) if isinstance(x, str) and x.isdecimal() else x for x in items]
         return checks.sizes(f"model.{key}", sizes)
 
