@@ -26,6 +26,9 @@ ROOT = Path(__file__).resolve().parent.parent
 SEED = 0
 # One of the experts that the search chose for the names.
 GRU_ALONE = ("model.family=gru", "train.learning_rate=0.0267", "train.decoupled_decay=0.024")
+NAMES_RBM: tuple[str, ...] = ("model.num_hidden=512", "train.steps=40000", "train.dream_sweeps=2")
+NAMES_RBM += ("train.batch_size=128", "train.num_chains=128", "train.validations=1")
+NAMES_RBM += ("train.learning_rate=0.03", "train.weight_decay=1e-4", "train.averaging=0.2")
 SILHOUETTES = "caltech101_silhouettes_28_split1.mat"
 
 
@@ -58,6 +61,7 @@ ROWS = {
     "silhouettes_auto": Row(SILHOUETTES, "auto", 8, None, -77.36),
     "names": Row("names.txt", "text", 12, None, None),
     "names_base": Row("names.txt", "text", 6, None, None, GRU_ALONE),
+    "names_rbm": Row("names.txt", "rbm", 10, None, None, NAMES_RBM),
 }
 
 
