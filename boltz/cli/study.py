@@ -41,7 +41,7 @@ def study(values: flags.FlagValues, names: list[str]) -> None:
     seeds = values.num_seeds
     check_room(f"The trials of {seeds:,} seeds", _TRIAL_BYTES * seeds, folder, "Lower --num_seeds.")
 
-    from boltz.studies.conduct import conduct
+    from boltz.cli.trials import conduct
 
     try:
         verdict, paths = conduct(names[0], folder, quick=values.quick, num_seeds=values.num_seeds)

@@ -1,7 +1,14 @@
-"""The experiments that test the project's claims.
+"""The experiments that test the project's claims, written on the public API alone.
 
-In the package of each, `measure` makes the numbers, `verdict` judges them, and `figures` draws
-them. The last two see the numbers alone, as they were written to JSON. `conduct` runs all three.
+Each is one module, with the same parts:
+
+    FULL, QUICK               its design: the sizes and the settings
+    load(quick)               its data
+    trial(design, data, seed) the numbers of one seed
+    judge(trials)             the verdict, by one measure and one rule
+    draw(trials)              the figure
+
+`trials` holds the numbers of all the seeds, each as an array whose first axis is the seed.
 """
 
 CLAIMS = {
@@ -15,3 +22,4 @@ CLAIMS = {
     "mixing": "Dreams that are nearer to equilibrium are worth their time.",
 }
 NUM_SEEDS = 5
+FIRST_SEED = 100  # lower ones are for pilot runs, on which a design may be tuned

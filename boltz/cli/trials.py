@@ -1,0 +1,113 @@
+"""Runs a study's trials, which are kept on disk, and writes its numbers, verdict and figure."""
+
+import hashlib
+import importlib
+import json
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import boltz
+from boltz.bench import machine
+from boltz.core.files import replacing
+from boltz.studies import CLAIMS, FIRST_SEED
+from boltz.studies.verdicts import LEVEL, Trials, Verdict
+
+VERSION = 2  # of the JSON
+
+_log = logging.getLogger("boltz")
+
+
+def conduct(name: str, folder: Path, *, quick: bool, num_seeds: int) -> tuple[str, list[Path]]:
+    """Returns the verdict as text, and the files written.
+
+    Their names begin with the study's, so all the studies, quick and full, can share a folder.
+    """
+    study, stem = importlib.import_module(f"boltz.studies.{name}"), name + "_quick" * quick
+    design, data = study.QUICK if quick else study.FULL, study.load(quick)
+    identity = [
+        boltz.__version__,
+        repr(design),
+        *(_sha(x.tobytes()) for x in jax.tree.leaves(data)),
+    ]
+    kept = folder / "trials" / stem / _sha(json.dumps(identity).encode())[:16]
+    kept.mkdir(parents=True, exist_ok=True)
+    seeds, trials = list(range(FIRST_SEED, FIRST_SEED + num_seeds)), []
+    for seed in seeds:
+        if (trial := _read(path := kept / f"{seed}.json")) is None:
+            _log.info("Seed %d of %d.", 1 + len(trials), num_seeds)
+            started = time.monotonic()
+            numbers = _plain(study.trial(design, data, seed))
+            trial = {"numbers": numbers, "seconds": time.monotonic() - started}
+            _write(path, json.dumps(trial | {"sha256": _sha(json.dumps(trial).encode())}))
+        trials.append(trial)
+
+    numbers = [x["numbers"] for x in trials]
+    verdict = study.judge(stacked(numbers))
+    report = {"version": VERSION, "study": name, "claim": CLAIMS[name], "quick": quick}
+    report |= {"seeds": seeds, "design": repr(design), "verdict": verdict._asdict()}
+    report |= {"seconds": round(sum(x["seconds"] for x in trials)), "machine": machine.describe()}
+    paths = [folder / f"{stem}{x}" for x in (".json", ".md", "_figure.png", "_figure.pdf")]
+    _write(paths[0], json.dumps(report | {"numbers": numbers}) + "\n")
+    _write(paths[1], text := _text(name, verdict, num_seeds, quick))
+    figure = study.draw(stacked(numbers))
+    for path in paths[2:]:
+        with replacing(path) as file:
+            figure.savefig(file, format=path.suffix[1:])
+    return text, paths
+
+
+def stacked(numbers: list[Any]) -> Trials:
+    """Those of each seed, as arrays whose first axis is the seed."""
+
+    def joined(parts: list[Any]) -> Any:
+        if isinstance(parts[0], dict):
+            return {name: joined([x[name] for x in parts]) for name in parts[0]}
+        array = np.array(parts)
+        return array.astype(float) if array.dtype == object else array
+
+    return joined(numbers)
+
+
+def _plain(value: Any) -> Any:
+    """In JSON's types, with eight digits. JSON has no NaN or infinity, so they become None."""
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(x) for key, x in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(x) for x in value]
+    if isinstance(value, float):
+        return float(f"{value:.8g}") if np.isfinite(value) else None
+    return value
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    """None if it is missing or damaged."""
+    try:
+        trial = json.loads(path.read_bytes())
+        return trial if trial.pop("sha256") == _sha(json.dumps(trial).encode()) else None
+    except (FileNotFoundError, AttributeError, KeyError, TypeError, ValueError):
+        return None
+
+
+def _write(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def _sha(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _text(name: str, verdict: Verdict, num_seeds: int, quick: bool) -> str:
+    lines = [f"*{CLAIMS[name]}*", "", f"**{verdict.outcome.capitalize()}.** {verdict.sentence}", ""]
+    lines += ["Exploratory:", "", *(f"- {x}" for x in verdict.exploratory), ""]
+    caveat = " This is a quick run, too small to judge the claim by." * quick
+    return "\n".join(
+        [*lines, f"Brackets hold {LEVEL:.0%} intervals over {num_seeds} seeds.{caveat}\n"]
+    )

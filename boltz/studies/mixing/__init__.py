@@ -1,4 +1,0 @@
-"""Sources of dreams, compared at equal time.
-
-`methods` lists them, `training` has their one loop, and `trials` holds their gradients to `exact`.
-"""

@@ -1,0 +1,181 @@
+"""Do undirected models sample better than directed ones of equal likelihood?
+
+The undirected model is a directed one with a learned correction: its product with a second, which
+reads the other way. The directed model is the first of those, trained on until it is as likely on
+the validation rows. Both are sampled exactly.
+
+A *fault* is a patch of an image, or a run of letters, that is in no training row. Real test rows
+have some too. A model's *excess* is how far its share of faults is from theirs, over theirs.
+
+The measure is the directed model's excess less the undirected one's. A data set is for the claim if
+its interval is above zero, and against if below. It has no say unless the two test likelihoods
+differ by less than the standard error of one.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax import nnx
+from matplotlib.figure import Figure
+
+import boltz
+from boltz.studies import sources
+from boltz.studies.drawing import BLUE, GREY, RED, band, panels
+from boltz.studies.stepping import averages
+from boltz.studies.verdicts import Trials, Verdict, each, interval, outcome
+
+
+class Case(NamedTuple):
+    width: int  # of a PixelCNN's layers, or of a GRU
+    steps: int  # of the product
+    batch_size: int
+    learning_rate: float
+    patch: int  # the side of a patch, or the length of a run
+    num_samples: int
+    effort: int  # of the product's log Z
+
+
+FULL = {
+    "images": Case(24, 1000, 16, 0.005, 5, 4000, 3 * 10**6),
+    "text": Case(128, 1500, 32, 0.006, 6, 2000, 10**7),
+}
+QUICK = {name: Case(8, 64, 16, 0.01, 4, 128, 10**6) for name in FULL}
+
+_SCORED = 4096  # held-out rows of each split, at most
+_LOOKS, _LONGEST = 4, 16  # the directed model's validations in `steps`, and its most steps in those
+_MEASURES = ("second_moments", "classifier", "kernel")
+
+
+def load(quick: bool) -> dict[str, sources.Splits]:
+    return {"images": sources.images(quick), "text": sources.text(quick)}
+
+
+def trial(design: dict[str, Case], data: dict[str, sources.Splits], seed: int) -> dict[str, Any]:
+    return {name: _compared(name, case, data[name], seed) for name, case in design.items()}
+
+
+def _compared(name: str, case: Case, data: sources.Splits, seed: int) -> dict[str, Any]:
+    size, rngs, key = data["train"].shape[1], nnx.Rngs(seed), jax.random.key(seed)
+    shape = (round(size**0.5),) * 2 if name == "images" else (size,)
+
+    def expert() -> Any:
+        if name == "images":
+            return boltz.PixelCNN(shape, case.width, rngs=rngs)
+        units = boltz.Categorical(len(sources.ALPHABET))
+        return boltz.GRU(size, case.width, units=units, rngs=rngs)
+
+    (undirected,) = _trained(boltz.ProductOfExperts(expert(), expert()), case, data, [1], seed)
+    data = data | {x: data[x][:: -(-len(data[x]) // _SCORED)] for x in ("valid", "test")}
+    held_out = np.concatenate([data["valid"], data["test"]])
+    scores = boltz.log_likelihood(undirected, held_out, key, effort=case.effort).per_row
+    valid, test = np.split(np.asarray(scores), [len(data["valid"])])
+    directed = _matched(undirected.base, valid.mean(), case, data, seed)
+    models = {
+        "undirected": (undirected, test),
+        "directed": (directed, boltz.score(directed, data["test"])),
+    }
+
+    known = np.unique(patches(data["train"], shape, case.patch))
+    numbers = {"real": {"faults": faults(data["test"], known, shape, case.patch)}}
+    for kind, (model, scores) in models.items():
+        samples = boltz.sample(model, key, case.num_samples)
+        quality = boltz.sample_quality(samples, data["test"], key, units=model.units)
+        numbers[kind] = {
+            "faults": faults(samples, known, shape, case.patch),
+            "likelihood": np.mean(scores),
+            "standard_error": np.std(scores) / len(scores) ** 0.5,
+            **{x: getattr(quality, x).excess for x in _MEASURES},
+        }
+    return numbers
+
+
+def _trained(model: Any, case: Case, data: sources.Splits, times: Any, seed: int) -> Any:
+    """The model after each of so many `times` the case's steps."""
+    steps = [round(x * case.steps) for x in times]
+    settings = {"learning_rate": case.learning_rate, "schedule": "constant", "averaging": 0.2}
+    state, _ = boltz.init(model, data, steps=steps[-1], folds=0, seed=seed, **settings)
+    return averages(state, data["train"], steps, case.batch_size, seed + len(steps))
+
+
+def _matched(model: Any, goal: float, case: Case, data: sources.Splits, seed: int) -> Any:
+    """Trains until the validation passes `goal`, and interpolates between the last two models."""
+
+    def shortfall(model: Any) -> float:
+        return goal - float(np.mean(boltz.score(model, data["valid"])))
+
+    before, times = shortfall(model), np.arange(1, _LOOKS * _LONGEST + 1) / _LOOKS
+    for later in _trained(model, case, data, times, seed):
+        if (after := shortfall(later)) <= 0:
+            break
+        model, before = later, after
+    else:
+        return model
+    share = np.clip(before / (before - after), 0, 1)
+    return jax.tree.map(lambda a, b: a + share * (b - a), model, later)
+
+
+def patches(rows: np.ndarray, shape: tuple[int, ...], side: int) -> np.ndarray:
+    """Each as one number: [rows, down, across] for images of bits, or [rows, along] for text."""
+    grids, base = rows.astype(np.uint8).reshape(-1, *shape), 2 if len(shape) == 2 else 32
+    places = [x - side + 1 for x in shape]
+    numbers = np.zeros((len(rows), *places), np.uint32)
+    for offset in np.ndindex(*(side for _ in shape)):
+        numbers *= base
+        numbers += grids[:, *(slice(i, i + n) for i, n in zip(offset, places, strict=True))]
+    return numbers
+
+
+def faults(rows: np.ndarray, known: np.ndarray, shape: tuple[int, ...], side: int) -> np.ndarray:
+    """The share of the patches that are not `known`, at each place along a row or down an image."""
+    novel = ~np.isin(patches(rows, shape, side), known)
+    return novel.reshape(*novel.shape[:2], -1).mean((0, 2))
+
+
+def _ratio(numbers: Trials, kind: str, part: slice = slice(None)) -> np.ndarray:
+    return numbers[kind]["faults"][:, part].mean(1) / numbers["real"]["faults"][:, part].mean(1)
+
+
+def _growth(numbers: Trials, kind: str) -> np.ndarray:
+    half = numbers[kind]["faults"].shape[1] // 2
+    return _ratio(numbers, kind, slice(half, None)) - _ratio(numbers, kind, slice(half))
+
+
+def judge(trials: Trials) -> Verdict:
+    def over(measure: Any) -> dict[str, Any]:
+        return {name: interval(measure(numbers)) for name, numbers in trials.items()}
+
+    leads = over(lambda x: abs(_ratio(x, "directed") - 1) - abs(_ratio(x, "undirected") - 1))
+    gaps = over(lambda x: x["directed"]["likelihood"] - x["undirected"]["likelihood"])
+    errors = over(lambda x: x["directed"]["standard_error"])
+    signs = [leads[x].side(0) * (abs(gaps[x].mean) < errors[x].mean) for x in trials]
+    sentence = (
+        "The directed model's excess of faults, less the undirected one's, is "
+        f"{each(leads, '+.0%')}, with test likelihoods that differ by {each(gaps, '+.2f')} nats."
+    )
+    notes = [f"The standard error of a test likelihood is {each(errors, '.2f')}."]
+    for kind in ("directed", "undirected"):
+        likelihoods = over(lambda x, kind=kind: x[kind]["likelihood"])
+        ratios, growth = (over(lambda x, f=f, kind=kind: f(x, kind)) for f in (_ratio, _growth))
+        notes += [
+            f"The {kind} model's test likelihood is {each(likelihoods, '.2f')}.",
+            f"Its faults over those of real rows are {each(ratios, '.2f')}.",
+            f"From a row's first half to its second, that changes by {each(growth, '+.2f')}.",
+        ]
+    for name in _MEASURES:
+        lead = over(lambda x, name=name: x["directed"][name] - x["undirected"][name])
+        notes += [f"In standard errors of `{name}`, the undirected leads by {each(lead, '+.1f')}."]
+    return Verdict(outcome(signs), sentence, notes)
+
+
+def draw(trials: Trials) -> Figure:
+    figure, axes = panels([[*trials]])
+    places = {"images": "First row of the patch", "text": "First letter of the run"}
+    for name, numbers in trials.items():
+        along = np.arange(numbers["real"]["faults"].shape[1]) + 1
+        for kind, colour in {"directed": RED, "undirected": BLUE, "real": GREY}.items():
+            band(axes[name], along, 100 * numbers[kind]["faults"], colour, label=kind.title())
+        axes[name].set(title=name.title(), xlabel=places[name], ylim=(0, None))
+    axes["images"].set_ylabel("Patterns in no training row (%)")
+    axes["text"].legend(frameon=False, loc="lower right")
+    return figure

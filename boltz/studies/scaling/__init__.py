@@ -1,4 +1,0 @@
-"""Likelihood against rows and against compute.
-
-`trials` fits `learners` to rows from `sources`, and `landmarks` finds plateaus and crossings.
-"""
