@@ -125,10 +125,12 @@ def measure(path: str) -> dict[str, Any]:
 
 
 def figure(found: dict[str, Any]) -> Any:
-    picture, [[active, heat]] = drawing.panels(1, 2)
+    picture, axes = drawing.panels([["active", "heat"]])
+    active, heat = axes["active"], axes["heat"]
+    colours = drawing.BLUE, drawing.RED, drawing.GREEN, drawing.PINK
     n, least = found["neurons"], 0.3 / found["training_bins"]
     active.plot(found["active"], "o", color="black", markersize=3.5, label="data", zorder=3)
-    for (name, model), colour in zip(found["models"].items(), drawing.COLOURS, strict=False):
+    for (name, model), colour in zip(found["models"].items(), colours, strict=False):
         active.plot(model["active"], color=colour, label=name.replace("k_", "K-"))
         value, *bounds = (
             np.array(model["heat_capacity"][x]) / n for x in ("value", "lower", "upper")
@@ -145,7 +147,7 @@ def figure(found: dict[str, Any]) -> Any:
 
 def main(raster: str, picture: str) -> int:
     found = measure(raster)
-    drawing.write(Path(picture).with_suffix(""), figure(found))
+    figure(found).savefig(picture)
     lines = json.dumps(found, indent=1)
     print(re.sub(r"\[[^]]*]", lambda match: json.dumps(json.loads(match[0])), lines))
     return 0 if all(x["agrees"] for x in found["entropy_of_15"].values()) else 1

@@ -1,102 +1,261 @@
-"""What the studies share: trials that resume, intervals, the command, and the recorded results."""
+"""The studies: each measure on a case with a known answer, each rule, and the command."""
 
+import gzip
 import importlib
+import itertools
 import json
 import re
 import urllib.request
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
+import reference as ref
+import zoo
+from scipy import special
+from test_notebooks import private_names
 
+import boltz
 from boltz.cli.main import run as cli
-from boltz.studies import CLAIMS, NUM_SEEDS
-from boltz.studies.findings import LEVEL, Finding, conjunction, interval, outcome
-from boltz.studies.lab import Lab, plain
-
-DOCS = Path(__file__).parent.parent / "docs"
-
-
-class Work:
-    """A trial that notes its calls, and can be stopped at one seed."""
-
-    def __init__(self, stop_at=None):
-        self.seeds, self.stop_at = [], stop_at
-
-    def thirds(self, rows, seed):
-        if seed == self.stop_at:
-            raise KeyboardInterrupt
-        self.seeds.append(seed)
-        return {"thirds": rows.sum() / 3 + np.arange(2) * seed}
-
-    def run(self, folder, rows=(1.0, 1.0)):
-        self.lab = Lab(folder, quick=False, num_seeds=3)
-        return self.lab.trials(self.thirds, rows=np.array(rows))
-
-
-def test_a_stopped_study_repeats_only_what_it_had_not_finished(tmp_path):
-    with pytest.raises(KeyboardInterrupt):
-        Work(stop_at=2).run(tmp_path / "parts")
-    rest, again = Work(), Work()
-    assert rest.run(tmp_path / "parts") == Work().run(tmp_path / "whole")
-    assert again.run(tmp_path / "parts")[1] == {"thirds": [0.66666667, 1.6666667]}
-    assert (rest.seeds, again.seeds) == ([2], [])
-    assert again.lab.seconds == rest.lab.seconds > 0
-
-
-def test_other_rows_make_another_trial(tmp_path):
-    work = Work()
-    assert work.run(tmp_path) != work.run(tmp_path, rows=(1.0, 0.0))
-    assert work.seeds == [0, 1, 2] * 2
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda x: x[: len(x) // 2],
-        lambda x: x.replace(b"0.6666", b"0.7666"),
-        lambda x: b"",
-        lambda x: b"[1]",
-        lambda x: b"null",
-        lambda x: b"\xff\xfe\xfd",
-    ],
+from boltz.cli.trials import stacked
+from boltz.studies import (
+    CLAIMS,
+    FIRST_SEED,
+    NUM_SEEDS,
+    dreams,
+    mixing,
+    sampling,
+    scaling,
+    sources,
+    validation,
 )
-def test_a_damaged_trial_is_made_again(tmp_path, damage):
-    right, work = Work().run(tmp_path), Work()
-    path = next(tmp_path.iterdir())
-    path.write_bytes(damage(path.read_bytes()))
-    assert work.run(tmp_path) == right
-    assert len(work.seeds) == 1
+from boltz.studies.ngrams import kneser_ney
+from boltz.studies.verdicts import LEVEL, interval, outcome
+
+ROOT = Path(__file__).parent.parent
+NOISE = np.random.default_rng(0).normal(size=(NUM_SEEDS, 32))
 
 
-def test_numbers_are_strict_json():
-    assert plain({1: (np.float32(0.5), np.array([np.nan, -np.inf]), range(2))}) == {
-        "1": [0.5, [None, None], [0, 1]]
-    }
+def every_row(size, length):
+    return np.array([*itertools.product(range(size), repeat=length)], np.uint8)
+
+
+def test_the_studies_use_only_public_names():
+    for path in (ROOT / "boltz/studies").glob("*.py"):
+        found = private_names(path.read_text())
+        assert {x for x in found if not x.startswith("boltz.studies")} <= {"_fields"}, path
 
 
 def test_an_interval_is_students_and_holds_the_truth_as_often_as_it_says():
     assert f"{interval([1, 2, 3, 4, 5]):.2f}" == "3.00 (1.04 to 4.96)"
     found = interval(np.random.default_rng(0).normal(7, 3, (NUM_SEEDS, 40_000)))
     assert np.mean((found.lower < 7) & (found.upper > 7)) == pytest.approx(LEVEL, abs=0.005)
-    assert [interval(x).sign for x in ([4, 5, 6], [-4, -5, -6], [1, 5, 9], [0, 0])] == [1, -1, 0, 0]
+    assert [interval(x).side(0) for x in ([4, 5, 6], [-4, -5, -6], [1, 5, 9])] == [1, -1, 0]
+
+
+def test_a_claim_needs_every_data_set():
+    found = [outcome(x) for x in [(1, 1), (1, 0), (1, -1), (0, -1), (0, 0)]]
+    assert found == ["supported", "undecided", "mixed", "contradicted", "undecided"]
+
+
+# Sampling.
+
+
+def test_the_faults_of_a_products_samples_are_those_of_enumeration(key):
+    model = boltz.ProductOfExperts(zoo.made(6), zoo.made(6, seed=1, order=range(5, -1, -1)))
+    rows, train = every_row(2, 6), np.array([[0, 0, 1, 1, 0, 0]])
+    novel = [[[*x[i : i + 3]] in ([0, 0, 0], [0, 1, 0], [1, 0, 1], [1, 1, 1]) for i in range(4)]
+             for x in rows]  # fmt: skip
+    exact = special.softmax(model.goodness(rows)) @ np.array(novel)
+    known = np.unique(sampling.patches(train, (6,), 3))
+    found = sampling.faults(boltz.sample(model, key, 20_000), known, (6,), 3)
+    np.testing.assert_allclose(found, exact, atol=0.015)
+
+
+def test_a_fault_of_an_image_is_counted_in_the_rows_of_its_patches():
+    blank, dot = np.zeros((1, 16)), np.eye(16)[[13]]
+    known = np.unique(sampling.patches(blank, (4, 4), 2))
+    np.testing.assert_allclose(sampling.faults(dot, known, (4, 4), 2), [0, 0, 2 / 3])
 
 
 @pytest.mark.parametrize(
-    ("signs", "of_cases", "of_parts"),
+    ("faults", "gap", "expected"),
+    [(1.2, 0, "supported"), (1.8, 0, "contradicted"), (0.2, 0, "contradicted"),
+     (1.5, 0, "undecided"), (1.2, 1, "undecided")],
+)  # fmt: skip
+def test_samples_are_judged_by_their_distance_from_real_rows_at_equal_likelihood(
+    faults, gap, expected
+):
+    def numbers(share, likelihood, column):
+        others = dict.fromkeys(["second_moments", "classifier", "kernel"], NOISE[:, 0])
+        own = {"likelihood": likelihood + NOISE[:, 1] / 100, "standard_error": np.full(5, 0.3)}
+        return {"faults": share + NOISE[:, column : column + 4] / 100, **own, **others}
+
+    kinds = {"directed": numbers(1.5, 0, 2), "undirected": numbers(faults, gap, 6)}
+    assert sampling.judge({"text": kinds | {"real": numbers(1, 0, 10)}}).outcome == expected
+
+
+# Dreams.
+
+
+def test_forgetting_is_what_an_exact_step_gains_in_likelihood(key):
+    model, rows = zoo.machine(4, 2), ref.exact_rows(zoo.machine(4, 0, seed=1), 100)
+
+    def likelihood(model):
+        each = model.goodness(every_row(2, 6)).reshape(16, 4)
+        return jax.nn.log_softmax(jax.nn.logsumexp(each, 1))[rows.astype(int) @ [8, 4, 2, 1]].mean()
+
+    slope = jax.grad(likelihood)(model)
+    moved = jax.tree.map(lambda x, y: x + 0.01 * y, model, slope)
+    days = boltz.day(model, key, np.tile(rows, (400, 1)))
+    found = dreams.forgetting(model, days, ref.Exact(model).draw(len(days)))
+    gain = float(likelihood(moved) - likelihood(model))
+    assert found["forgetting"] == pytest.approx(gain / 0.01, 0.05)
+
+    matched = dreams.forgetting(model, *(ref.Exact(model).draw(len(days), x) for x in (1, 2)))
+    assert max(abs(matched["forgetting"]), matched["noise"]) < found["forgetting"] / 100
+
+
+@pytest.mark.parametrize(
+    ("forgetting", "likelihood", "expected"),
     [
-        ((1, 1), "supported", "supported"),
-        ((1, 1, 0), "supported", "undecided"),
-        ((1, 0), "undecided", "undecided"),
-        ((1, -1), "mixed", "mixed"),
-        ((0, -1), "undecided", "contradicted"),
-        ((0, -1, -1), "contradicted", "contradicted"),
-        ((0, 0), "undecided", "undecided"),
+        ([9, 4, 0, 0], [0, 8, 9.8, 10], "supported"),
+        ([9, 4, 0, 0], [0, 6, 8, 10], "contradicted"),
+        ([9, 4, 2, 0], [0, 8, 9.8, 10], "undecided"),
+        ([0, 0, 0, 0], [0, 8, 9.8, 10], "undecided"),
     ],
 )
-def test_a_statement_needs_most_cases_and_a_claim_all_of_its_parts(signs, of_cases, of_parts):
-    assert outcome(*signs) == of_cases
-    assert conjunction([Finding("", outcome(sign), "") for sign in signs]) == of_parts
+def test_learning_must_stop_after_a_match_that_was_followed(forgetting, likelihood, expected):
+    trials = {"steps": np.tile([0, 1, 4, 16], (5, 1)), "noise": np.ones((5, 4))}
+    trials |= {"forgetting": forgetting + NOISE[:, :4] / 10, "reliable": np.ones((5, 4))}
+    assert (
+        dreams.judge(trials | {"likelihood": likelihood + NOISE[:, 4:8] / 50}).outcome == expected
+    )
+
+
+# Scaling.
+
+
+@pytest.mark.parametrize("order", [1, 3, 6])
+def test_kneser_ney_is_normalised(order):
+    train, valid = np.split(np.random.default_rng(0).choice(3, (40, 4), p=[0.7, 0.3, 0]), 2)
+    log_probs = kneser_ney(train, valid, every_row(3, 4), 3, order)
+    assert special.logsumexp(log_probs.sum(1)) == pytest.approx(0, abs=1e-5)
+
+
+def test_kneser_ney_reaches_the_entropy_of_a_markov_source_of_its_order():
+    rows = np.random.default_rng(0).choice(2, (6000, 8), p=[0.9, 0.1])
+    for i in range(2, 8):
+        rows[:, i] ^= rows[:, i - 1] ^ rows[:, i - 2]
+    found = {n: -kneser_ney(*np.split(rows, 3), 2, n).mean() for n in (2, 3, 6)}
+    entropy = special.entr([0.9, 0.1]).sum()
+    assert [found[3], found[6]] == pytest.approx([entropy] * 2, abs=0.015)
+    assert found[2] > entropy + 0.1
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"), [(2.0, "supported"), (2.4, "contradicted"), (2.2, "undecided")]
+)
+def test_steam_is_the_gain_from_the_last_tenfold_whoever_is_ahead(last, expected):
+    bits = {"ngrams": [2.3, 2.0] + NOISE[:, :2] / 100, "gru": [2.5, last] + NOISE[:, 2:4] / 100}
+    trials = {name: {"bits": x, "seconds": x} for name, x in bits.items()}
+    assert scaling.judge(trials | {"letters": np.tile([10, 100], (5, 1))}).outcome == expected
+
+
+def test_the_dictionary_loses_its_markup_and_no_block_is_in_two_splits(tmp_path, monkeypatch):
+    words = ("".join(x) for x in itertools.product("abcdefghijklmnop", repeat=4))
+    text = "".join(f"{x.title()} \\Qq*q\\, n. (Qq.) É word. --Qq\n  [1913 Qq]\n" for x in words)
+    (tmp_path / "gcide.dict.dz").write_bytes(gzip.compress(text.encode("latin-1")))
+    monkeypatch.setenv("BOLTZ_DATA", str(tmp_path))
+    splits = sources.text(quick=False)
+    spelled = ["".join(sources.ALPHABET[i] for i in x) for x in np.vstack([*splits.values()])]
+    assert len(set(spelled)) == len(spelled) > 2 * len(splits["test"]) > 0
+    assert all(re.fullmatch(r"[^q]{0,12}( [a-p]{4} n word)+[^q]{0,12}", x) for x in spelled)
+
+
+# Validation.
+
+
+def test_the_error_and_the_log_loss_are_those_of_the_exact_conditionals(key):
+    model, row = zoo.machine(4, 0), np.array([1.0, 0, 0, 1])
+    own, *flipped = ref.log_likelihoods(model, np.vstack([row, abs(row - np.eye(4))]))
+    chances = special.expit(own - np.array(flipped))
+    found = validation.examined(model, row[None], key, 2**16)
+    assert 0 < np.mean(chances < 0.5) == pytest.approx(float(found["error"]), abs=0.01)
+    assert float(found["log_loss"]) == pytest.approx(-np.log(chances).mean(), 0.02)
+
+
+@pytest.mark.parametrize(
+    ("errors", "expected"),
+    [
+        ([5, 3, 2, 4, 6, 7, 7.2, 7.3], "supported"),
+        ([5, 3, 2, 3, 4, 5, 6, 7], "contradicted"),  # the logarithm of time
+        ([2, 2, 2, 4, 6, 7, 7.2, 7.3], "undecided"),
+    ],
+)
+def test_a_curve_must_fall_rise_and_level_off_in_the_logarithm_of_time(errors, expected):
+    curves = dict.fromkeys(["error", "log_loss"], errors + NOISE[:, :8] / 20)
+    numbers = {"train": curves, "valid": curves, "steps": np.tile(2 ** np.arange(8), (5, 1))}
+    assert validation.judge({"digits": numbers}).outcome == expected
+
+
+# The command, on the study of mixing with a trial that takes no time.
+
+
+class Work:
+    """Notes its calls, and can be stopped at one seed."""
+
+    def __init__(self, folder, monkeypatch):
+        self.folder, self.seeds, self.stop_at = folder, [], None
+        monkeypatch.setattr(mixing, "trial", self.trial)
+
+    def trial(self, design, data, seed):
+        if seed == self.stop_at:
+            raise KeyboardInterrupt
+        self.seeds.append(seed - FIRST_SEED)
+        return {"CD": np.array([-2 / 3, np.nan]), "PCD": [0, seed / 100], "sweeps": design.sweeps}
+
+    def run(self):
+        self.seeds.clear()
+        return cli(["study", "mixing", "--quick", f"--output={self.folder}"])
+
+    def numbers(self):
+        return json.loads((self.folder / "mixing_quick.json").read_text())["numbers"]
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    return Work(tmp_path, monkeypatch)
+
+
+def test_a_stopped_study_repeats_only_what_it_had_not_finished(work, capsys):
+    work.stop_at = FIRST_SEED + 3
+    assert work.run() != 0
+    work.stop_at = None
+    assert (work.run(), work.seeds) == (0, [3, 4])
+    assert (work.run(), work.seeds) == (0, [])
+    assert work.numbers()[1] == {"CD": [-0.66666667, None], "PCD": [0, 1.01], "sweeps": [1, 4]}
+    assert "**Supported.** For the same work, PCD-4 gains +1.69 (" in capsys.readouterr().out
+    assert (work.folder / "mixing_quick_figure.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_another_design_or_other_data_make_new_trials(work, monkeypatch):
+    work.run()
+    monkeypatch.setattr(mixing, "QUICK", mixing.QUICK._replace(num_hidden=3))
+    assert (work.run(), len(work.seeds)) == (0, 5)
+    monkeypatch.setattr(mixing, "load", lambda quick: {"train": np.ones(3)})
+    assert (work.run(), len(work.seeds)) == (0, 5)
+
+
+def test_a_damaged_trial_is_made_again(work):
+    work.run()
+    right, paths = work.numbers(), sorted(work.folder.glob("trials/*/*/*.json"))
+    whole = paths[0].read_bytes()
+    damaged = [whole[:20], whole.replace(b"0.6666", b"0.7666"), b"[1]", b"\xff\xfe\xfd"]
+    for path, content in zip(paths, damaged, strict=False):
+        path.write_bytes(content)
+    assert (work.run(), work.seeds, work.numbers()) == (0, [0, 1, 2, 3], right)
 
 
 @pytest.mark.parametrize("names", [[], ["dream"], ["dreams", "mixing"]])
@@ -120,28 +279,38 @@ def test_bad_flags_are_named(flags, cause, tmp_path, monkeypatch, capsys):
     assert Path("file").read_text() == "mine"
 
 
-@pytest.mark.parametrize("name", ["sampling", "scaling", "mixing"])
+@pytest.mark.parametrize("name", CLAIMS)
 def test_missing_data_says_how_to_get_it_before_any_work(name, tmp_path, monkeypatch, capsys):
     def offline(*_, **__):
         raise OSError("no network")
 
     monkeypatch.setattr(urllib.request, "urlopen", offline)
+    monkeypatch.setattr(sources, "_DEBIAN", str(tmp_path))
     assert cli(["study", name, f"--output={tmp_path}"]) == 2
-    assert re.search("Could not download http.*set BOLTZ_DATA", capsys.readouterr().err)
+    assert re.search(
+        "(Could not download http|dict-gcide).*set BOLTZ_DATA", capsys.readouterr().err
+    )
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", CLAIMS)
-def test_the_docs_give_the_verdict_of_a_full_runs_numbers(name):
-    report = json.loads((DOCS / f"studies/{name}.json").read_text())
-    assert not report["quick"]
-    assert len(report["seeds"]) >= NUM_SEEDS
-    verdict = importlib.import_module(f"boltz.studies.{name}.verdict").judge(report["numbers"])
-    assert [x._asdict() for x in verdict.findings] == report["verdict"]["findings"]
-    page = (DOCS / "studies.md").read_text()
+def test_a_quick_study_needs_no_data(name, tmp_path, capsys):
+    assert cli(["study", name, "--quick", f"--output={tmp_path}"]) == 0
+    assert "too small to judge" in capsys.readouterr().out
+    assert (tmp_path / f"{name}_quick_figure.png").exists()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("docs/studies/*.json")), ids=lambda x: x.stem)
+def test_the_docs_give_the_verdict_of_a_full_run_of_the_present_design(path):
+    name, report = path.stem, json.loads(path.read_text())
+    study = importlib.import_module(f"boltz.studies.{name}")
+    assert (report["design"], len(report["seeds"])) == (repr(study.FULL), NUM_SEEDS)
+    verdict = study.judge(trials := stacked(report["numbers"]))
+    assert verdict._asdict() == report["verdict"]
+    assert study.draw(trials).axes
+    page = (ROOT / "docs/studies.md").read_text()
     section = " ".join(page.split(f"\n## {name.capitalize()}\n")[1].split("\n## ")[0].split())
     assert f"*{CLAIMS[name]}*" in section
-    assert f"boltz study {name} " in section
-    assert f"**{verdict.outcome.capitalize()}.** {verdict.summary}" in section
-    figures = {path.name for path in (DOCS / "studies").glob(f"{name}_*")}
-    assert set(re.findall(rf"\(studies/({name}_[\w.]+)\)", section)) == figures != set()
+    assert f"**{verdict.outcome.capitalize()}.** {verdict.sentence}" in section
+    assert f"(studies/{name}_figure.png)" in section

@@ -71,5 +71,5 @@ def _difference(ours: np.ndarray, theirs: np.ndarray) -> Comparison:
         skew = np.mean(pooled**3) * (1 / m**2 - 1 / n**2) / error**3
         root = np.cbrt(max(1 + skew * score / 2, 0))
         excess = float(3 * score / (root**2 + root + 1) + skew / 6)
-    each = [(x.mean(), x.std(ddof=1) / math.sqrt(len(x))) for x in (ours, theirs)]
-    return Comparison(*map(float, (*each[0], *each[1])), excess)
+    own, real = ((float(x.mean()), float(x.std(ddof=1)) / len(x) ** 0.5) for x in (ours, theirs))
+    return Comparison(*own, *real, excess)

@@ -79,7 +79,8 @@ def posterior(
         most, uneven = budget // (len(left) * space.size), []
         with Meter(len(left), "Completing") as meter:
             for index in left:
-                row, row_key = np.float32(rows[[index]][0]), jax.random.fold_in(key, 2**29 + index)
+                row = np.asarray(rows[[index]][0], np.float32)
+                row_key = jax.random.fold_in(key, 2**29 + index)
                 if found := weighted.means(structure, row_key, row, _TOLERANCE, most):
                     means[index], errors[index] = found[0][wanted], found[1]
                 else:

@@ -26,7 +26,7 @@ def means(
     """Of each unit of one `row`, in which the unknown ones are NaN, with the root mean square of
     their standard errors. It makes about `most` draws at the most. None if the weights are uneven.
     """
-    parts, count = [], _LEAST_CALLS
+    parts, count = list[tuple[jax.Array, jax.Array]](), _LEAST_CALLS
     while True:
         keys = (jax.random.fold_in(key, i) for i in range(len(parts), count))
         parts += [_draws(structure, x, row) for x in keys]

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from boltz.studies.verdicts import interval
 
 # Okabe and Ito's, which stay apart for colour-blind readers.
-BLUE, RED, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#555555"
+BLUE, RED, GREEN, PINK, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#555555"
 
 
 def panels(layout: list[list[str]], heights: tuple[float, ...] = (2.8,)) -> tuple[Figure, Any]:

@@ -63,7 +63,7 @@ def trial(design: Design, data: sources.Splits, seed: int) -> dict[str, Any]:
         folds=0,
         seed=seed,
     )
-    looks, scored = [], rng.choice(train, _SCORED)
+    looks, scored = list[dict[str, Any]](), rng.choice(train, _SCORED)
     for model in averages(state, train, design.steps, design.num_chains, seed):
         keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), len(looks)), 3)
         days = boltz.day(model, keys[0], rng.permutation(train)[: len(train) // 2 * 2])

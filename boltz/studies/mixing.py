@@ -43,8 +43,8 @@ def trial(design: Design, data: sources.Splits, seed: int) -> dict[str, Any]:
     def likelihood(persistent: bool, sweeps: int) -> float:
         start = boltz.RBM(data["train"].shape[1], design.num_hidden, rngs=nnx.Rngs(seed))
         steps, key = design.products // (2 * sweeps + 4), jax.random.key(seed)
-        settings = {"steps": steps, "dream_sweeps": sweeps, "persistent": persistent, "seed": seed}
-        settings |= {"validations": 0, "folds": 0, "progress": False}
+        settings: dict[str, Any] = {"steps": steps, "dream_sweeps": sweeps, "seed": seed}
+        settings |= {"persistent": persistent, "validations": 0, "folds": 0, "progress": False}
         models = [boltz.fit(start, data, learning_rate=x, **settings).model for x in design.rates]
         best = max(models, key=lambda x: boltz.log_likelihood(x, data["valid"], key).value)
         test = boltz.log_likelihood(best, data["test"], key)

@@ -93,8 +93,16 @@ def _compared(name: str, case: Case, data: sources.Splits, seed: int) -> dict[st
 def _trained(model: Any, case: Case, data: sources.Splits, times: Any, seed: int) -> Any:
     """The model after each of so many `times` the case's steps."""
     steps = [round(x * case.steps) for x in times]
-    settings = {"learning_rate": case.learning_rate, "schedule": "constant", "averaging": 0.2}
-    state, _ = boltz.init(model, data, steps=steps[-1], folds=0, seed=seed, **settings)
+    state, _ = boltz.init(
+        model,
+        data,
+        steps=steps[-1],
+        learning_rate=case.learning_rate,
+        schedule="constant",
+        averaging=0.2,
+        folds=0,
+        seed=seed,
+    )
     return averages(state, data["train"], steps, case.batch_size, seed + len(steps))
 
 

@@ -93,7 +93,7 @@ def _curves(design: Design, rows: np.ndarray, seed: int) -> dict[str, Any]:
 
 
 def levelling(curves: np.ndarray) -> np.ndarray:
-    """Of [seeds, doublings]. The other seeds choose the steepest place, since noise would flatter."""
+    """Of [seeds, doublings]. Other seeds choose the steepest place, since noise would flatter."""
     rises = curves[:, 2:] - curves[:, :-2]
     steepest = rises[np.arange(len(rises)), (rises.sum(0) - rises).argmax(1)]
     return rises[:, -1] / steepest
