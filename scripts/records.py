@@ -81,13 +81,12 @@ def source(row: Row, runs: Path) -> str:
 
 
 def scored(model: Any, rows: Any) -> boltz.Estimate:
-    """At the default effort, and at four times that if the two sides do not yet agree."""
-    key = jax.random.key(SEED)
-    if (estimate := boltz.log_likelihood(model, rows, key)).reliable:
-        return estimate
-    return boltz.log_likelihood(
-        model, rows, key, effort=4 * effort.resolve(None, model.structure())
-    )
+    """At the default effort, and then at more while the two sides do not agree."""
+    key, usual = jax.random.key(SEED), effort.resolve(None, model.structure())
+    for more in (None, 4 * usual, 8 * usual):
+        if (estimate := boltz.log_likelihood(model, rows, key, effort=more)).reliable:
+            break
+    return estimate
 
 
 def conservative_end(estimate: boltz.Estimate) -> float | None:

@@ -159,7 +159,7 @@ def judge(trials: Trials) -> Verdict:
     signs = [leads[x].side(0) * (abs(gaps[x].mean) < errors[x].mean) for x in trials]
     sentence = (
         "The directed model's excess of faults, less the undirected one's, is "
-        f"{each(leads, '+.0%')}, with test likelihoods that differ by {each(gaps, '+.2f')} nats."
+        f"{each(leads, '+.0%')}, while its lead in nats is {each(gaps, '+.2f')}."
     )
     notes = [f"The standard error of a test likelihood is {each(errors, '.2f')}."]
     for kind in ("directed", "undirected"):
