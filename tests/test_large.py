@@ -395,6 +395,7 @@ def test_a_small_sparse_matrix_is_checked_as_an_array_is(key):
 
 def test_sample_quality_searches_lazy_rows(piecemeal, monkeypatch, tmp_path, key):
     monkeypatch.setattr("boltz.evaluation.two_sample._CHUNK", 7000)
+    monkeypatch.setattr("boltz.evaluation.quality._MOST_ROWS", len(BITS) // 2)
     plain, streamed = (
         boltz.sample_quality(BITS[:32], rows, key, train=rows)
         for rows in (BITS, on_disk(tmp_path / "a.npy", BITS))
