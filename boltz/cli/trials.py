@@ -15,7 +15,7 @@ import boltz
 from boltz.bench import machine
 from boltz.core.files import replacing
 from boltz.studies import CLAIMS, FIRST_SEED
-from boltz.studies.verdicts import LEVEL, Trials, Verdict
+from boltz.studies.verdicts import LEVEL, Verdict
 
 VERSION = 2  # of the JSON
 
@@ -47,30 +47,26 @@ def conduct(name: str, folder: Path, *, quick: bool, num_seeds: int) -> tuple[st
         trials.append(trial)
 
     numbers = [x["numbers"] for x in trials]
-    verdict = study.judge(stacked(numbers))
+    verdict = study.judge(arrays := stacked(numbers))
     report = {"version": VERSION, "study": name, "claim": CLAIMS[name], "quick": quick}
     report |= {"seeds": seeds, "design": repr(design), "verdict": verdict._asdict()}
     report |= {"seconds": round(sum(x["seconds"] for x in trials)), "machine": machine.describe()}
     paths = [folder / f"{stem}{x}" for x in (".json", ".md", "_figure.png", "_figure.pdf")]
     _write(paths[0], json.dumps(report | {"numbers": numbers}) + "\n")
     _write(paths[1], text := _text(name, verdict, num_seeds, quick))
-    figure = study.draw(stacked(numbers))
+    figure = study.draw(arrays)
     for path in paths[2:]:
         with replacing(path) as file:
             figure.savefig(file, format=path.suffix[1:])
     return text, paths
 
 
-def stacked(numbers: list[Any]) -> Trials:
+def stacked(numbers: list[Any]) -> Any:
     """Those of each seed, as arrays whose first axis is the seed."""
-
-    def joined(parts: list[Any]) -> Any:
-        if isinstance(parts[0], dict):
-            return {name: joined([x[name] for x in parts]) for name in parts[0]}
-        array = np.array(parts)
-        return array.astype(float) if array.dtype == object else array
-
-    return joined(numbers)
+    if isinstance(numbers[0], dict):
+        return {name: stacked([x[name] for x in numbers]) for name in numbers[0]}
+    array = np.array(numbers)
+    return array.astype(float) if array.dtype == object else array
 
 
 def _plain(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """Does a machine forget its dreams, and stop learning when they match its days?
 
 A fully connected machine with hidden units learns images at a constant rate, with no penalty, so
-that nothing but the rule can stop it. It is examined at each doubling of the steps.
+that nothing but the rule can stop it. It is examined at ever longer intervals.
 
 A step along the gradient u = day − dream raises log p of other days, over that of other dreams, by
 u · u′ times the rate, where u′ is their own difference. That is the *forgetting*. Dreams *match*
@@ -94,9 +94,8 @@ def judge(trials: Trials) -> Verdict:
     gains = trials["likelihood"] - trials["likelihood"][:, :1]
     later = gains[:, -1] - gains[np.arange(len(gains)), matches]
     share = interval(later / gains[:, -1])
-    forgets = (
-        interval(trials["forgetting"]).lower[: matches.min()] > 0
-    ).all() and matches.min() > 0
+    before = interval(trials["forgetting"]).lower[: matches.min()]
+    forgets = before.size > 0 and (before > 0).all()
     tested = forgets and (_ONWARD * steps[matches] <= steps[-1]).all()
     sentence = (
         f"Dreams {'are' if forgets else 'are not shown to be'} forgotten until they match days, "

@@ -92,15 +92,18 @@ def _curves(design: Design, rows: np.ndarray, seed: int) -> dict[str, Any]:
     return jax.tree.map(lambda *x: np.stack(x), *looks) | {"steps": steps}
 
 
+def _peaks(curves: np.ndarray) -> np.ndarray:
+    """Of [seeds, doublings]. The other seeds choose the place, since noise would flatter."""
+    return curves[np.arange(len(curves)), (curves.sum(0) - curves).argmax(1)]
+
+
 def levelling(curves: np.ndarray) -> np.ndarray:
-    """Of [seeds, doublings]. Other seeds choose the steepest place, since noise would flatter."""
     rises = curves[:, 2:] - curves[:, :-2]
-    steepest = rises[np.arange(len(rises)), (rises.sum(0) - rises).argmax(1)]
-    return rises[:, -1] / steepest
+    return rises[:, -1] / _peaks(rises)
 
 
 def _dips(curves: np.ndarray) -> bool:
-    lowest = curves[np.arange(len(curves)), (curves.sum(0) - curves).argmin(1)]
+    lowest = -_peaks(-curves)
     return all(interval(curves[:, end] - lowest).side(0) == 1 for end in (0, -1))
 
 
