@@ -169,9 +169,8 @@ def test_right_pairs_with_wrong_bursts_show_in_activity_and_triplets(random, key
     rows = bursts(random, 4000, (0.05, 0.15), (0.5, 0.5))
     samples = bursts(random, 16000, (0.09, 0.35), (25 / 26, 1 / 26))  # the same mean and variance
     found = sample_quality(samples, rows, key, max_samples=256)
-    assert found.misfits[:2] == ["activity", "triplets"]
-    assert not {"first_moments", "second_moments"} & {*found.misfits}
-    assert "standard errors: activity, triplets" in str(found)
+    assert found.misfits == ["activity", "triplets", "nearest_held_out"]
+    assert "standard errors: activity, triplets, nearest_held_out." in str(found)
     assert found.triplets.value == pytest.approx(6e-4, abs=NOISE * found.triplets.error)
     assert found.triplets.real == pytest.approx(0, abs=NOISE * found.triplets.real_error)
 
