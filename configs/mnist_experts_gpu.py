@@ -1,4 +1,4 @@
-"""A product of two deep PixelCNNs on binarised MNIST, sized for one GPU."""
+"""A product of four deep PixelCNNs on binarised MNIST, sized for one GPU."""
 
 from ml_collections import ConfigDict
 
@@ -9,9 +9,9 @@ def get_config() -> ConfigDict:
     config = boltz.default_config()
     config.data = "binarized_mnist"
     config.model.family = "experts"
-    config.model.num_experts = 2
+    config.model.num_experts = 4
     config.model.layers = (64,) * 8
-    config.train.minutes = 1.3
+    config.train.minutes = 2.8
     config.train.batch_size = 64
     config.train.learning_rate = 0.003
     config.train.decoupled_decay = 0.1

@@ -56,6 +56,7 @@ ROWS = {
     "mnist_local": Row("binarized_mnist", "mnist_local", 40, -84.6, None),
     "mnist_conv": Row("binarized_mnist", "mnist_conv", 100, -84.6, None),
     "mnist_experts": Row("binarized_mnist", "experts", 20, None, -79.03, ("model.num_experts=2",)),
+    "mnist_experts_gpu": Row("binarized_mnist", "mnist_experts_gpu", 2.8, None, -79.03),
     "mnist_base": Row("binarized_mnist", "pixel_cnn", 20, None, -79.03),
     "silhouettes": Row(SILHOUETTES, "silhouettes", 8, -114.75, None),
     "silhouettes_auto": Row(SILHOUETTES, "auto", 8, None, -77.36),

@@ -48,6 +48,21 @@ def entries():
     return sorted(Path("boltz/compiled").glob("*/*-cache"))
 
 
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ("--xla_dump_to=d", ["--xla_gpu_enable_triton_gemm=false", "--xla_dump_to=d"]),
+        ("--xla_gpu_enable_triton_gemm=true", ["--xla_gpu_enable_triton_gemm=true"]),
+    ],
+)
+def test_with_a_plugin_products_go_to_cublas_unless_the_user_has_chosen(own, expected, monkeypatch):
+    """XLA aborts at a flag that it does not know, so it is started too."""
+    Path("site/jax_plugins").mkdir(parents=True)
+    monkeypatch.setenv("XLA_FLAGS", own)
+    code = "import os, sys; sys.path.append('site'); import boltz, jax; jax.devices()"
+    assert python(code + "; print(os.environ['XLA_FLAGS'])").stdout.split() == expected
+
+
 @pytest.mark.parametrize("command", ["help", *(x for x in main.COMMANDS if x != "bench")])
 @pytest.mark.full(beyond=3)
 def test_help_imports_nothing_slow(command):

@@ -11,8 +11,8 @@ from boltz.kernels.native import calls, library
 
 __all__ = ["asked", "describe", "has_parallel_form", "uses_matrix_units", "using", "vectors_for"]
 
-# With fewer, a float32 product is over as soon as it is launched, and takes one kernel less.
-_LEAST_PRODUCTS = 2**25
+# As few as were timed on an H100, where they still won, though float32 takes one kernel less.
+_LEAST_PRODUCTS = 2**20
 
 
 def vectors_for(structure: Structure) -> str | None:
