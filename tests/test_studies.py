@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import reference as ref
 import zoo
+from flax import nnx
 from scipy import special
 from test_notebooks import private_names
 
@@ -21,7 +22,6 @@ from boltz.cli.main import run as cli
 from boltz.cli.trials import stacked
 from boltz.studies import (
     CLAIMS,
-    FIRST_SEED,
     NUM_SEEDS,
     dreams,
     mixing,
@@ -73,6 +73,16 @@ def test_the_faults_of_a_products_samples_are_those_of_enumeration(key):
     np.testing.assert_allclose(found, exact, atol=0.015)
 
 
+@pytest.mark.parametrize("family", [boltz.GRU, boltz.PixelCNN])
+def test_cooling_divides_the_log_odds_of_each_conditional(family, key):
+    model = family(4 if family is boltz.GRU else (2, 2), 3, rngs=nnx.Rngs(0))
+    model = jax.tree.map(lambda x: x + jax.random.normal(key, x.shape) / 2, model)
+    cold = sampling.cooled(model, 0.5)
+    before, after = (np.exp(x.log_conditionals(every_row(2, 4))) for x in (model, cold))
+    np.testing.assert_allclose(after, before**2 / (before**2 + (1 - before) ** 2), atol=1e-5)
+    assert abs(after - before).max() > 0.05
+
+
 def test_a_fault_of_an_image_is_counted_in_the_rows_of_its_patches():
     blank, dot = np.zeros((1, 16)), np.eye(16)[[13]]
     known = np.unique(sampling.patches(blank, (4, 4), 2))
@@ -88,11 +98,12 @@ def test_samples_are_judged_by_their_distance_from_real_rows_at_equal_likelihood
     faults, gap, expected
 ):
     def numbers(share, likelihood, column):
-        others = dict.fromkeys(["second_moments", "classifier", "kernel"], NOISE[:, 0])
+        others = dict.fromkeys(["second_moments", "classifier", "kernel", "ink"], NOISE[:, 0])
         own = {"likelihood": likelihood + NOISE[:, 1] / 100, "standard_error": np.full(5, 0.3)}
         return {"faults": share + NOISE[:, column : column + 4] / 100, **own, **others}
 
     kinds = {"directed": numbers(1.5, 0, 2), "undirected": numbers(faults, gap, 6)}
+    kinds |= {"cooled": numbers(1, 0, 14)}
     assert sampling.judge({"text": kinds | {"real": numbers(1, 0, 10)}}).outcome == expected
 
 
@@ -158,9 +169,13 @@ def test_kneser_ney_reaches_the_entropy_of_a_markov_source_of_its_order():
     ("last", "expected"), [(2.0, "supported"), (2.4, "contradicted"), (2.2, "undecided")]
 )
 def test_steam_is_the_gain_from_the_last_tenfold_whoever_is_ahead(last, expected):
-    bits = {"ngrams": [2.3, 2.0] + NOISE[:, :2] / 100, "gru": [2.5, last] + NOISE[:, 2:4] / 100}
-    trials = {name: {"bits": x, "seconds": x} for name, x in bits.items()}
-    assert scaling.judge(trials | {"letters": np.tile([10, 100], (5, 1))}).outcome == expected
+    def curve(bits, column):
+        bits = bits + NOISE[:, column : column + len(bits)] / 100
+        letters = np.tile([10, 100, 500][: bits.shape[1]], (NUM_SEEDS, 1))
+        return {"bits": bits, "seconds": bits, "letters": letters}
+
+    trials = {"ngrams": curve([2.3, 2.0, 1.0], 0), "gru": curve([2.5, last], 3)}
+    assert scaling.judge(trials).outcome == expected
 
 
 def test_the_dictionary_loses_its_markup_and_no_block_is_in_two_splits(tmp_path, monkeypatch):
@@ -213,7 +228,7 @@ class Work:
     def trial(self, design, data, seed):
         if seed == self.stop_at:
             raise KeyboardInterrupt
-        self.seeds.append(seed - FIRST_SEED)
+        self.seeds.append(seed - mixing.FIRST_SEED)
         return {"CD": np.array([-2 / 3, np.nan]), "PCD": [0, seed / 100], "sweeps": design.sweeps}
 
     def run(self):
@@ -230,7 +245,7 @@ def work(tmp_path, monkeypatch):
 
 
 def test_a_stopped_study_repeats_only_what_it_had_not_finished(work, capsys):
-    work.stop_at = FIRST_SEED + 3
+    work.stop_at = mixing.FIRST_SEED + 3
     assert work.run() != 0
     work.stop_at = None
     assert (work.run(), work.seeds) == (0, [3, 4])
@@ -305,7 +320,8 @@ def test_a_quick_study_needs_no_data(name, tmp_path, capsys):
 def test_the_docs_give_the_verdict_of_a_full_run_of_the_present_design(path):
     name, report = path.stem, json.loads(path.read_text())
     study = importlib.import_module(f"boltz.studies.{name}")
-    assert (report["design"], len(report["seeds"])) == (repr(study.FULL), NUM_SEEDS)
+    assert report["design"] == repr(study.FULL)
+    assert report["seeds"] == [study.FIRST_SEED + i for i in range(NUM_SEEDS)]
     verdict = study.judge(trials := stacked(report["numbers"]))
     assert verdict._asdict() == report["verdict"]
     assert study.draw(trials).axes

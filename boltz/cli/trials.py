@@ -14,7 +14,7 @@ import numpy as np
 import boltz
 from boltz.bench import machine
 from boltz.core.files import replacing
-from boltz.studies import CLAIMS, FIRST_SEED
+from boltz.studies import CLAIMS
 from boltz.studies.verdicts import LEVEL, Verdict
 
 VERSION = 2  # of the JSON
@@ -36,7 +36,7 @@ def conduct(name: str, folder: Path, *, quick: bool, num_seeds: int) -> tuple[st
     ]
     kept = folder / "trials" / stem / _sha(json.dumps(identity).encode())[:16]
     kept.mkdir(parents=True, exist_ok=True)
-    seeds, trials = list(range(FIRST_SEED, FIRST_SEED + num_seeds)), list[dict[str, Any]]()
+    seeds, trials = [study.FIRST_SEED + i for i in range(num_seeds)], list[dict[str, Any]]()
     for seed in seeds:
         if (trial := _read(path := kept / f"{seed}.json")) is None:
             _log.info("Seed %d of %d.", 1 + len(trials), num_seeds)

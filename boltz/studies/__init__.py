@@ -3,6 +3,7 @@
 Each is one module, with the same parts:
 
     FULL, QUICK               its design: the sizes and the settings
+    FIRST_SEED                a changed design takes new seeds, and pilots those under 100
     load(quick)               its data
     trial(design, data, seed) the numbers of one seed
     judge(trials)             the verdict, by one measure and one rule
@@ -22,4 +23,3 @@ CLAIMS = {
     "mixing": "Dreams that are nearer to equilibrium are worth their time.",
 }
 NUM_SEEDS = 5
-FIRST_SEED = 100  # lower ones are for pilot runs, on which a design may be tuned

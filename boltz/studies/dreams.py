@@ -39,6 +39,7 @@ class Design(NamedTuple):
 
 FULL = Design(16, (0, 64, 256, *(2**x for x in range(10, 16))), 0.0015, 128, 8)
 QUICK = Design(4, (0, 16, 64, 256, 1024), 0.01, 64, 2)
+FIRST_SEED = 100
 
 _LITTLE, _ONWARD = 0.05, 4
 _SCORED, _SHOWN = 2000, 4  # rows, and dreams

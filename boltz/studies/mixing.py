@@ -31,6 +31,7 @@ class Design(NamedTuple):
 
 FULL = Design(16, 36_000, (1, 4, 16), (0.01, 0.03, 0.1))
 QUICK = Design(8, 1200, (1, 4), (0.03,))
+FIRST_SEED = 100
 
 _PERSISTS = {"CD": False, "PCD": True}
 

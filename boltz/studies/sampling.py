@@ -10,6 +10,8 @@ have some too. A model's *excess* is how far its share of faults is from theirs,
 The measure is the directed model's excess less the undirected one's. A data set is for the claim if
 its interval is above zero, and against if below. It has no say unless the two test likelihoods
 differ by less than the standard error of one.
+
+As a control, the directed model is also *cooled*: each of its conditionals is sharpened a little.
 """
 
 from typing import Any, NamedTuple
@@ -21,7 +23,7 @@ from matplotlib.figure import Figure
 
 import boltz
 from boltz.studies import sources
-from boltz.studies.drawing import BLUE, GREY, RED, band, panels
+from boltz.studies.drawing import BLUE, GREY, PINK, RED, band, panels
 from boltz.studies.stepping import averages
 from boltz.studies.verdicts import Trials, Verdict, each, interval, outcome
 
@@ -37,13 +39,16 @@ class Case(NamedTuple):
 
 
 FULL = {
-    "images": Case(24, 1000, 16, 0.005, 5, 4000, 3 * 10**6),
-    "text": Case(128, 1500, 32, 0.006, 6, 2000, 10**7),
+    "images": Case(24, 2000, 16, 0.005, 5, 4000, 3 * 10**6),
+    "text": Case(160, 2500, 32, 0.006, 6, 2000, 10**7),
 }
 QUICK = {name: Case(8, 64, 16, 0.01, 4, 128, 10**6) for name in FULL}
+FIRST_SEED = 200
 
 _SCORED = 4096  # held-out rows of each split, at most
 _LOOKS, _LONGEST = 4, 16  # the directed model's validations in `steps`, and its most steps in those
+_TEMPERATURE = 0.95
+_COLOURS = {"directed": RED, "cooled": PINK, "undirected": BLUE, "real": GREY}
 _MEASURES = ("second_moments", "classifier", "kernel")
 
 
@@ -71,18 +76,20 @@ def _compared(name: str, case: Case, data: sources.Splits, seed: int) -> dict[st
     scores = boltz.log_likelihood(undirected, held_out, key, effort=case.effort).per_row
     valid, test = np.split(np.asarray(scores), [len(data["valid"])])
     directed = _matched(undirected.base, valid.mean(), case, data, seed)
-    models = {
-        "undirected": (undirected, test),
-        "directed": (directed, boltz.score(directed, data["test"])),
-    }
+    models = {"undirected": undirected, "directed": directed}
+    models["cooled"] = cooled(directed, _TEMPERATURE)
 
     known = np.unique(patches(data["train"], shape, case.patch))
-    numbers = {"real": {"faults": faults(data["test"], known, shape, case.patch)}}
-    for kind, (model, scores) in models.items():
+
+    def described(rows: np.ndarray) -> dict[str, Any]:
+        return {"faults": faults(rows, known, shape, case.patch), "ink": np.mean(rows > 0)}
+
+    numbers = {"real": described(data["test"])}
+    for kind, model in models.items():
+        scores = test if model is undirected else boltz.score(model, data["test"])
         samples = boltz.sample(model, key, case.num_samples)
         quality = boltz.sample_quality(samples, data["test"], key, units=model.units)
-        numbers[kind] = {
-            "faults": faults(samples, known, shape, case.patch),
+        numbers[kind] = described(samples) | {
             "likelihood": np.mean(scores),
             "standard_error": np.std(scores) / len(scores) ** 0.5,
             **{x: getattr(quality, x).excess for x in _MEASURES},
@@ -123,6 +130,14 @@ def _matched(model: Any, goal: float, case: Case, data: sources.Splits, seed: in
     return jax.tree.map(lambda a, b: a + share * (b - a), model, later)
 
 
+def cooled(model: Any, temperature: float) -> Any:
+    """A PixelCNN or a GRU whose fields are divided by `temperature`."""
+    model = nnx.clone(model)
+    for parameter in (model.readout, model.bias):
+        parameter[...] /= temperature
+    return model
+
+
 def patches(rows: np.ndarray, shape: tuple[int, ...], side: int) -> np.ndarray:
     """Each as one number: [rows, down, across] for images of bits, or [rows, along] for text."""
     grids, base = rows.astype(np.uint8).reshape(-1, *shape), 2 if len(shape) == 2 else 32
@@ -144,34 +159,49 @@ def _ratio(numbers: Trials, kind: str, part: slice = slice(None)) -> np.ndarray:
     return numbers[kind]["faults"][:, part].mean(1) / numbers["real"]["faults"][:, part].mean(1)
 
 
+def _excess(numbers: Trials, kind: str) -> np.ndarray:
+    """Beyond that of the undirected model."""
+    return abs(_ratio(numbers, kind) - 1) - abs(_ratio(numbers, "undirected") - 1)
+
+
+def _lead(numbers: Trials, kind: str, measure: str) -> np.ndarray:
+    return numbers[kind][measure] - numbers["undirected"][measure]
+
+
 def _growth(numbers: Trials, kind: str) -> np.ndarray:
     half = numbers[kind]["faults"].shape[1] // 2
     return _ratio(numbers, kind, slice(half, None)) - _ratio(numbers, kind, slice(half))
 
 
 def judge(trials: Trials) -> Verdict:
-    def over(measure: Any) -> dict[str, Any]:
-        return {name: interval(measure(numbers)) for name, numbers in trials.items()}
+    def over(measure: Any, *kind: str) -> dict[str, Any]:
+        return {name: interval(measure(numbers, *kind)) for name, numbers in trials.items()}
 
-    leads = over(lambda x: abs(_ratio(x, "directed") - 1) - abs(_ratio(x, "undirected") - 1))
-    gaps = over(lambda x: x["directed"]["likelihood"] - x["undirected"]["likelihood"])
+    leads, gaps = over(_excess, "directed"), over(_lead, "directed", "likelihood")
     errors = over(lambda x: x["directed"]["standard_error"])
     signs = [leads[x].side(0) * (abs(gaps[x].mean) < errors[x].mean) for x in trials]
     sentence = (
         "The directed model's excess of faults, less the undirected one's, is "
         f"{each(leads, '+.0%')}, while its lead in nats is {each(gaps, '+.2f')}."
     )
-    notes = [f"The standard error of a test likelihood is {each(errors, '.2f')}."]
+    notes = [
+        f"The standard error of a test likelihood is {each(errors, '.2f')}.",
+        f"Cooled to {_TEMPERATURE}, the directed model's excess less the undirected one's is "
+        f"{each(over(_excess, 'cooled'), '+.0%')}, and its lead in nats is "
+        f"{each(over(_lead, 'cooled', 'likelihood'), '+.2f')}.",
+    ]
     for kind in ("directed", "undirected"):
-        likelihoods = over(lambda x, kind=kind: x[kind]["likelihood"])
-        ratios, growth = (over(lambda x, f=f, kind=kind: f(x, kind)) for f in (_ratio, _growth))
+        likelihoods = over(lambda x, kind: x[kind]["likelihood"], kind)
+        ratios, growth = over(_ratio, kind), over(_growth, kind)
+        ink = over(lambda x, kind: x[kind]["ink"] / x["real"]["ink"], kind)
         notes += [
             f"The {kind} model's test likelihood is {each(likelihoods, '.2f')}.",
             f"Its faults over those of real rows are {each(ratios, '.2f')}.",
-            f"From a row's first half to its second, that changes by {each(growth, '+.2f')}.",
+            f"Its ink, or its letters other than spaces, over theirs: {each(ink, '.2f')}.",
+            f"From a row's first half to its second, the faults change by {each(growth, '+.2f')}.",
         ]
     for name in _MEASURES:
-        lead = over(lambda x, name=name: x["directed"][name] - x["undirected"][name])
+        lead = over(_lead, "directed", name)
         notes += [f"In standard errors of `{name}`, the undirected leads by {each(lead, '+.1f')}."]
     return Verdict(outcome(signs), sentence, notes)
 
@@ -181,7 +211,7 @@ def draw(trials: Trials) -> Figure:
     places = {"images": "First row of the patch", "text": "First letter of the run"}
     for name, numbers in trials.items():
         along = np.arange(numbers["real"]["faults"].shape[1]) + 1
-        for kind, colour in {"directed": RED, "undirected": BLUE, "real": GREY}.items():
+        for kind, colour in _COLOURS.items():
             band(axes[name], along, 100 * numbers[kind]["faults"], colour, label=kind.title())
         axes[name].set(title=name.title(), xlabel=places[name], ylim=(0, None))
     axes["images"].set_ylabel("Patterns in no training row (%)")

@@ -8,6 +8,7 @@ claim is supported if its interval is above zero, and contradicted if below.
 """
 
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,18 +36,21 @@ class Size(NamedTuple):
 class Design(NamedTuple):
     order: int  # of the longest n-grams
     sizes: tuple[Size, ...]
+    further_rows: tuple[int, ...]  # for the n-grams alone, as a GRU would need far longer
 
 
 FULL = Design(
     12,
     (
-        Size(160, 64, 300, 16, 0.02, 1.0),
-        Size(1600, 128, 1500, 16, 0.02, 0.5),
-        Size(16_000, 256, 6000, 32, 0.01, 0.2),
-        Size(160_000, 384, 18_000, 32, 0.005, 0.03),
+        Size(50, 128, 200, 16, 0.02, 2.0),
+        Size(500, 128, 1000, 8, 0.04, 0.5),
+        Size(5000, 448, 1600, 32, 0.015, 0.4),
+        Size(50_000, 512, 4500, 64, 0.009, 0.08),
     ),
+    (250_000,),
 )
-QUICK = Design(4, tuple(Size(rows, 16, 100, 16, 0.03, 0.1) for rows in (100, 1000)))
+QUICK = Design(4, tuple(Size(rows, 16, 100, 16, 0.03, 0.1) for rows in (30, 300, 3000)), (9000,))
+FIRST_SEED = 100
 
 _NAMES = {"ngrams": "Kneser–Ney", "gru": "GRU"}
 
@@ -58,18 +62,24 @@ def load(quick: bool) -> sources.Splits:
 def trial(design: Design, data: sources.Splits, seed: int) -> dict[str, Any]:
     """Each seed starts at its own place in the text, and a size holds the smaller ones."""
     text = np.roll(data["train"], np.random.default_rng(seed).integers(len(data["train"])), 0)
-    numbers: dict[str, Any] = {name: {"bits": [], "seconds": []} for name in _NAMES}
-    for size in design.sizes:
-        train, own = text[: size.rows], (data["valid"], data["test"])
-        for name, own_numbers in numbers.items():
+    valid, test = data["valid"], data["test"]
+
+    def ngrams(rows: int) -> np.ndarray:
+        return kneser_ney(text[:rows], valid, test, len(sources.ALPHABET), design.order)
+
+    def gru(rows: int) -> np.ndarray:
+        return _gru(text[:rows], valid, test, sizes[rows], seed)
+
+    def curve(log_probs: Callable[[int], np.ndarray], counts: list[int]) -> dict[str, list]:
+        bits, seconds = [], []
+        for rows in counts:
             started = time.process_time()
-            if name == "gru":
-                log_probs = _gru(train, *own, size, seed)
-            else:
-                log_probs = kneser_ney(train, *own, len(sources.ALPHABET), design.order)
-            own_numbers["bits"].append(-log_probs.sum() / data["test"].size / np.log(2))
-            own_numbers["seconds"].append(time.process_time() - started)
-    return numbers | {"letters": [size.rows * text.shape[1] for size in design.sizes]}
+            bits.append(-log_probs(rows).sum() / test.size / np.log(2))
+            seconds.append(time.process_time() - started)
+        return {"letters": [text[:x].size for x in counts], "bits": bits, "seconds": seconds}
+
+    sizes = {size.rows: size for size in design.sizes}
+    return {"ngrams": curve(ngrams, [*sizes, *design.further_rows]), "gru": curve(gru, [*sizes])}
 
 
 def _gru(train: np.ndarray, valid: np.ndarray, test: np.ndarray, size: Size, seed: int) -> Any:
@@ -81,35 +91,47 @@ def _gru(train: np.ndarray, valid: np.ndarray, test: np.ndarray, size: Size, see
     return boltz.score(run.model, test)
 
 
+def _gains(curve: Trials) -> np.ndarray:
+    """In bits a letter for each tenfold of the data: [seeds, sizes − 1]."""
+    return -np.diff(curve["bits"]) / np.diff(np.log10(curve["letters"]))
+
+
 def judge(trials: Trials) -> Verdict:
-    bits, letters = {name: trials[name]["bits"] for name in _NAMES}, trials["letters"][0]
-    gains = {name: -np.diff(x) for name, x in bits.items()}
-    lead = interval(gains["gru"][:, -1] - gains["ngrams"][:, -1])
+    gru, ngrams = trials["gru"], trials["ngrams"]
+    last = gru["bits"].shape[1] - 1
+    more = interval(_gains(gru)[:, -1] - _gains(ngrams)[:, last - 1])
     sentence = (
-        f"From the last tenfold, to {letters[-1]:,} letters, the GRU gains {lead:+.3f} bits a "
-        "letter more than the n-grams do."
+        f"From the last tenfold, to {gru['letters'][0, -1]:,.0f} letters, the GRU gains "
+        f"{more:+.3f} bits a letter more than the n-grams do."
     )
 
-    def listed(values: np.ndarray) -> str:
-        return ", ".join(f"{interval(x):+.3f}" for x in values.T)
+    def listed(values: np.ndarray, spec: str) -> str:
+        return ", ".join(f"{interval(x):{spec}}" for x in values.T)
 
-    notes = [f"{_NAMES[name]} gains, by tenfold: {listed(x)}." for name, x in gains.items()]
-    notes += [f"The GRU's lead, by size: {listed(bits['ngrams'] - bits['gru'])}."]
-    notes += [
-        f"At the largest size, {title} has {interval(bits[name][:, -1]):.3f} bits a letter, in "
-        f"{interval(trials[name]['seconds'][:, -1]):.0f} processor seconds."
-        for name, title in _NAMES.items()
-    ]
-    return Verdict(outcome([lead.side(0)]), sentence, notes)
+    leads = ngrams["bits"][:, : last + 1] - gru["bits"]
+    notes = [f"The GRU's lead, by size: {listed(leads, '+.3f')}."]
+    for name, title in _NAMES.items():
+        notes += [
+            f"{title}, in bits a letter: {listed(trials[name]['bits'], '.3f')}.",
+            f"Its gains for a tenfold: {listed(_gains(trials[name]), '.3f')}.",
+            f"Its processor seconds: {listed(trials[name]['seconds'], '.0f')}.",
+        ]
+    return Verdict(outcome([more.side(0)]), sentence, notes)
 
 
 def draw(trials: Trials) -> Figure:
-    figure, axes = panels([["letters", "seconds"]])
+    figure, axes = panels([["letters", "gains", "seconds"]])
     for (name, title), colour in zip(_NAMES.items(), (RED, BLUE), strict=True):
-        across = {"letters": trials["letters"][0], "seconds": np.median(trials[name]["seconds"], 0)}
-        for axis, x in across.items():
-            band(axes[axis], x, trials[name]["bits"], colour, marker="o", label=title)
-    axes["letters"].set(xscale="log", xlabel="Training letters", ylabel="Test bits a letter")
-    axes["seconds"].set(xscale="log", xlabel="Processor seconds to fit and score")
+        curve, style = trials[name], {"marker": "o", "markersize": 4, "label": title}
+        letters = curve["letters"][0]
+        band(axes["letters"], letters, curve["bits"], colour, **style)
+        band(axes["gains"], np.sqrt(letters[1:] * letters[:-1]), _gains(curve), colour, **style)
+        band(axes["seconds"], np.median(curve["seconds"], 0), curve["bits"], colour, **style)
+    axes["letters"].set(xlabel="Training letters", ylabel="Test bits a letter")
+    axes["gains"].set(xlabel="Training letters", ylabel="Bits gained for a tenfold", ylim=(0, None))
+    axes["seconds"].set(xlabel="Processor seconds", ylabel="Test bits a letter")
+    for axis in axes.values():
+        axis.set_xscale("log")
+        axis.tick_params(which="minor", labelbottom=False)
     axes["letters"].legend(frameon=False)
     return figure

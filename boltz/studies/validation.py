@@ -31,12 +31,13 @@ class Design(NamedTuple):
     width: int
     doublings: int
     batch_size: int
-    learning_rate: float
+    learning_rate: float  # over the number of columns, since a unit's input sums their steps
     num_guesses: int  # in each split, at each look
 
 
-FULL = Design(256, 64, 17, 64, 0.006, 2**16)
-QUICK = Design(32, 16, 11, 32, 0.01, 2**10)
+FULL = Design(256, 64, 18, 64, 0.5, 2**16)
+QUICK = Design(32, 16, 11, 32, 0.64, 2**10)
+FIRST_SEED = 200
 
 _FIRST_LOOK, _LEVEL = 4, 0.5  # in doublings, and as a share
 
@@ -77,7 +78,7 @@ def _curves(design: Design, rows: np.ndarray, seed: int) -> dict[str, Any]:
         {"train": train, "valid": valid},
         objective=_log_loss,
         steps=steps[-1],
-        learning_rate=design.learning_rate,
+        learning_rate=design.learning_rate / rows.shape[1],
         schedule="constant",
         weight_decay=0,
         decoupled_decay=0,
