@@ -2,10 +2,12 @@
 
 import hashlib
 import importlib
+import inspect
 import json
 import logging
 import time
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -32,6 +34,7 @@ def conduct(name: str, folder: Path, *, quick: bool, num_seeds: int) -> tuple[st
     identity = [
         boltz.__version__,
         repr(design),
+        *_sources(study),
         *(_sha(x.tobytes()) for x in jax.tree.leaves(data)),
     ]
     kept = folder / "trials" / stem / _sha(json.dumps(identity).encode())[:16]
@@ -59,6 +62,12 @@ def conduct(name: str, folder: Path, *, quick: bool, num_seeds: int) -> tuple[st
         with replacing(path) as file:
             figure.savefig(file, format=path.suffix[1:])
     return text, paths
+
+
+def _sources(study: ModuleType) -> list[str]:
+    """Of the study, and of the studies' modules that it uses: an edit may change its numbers."""
+    used = {study, *map(inspect.getmodule, vars(study).values())}
+    return sorted(inspect.getsource(x) for x in used if x and x.__package__ == study.__package__)
 
 
 def stacked(numbers: list[Any]) -> Any:

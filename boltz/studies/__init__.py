@@ -16,8 +16,8 @@ CLAIMS = {
     "sampling": "At equal log-likelihood, undirected models give better samples than directed "
     "ones.",
     "dreams": "A Boltzmann machine forgets its dreams, and stops learning when dreams match days.",
-    "scaling": "Simple models gain from each tenfold of data but run out of steam, and more "
-    "powerful ones overtake them.",
+    "scaling": "Simple models run out of steam: they gain ever less from a tenfold of data, and "
+    "less than powerful ones do.",
     "validation": "Validation error is not convex in time: it falls, rises, then inflects and "
     "levels off, because it is bounded.",
     "mixing": "Dreams that are nearer to equilibrium are worth their time.",

@@ -67,7 +67,8 @@ def judge(trials: Trials) -> Verdict:
 
 
 def draw(trials: Trials) -> Figure:
-    figure, axes = panels([[".", "all", "all", "."]])
+    figure, axes = panels([["all"]])
+    figure.set_figwidth(4.5)
     axis, sweeps = axes["all"], trials["sweeps"][0]
     for name, colour in zip(_PERSISTS, (RED, BLUE), strict=True):
         band(axis, sweeps, trials[name], colour, marker="o", label=name)

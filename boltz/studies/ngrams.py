@@ -14,14 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-_FITTING_STEPS, _FITTING_RATE, _FITTING_SYMBOLS = 300, 0.1, 2**16
+_FITTING_STEPS, _FITTING_RATE = 300, 0.1
 
 
 def kneser_ney(
     train: np.ndarray, valid: np.ndarray, test: np.ndarray, num_symbols: int, order: int
 ) -> np.ndarray:
     """log p of each symbol of `test`, given the earlier ones of its row. Rows are of codes."""
-    valid = valid[: _FITTING_SYMBOLS // valid.shape[1]]
     counts = np.stack([*_counts(train, np.concatenate([valid, test]), num_symbols, order)][::-1])
     parameters = _fitted(counts[..., : valid.size], num_symbols)
     found = _log_probs(parameters, counts[..., valid.size :], num_symbols)
@@ -32,7 +31,8 @@ def _counts(train: np.ndarray, rows: np.ndarray, size: int, order: int) -> Itera
     """From the highest order down, for each symbol of `rows`: [5, symbols].
 
     They are c, Σ c, and how many symbols have a c of one, of two, and of more. Below the highest
-    order, c counts the different symbols that came before, unless the n-gram starts its row.
+    order, c counts the different symbols that came before, unless the n-gram starts its row. An
+    order that reaches beyond the start of the row has no counts, and so changes nothing.
     """
     base, asked = size + 1, _keys(rows, size, order)
     grams, counts = np.unique(_keys(train, size, order), return_counts=True)
@@ -41,7 +41,8 @@ def _counts(train: np.ndarray, rows: np.ndarray, size: int, order: int) -> Itera
         kinds = np.stack([counts, counts == 1, counts == 2, counts > 2])
         own = _found(grams, counts[None], asked)
         shared = _found(contexts, np.add.reduceat(kinds, firsts, 1), asked // base)
-        yield np.concatenate([own, shared]).astype(np.float32)
+        within = np.arange(rows.size) % rows.shape[1] + 2 >= length
+        yield (np.concatenate([own, shared]) * within).astype(np.float32)
         shorter = base ** (length - 1)
         votes = np.where(grams % shorter // max(shorter // base, 1) == size, counts, 1)
         (grams, places), asked = np.unique(grams % shorter, return_inverse=True), asked % shorter

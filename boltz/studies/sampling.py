@@ -2,14 +2,15 @@
 
 The undirected model is a directed one with a learned correction: its product with a second, which
 reads the other way. The directed model is the first of those, trained on until it is as likely on
-the validation rows. Both are sampled exactly.
+the validation rows. Both are sampled exactly, the product by rejection.
 
 A *fault* is a patch of an image, or a run of letters, that is in no training row. Real test rows
 have some too. A model's *excess* is how far its share of faults is from theirs, over theirs.
 
 The measure is the directed model's excess less the undirected one's. A data set is for the claim if
 its interval is above zero, and against if below. It has no say unless the two test likelihoods
-differ by less than the standard error of one.
+differ by less than the standard error of one, the product's log Z is reliable, and enough draws
+are accepted for its samples to be exact.
 
 As a control, the directed model is also *cooled*: each of its conditionals is sharpened a little.
 """
@@ -39,7 +40,7 @@ class Case(NamedTuple):
 
 
 FULL = {
-    "images": Case(24, 2000, 16, 0.005, 5, 4000, 3 * 10**6),
+    "images": Case(24, 1500, 16, 0.005, 5, 4000, 3 * 10**6),
     "text": Case(160, 2500, 32, 0.006, 6, 2000, 10**7),
 }
 QUICK = {name: Case(8, 64, 16, 0.01, 4, 128, 10**6) for name in FULL}
@@ -48,6 +49,7 @@ FIRST_SEED = 200
 _SCORED = 4096  # held-out rows of each split, at most
 _LOOKS, _LONGEST = 4, 16  # the directed model's validations in `steps`, and its most steps in those
 _TEMPERATURE = 0.95
+_LEAST_ACCEPTANCE = 0.01  # at half of this, `sample` turns to Markov chains
 _COLOURS = {"directed": RED, "cooled": PINK, "undirected": BLUE, "real": GREY}
 _MEASURES = ("second_moments", "classifier", "kernel")
 
@@ -73,9 +75,10 @@ def _compared(name: str, case: Case, data: sources.Splits, seed: int) -> dict[st
     (undirected,) = _trained(boltz.ProductOfExperts(expert(), expert()), case, data, [1], seed)
     data = data | {x: data[x][:: -(-len(data[x]) // _SCORED)] for x in ("valid", "test")}
     held_out = np.concatenate([data["valid"], data["test"]])
-    scores = boltz.log_likelihood(undirected, held_out, key, effort=case.effort).per_row
-    valid, test = np.split(np.asarray(scores), [len(data["valid"])])
-    directed = _matched(undirected.base, valid.mean(), case, data, seed)
+    found = boltz.log_likelihood(undirected, held_out, key, effort=case.effort)
+    valid, test = np.split(np.asarray(found.per_row), [len(data["valid"])])
+    z = np.exp(boltz.score(undirected, held_out[:1])[0] - valid[0])  # the share that is accepted
+    directed = matched(undirected.base, valid.mean(), case, data, seed)
     models = {"undirected": undirected, "directed": directed}
     models["cooled"] = cooled(directed, _TEMPERATURE)
 
@@ -85,6 +88,7 @@ def _compared(name: str, case: Case, data: sources.Splits, seed: int) -> dict[st
         return {"faults": faults(rows, known, shape, case.patch), "ink": np.mean(rows > 0)}
 
     numbers = {"real": described(data["test"])}
+    numbers["z"] = {"value": z, "reliable": found.reliable, "reach": found.upper - found.value}
     for kind, model in models.items():
         scores = test if model is undirected else boltz.score(model, data["test"])
         samples = boltz.sample(model, key, case.num_samples)
@@ -113,7 +117,7 @@ def _trained(model: Any, case: Case, data: sources.Splits, times: Any, seed: int
     return averages(state, data["train"], steps, case.batch_size, seed + len(steps))
 
 
-def _matched(model: Any, goal: float, case: Case, data: sources.Splits, seed: int) -> Any:
+def matched(model: Any, goal: float, case: Case, data: sources.Splits, seed: int) -> Any:
     """Trains until the validation passes `goal`, and interpolates between the last two models."""
 
     def shortfall(model: Any) -> float:
@@ -173,19 +177,27 @@ def _growth(numbers: Trials, kind: str) -> np.ndarray:
     return _ratio(numbers, kind, slice(half, None)) - _ratio(numbers, kind, slice(half))
 
 
+def _is_sound(z: Trials) -> bool:
+    return bool(z["reliable"].all() and z["value"].min() > _LEAST_ACCEPTANCE)
+
+
 def judge(trials: Trials) -> Verdict:
     def over(measure: Any, *kind: str) -> dict[str, Any]:
         return {name: interval(measure(numbers, *kind)) for name, numbers in trials.items()}
 
     leads, gaps = over(_excess, "directed"), over(_lead, "directed", "likelihood")
     errors = over(lambda x: x["directed"]["standard_error"])
-    signs = [leads[x].side(0) * (abs(gaps[x].mean) < errors[x].mean) for x in trials]
+    sound = {name: _is_sound(x["z"]) for name, x in trials.items()}
+    signs = [leads[x].side(0) * (abs(gaps[x].mean) < errors[x].mean) * sound[x] for x in trials]
     sentence = (
         "The directed model's excess of faults, less the undirected one's, is "
         f"{each(leads, '+.0%')}, while its lead in nats is {each(gaps, '+.2f')}."
     )
     notes = [
         f"The standard error of a test likelihood is {each(errors, '.2f')}.",
+        "The interval of log Z reaches "
+        f"{each(over(lambda x: x['z']['reach']), '.2f')} to a side, and the share of draws "
+        f"accepted is {each(over(lambda x: x['z']['value']), '.0%')}.",
         f"Cooled to {_TEMPERATURE}, the directed model's excess less the undirected one's is "
         f"{each(over(_excess, 'cooled'), '+.0%')}, and its lead in nats is "
         f"{each(over(_lead, 'cooled', 'likelihood'), '+.2f')}.",

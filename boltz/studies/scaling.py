@@ -4,7 +4,8 @@ Kneser–Ney n-grams and a GRU learn the same text, at sizes a tenfold apart. Ea
 from the earlier ones of its window, and each has its choices made on the same validation text.
 
 The measure is what the GRU gains from the last tenfold, less what the n-grams gain from it. The
-claim is supported if its interval is above zero, and contradicted if below.
+claim is supported if its interval is above zero, and contradicted if below. It is contradicted too
+unless the n-grams gain less from the last tenfold than from the first.
 """
 
 import time
@@ -62,7 +63,7 @@ def load(quick: bool) -> sources.Splits:
 def trial(design: Design, data: sources.Splits, seed: int) -> dict[str, Any]:
     """Each seed starts at its own place in the text, and a size holds the smaller ones."""
     text = np.roll(data["train"], np.random.default_rng(seed).integers(len(data["train"])), 0)
-    valid, test = data["valid"], data["test"]
+    valid, test = data["valid"][::4], data["test"]
 
     def ngrams(rows: int) -> np.ndarray:
         return kneser_ney(text[:rows], valid, test, len(sources.ALPHABET), design.order)
@@ -86,7 +87,7 @@ def _gru(train: np.ndarray, valid: np.ndarray, test: np.ndarray, size: Size, see
     units = boltz.Categorical(len(sources.ALPHABET))
     model = boltz.GRU(train.shape[1], size.width, units=units, rngs=nnx.Rngs(seed))
     settings = {x: getattr(size, x) for x in size._fields if x not in ("rows", "width")}
-    data = {"train": train, "valid": valid[::4]}
+    data = {"train": train, "valid": valid}
     run = boltz.fit(model, data, validations=6, folds=0, seed=seed, progress=False, **settings)
     return boltz.score(run.model, test)
 
@@ -99,16 +100,18 @@ def _gains(curve: Trials) -> np.ndarray:
 def judge(trials: Trials) -> Verdict:
     gru, ngrams = trials["gru"], trials["ngrams"]
     last = gru["bits"].shape[1] - 1
-    more = interval(_gains(gru)[:, -1] - _gains(ngrams)[:, last - 1])
+    gains, leads = _gains(ngrams), ngrams["bits"][:, : last + 1] - gru["bits"]
+    more = interval(_gains(gru)[:, -1] - gains[:, last - 1])
+    tires = interval(gains[:, 0] - gains[:, last - 1]).side(0) == 1
     sentence = (
         f"From the last tenfold, to {gru['letters'][0, -1]:,.0f} letters, the GRU gains "
-        f"{more:+.3f} bits a letter more than the n-grams do."
+        f"{more:+.3f} bits a letter more than the n-grams do, and its lead over them is then "
+        f"{interval(leads[:, -1]):+.3f}."
     )
 
     def listed(values: np.ndarray, spec: str) -> str:
         return ", ".join(f"{interval(x):{spec}}" for x in values.T)
 
-    leads = ngrams["bits"][:, : last + 1] - gru["bits"]
     notes = [f"The GRU's lead, by size: {listed(leads, '+.3f')}."]
     for name, title in _NAMES.items():
         notes += [
@@ -116,7 +119,7 @@ def judge(trials: Trials) -> Verdict:
             f"Its gains for a tenfold: {listed(_gains(trials[name]), '.3f')}.",
             f"Its processor seconds: {listed(trials[name]['seconds'], '.0f')}.",
         ]
-    return Verdict(outcome([more.side(0)]), sentence, notes)
+    return Verdict(outcome([more.side(0) if tires else -1]), sentence, notes)
 
 
 def draw(trials: Trials) -> Figure:

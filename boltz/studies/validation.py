@@ -7,7 +7,8 @@ each doubling of the steps. The *error* is the share of wrong guesses. The log l
 Any curve that rises as the logarithm of time looks level in linear time. A bounded one must do
 more: its rise in a doubling must vanish. So the measure is the error's rise over the last two
 doublings, as a share of its largest rise over any two. A data set is for the claim if the interval
-of that is below a half, and against if above. It has no say unless the error falls and then rises.
+of that lies within ±½, and against if it lies outside. It has no say unless the error falls and
+then rises.
 """
 
 import functools
@@ -23,7 +24,7 @@ import boltz
 from boltz.studies import sources
 from boltz.studies.drawing import BLUE, RED, band, panels
 from boltz.studies.stepping import averages
-from boltz.studies.verdicts import Trials, Verdict, each, interval, outcome
+from boltz.studies.verdicts import Interval, Trials, Verdict, each, interval, outcome
 
 
 class Design(NamedTuple):
@@ -108,9 +109,15 @@ def _dips(curves: np.ndarray) -> bool:
     return all(interval(curves[:, end] - lowest).side(0) == 1 for end in (0, -1))
 
 
-def _is_convex(curves: np.ndarray, steps: np.ndarray) -> bool:
-    """Whether no slope in linear time is clearly below the one before it."""
-    return bool((interval(np.diff(np.diff(curves) / np.diff(steps))).upper >= 0).all())
+def _last_bend(curves: np.ndarray, steps: np.ndarray) -> int:
+    """The last step at which the slope in linear time clearly falls, or else zero."""
+    bends = interval(np.diff(np.diff(curves) / np.diff(steps))).upper < 0
+    return int(steps[1:-1][bends].max(initial=0))
+
+
+def _sign(share: Interval) -> int:
+    sides = share.side(-_LEVEL), share.side(_LEVEL)
+    return -sides[0] * sides[1]
 
 
 def judge(trials: Trials) -> Verdict:
@@ -129,9 +136,9 @@ def judge(trials: Trials) -> Verdict:
         ends = {name: interval(x[:, -1] / x.min(1)) for name, x in curves.items()}
         notes += [f"The {title} ends at this multiple of its least: {each(ends, '.2f')}."]
     for split, title in {"train": "training", "valid": "validation"}.items():
-        convex = [n for n, x in trials.items() if _is_convex(x[split]["error"], x["steps"][0])]
-        notes += [f"In linear time, the {title} error is convex on: {', '.join(convex) or 'none'}."]
-    return Verdict(outcome(-shares[x].side(_LEVEL) * dips[x] for x in trials), sentence, notes)
+        bends = {n: _last_bend(x[split]["error"], x["steps"][0]) for n, x in trials.items()}
+        notes += [f"The {title} error is not shown to be concave after step {each(bends, ',')}."]
+    return Verdict(outcome(_sign(shares[x]) * dips[x] for x in trials), sentence, notes)
 
 
 def draw(trials: Trials) -> Figure:

@@ -49,7 +49,7 @@ def outcome(signs: Iterable[int]) -> str:
     return "supported" if found == {1} else "contradicted" if -1 in found else "undecided"
 
 
-def each(values: dict[str, Interval], spec: str) -> str:
+def each(values: dict[str, Any], spec: str) -> str:
     """Such as "1.0 (0.9 to 1.1) on digits and 2.0 (1.9 to 2.1) on text"."""
     *rest, last = (f"{x:{spec}} on {name}" for name, x in values.items())
     return f"{', '.join(rest)} and {last}" if rest else last
