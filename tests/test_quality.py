@@ -186,6 +186,24 @@ def test_rare_bursts_that_a_short_set_misses_are_no_finding(random, sizes):
         assert 0.5 < np.std(found) < 1.2
 
 
+def test_tight_clusters_in_few_rows_are_no_finding_of_triplets(random):
+    def draw(count):
+        return bursts(random, count, (0.02, 0.98), (0.8, 0.2))
+
+    found = [population.triplets(draw(1000), draw(40)).excess for _ in range(100)]
+    assert np.abs(found).max() < NOISE
+
+
+@pytest.mark.parametrize(
+    ("units", "values"), [(boltz.Categorical(2), (0, 1)), (boltz.Levels((0.1, 0.3)), (0.1, 0.3))]
+)
+def test_any_two_values_make_a_population(random, key, units, values):
+    samples, rows = clusters(random, 128, 3).astype(int), clusters(random, 256).astype(int)
+    bits = sample_quality(samples, rows, key)
+    coded = sample_quality(np.take(values, samples), np.take(values, rows), key, units=units)
+    assert (coded.activity, coded.triplets) == (bits.activity, bits.triplets) != (None, None)
+
+
 def test_spins_score_as_their_bits(random, key):
     samples, rows = clusters(random, 128, 3), clusters(random, 256)
     bits, spins = (
@@ -257,6 +275,8 @@ def test_what_cannot_be_measured_is_none_with_a_reason(random, key):
     few = sample_quality(clusters(random, 100), clusters(random, 31), key)
     assert (excesses(few), few.num_samples) == ({}, 0)
     assert "32 held-out rows" in str(few)
+    rows, repeats = clusters(random, 40), np.r_[1000, np.ones(39)]
+    assert "as counts" in sample_quality(rows, rows, key, weights=repeats).detail not in few.detail
     same = sample_quality(np.ones((16, 1)), np.ones((32, 1)), key)
     assert set(excesses(same).values()) == {0}
     assert same.copies is None

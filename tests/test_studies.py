@@ -89,13 +89,24 @@ def test_a_fault_of_an_image_is_counted_in_the_rows_of_its_patches():
     np.testing.assert_allclose(sampling.faults(dot, known, (4, 4), 2), [0, 0, 2 / 3])
 
 
+def test_the_directed_model_is_trained_until_it_is_as_likely():
+    rows = np.random.default_rng(0).integers(2, size=(1000, 3)).repeat(2, 1)
+    data, case = {"train": rows[:800], "valid": rows[800:]}, sampling.QUICK["text"]
+    start = boltz.init(boltz.GRU(6, 8, rngs=nnx.Rngs(0)), data)[0].model
+    goal = boltz.score(start, data["valid"]).mean() + 0.2
+    found = sampling.matched(start, goal, case._replace(steps=8), data, 0)
+    assert boltz.score(found, data["valid"]).mean() == pytest.approx(goal, abs=0.02)
+
+
 @pytest.mark.parametrize(
-    ("faults", "gap", "expected"),
-    [(1.2, 0, "supported"), (1.8, 0, "contradicted"), (0.2, 0, "contradicted"),
-     (1.5, 0, "undecided"), (1.2, 1, "undecided")],
+    ("faults", "gap", "z", "expected"),
+    [(1.2, 0, {}, "supported"), (1.8, 0, {}, "contradicted"), (0.2, 0, {}, "contradicted"),
+     (1.5, 0, {}, "undecided"), (1.2, 1, {}, "undecided"),
+     (1.2, 0, {"reliable": np.arange(5) > 0}, "undecided"),
+     (1.2, 0, {"value": np.full(5, 0.001)}, "undecided")],
 )  # fmt: skip
 def test_samples_are_judged_by_their_distance_from_real_rows_at_equal_likelihood(
-    faults, gap, expected
+    faults, gap, z, expected
 ):
     def numbers(share, likelihood, column):
         others = dict.fromkeys(["second_moments", "classifier", "kernel", "ink"], NOISE[:, 0])
@@ -104,6 +115,7 @@ def test_samples_are_judged_by_their_distance_from_real_rows_at_equal_likelihood
 
     kinds = {"directed": numbers(1.5, 0, 2), "undirected": numbers(faults, gap, 6)}
     kinds |= {"cooled": numbers(1, 0, 14)}
+    kinds |= {"z": dict.fromkeys(["value", "reliable", "reach"], np.ones(5)) | z}
     assert sampling.judge({"text": kinds | {"real": numbers(1, 0, 10)}}).outcome == expected
 
 
@@ -133,16 +145,17 @@ def test_forgetting_is_what_an_exact_step_gains_in_likelihood(key):
     [
         ([9, 4, 0, 0], [0, 8, 9.8, 10], "supported"),
         ([9, 4, 0, 0], [0, 6, 8, 10], "contradicted"),
+        ([9, 4, 0, 0], [0, 9, 10, 7], "supported"),  # it overfits
         ([9, 4, 2, 0], [0, 8, 9.8, 10], "undecided"),
+        ([9, 0, 2, 0], [0, 6, 8, 10], "undecided"),  # the first match does not last
         ([0, 0, 0, 0], [0, 8, 9.8, 10], "undecided"),
     ],
 )
 def test_learning_must_stop_after_a_match_that_was_followed(forgetting, likelihood, expected):
     trials = {"steps": np.tile([0, 1, 4, 16], (5, 1)), "noise": np.ones((5, 4))}
     trials |= {"forgetting": forgetting + NOISE[:, :4] / 10, "reliable": np.ones((5, 4))}
-    assert (
-        dreams.judge(trials | {"likelihood": likelihood + NOISE[:, 4:8] / 50}).outcome == expected
-    )
+    trials |= dict.fromkeys(["train", "test"], likelihood + NOISE[:, 4:8] / 50)
+    assert dreams.judge(trials).outcome == expected
 
 
 # Scaling.
@@ -165,16 +178,31 @@ def test_kneser_ney_reaches_the_entropy_of_a_markov_source_of_its_order():
     assert found[2] > entropy + 0.1
 
 
+def test_in_a_new_context_kneser_ney_expects_what_has_followed_many():
+    """Symbol 1 is the commoner, but follows only 0. Symbol 2 follows four others."""
+    train = np.array([[0, 1]] * 40 + [[x, 2] for x in range(3, 7)])
+    valid, test = np.array([[0, 1], [3, 2], [4, 1], [1, 2]]), np.array([[7, 1], [7, 2]])
+    common, versatile = kneser_ney(train, valid, test, 8, 2)[:, 1]
+    assert versatile > common + 0.5
+
+
+def test_an_order_beyond_the_start_of_a_row_changes_nothing():
+    rows = np.split(np.random.default_rng(0).choice(3, (60, 3), p=[0.6, 0.3, 0.1]), 3)
+    np.testing.assert_allclose(kneser_ney(*rows, 3, 9), kneser_ney(*rows, 3, 4), atol=1e-3)
+
+
 @pytest.mark.parametrize(
-    ("last", "expected"), [(2.0, "supported"), (2.4, "contradicted"), (2.2, "undecided")]
-)
-def test_steam_is_the_gain_from_the_last_tenfold_whoever_is_ahead(last, expected):
+    ("first", "last", "expected"),
+    [(3, 2.0, "supported"), (3, 2.4, "contradicted"), (3, 2.2, "undecided"),
+     (2.4, 2.0, "contradicted")],
+)  # fmt: skip
+def test_steam_is_a_gain_that_shrinks_and_falls_behind_the_others(first, last, expected):
     def curve(bits, column):
         bits = bits + NOISE[:, column : column + len(bits)] / 100
-        letters = np.tile([10, 100, 500][: bits.shape[1]], (NUM_SEEDS, 1))
+        letters = np.tile([1, 10, 100, 500][: bits.shape[1]], (NUM_SEEDS, 1))
         return {"bits": bits, "seconds": bits, "letters": letters}
 
-    trials = {"ngrams": curve([2.3, 2.0, 1.0], 0), "gru": curve([2.5, last], 3)}
+    trials = {"ngrams": curve([first, 2.3, 2.0, 1.0], 0), "gru": curve([4, 2.5, last], 4)}
     assert scaling.judge(trials).outcome == expected
 
 
@@ -206,6 +234,7 @@ def test_the_error_and_the_log_loss_are_those_of_the_exact_conditionals(key):
     [
         ([5, 3, 2, 4, 6, 7, 7.2, 7.3], "supported"),
         ([5, 3, 2, 3, 4, 5, 6, 7], "contradicted"),  # the logarithm of time
+        ([5, 3, 2, 4, 6, 8, 6, 4], "contradicted"),  # a second descent
         ([2, 2, 2, 4, 6, 7, 7.2, 7.3], "undecided"),
     ],
 )
@@ -255,11 +284,14 @@ def test_a_stopped_study_repeats_only_what_it_had_not_finished(work, capsys):
     assert (work.folder / "mixing_quick_figure.pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_another_design_or_other_data_make_new_trials(work, monkeypatch):
+def test_another_design_other_data_or_an_edit_make_new_trials(work, monkeypatch):
     work.run()
     monkeypatch.setattr(mixing, "QUICK", mixing.QUICK._replace(num_hidden=3))
     assert (work.run(), len(work.seeds)) == (0, 5)
     monkeypatch.setattr(mixing, "load", lambda quick: {"train": np.ones(3)})
+    assert (work.run(), len(work.seeds)) == (0, 5)
+    (edited := work.folder / "edited.py").write_text(Path(sources.__file__).read_text() + "X = 1\n")
+    monkeypatch.setattr(sources, "__file__", str(edited))
     assert (work.run(), len(work.seeds)) == (0, 5)
 
 
@@ -316,9 +348,9 @@ def test_a_quick_study_needs_no_data(name, tmp_path, capsys):
     assert (tmp_path / f"{name}_quick_figure.png").exists()
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("docs/studies/*.json")), ids=lambda x: x.stem)
-def test_the_docs_give_the_verdict_of_a_full_run_of_the_present_design(path):
-    name, report = path.stem, json.loads(path.read_text())
+@pytest.mark.parametrize("name", CLAIMS)
+def test_the_docs_give_the_verdict_of_a_full_run_of_the_present_design(name):
+    report = json.loads((ROOT / f"docs/studies/{name}.json").read_text())
     study = importlib.import_module(f"boltz.studies.{name}")
     assert report["design"] == repr(study.FULL)
     assert report["seeds"] == [study.FIRST_SEED + i for i in range(NUM_SEEDS)]

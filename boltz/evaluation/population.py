@@ -32,8 +32,14 @@ def activity(samples: np.ndarray, real: np.ndarray) -> tuple[Comparison, int]:
 
 
 def triplets(samples: np.ndarray, real: np.ndarray) -> Comparison:
-    """The mean of ⟨δᵢδⱼδₖ⟩ over all i < j < k, where δ is a bit less its mean in its own set."""
-    return _difference(_triplet_terms(samples), _triplet_terms(real))
+    """The mean of ⟨δᵢδⱼδₖ⟩ over all i < j < k, where δ is a bit less its mean in its own set.
+
+    The excess takes δ from the mean of both sets. A short set's own mean is far enough off to give
+    its rows another spread, which would pass for a finding.
+    """
+    pooled = np.split(_triplet_terms(np.r_[samples, real]), [len(samples)])
+    own = _difference(_triplet_terms(samples), _triplet_terms(real))
+    return dataclasses.replace(own, excess=_difference(*pooled).excess)
 
 
 def _triplet_terms(bits: np.ndarray) -> np.ndarray:

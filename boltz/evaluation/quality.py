@@ -10,7 +10,7 @@ import numpy as np
 from boltz.core import checks, labels, lazy, values
 from boltz.core.columns import Columns, Units
 from boltz.core.errors import InputError
-from boltz.core.units import OFF, Gaussian, Unit
+from boltz.core.units import OFF, Categorical, Gaussian, Levels, Unit
 from boltz.core.weights import of_rows
 from boltz.evaluation import population, two_sample
 from boltz.evaluation.two_sample import Comparison, Embedding
@@ -154,6 +154,8 @@ def sample_quality(
             detail=f"Sample quality needs {LEAST_ROWS} samples and {2 * LEAST_ROWS} held-out rows "
             f"of full weight, but {len(samples)} samples and {len(rows)} rows give only {count} "
             f"and {2 * count}."
+            + " If the weights count repeats, give them as counts."
+            * bool(not counted and np.ptp(weights))
         )
     real, reference = rows[chosen[1, :count]], rows[chosen[2, :count]]
     seed = int(random.integers(2**32))
@@ -192,18 +194,26 @@ def sample_quality(
 
 def _of_bits(samples: np.ndarray, real: np.ndarray, columns: Columns) -> dict[str, Any]:
     """The fields of `SampleQuality` that are of the two-valued columns alone."""
-    bits = [i for i in range(columns.size) if columns.type_of(i) in tuple(OFF)]
+    values_on = np.array([_value_on(columns.type_of(i)) for i in range(columns.size)], np.float32)
+    bits = np.flatnonzero(~np.isnan(values_on)).tolist()
     if not bits or min(len(samples), len(real)) < LEAST_ROWS:
         return {}
     gaps = np.isnan(real[:, bits])
     samples, real = (
-        np.where(np.resize(gaps, (len(x), len(bits))), np.float32("nan"), x[:, bits] == 1)
-        for x in (samples, real)
+        np.where(np.resize(gaps, on.shape), np.float32("nan"), on)
+        for on in (x[:, bits].astype(np.float32) == values_on[bits] for x in (samples, real))
     )
     activity, num_on = population.activity(samples, real)
     triplets = population.triplets(samples, real) if len(bits) > 2 else None
     sizes = len(samples), len(real)
     return {"activity": activity, "num_on": num_on, "triplets": triplets, "population": sizes}
+
+
+def _value_on(kind: Unit) -> float:
+    """The greater value of a two-valued column, and NaN for any other."""
+    if isinstance(kind, Levels) and len(kind.values) == 2:
+        return kind.values[1]
+    return 1 if kind in (*OFF, Categorical(2)) else math.nan
 
 
 def generator(key: Any) -> np.random.Generator:
