@@ -359,6 +359,51 @@ def test_a_table_keeps_its_columns_and_its_dialect(model):
     assert [float(first[4].replace(",", "."))] == pytest.approx(effects(model, "ACGUAC", ["A1G"]))
 
 
+@pytest.mark.parametrize(("delimiter", "mark"), [(",", "."), (";", ","), ("\t", ",")])
+def test_an_assay_is_ranked_where_it_and_the_model_both_speak(model, delimiter, mark, capsys):
+    names, measured = ["A1G", "A1C", "C2U", "G3A:A1U", "U4A"], [0.5, -1.25, 10, 2.5, 0.5]
+    rows = [*zip(names, measured, strict=True), ("A5C", "NA"), ("A9G", 7), ("WT", 9), ("A1A", 9)]
+    text = "".join(f"{a}|0|{b}\n" for a, b in [("mutant", 1), *rows])
+    Path("scan.csv").write_text(text.replace(".", mark).replace("|", delimiter))
+    assert command("mutations", "--wild_type=ACGUAC", "scan.csv", "--assay=1") == 0
+    rho = stats.spearmanr(effects(model, "ACGUAC", names), measured).statistic
+    assert f"against 1: {rho:.3f}, over 5 mutants at 3 positions" in capsys.readouterr().out
+
+
+def test_the_error_of_an_assay_allows_for_positions_that_err_together():
+    random, names = np.random.default_rng(0), [f"A{i}{x}" for i in range(1, 61) for x in "CDEFG"]
+
+    def correlation():
+        score, noise = random.normal(size=(2, 60, 1)) + 0.2 * random.normal(size=(2, 60, 5))
+        scan = proteins.Mutations(names, score.ravel(), None, None, "exact")
+        return scan, (score + noise).ravel()
+
+    spread = np.std(
+        [stats.spearmanr(x.score, y)[0] for x, y in (correlation() for _ in range(300))]
+    )
+    errors = [proteins.spearman(*correlation()).error for _ in range(8)]
+    assert np.mean(errors) == pytest.approx(spread, 0.2)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("mutant,other\nA1G,1\n", "no one column headed 'fit'.*'other'"),
+        ("mutant,fit\nA1G,1\nA1C,dead\n", "row 3, column \"fit\": found 'dead'"),
+        ("mutant\tfit\nA1G\t1,250\nA1C\t2\n", "row 2.*decimal or in thousands. Write"),
+        ("mutant,fit\nA1G,1\nA1C,1\n", "2 mutants have both"),
+        ("mutant,fit\nA1G,\nA1C,\n", "0 mutants have both"),
+        (None, "Give its table"),
+    ],
+)
+def test_an_assay_that_cannot_be_ranked_says_why(model, text, cause, capsys):
+    Path("scan.csv").write_text(text or "")
+    assert (
+        command("mutations", "--wild_type=ACGUAC", "--assay=fit", *["scan.csv"] * bool(text)) == 2
+    )
+    assert re.search(cause, capsys.readouterr().err)
+
+
 def test_an_earlier_result_does_not_pass_for_the_new_one(model):
     Path("old.csv").write_text("mutant,given_score,score,lower,upper\nA1G,1,2,3,4\n")
     assert command("mutations", "--wild_type=ACGUAC", "old.csv") == 0

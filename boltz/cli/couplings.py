@@ -238,6 +238,7 @@ def _define_mutations(values: flags.FlagValues) -> None:
         "wild_type", None, "In place of --focus: aligned letters, or a file.", values
     )
     flags.DEFINE_multi_string("mutations", None, "Such as A12G,A12G:C15T, or a file.", values)
+    flags.DEFINE_string("assay", None, "A column of that file, for Spearman's ρ.", values)
     flags.DEFINE_boolean("skip_unmodelled", None, "With no, every mutant needs a score.", values)
 
 
@@ -254,6 +255,9 @@ def mutations(values: flags.FlagValues, arguments: list[str]) -> None:
     given = [*(values.mutations or ()), *arguments]
     path = output.path_of(values, "output", arguments=arguments)
     table = mutants.mutants_of(",".join(given)) if given else None
+    if values.assay is not None and table is None:
+        raise InputError("--assay names a column of measurements. Give its table as --mutations.")
+    measured = table.numbers(values.assay) if table and values.assay is not None else None
     model = _alignment_model(values)
     if not _is_parameter_file(located(values.model)):  # which may be a mere profile
         common.require_learning(values.model, model, "scores of mutants")
@@ -280,6 +284,8 @@ def mutations(values: flags.FlagValues, arguments: list[str]) -> None:
     if found.unscored:
         print(f"{sum(found.unscored.values())} of them cannot be scored, and are left empty.")
     print(f"Method: {found.method}.")
+    if measured is not None:
+        print(f"Spearman's ρ against {values.assay}: {proteins.spearman(found, measured)}.")
 
 
 def _given_columns(table: Mutants) -> list[tuple[str, Any]]:

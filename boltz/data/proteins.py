@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -253,6 +253,27 @@ class Mutants:
     def place(self, row: int) -> str:
         """What a message about a row begins with."""
         return f"{self.source}, row {self.lines[row]}: " if self.source else ""
+
+    def numbers(self, name: str) -> np.ndarray:
+        """The column with that heading, and NaN for its unknown entries."""
+        if self.header.count(name) != 1:
+            raise InputError(
+                f"{self.source or 'The list of mutants'} has no one column headed {name!r}. Its "
+                f"columns are {some([*map(repr, self.header)], 20)}."
+            )
+        cells = [row[self.header.index(name)] for row in self.rows]
+
+        def place(cell: Any) -> str:
+            return f'{self.place(cells.index(cell)).removesuffix(": ")}, column "{name}"'
+
+        texts = [x for x in cells if isinstance(x, str)]
+        remedy = "Write the column with a decimal point, and nothing between its thousands."
+        mark = spelling.decimal_mark(texts, place, self.dialect.delimiter, None, remedy)
+        found = [*map(spelling.Spelling(mark).number, cells)]
+        if None in found:
+            word = cells[found.index(None)]
+            raise InputError(f"{place(word)}: found {word!r}. Give a number, or leave it empty.")
+        return np.array(found)
 
 
 def read_mutants(path: Path) -> Mutants:

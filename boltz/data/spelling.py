@@ -137,7 +137,11 @@ def marks_for(text: str) -> str:
 
 
 def decimal_mark(
-    texts: Collection[str], place: Callable[[str], str], delimiter: str, like: Any
+    texts: Collection[str],
+    place: Callable[[str], str],
+    delimiter: str,
+    like: Any,
+    remedy: str = "Set --decimal to point or comma.",
 ) -> str:
     """That of a table whose distinct cells are `texts`. Others must settle 1,234 and 1.234."""
     examples: dict[str, str] = {}
@@ -149,7 +153,6 @@ def decimal_mark(
     def found(kind: str) -> str:
         return f"{place(examples[kind])}: found {examples[kind]!r}"
 
-    remedy = "Set --decimal to point or comma."
     if "." in examples and "," in examples:
         raise InputError(f"{found(',')}, but also {examples['.']!r}, with a point. {remedy}")
     european = delimiter == ";" or (delimiter != "," and like is not None and like.decimal == ",")

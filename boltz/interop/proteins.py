@@ -20,6 +20,7 @@ from boltz.data.load import load_table, schema_of
 from boltz.data.options import Options
 from boltz.data.proteins import Focus, read_focus
 from boltz.interop import potts
+from boltz.interop.assays import Correlation, spearman
 from boltz.interop.mutants import Mutations, mutations
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Contacts",
+    "Correlation",
     "Focus",
     "Mutations",
     "Precision",
@@ -36,6 +38,7 @@ __all__ = [
     "focus",
     "mutations",
     "precision",
+    "spearman",
 ]
 
 SEPARATION = 5  # nearer residues touch in any chain
