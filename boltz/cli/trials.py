@@ -15,7 +15,7 @@ import numpy as np
 
 import boltz
 from boltz.bench import machine
-from boltz.core.files import replacing
+from boltz.core.files import for_json, replacing
 from boltz.studies import CLAIMS
 from boltz.studies.verdicts import LEVEL, Verdict
 
@@ -44,7 +44,7 @@ def conduct(name: str, folder: Path, *, quick: bool, num_seeds: int) -> tuple[st
         if (trial := _read(path := kept / f"{seed}.json")) is None:
             _log.info("Seed %d of %d.", 1 + len(trials), num_seeds)
             started = time.monotonic()
-            numbers = _plain(study.trial(design, data, seed))
+            numbers = for_json(study.trial(design, data, seed), digits=8)
             trial = {"numbers": numbers, "seconds": time.monotonic() - started}
             _write(path, json.dumps(trial | {"sha256": _sha(json.dumps(trial).encode())}))
         trials.append(trial)
@@ -76,19 +76,6 @@ def stacked(numbers: list[Any]) -> Any:
         return {name: stacked([x[name] for x in numbers]) for name in numbers[0]}
     array = np.array(numbers)
     return array.astype(float) if array.dtype == object else array
-
-
-def _plain(value: Any) -> Any:
-    """In JSON's types, with eight digits. JSON has no NaN or infinity, so they become None."""
-    if isinstance(value, np.ndarray | np.generic | jax.Array):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(x) for key, x in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(x) for x in value]
-    if isinstance(value, float):
-        return float(f"{value:.8g}") if np.isfinite(value) else None
-    return value
 
 
 def _read(path: Path) -> dict[str, Any] | None:

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import functools
 import io
+import json
 import os
 import re
 import shutil
@@ -95,6 +96,15 @@ def check_room(what: str, num_bytes: int, path: Path, remedy: str) -> None:
             f"{what} would need at least {num_bytes / 1e9:,.1f} GB of disk, but {folder} has "
             f"{usage.free / 1e9:,.1f} GB free. {remedy}"
         )
+
+
+def for_json(value: Any, digits: int = 17) -> Any:
+    """With arrays as lists. JSON has no NaN or infinity, so those become None."""
+    return json.loads(
+        json.dumps(value, default=lambda array: array.tolist()),
+        parse_float=lambda text: float(f"{float(text):.{digits}g}"),
+        parse_constant=lambda _: None,
+    )
 
 
 @contextlib.contextmanager

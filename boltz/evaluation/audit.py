@@ -1,7 +1,6 @@
 """Whether someone else's samples come from a model: three tests, and a verdict."""
 
 import dataclasses
-import math
 from typing import Any
 
 import jax
@@ -9,6 +8,7 @@ import numpy as np
 
 from boltz.core import checks
 from boltz.core.errors import aligned
+from boltz.core.files import for_json
 from boltz.core.protocols import Model
 from boltz.core.values import Place
 from boltz.evaluation import audit_intake as intake
@@ -88,7 +88,7 @@ class Audit:
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON. The open end of an interval is None."""
         missed = [dataclasses.asdict(mode) for mode in self.missed_modes]
-        return _plain({"passed": self.passed, **dataclasses.asdict(self), "missed_modes": missed})
+        return for_json({"passed": self.passed, **dataclasses.asdict(self), "missed_modes": missed})
 
     def __str__(self) -> str:
         errors, heat = self.moments, self.effective_temperature
@@ -128,14 +128,6 @@ class Audit:
             header = ("mode", "samples", "reference", "goodness", "best state")
             lines.append(aligned([header, *rows]))
         return lines + [f"and {len(shown) - len(rows)} more"] * (len(shown) > len(rows))
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _plain(x) for name, x in value.items()}
-    if isinstance(value, tuple | list):
-        return [_plain(x) for x in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def audit(

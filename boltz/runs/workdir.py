@@ -1,7 +1,6 @@
 """The files of a run."""
 
 import json
-import math
 import operator
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
-from boltz.core.files import PARTIAL, AnyPath, Name, located, remove, replacing
+from boltz.core.files import PARTIAL, AnyPath, Name, for_json, located, remove, replacing
 from boltz.learning.settings import Settings
 from boltz.learning.state import Decay
 from boltz.learning.training import Best, Choice, Record, ReplicaSet, Training, Trajectory
@@ -112,7 +111,7 @@ class Workdir:
 
     def write_metrics(self, history: Sequence[Record]) -> None:
         # Written whole each time, so a restart leaves no line from after its checkpoint.
-        lines = (json.dumps(_finite(record)) + "\n" for record in history)
+        lines = (json.dumps(for_json(record)) + "\n" for record in history)
         with replacing(self.metrics) as file:
             file.write("".join(lines).encode())
 
@@ -144,13 +143,6 @@ def _arrays(training: Training) -> dict[str, Any]:
     states = jax.tree.map(lambda *x: jnp.stack(x), *(x.learned() for x in replicas.states))
     steps = {name: np.int32(getattr(replicas, name)) for name in ("kept_step", "halfway_step")}
     return arrays | {"replicas": replicas._asdict() | steps | {"states": states}}
-
-
-def _finite(record: dict[str, Any]) -> dict[str, Any]:
-    """JSON has no NaN or infinity."""
-    return {
-        k: None if isinstance(x, float) and not math.isfinite(x) else x for k, x in record.items()
-    }
 
 
 def _read_json(path: AnyPath) -> dict[str, Any]:
