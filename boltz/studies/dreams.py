@@ -136,8 +136,7 @@ def draw(trials: Trials) -> Figure:
     axes["dreams"].set_title("Fresh dreams after so many steps")
     for name, colour in {"forgetting": RED, "noise": GREY}.items():
         band(axes["forgetting"], steps[1:], trials[name][:, 1:], colour, label=name.title())
-    decade = 10 ** np.ceil(np.log10(np.median(trials["noise"])))
-    axes["forgetting"].set_yscale("symlog", linthresh=decade)
+    axes["forgetting"].axhline(0, color=GREY, linewidth=0.5)
     axes["forgetting"].set_ylabel("Nats, for a rate of one")
     for (name, title), colour in zip(_SPLITS.items(), (BLUE, GREEN), strict=True):
         band(axes["likelihood"], steps[1:], trials[name][:, 1:], colour, label=title)

@@ -227,5 +227,5 @@ def draw(trials: Trials) -> Figure:
             band(axes[name], along, 100 * numbers[kind]["faults"], colour, label=kind.title())
         axes[name].set(title=name.title(), xlabel=places[name], ylim=(0, None))
     axes["images"].set_ylabel("Patterns in no training row (%)")
-    axes["text"].legend(frameon=False, loc="center right")
+    axes["text"].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return figure
