@@ -53,8 +53,9 @@ def spearman(found: Mutations, measured: Any) -> Correlation:
     count, error = len(places), np.nan
     if count >= _LEAST_POSITIONS:
         draws = np.random.default_rng(0).multinomial(count, np.ones(count) / count, _RESAMPLES)
-        error = np.nanstd([_rank_correlation(pairs.repeat(x[groups], 1)) for x in draws], ddof=1)
-    return Correlation(value, float(error), int(kept.sum()), count)
+        each = [_rank_correlation(pairs.repeat(x[groups], 1)) for x in draws]
+        error = float(np.nanstd(each, ddof=1))
+    return Correlation(value, error, int(kept.sum()), count)
 
 
 def _first_position(name: str) -> float:
