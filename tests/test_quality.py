@@ -276,7 +276,8 @@ def test_what_cannot_be_measured_is_none_with_a_reason(random, key):
     assert (excesses(few), few.num_samples) == ({}, 0)
     assert "32 held-out rows" in str(few)
     rows, repeats = clusters(random, 40), np.r_[1000, np.ones(39)]
-    assert "as counts" in sample_quality(rows, rows, key, weights=repeats).detail not in few.detail
+    assert "as counts" in sample_quality(rows, rows, key, weights=repeats).detail
+    assert "as counts" not in few.detail
     same = sample_quality(np.ones((16, 1)), np.ones((32, 1)), key)
     assert set(excesses(same).values()) == {0}
     assert same.copies is None

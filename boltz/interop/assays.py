@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from boltz.core import checks
 from boltz.core.errors import InputError
@@ -66,5 +65,7 @@ def _first_position(name: str) -> float:
 
 def _rank_correlation(pairs: np.ndarray) -> float:
     """NaN if either row is constant."""
+    from scipy import stats  # a fifth of a second, which `contacts` need not wait for
+
     varies = (pairs != pairs[:, :1]).any(1).all()
     return float(stats.spearmanr(*pairs).statistic) if varies else np.nan

@@ -111,7 +111,7 @@ class Workdir:
 
     def write_metrics(self, history: Sequence[Record]) -> None:
         # Written whole each time, so a restart leaves no line from after its checkpoint.
-        lines = (json.dumps(for_json(record)) + "\n" for record in history)
+        lines = (json.dumps(record) + "\n" for record in for_json([*history]))
         with replacing(self.metrics) as file:
             file.write("".join(lines).encode())
 
