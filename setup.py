@@ -16,7 +16,7 @@ class AnyPython(bdist_wheel):
         return "py3", "none", super().get_tag()[2]
 
 
-sources = runpy.run_path("boltz/kernels/native/sources.py")
+sources = runpy.run_path("boltz/core/native/sources.py")
 jaxlib = importlib.util.find_spec("jaxlib")
 headers = [f"-isystem{Path(jaxlib.origin).parent / 'include'}"] if jaxlib and jaxlib.origin else []
 
@@ -24,7 +24,7 @@ setup(
     cmdclass={"bdist_wheel": AnyPython},
     ext_modules=[
         Extension(
-            "boltz.kernels.native._sweeps",
+            "boltz.core.native._sweeps",
             sources=[os.path.relpath(path) for path in sources["files"](".cc")],
             depends=[os.path.relpath(path) for path in sources["files"](".h")],
             define_macros=[("BOLTZ_SOURCES", f"{sources['checksum']()}u")],

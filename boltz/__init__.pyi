@@ -58,6 +58,7 @@ from .models.nets import Transformer as Transformer
 from .models.own_directed import Directed as Directed
 from .models.pixel_cnn import PixelCNN as PixelCNN
 from .models.potts import Potts as Potts
+from .models.protein import ProteinRBM as ProteinRBM
 from .models.rbm import RBM as RBM
 from .models.semi_rbm import SemiRBM as SemiRBM
 from .models.undirected import Undirected as Undirected

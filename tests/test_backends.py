@@ -10,8 +10,8 @@ import zoo
 from cases import full
 
 import boltz
+from boltz.core.native import library, sources
 from boltz.kernels import backends
-from boltz.kernels.native import library, sources
 
 on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="they are for a CPU")
 built = pytest.mark.skipif(not library.load().vectors, reason="the native kernels are not built")

@@ -19,9 +19,9 @@ from jax import lax
 from scipy import special
 
 import boltz
-from boltz.kernels import backends, random, sweeps
+from boltz.core.native import library
+from boltz.kernels import backends, native, random, strips, sweeps
 from boltz.kernels.kernel import Job
-from boltz.kernels.native import calls, library, plan
 
 BUILT = library.load().vectors
 VECTORS = [x for x, lanes in library.LANES.items() if BUILT and lanes <= library.LANES[BUILT]]
@@ -100,7 +100,7 @@ def assert_all_agree(structure, job, wrap=lambda run: run, ties=0):
     assert VECTORS, library.load().obstacle
     expected = jax.jit(wrap(reference))(structure, job)
     for vectors in VECTORS:
-        found = jax.jit(wrap(functools.partial(calls.run, vectors=vectors)))(structure, job)
+        found = jax.jit(wrap(functools.partial(native.run, vectors=vectors)))(structure, job)
         assert_same(found, expected, ties)
     return expected
 
@@ -130,17 +130,17 @@ def test_a_chains_rounding_does_not_depend_on_its_neighbours():
     setting = job.setting._replace(chains=job.setting.chains[::3], clamp=None)
     some = dataclasses.replace(job, states=job.states[::3], setting=setting)
     job = dataclasses.replace(job, setting=job.setting._replace(clamp=None))
-    gaps = [calls.run(structure, x, BUILT)[1] for x in (job, some)]
+    gaps = [native.run(structure, x, BUILT)[1] for x in (job, some)]
     np.testing.assert_array_equal(gaps[0][:, ::3], gaps[1])
 
 
 @pytest.mark.parametrize("name", ["bm", *full("rbm-spin", "dbm")])
 def test_strips_reach_the_exact_distribution_of_a_machine_too_small_for_them(name, monkeypatch):
-    monkeypatch.setattr(plan, "is_small", lambda *_: False)
+    monkeypatch.setattr(strips, "is_small", lambda *_: False)
     model = zoo.MATRIX[name]()
     structure, job = case(model, "plain", num_chains=20_000, num_sweeps=40)
     for vectors in VECTORS:
-        states = np.asarray(calls.run(structure, job, vectors)[0])
+        states = np.asarray(native.run(structure, job, vectors)[0])
         assert ref.Exact(model).p_value(states) > ref.THRESHOLD
         assert ref.Exact(model, temperature=1.3).p_value(states) < ref.THRESHOLD
 
@@ -156,7 +156,7 @@ def test_a_start_between_off_and_on_is_taken_as_it_is(name):
 @pytest.mark.parametrize("name", ["rbm", *full("bm", "graph")])
 def test_no_sweeps_and_no_chains(name):
     structure, job = case(MODELS[name](), "plain", num_sweeps=0)
-    np.testing.assert_array_equal(calls.run(structure, job, BUILT)[0], job.states)
+    np.testing.assert_array_equal(native.run(structure, job, BUILT)[0], job.states)
     assert boltz.sweep(MODELS[name](), jax.random.key(0), job.states[:0]).shape[0] == 0
 
 
@@ -168,7 +168,7 @@ def test_weights_that_have_diverged_still_give_valid_states(name, groups, value)
     structure, job = case(MODELS[name](), "plain")
     structure = jax.tree.map(lambda x: x * value if x.dtype == np.float32 else x, structure)
     for vectors in VECTORS:
-        states = np.asarray(calls.run(structure, job, vectors)[0])
+        states = np.asarray(native.run(structure, job, vectors)[0])
         assert ((states == 1) | (states == structure.space.off)).all()
         assert (states[:, ~structure.space.two_valued].sum(1) == groups).all()
 
@@ -179,7 +179,7 @@ def test_weights_that_have_diverged_still_give_valid_states(name, groups, value)
 def test_thresholds_are_right_far_into_both_tails(grouped, small, monkeypatch):
     """The chains are those of 2²⁴ with the most extreme bits. Each gets a field a hair to one
     side of its threshold, which is worked out here in float64."""
-    monkeypatch.setattr(plan, "is_small", lambda *_: small)
+    monkeypatch.setattr(strips, "is_small", lambda *_: small)
     model = zoo.machine(1, 0, boltz.Categorical(2) if grouped else "binary", scale=0)
     structure, job = case(model, "plain", num_chains=1000, num_sweeps=1)
     bits = functools.partial(jax.jit(random.bits_of), random.for_sweep(job.key, job.first_sweep))
@@ -193,7 +193,7 @@ def test_thresholds_are_right_far_into_both_tails(grouped, small, monkeypatch):
     job = dataclasses.replace(job, setting=job.setting._replace(chains=chains))
     for side, vectors in itertools.product((-1, 1), VECTORS):
         bias = np.pad((tie + side * hair)[:, None], ((0, 0), (0, int(grouped))))
-        states, _ = calls.run(dataclasses.replace(structure, bias=bias), job, vectors)
+        states, _ = native.run(dataclasses.replace(structure, bias=bias), job, vectors)
         assert (states[:, 0] == (side > 0)).all()
 
 
@@ -275,7 +275,7 @@ def test_they_work_under_scan_nested_vmap_and_grad():
 def test_kept_fields_have_not_drifted_after_a_hundred_thousand_sweeps(make, scale):
     """The gap is summed from the kept fields, and at this β the units never stop flipping."""
     structure = make(70, 37, "spin", scale=scale).structure()
-    assert not plan.is_small(structure.space, calls._widths(structure))
+    assert not strips.is_small(structure.space, native._widths(structure))
     states, key = sweeps.noise(jax.random.key(1), 3, structure.space), jax.random.key(0)
     betas = np.full(100_031, 0.05 / scale, np.float32)
     with backends.using("native"):

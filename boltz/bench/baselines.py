@@ -36,7 +36,7 @@ def fully_connected(model: Any) -> dict[str, Contender]:
 
 
 def potts(model: Any) -> dict[str, Contender]:
-    structure, shape = model.structure(), (model.num_sites, model.num_states)
+    structure, shape = model.structure().dense(), (model.num_sites, model.num_states)
 
     def products(w: jax.Array, key: jax.Array, states: jax.Array, num_sweeps: int) -> jax.Array:
         one_hot = jax.nn.one_hot(states.astype(jnp.int32), shape[1]).reshape(len(states), -1)

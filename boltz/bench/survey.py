@@ -23,9 +23,9 @@ from tqdm.auto import tqdm
 import boltz
 from boltz.bench import families, launches, machine
 from boltz.bench.contender import median_seconds, timed
+from boltz.core.native import library
 from boltz.inference import effort
 from boltz.kernels import backends
-from boltz.kernels.native import library
 from boltz.learning.phases import Ancestral
 
 BACKENDS = ("jax", "parallel", "gpu")

@@ -57,6 +57,7 @@ KEYS: dict[str, type] = {
     "model.hidden_units": str,
     "model.base": str,
     "model.num_experts": int,
+    "model.num_edges": int,
     "model.periodic": bool,
     "model.pairs": bool,
     "model.synchrony": bool,

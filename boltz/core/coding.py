@@ -52,7 +52,7 @@ class Coding:
         if not columns.coded.any():
             return values
         xp, owner = backend(values), self._owner(count)
-        values, code = values[..., owner], np.arange(len(owner)) - columns.starts[owner]
+        values, code = self._by_unit(values), np.arange(len(owner)) - columns.starts[owner]
         one_hot = (columns.widths[owner] > 1) & ~xp.isnan(values)
         units = xp.where(one_hot, values == code, values)
         if columns.text:
@@ -98,7 +98,7 @@ class Coding:
         """[..., columns] -> [..., units]."""
         if mask is None or len(self.columns.owner) == self.columns.size:
             return mask
-        return mask[..., self._owner(mask.shape[-1])]
+        return self._by_unit(mask)
 
     def restore(self, states: Any, values: Any, held: Any) -> Any:
         """`decode`, but where `held`, the very `values` that were encoded, with no rounding."""
@@ -117,6 +117,13 @@ class Coding:
         binned = np.isin(np.arange(rows.shape[-1]), list(kinds))
         terms = _log_within(kinds, rows)
         return xp.where(binned, terms[..., np.maximum(binned.cumsum() - 1, 0)], 0)
+
+    def _by_unit(self, values: Any) -> Any:
+        """Each column's entry, for each of its units. A repeat is much faster than a gather."""
+        widths = self.columns.widths[: values.shape[-1]]
+        if (widths == widths[0]).all():
+            return backend(values).repeat(values, int(widths[0]), -1)
+        return values[..., self._owner(len(widths))]
 
     def _owner(self, count: int) -> np.ndarray:
         owner = self.columns.owner

@@ -50,6 +50,14 @@ def log_chances(space: Space, field: jax.Array, states: jax.Array) -> jax.Array:
     return jnp.where(space.grouped & (states <= 0), 0, terms)
 
 
+def mean_log_chances(space: Space, field: jax.Array, means: jax.Array) -> jax.Array:
+    """The mean of `log_chances`, over states that have these `means`."""
+    odds, on = logit(field, space.off), (means - space.off) / (1 - space.off)
+    alone = on * odds - jax.nn.softplus(odds)
+    terms = space.within_groups(jax.nn.log_softmax, field, -np.inf, alone)
+    return jnp.where(space.grouped, means, 1) * terms
+
+
 def log_normaliser(space: Space, field: np.ndarray, precision: Any = 1.0) -> np.ndarray:
     """log Σₓ exp G(x), with an integral over each real unit: [..., units] -> [...]."""
     if space.two_valued.all():

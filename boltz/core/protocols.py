@@ -107,6 +107,11 @@ def once(model: Any) -> Any:
     return getattr(model, "triangle", model.structure)()
 
 
+def is_linear(model: Any) -> bool:
+    """Whether its parameters are the arrays of a pairwise structure, and so can be set from one."""
+    return hasattr(model, "parameters_of") and model.structure().pairwise
+
+
 def ladder_of(model: Any) -> Ladder:
     """The model's ladder, or an empty one."""
     ladder = getattr(model, "ladder", None)

@@ -93,6 +93,8 @@ class Space(Constant):
 
     def by_group(self, values: Any, fill: float) -> list[Any]:
         """[..., units] -> a [..., groups, members] for each of `tables`."""
+        if (shape := self._regular) is not None:
+            return [values[..., : shape[0] * shape[1]].reshape(*values.shape[:-1], *shape)]
         xp = backend(values)
         padded = xp.concatenate([values, xp.full_like(values[..., :1], fill)], -1)
         return [padded[..., table] for table in self.tables]
@@ -115,7 +117,18 @@ class Space(Constant):
     def from_groups(self, tables: list[Any], others: Any) -> Any:
         """The inverse of `by_group`, with `others` outside the groups."""
         parts = [x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1]) for x in tables]
-        return backend(others, *parts).concatenate([others, *parts], -1)[..., self._places]
+        xp = backend(others, *parts)
+        if self._regular is not None:
+            return xp.concatenate([*parts, others[..., parts[0].shape[-1] :]], -1)
+        return xp.concatenate([others, *parts], -1)[..., self._places]
+
+    @functools.cached_property
+    def _regular(self) -> tuple[int, ...] | None:
+        """The shape of the only table, if it lists the first units in order: no gather is needed."""
+        if len(self.tables) != 1 or (table := self.tables[0]).size > self.size:
+            return None
+        in_order = (table.ravel() == np.arange(table.size)).all() and table.max() < self.size
+        return table.shape if in_order else None
 
     @functools.cached_property
     def _places(self) -> np.ndarray:

@@ -48,6 +48,7 @@ class Form:
     pairwise: ClassVar[bool] = False  # it has `weights`, `bias` and `couple`
     lateral: ClassVar[bool] = False  # and one square array of weights couples every pair
     tied: ClassVar[bool] = False  # or else a weight stands for many pairs
+    blocked: ClassVar[bool] = False  # or else it has a block of weights for each of its `pairs`
     normalised: ClassVar[bool] = False  # G is log p, and can be sampled with no chain
     bounded: ClassVar[bool] = False  # Z is at most 1, so G is at most log p
     foldable: ClassVar[bool] = False  # `given_visible` folds the visible units into the biases
@@ -163,6 +164,11 @@ def _product_time(space: Space, num_couplings: int) -> float:
     return (6 if space.two_valued.all() else 12) + 0.03 * num_couplings / space.size
 
 
+def if_one_site(space: Space, free: np.ndarray) -> np.ndarray:
+    """The `free` units if they are of one site, and else none."""
+    return free & (len(np.unique(space.sites[free])) <= 1)
+
+
 class _Square(Quadratic):
     lateral = True
 
@@ -209,10 +215,10 @@ class Dense(_Square):
         """A mask of the `free` units that can be summed out together, in closed form."""
         if (free & self.space.real).any():
             return free & self.space.real
-        group, hidden = self.space.group[free], np.arange(len(free)) >= self.space.num_visible
+        hidden = np.arange(len(free)) >= self.space.num_visible
         if not self.hidden_coupled and (free & hidden).any():
             return free & hidden
-        return free & (len(group) <= 1 or group.min() == group.max() >= 0)
+        return if_one_site(self.space, free)
 
     def given_visible(self, visible: jax.Array) -> "Dense":
         n = self.space.num_visible

@@ -85,6 +85,8 @@ def interval(model: Any, statistic: Callable[[Any], Any], *, level: float = 0.9)
     reach = special.stdtrit(len(replicas) - 1, (1 + level) / 2) * error
     resampled = getattr(replicas, "resampled", None)
     method = f"bootstrap, {len(replicas)} replicas" + (f" by {resampled}" if resampled else "")
+    if resampled == "none":
+        method = f"{len(replicas)} replicas that differ by their seeds alone, and not by their data"
     low, high = value, value
     if getattr(replicas, "settled", False):
         low, high = np.fmin(value, mean), np.fmax(value, mean)

@@ -90,14 +90,14 @@ def write(model: Any, path: str | os.PathLike[str], *, alphabet: str | None = No
             RNA, and others are written as numbers.
     """
     letters = potts.alphabet_of(model, alphabet)
-    weights, bias = potts.arrays_of(model, "adabmDCA's parameter file")
+    coupled, blocks, bias = potts.arrays_of(model, "adabmDCA's parameter file")
     count, path = bias.shape[1], expanded(path)
     states = list(letters or _assumed("The model", count) or map(str, range(count)))
     pairs = [f"{a} {b}" for a in states for b in states]
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
-        for i, j in zip(*(x.tolist() for x in np.triu_indices(len(bias), 1)), strict=True):
-            block, start = zip(pairs, weights[i, :, j].ravel().tolist(), strict=True), f"J {i} {j}"
+        for (i, j), weights in zip(coupled.ends.tolist(), blocks, strict=True):
+            block, start = zip(pairs, weights.ravel().tolist(), strict=True), f"J {i} {j}"
             file.write("".join(f"{start} {pair} {x:.9g}\n" for pair, x in block if x).encode())
         for i, row in enumerate(bias.tolist()):
             block = zip(states, row, strict=True)

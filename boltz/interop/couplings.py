@@ -22,6 +22,7 @@ from boltz.interop import potts
 from boltz.kernels.random import key_of
 from boltz.models import written
 from boltz.models.maxent import MaxEnt
+from boltz.models.potts import zero_sum_bias, zero_sum_weights
 
 __all__ = ["Couplings", "Strengths", "Table", "couplings", "strengths", "table"]
 
@@ -259,7 +260,7 @@ def _by_letter(model: Any, level: float) -> Table:
     words = [(schema and schema.words(site)) or () for site in range(n)]
     letters = np.array([[*x, *range(len(x), q)][:q] for x in words], object)
     names = np.array(schema.names, object) if schema and schema.names else None
-    biases = _by_suffix(model, _zero_sum_bias, level)
+    biases, ends = _by_suffix(model, _zero_sum_bias, level), potts.arrays_of(model, "This")[0].ends
     header = ["term", "i", "j", *["name_i", "name_j"] * (names is not None), "letter_i", "letter_j"]
     header += [f"zero_sum{suffix}" for suffix in biases]
 
@@ -273,7 +274,7 @@ def _by_letter(model: Any, level: float) -> Table:
     def blocks() -> Iterator[np.ndarray]:
         site, state = np.indices((n, q)).reshape(2, -1)
         yield from lines("bias", biases, (site,), (state,))
-        pairs, step = np.array(np.triu_indices(n, 1)), max(1, _ENTRIES // q**2)
+        pairs, step = ends.T, max(1, _ENTRIES // q**2)
         for i, j in (pairs[:, start : start + step] for start in range(0, pairs.shape[1], step)):
             numbers = _by_suffix(model, functools.partial(_zero_sum_weights, i=i, j=j), level)
             for span in (slice(start, start + 64) for start in range(0, len(i), 64)):
@@ -281,17 +282,17 @@ def _by_letter(model: Any, level: float) -> Table:
                 some = {suffix: x[span] for suffix, x in numbers.items()}
                 yield from lines("pair", some, (i[span][pair], j[span][pair]), (a, b))
 
-    return Table(header, n * q + n * (n - 1) // 2 * q * q, blocks())
+    return Table(header, n * q + len(ends) * q * q, blocks())
 
 
 def _zero_sum_bias(model: Any) -> np.ndarray:
-    return potts.zero_sum_bias(*potts.arrays_of(model, "The zero-sum gauge"))
+    return zero_sum_bias(*potts.arrays_of(model, "The zero-sum gauge"))
 
 
 def _zero_sum_weights(model: Any, i: np.ndarray, j: np.ndarray) -> np.ndarray:
     """Of some pairs of sites: [pairs, states, states]."""
-    weights, _ = potts.arrays_of(model, "The zero-sum gauge")
-    return potts.zero_sum_weights(weights[i, :, j])
+    pairs, blocks, _ = potts.arrays_of(model, "The zero-sum gauge")
+    return zero_sum_weights(pairs.between(blocks, i, j))
 
 
 def _by_suffix(model: Any, statistic: Any, level: float) -> dict[str, np.ndarray]:

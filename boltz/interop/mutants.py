@@ -2,11 +2,12 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -296,13 +297,14 @@ def _of_potts(
 ) -> tuple[np.ndarray, str]:
     """ΔG = dᵀ(b + Wx) + dᵀWd/2 + log E exp(dᵀWu), where x is the known part of the wild type, d
     the change to it, and u the unknown part, with its distribution given x. All are one-hot."""
-    weights, bias = potts.arrays_of(model, "Scoring mutations")
-    states, weights = bias.shape[1], weights.reshape(bias.size, -1)
+    coupled, blocks, bias = potts.arrays_of(model, "Scoring mutations")
+    states, weights = bias.shape[1], functools.partial(coupled.entries, blocks)
+    every = np.arange(bias.size)
     units = np.arange(len(wild)) * states + np.nan_to_num(wild).astype(int)
-    fields = bias.ravel() + weights[units[~np.isnan(wild)]].sum(0, np.float64)
-    open_units = np.arange(bias.size).reshape(bias.shape)[np.isnan(wild)]
+    fields = bias.ravel() + sum(np.float64(weights(x, every)) for x in units[~np.isnan(wild)])
+    open_units = every.reshape(bias.shape)[np.isnan(wild)]
     fillings, log_shares, drawn = _fillings(weights, fields, open_units, key, effort)
-    towards = weights[:, open_units.ravel()].astype(np.float64)
+    towards = weights(every[:, None], open_units.ravel()).astype(np.float64)
     scores, error = np.zeros(len(mutants)), 0.0
     for rows, changes in _by_order(mutants, max(fillings.shape)):
         new, old = changes[..., 0] * states + changes[..., 1], units[changes[..., 0]]
@@ -326,9 +328,9 @@ def _method(num_unknown: int, error: float | None) -> str:
     return f"exact, with {num_unknown} unknown site(s) summed out" if num_unknown else "exact"
 
 
-def _among(weights: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _among(weights: Callable, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """For each mutant, Σ W between two sets of units, which are [mutants, substitutions]."""
-    return weights[first[:, :, None], second[:, None, :]].sum((1, 2), np.float64)
+    return weights(first[:, :, None], second[:, None, :]).sum((1, 2), np.float64)
 
 
 def _by_order(mutants: Sequence[Changes], width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -341,11 +343,11 @@ def _by_order(mutants: Sequence[Changes], width: int) -> Iterator[tuple[np.ndarr
 
 
 def _fillings(
-    weights: np.ndarray, fields: np.ndarray, units: np.ndarray, key: jax.Array, effort: int | None
+    weights: Callable, fields: np.ndarray, units: np.ndarray, key: jax.Array, effort: int | None
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """One-hot states of the sites whose `units` [sites, states] are open, the log of each one's
     share, and whether they were drawn."""
-    (count, states), among = units.shape, weights[np.ix_(units.ravel(), units.ravel())]
+    (count, states), among = units.shape, weights(*np.ix_(units.ravel(), units.ravel()))
     if drawn := states**count > _ENUMERATED:
         part = Potts.from_arrays(weights=among.reshape(units.shape * 2), bias=fields[units])
         codes = np.asarray(sample(part, key, _DRAWN, effort=effort)).astype(int)

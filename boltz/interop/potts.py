@@ -7,6 +7,7 @@ import numpy as np
 
 from boltz.core import checks
 from boltz.core.errors import InputError
+from boltz.core.pairs import Pairs
 from boltz.core.protocols import checked_structure
 from boltz.core.units import Categorical
 from boltz.data.alignments import stated_alphabet
@@ -14,16 +15,17 @@ from boltz.data.options import Options
 from boltz.evaluation.intervals import interval
 from boltz.models import written
 from boltz.models.machine import BoltzmannMachine
+from boltz.models.potts import Potts
 
 
 def is_potts(model: Any) -> bool:
-    """Whether it is fully connected, with one kind of categorical unit and no other."""
-    dense = isinstance(model, BoltzmannMachine) and not model.num_hidden
+    """Whether it couples pairs of sites, with one kind of categorical unit and no other."""
+    dense = isinstance(model, Potts | BoltzmannMachine) and not model.num_hidden
     return dense and isinstance(model.units, Categorical) and not written.is_written(model)
 
 
-def arrays_of(model: Any, purpose: str) -> tuple[np.ndarray, np.ndarray]:
-    """W [sites, states, sites, states] and b [sites, states], in float32 and read-only."""
+def arrays_of(model: Any, purpose: str) -> tuple[Pairs, np.ndarray, np.ndarray]:
+    """Its pairs, W [pairs, states, states] and b [sites, states], in float32 and read-only."""
     written.require_family_form(model, "its couplings")
     if not is_potts(model):
         raise InputError(
@@ -32,26 +34,10 @@ def arrays_of(model: Any, purpose: str) -> tuple[np.ndarray, np.ndarray]:
             "--config=potts."
         )
     structure: Any = checked_structure(model)
-    shape = (model.num_visible, model.units.num_states)
     weights, bias = np.asarray(structure.weights), np.asarray(structure.bias)
-    return weights.reshape(shape * 2), bias.reshape(shape)
-
-
-def zero_sum_weights(blocks: np.ndarray) -> np.ndarray:
-    """Each pair's couplings, less the means of their rows and columns, in float64.
-
-    `blocks` is [pairs, states, states].
-    """
-    blocks = blocks.astype(np.float64)
-    blocks -= blocks.mean(1, keepdims=True)
-    blocks -= blocks.mean(2, keepdims=True)
-    return blocks
-
-
-def zero_sum_bias(weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """The biases beside `zero_sum_weights`, which take up the means that those lose."""
-    bias = bias + weights.sum((2, 3), dtype=np.float64) / bias.shape[1]
-    return bias - bias.mean(1, keepdims=True)
+    pairs = structure.pairs if structure.blocked else Pairs(model.num_visible)
+    blocks = weights if structure.blocked else pairs.blocks(weights)
+    return pairs, blocks, bias.reshape(model.num_visible, -1)
 
 
 def letters_of(alphabet: str | None) -> str | None:

@@ -16,12 +16,14 @@ import numpy as np
 from boltz.core import checks
 from boltz.core.errors import InputError
 from boltz.core.files import expanded
+from boltz.core.pairs import less_average_product
 from boltz.data.load import load_table, schema_of
 from boltz.data.options import Options
 from boltz.data.proteins import Focus, read_focus
 from boltz.interop import potts
 from boltz.interop.assays import Correlation, spearman
 from boltz.interop.mutants import Mutations, mutations
+from boltz.models.potts import norms_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -92,17 +94,9 @@ def contact_scores(model: Any, *, alphabet: str | None = None) -> np.ndarray:
         alphabet: For a model that has none. With no alphabet, no state is a gap.
     """
     letters = potts.alphabet_of(model, alphabet) or ""
-    weights, bias = potts.arrays_of(model, "Ranking contacts")
-    kept = np.ones(bias.shape[1])
-    kept[[letters.index(gap) for gap in "-." if gap in letters][:1]] = 0
-    norms = np.zeros((len(bias), len(bias)))
-    for i in range(len(bias) - 1):
-        blocks = potts.zero_sum_weights(weights[i, :, i + 1 :].swapaxes(0, 1))
-        norms[i, i + 1 :] = np.sqrt(kept @ (blocks.swapaxes(0, 1) ** 2 @ kept))
-    norms += norms.T
-    scores = norms - np.outer(norms.sum(1), norms.sum(0)) / (norms.sum() or 1)
-    np.fill_diagonal(scores, 0)
-    return scores
+    pairs, blocks, bias = potts.arrays_of(model, "Ranking contacts")
+    gap = [letters.index(gap) for gap in "-." if gap in letters][:1]
+    return less_average_product(norms_of(pairs, blocks, np.delete(np.arange(bias.shape[1]), gap)))
 
 
 def contacts(
@@ -125,7 +119,7 @@ def contacts(
     """
     least = checks.whole("min_separation", min_separation, 1)
     scores = potts.with_bounds(model, lambda x: contact_scores(x, alphabet=alphabet), level)
-    if not potts.arrays_of(model, "Ranking contacts")[0].any():
+    if not potts.arrays_of(model, "Ranking contacts")[1].any():
         raise InputError(
             "Every coupling of this model is zero, so it has learned nothing by which to rank "
             "contacts. Train it for longer, on more sequences, or with a smaller l1 or group_l1."

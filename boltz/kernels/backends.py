@@ -3,11 +3,12 @@
 import jax
 
 from boltz.core import platforms
-from boltz.core.errors import InputError
+from boltz.core.blocks import Blocks
+from boltz.core.native import library
 from boltz.core.platforms import asked, using
 from boltz.core.structures import Dense, Layered, Structure
 from boltz.core.terms import HigherOrder
-from boltz.kernels.native import calls, library
+from boltz.kernels import native
 
 __all__ = ["asked", "describe", "has_parallel_form", "uses_matrix_units", "using", "vectors_for"]
 
@@ -17,18 +18,15 @@ _LEAST_PRODUCTS = 2**20
 
 def vectors_for(structure: Structure) -> str | None:
     """The instructions of the native kernel that sweeps it on a CPU, if one does."""
-    if asked() not in ("auto", "native") or not calls.supports(structure):
-        return None
-    loaded = library.load()
-    if loaded.vectors is None and asked() == "native":
-        raise InputError(f'The back end "native" was asked for, but {loaded.obstacle}.')
-    return loaded.vectors
+    return library.vectors() if native.supports(structure) else None
 
 
 def has_parallel_form(structure: Structure, num_chains: int) -> bool:
     """Whether an accelerator has a kernel of its own for it."""
     if isinstance(structure, HigherOrder):
         return structure.driver is None
+    if isinstance(structure, Blocks):
+        return structure.pairs.complete
     return isinstance(structure, Dense) or uses_matrix_units(structure, num_chains)
 
 
@@ -53,6 +51,6 @@ def describe(structure: Structure) -> str:
         return "JAX kernels"
     if vectors := vectors_for(structure):
         return f"native kernels ({vectors})"
-    if not calls.supports(structure):
+    if not native.supports(structure):
         return "JAX kernels, as the native ones take no networks, filters or real units"
     return f"JAX kernels, as {library.load().obstacle}"

@@ -34,7 +34,7 @@ class Job:
     states: jax.Array  # [chains, units]
     setting: Setting
     betas: jax.Array | None  # [sweeps, chains], where an axis of one is shared; None is 1
-    # Whether G − G₀ is wanted after each sweep. Only then has `betas` a row for each.
+    # Whether G − G₀ is wanted after each sweep. Then `betas` must have a row for each.
     with_gaps: bool = dataclasses.field(metadata={"static": True})
 
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from boltz.core import checks
+from boltz.core.blocks import Blocks
 from boltz.core.convolutional import Convolutional
 from boltz.core.devices import Axes
 from boltz.core.space import Space
@@ -19,17 +20,18 @@ from boltz.core.terms import HigherOrder
 from boltz.kernels import (
     ancestral,
     backends,
+    blocks,
     convolutional,
     dense,
     higher,
     layered,
+    native,
     network,
     random,
     sharding,
     sparse,
 )
 from boltz.kernels.kernel import Job, Kernel, Setting
-from boltz.kernels.native import calls
 
 
 @jax.jit
@@ -55,7 +57,7 @@ def gibbs(
     return run(structure, job)[0]
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnames="with_gaps")
 def along(
     structure: Structure,
     key: jax.Array,
@@ -67,17 +69,18 @@ def along(
     clamp: jax.Array | None = None,
     first_sweep: int | jax.Array = 0,
     chains: jax.Array | None = None,
+    with_gaps: bool = True,
 ) -> tuple[jax.Array, jax.Array]:
     """Sweeps once at each of `betas` ([sweeps] or [sweeps, chains]), on the path from G₀.
 
     `base` holds the fields of G₀, and `precision` that of its real units. `chains` numbers the
     chains, if they are not counted from zero.
-    Returns the last states, and G − G₀ after each sweep: [sweeps, chains].
+    Returns the last states, and `with_gaps`, G − G₀ after each sweep: [sweeps, chains].
     """
     setting = setting_of(structure.space, states, clamp, base, precision)
     setting = setting if chains is None else setting._replace(chains=chains)
     betas = betas[:, None] if betas.ndim == 1 else betas
-    job = Job(*_counters(key, first_sweep, len(betas)), states, setting, betas, with_gaps=True)
+    job = Job(*_counters(key, first_sweep, len(betas)), states, setting, betas, with_gaps)
     return run(structure, job)
 
 
@@ -171,7 +174,7 @@ def _counters(key: jax.Array, first: Any, count: Any) -> tuple[random.Words, jax
 
 
 def _native(structure: Structure, job: Job, vectors: Any) -> tuple[jax.Array, jax.Array]:
-    return sharding.varying_alike(calls.run(structure, job, vectors), job)
+    return sharding.varying_alike(native.run(structure, job, vectors), job)
 
 
 def _loop(structure: Structure, job: Job, *, parallel: bool) -> tuple[jax.Array, jax.Array]:
@@ -189,12 +192,21 @@ def _loop(structure: Structure, job: Job, *, parallel: bool) -> tuple[jax.Array,
     if betas is not None and job.with_gaps:
         packed, gaps = lax.scan(sweep, packed, (jnp.arange(len(betas)), betas))
     else:
-        beta = None if betas is None else betas[0]
-        packed = lax.fori_loop(0, job.num_sweeps, lambda i, x: sweep(x, (i, beta))[0], packed)
+
+        def plain(index: jax.Array, packed: chex.ArrayTree) -> chex.ArrayTree:
+            beta = None if betas is None else betas[index if len(betas) > 1 else 0]
+            return sweep(packed, (index, beta))[0]
+
+        several = betas is not None and len(betas) > 1  # a count that a GPU's host need not test
+        packed = lax.fori_loop(0, len(betas) if several else job.num_sweeps, plain, packed)
     return kernel.unpack(packed), gaps.astype(jnp.float32)
 
 
 def _kernel(structure: Structure, setting: Setting, *, parallel: bool) -> Kernel:
+    if isinstance(structure, Blocks):
+        if not structure.pairs.complete:
+            return blocks.kernel(structure, setting)
+        structure = structure.dense()
     matrix_units = parallel and backends.uses_matrix_units(structure, len(setting.chains))
     if isinstance(structure, Dense):
         return dense.kernel(structure, setting, parallel=parallel, matrix_units=matrix_units)

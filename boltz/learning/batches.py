@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from typing import Any, Self
 
 import jax
@@ -14,6 +15,7 @@ from boltz.core.weights import shares_of
 
 _UNKNOWN = -128
 _CHUNK_BYTES, _ACCELERATOR_BYTES = 2**22, 2**26  # sent to the device at once
+_MOST_WHOLE, _FEW_UNKNOWN = 2**27, 0.01  # entries, and a share of them
 
 
 @jax.tree_util.register_dataclass
@@ -47,6 +49,13 @@ def epoch(num_rows: int, batch_size: int, weights: Any) -> tuple[int, int, int]:
     return length, count, -(-length // count)
 
 
+def suit_one_batch(rows: Any) -> bool:
+    """Whether they fit, and have so few unknown entries that one draw of those serves."""
+    if math.prod(rows.shape) > _MOST_WHOLE:
+        return False
+    return sum(np.isnan(x).sum() for x in lazy.chunks(rows)) <= _FEW_UNKNOWN * math.prod(rows.shape)
+
+
 class Batches:
     """Each epoch shuffles the rows and deals them into batches whose sizes differ by at most one.
 
@@ -72,7 +81,7 @@ class Batches:
         self._dtype = np.dtype(np.int8 if columns.dtype == np.int8 and raw is None else np.float32)
         self._deal(weights, seed)
 
-    def reweighted(self, weights: np.ndarray, seed: int) -> Self:
+    def reweighted(self, weights: np.ndarray | None, seed: int) -> Self:
         """Batches of the same rows, with other weights."""
         other = copy.copy(self)
         other._deal(weights, seed)
@@ -124,3 +133,19 @@ class Batches:
             values[i] = np.nan_to_num(rows, nan=_UNKNOWN) if coded else rows
             weights[i, : len(indices)] = 1
         return Batch(values, weights, self.complete)
+
+
+class Whole(Batches):
+    """Every batch has all the rows, with their weights. Those with unknown entries lie together."""
+
+    def _deal(self, weights: np.ndarray | None, seed: int) -> None:
+        super()._deal(weights, seed)
+        self._weights = np.ones(len(self._rows)) if weights is None else weights / weights.mean()
+        self.per_epoch, self.size, self.capacity = 1, len(self._rows), 1
+
+    def chunk(self, first_step: int, num_steps: int, capacity: int) -> Batch:
+        rows = self._dealt[:]
+        order = np.argsort(np.isnan(rows).any(1), kind="stable")
+        return Batch(
+            np.float32(rows[None, order]), np.float32(self._weights[None, order]), self.complete
+        )

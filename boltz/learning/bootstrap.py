@@ -215,7 +215,7 @@ def advise(training: Training) -> None:
 
 
 def _averages(states: Sequence[TrainState]) -> Parameters:
-    return jax.tree.map(lambda *x: np.stack(x), *(state.opt_state["average"] for state in states))
+    return jax.tree.map(lambda *x: np.stack(x), *(state.averaged for state in states))
 
 
 def _nth(stacked: Parameters, index: int) -> Parameters:

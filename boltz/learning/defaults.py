@@ -11,12 +11,22 @@ from flax import nnx
 
 from boltz.core import checks
 from boltz.core.errors import InputError
+from boltz.core.protocols import is_linear
 from boltz.core.structures import Structure
 from boltz.inference import effort
 from boltz.learning.settings import DAY_METHODS, TYPES, Settings, needing
 from boltz.learning.start import Start
 
 _FAR_PRECISION = 800  # of the prior on couplings between bits, outside a receptive field
+_PSEUDO = "pseudolikelihood"
+_MOST_DREAMED = 2**20  # couplings of a Potts model: those of 69 protein sites
+_POTTS_PRECISION = 0.05  # chosen on β-lactamase's mutations
+_MOST_STEPS = 50  # of L-BFGS
+_OF_DREAMS = ("dream", *needing("dreams"))
+_OF_SMALL_STEPS = (
+    *("batch_size", "learning_rate", "schedule", "averaging", "decay_knee", "receptive_field"),
+    *("l1", "group_l1", "weight_range", "bias_range", "frozen", "absent", "folds", "refit"),
+)
 _LEAST_BATCHES = 64  # in a network's epoch, before its batch grows with the devices
 
 
@@ -27,8 +37,14 @@ def resolve(
     own_optimizer: bool = False,
     own_dream: bool = False,
     few_rows: bool = False,
+    own_aim: bool = False,
+    whole: bool = False,
 ) -> Settings:
-    """Completes the `given` settings."""
+    """Completes the `given` settings.
+
+    `own_aim` is for an objective or a transform of the user's. `whole` says that the rows fit in
+    one batch, and that nearly all their entries are known.
+    """
     for name in given.keys() - TYPES.keys():
         close = difflib.get_close_matches(name, TYPES, 1)
         hint = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(TYPES)}."
@@ -53,6 +69,16 @@ def resolve(
     if _is_network(model) and not (few_rows or given.get("folds")):
         chosen |= _of_a_network(given, start, chosen["sampler"], own_optimizer)
     chosen |= model.training_defaults(start.num_rows, float(start.variances.sum()))
+    obstacle = _against_lbfgs(given, start, own_optimizer or own_aim)
+    if given.get("lbfgs") and obstacle:
+        raise InputError(f"lbfgs does not go with {obstacle}. Leave one of them out.")
+    if _is_large_potts(structure) and not (own_aim or own_optimizer or asked & {*_OF_DREAMS}):
+        chosen["objective"], few_rows = (
+            given.get("objective", _PSEUDO),
+            False,
+        )  # folds would take too long
+    if given.get("objective", chosen.get("objective")) == _PSEUDO or given.get("lbfgs"):
+        chosen |= _of_the_pseudolikelihood(given, start, whole and not (obstacle or few_rows))
     chosen |= _for_the_devices(chosen, start, structure)
     settings = Settings(**{**chosen, **given})
     _check_structure(settings, model, structure)
@@ -77,10 +103,41 @@ def _of_the_rule(given: Mapping[str, Any], start: Start, structure: Structure) -
         "dream_sweeps": _dream_sweeps(start, structure, sampler),
         "learning_rate": _learning_rate(start, structure),
         "weight_decay": scale**2 * decay,
-        "centring": structure.pairwise and "bias_range" not in given,
+        "centring": is_linear(start.model) and "bias_range" not in given,
         # An earlier model may have a higher likelihood, but not the zeros that were asked for.
         "keep": "last" if given.get("l1") or given.get("group_l1") else "best",
     }
+
+
+def _is_large_potts(structure: Any) -> bool:
+    """Whether its likelihood would take many minutes to climb."""
+    return structure.blocked and structure.num_couplings > _MOST_DREAMED
+
+
+def _against_lbfgs(given: Mapping[str, Any], start: Start, own_parts: bool) -> str | None:
+    """What would make the loss rough or noisy, or asks for many small steps."""
+    columns, named = start.model.columns, [x for x in _OF_SMALL_STEPS if given.get(x)]
+    obstacles = {
+        f"the objective {given.get('objective')}": given.get("objective", _PSEUDO) != _PSEUDO,
+        "a model that is not pairwise": not is_linear(start.model),
+        "real-valued columns": columns.real.any() or columns.binned,
+        "an optimiser, an objective or a transform of your own": own_parts,
+        "trainable": start.fixed,
+        "".join(named[:1]): named,
+    }
+    return next((name for name, holds in obstacles.items() if holds), None)
+
+
+def _of_the_pseudolikelihood(given: Mapping[str, Any], start: Start, exact: bool) -> dict[str, Any]:
+    chosen: dict[str, Any] = {"objective": _PSEUDO, "catch_up": False}
+    if (structure := start.model.structure()).blocked:
+        # In proportion to the weights onto one unit (Hopf et al. 2017).
+        sites, states = structure.pairs.num_sites, structure.weights.shape[-1]
+        inputs = 2 * len(structure.pairs) / sites * (states - 1)
+        chosen["weight_decay"] = float(f"{_POTTS_PRECISION * inputs / start.num_rows:.3g}")
+    if given.get("lbfgs", exact):
+        chosen |= {"lbfgs": True, "steps": _MOST_STEPS, "keep": "last"}
+    return chosen
 
 
 def _for_the_devices(
@@ -176,10 +233,10 @@ def check_day(name: str, method: str, structure: Structure) -> None:
 
 def _check_structure(settings: Settings, model: Any, structure: Structure) -> None:
     check_day("day", settings.day, structure)
-    for name in () if structure.pairwise else needing("pairwise"):
+    for name in () if is_linear(model) else needing("pairwise"):
         if getattr(settings, name):
             raise InputError(
-                f"{name} is for pairwise models, which one with a network, triplets or a "
+                f"{name} is for pairwise models, which one with a network, triplets, gains or a "
                 "potential is not. Leave it unset."
             )
     if settings.objective == "bound" and not structure.bounded:
@@ -193,7 +250,7 @@ def _check_structure(settings: Settings, model: Any, structure: Structure) -> No
             f"for a {type(model).__name__}. Use weight_decay."
         )
     if settings.receptive_field and not (
-        len(structure.layers) == 2 or structure.lateral or structure.tied
+        is_linear(model) and len(structure.layers) <= 2 and structure.degree is None
     ):
         raise InputError(
             "receptive_field is for an RBM, a ConvMachine, or a fully connected machine with no "
@@ -211,14 +268,14 @@ def _check_together(settings: Settings, model: Any, given: Set[str]) -> None:
             "With centring, a bias that is held at its limit would mislead the couplings. Leave "
             "centring unset beside bias_range."
         )
-    alone = settings.objective == "pseudolikelihood"
+    alone = settings.objective == _PSEUDO
     if (alone or settings.pseudolikelihood_start) and model.columns.num_hidden:
         raise InputError(
             f"The pseudolikelihood needs every unit to be seen, but the model has "
             f"{model.columns.num_hidden} hidden ones. Set num_hidden to 0, or use the likelihood."
         )
     dreamless = alone or settings.objective == "bound"
-    for name in sorted(given & {"dream", *needing("dreams")}) if dreamless else ():
+    for name in sorted(given & {*_OF_DREAMS}) if dreamless else ():
         raise InputError(
             f"{name} does not apply to the {settings.objective} alone, which has no dreams."
         )

@@ -1,4 +1,4 @@
-"""The two hooks that every run has: one plans its length and rate, and one keeps its records."""
+"""The hooks that plan a run's length and rate, and that keep its records."""
 
 import math
 import time
@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from boltz.evaluation.gap import gap
-from boltz.learning import objectives
+from boltz.learning import lbfgs, objectives
 from boltz.learning.loop import Hook, Stepper
 from boltz.learning.parts import OwnObjective
 from boltz.learning.settings import Settings
@@ -88,6 +88,15 @@ class Schedule(Hook):
             left = max(clock.left - self._reserve(training), least)
             steps = training.step + max(1, round(left / pace))
         return min(steps, most or steps)
+
+
+class Convergence(Hook):
+    """Makes this step the last, once L-BFGS has reached the optimum in every replica too."""
+
+    def __call__(self, training: Training) -> Training:
+        states = training.state, *(training.replicas.states if training.replicas else ())
+        done = all(map(lbfgs.has_converged, states))
+        return training.replace(steps=training.step) if done else training
 
 
 def rate_after_rollbacks(training: Training) -> float:
@@ -193,6 +202,8 @@ def _record_step(after: int, steps: int) -> int:
 
 
 def _record(state: TrainState, metrics: Metrics) -> Record:
+    if state.rule.lbfgs:
+        return {"step": int(state.step), **lbfgs.record(state)}
     numbers = {f"dream_{name}": x for name, x in metrics.diagnostics.items()}
     numbers |= _measured(state, metrics.day, metrics.dream)
     record = {"step": int(state.step), **{name: float(x) for name, x in sorted(numbers.items())}}

@@ -167,6 +167,8 @@ class Stepper:
 
     def peek(self, state: TrainState) -> Metrics:
         """What the coming step will see."""
+        if state.rule.lbfgs:  # which is all the rows
+            return Metrics(None, None, {})
         if isinstance(state.rule.sampler, Supplied):
             state = state.rule.sampler.fetched(state)
         if platforms.is_parallel():  # where a call of the usual length would make all its steps

@@ -33,11 +33,22 @@ def pseudolikelihood(model: Any, day: Phase, dream: Any = None, key: Any = None)
     return -(day.weights * (each + within)).mean()
 
 
-def log_conditionals(model: Model, states: jax.Array, known: jax.Array) -> jax.Array:
-    """Their sum: [rows, units] -> [rows]. Only the `known` units count, and inputs never do."""
+def log_conditionals(
+    model: Model, states: jax.Array, known: jax.Array, pseudocount: Any = None
+) -> jax.Array:
+    """Their sum: [rows, units] -> [rows]. Only the `known` units count, and inputs never do.
+
+    With a `pseudocount`, each is the mean over an entry that is uniformly random so often.
+    """
     columns, coding, space = model.columns, model.coding(), model.columns.space
     fields = once(model).fields(states)
-    terms = independent.log_chances(space, fields, states)
+    if pseudocount is None:
+        terms = independent.log_chances(space, fields, states)
+    else:
+        means = states + pseudocount * (
+            independent.mean(space, np.zeros(space.size, "f4")) - states
+        )
+        terms = independent.mean_log_chances(space, fields, means)
     if space.has_reals:
         log_scale = jnp.zeros(space.size).at[np.flatnonzero(space.real)].set(coding.log_scale)
         normal = -((states - fields) ** 2 + np.log(2 * np.pi)) / 2 - log_scale

@@ -178,11 +178,7 @@ def centred(inner: Optimizer, train: TrainState, first_means: Any) -> Optimizer:
             model = train.build(parameters)
             units = model.coding().encode(phases.with_hidden_means(model, day.states))
             means += _MEANS_RATE * (product(day.weights, units) / len(units) - means)
-
-        def uncentre(arrays: Parameters) -> Parameters:
-            """(W, c) -> (W, c − Wμ). It is linear, so it maps steps too."""
-            return _changed(train, arrays, bias=lambda x: x.bias - x.couple(means))
-
+        uncentre = uncentring(train, means)
         (gradient,) = jax.vjp(uncentre, gradient)[1](gradient)  # the chain rule
         updates, state = inner.update(gradient, state, parameters)
         return uncentre(updates), state | {"means": means}
@@ -190,6 +186,11 @@ def centred(inner: Optimizer, train: TrainState, first_means: Any) -> Optimizer:
     return Optimizer(
         lambda params: inner.init(params) | {"means": jnp.asarray(first_means)}, update
     )
+
+
+def uncentring(train: TrainState, means: jax.Array) -> Callable[[Parameters], Parameters]:
+    """(W, c) -> (W, c − Wμ). It is linear, so it maps steps too."""
+    return lambda arrays: _changed(train, arrays, bias=lambda x: x.bias - x.couple(means))
 
 
 def proximal(inner: Optimizer, train: TrainState) -> Optimizer:
@@ -338,7 +339,9 @@ def _block_norms(structure: Any, weights: Weights) -> Weights:
 
     def norms(array: jax.Array, axes: tuple[slice, ...]) -> jax.Array:
         squares = jnp.square(array)
-        if axes and structure.space.has_groups:
+        if structure.blocked:
+            squares = jnp.broadcast_to(squares.sum((1, 2), keepdims=True), squares.shape)
+        elif axes and structure.space.has_groups:
             blocks = [np.unique(structure.space.sites[x], return_inverse=True)[1] for x in axes]
             for block in blocks:
                 squares = jax.ops.segment_sum(squares, block, int(block.max()) + 1).T

@@ -79,7 +79,7 @@ def penalty(train: TrainState, parameters: Parameters) -> jax.Array:
         # A convolutional machine's neighbours are as near as any columns are.
         return (shares if shares.shape == weights.shape else shares.min()) * bent
 
-    return structure.squared_couplings(square) / 2
+    return getattr(model, "squared_couplings", structure.squared_couplings)(square) / 2
 
 
 def to_basis(gradient: Any) -> Parameters:
@@ -150,12 +150,12 @@ def decay_shares(model: Any, rows: np.ndarray, size: int) -> np.ndarray:
     homes = np.searchsorted(np.cumsum(spread)[:-1], place * spread.sum())
     sizes = size * _WIDEST ** (width**2)  # mostly small
     hidden = _shares(ranks[homes].T, sizes, size)[sites]
-    if not structure.lateral:
+    if not (structure.lateral or structure.blocked):
         return hidden.T if structure.tied else hidden
     shares = np.ones((space.size, space.size), np.float32)
     shares[:count, :count] = _shares(np.minimum(ranks, ranks.T), size, size)[np.ix_(sites, sites)]
     shares[:count, count:], shares[count:, :count] = hidden, hidden.T
-    return shares
+    return structure.pairs.blocks(shares) if structure.blocked else shares
 
 
 def _shares(ranks: np.ndarray, sizes: np.ndarray | int, least: int) -> np.ndarray:

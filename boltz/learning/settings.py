@@ -78,6 +78,7 @@ class Settings:
         choices=("likelihood", "pseudolikelihood", "nce", "bound"),
         needs="undirected",
     )
+    lbfgs: bool = _setting(False, "Climb it by L-BFGS, on all the rows at once.", needs="pairwise")
     pseudolikelihood_start: float = _setting(
         0.0, "The first share of the run that climbs it.", least=0, share=True, needs="dreams"
     )
@@ -102,7 +103,7 @@ class Settings:
     )
     bootstrap: int | None = _setting(None, "How many bootstrap replicas are fitted.", least=2)
     resample: str | None = _setting(
-        None, "What the bootstrap draws.", choices=("row", "block", "cluster")
+        None, "What the bootstrap draws.", choices=("row", "block", "cluster", "none")
     )
     block_rows: int | None = _setting(None, "The rows in each of its blocks.")
     folds: int = _setting(0, "Folds of cross-validation.", least=0)

@@ -35,7 +35,7 @@ class Objective(Protocol):
 class Metrics(NamedTuple):
     """What a step saw, before its update."""
 
-    day: Phase
+    day: Any  # a Phase, or None under L-BFGS
     dream: Phase | None
     diagnostics: Diagnostics  # the sampler's
 
@@ -103,6 +103,7 @@ class Rule:
     transform: Callable | None = dataclasses.field(default=None, compare=False)
     fixed: frozenset[str] = frozenset()  # the parameters that do not learn, as in `by_name`
     waiting: bool = False  # whether the chains wait for dreams to begin
+    lbfgs: bool = False
 
 
 @struct.dataclass
@@ -133,7 +134,12 @@ class TrainState:
     @property
     def average(self) -> Any:
         """The model whose parameters are the running average. `fit` validates and keeps this."""
-        return self.build(self.opt_state["average"])
+        return self.build(self.averaged)
+
+    @property
+    def averaged(self) -> Parameters:
+        """L-BFGS has no noise to average out."""
+        return self.opt_state.get("average", self.parameters)
 
     def build(self, parameters: Parameters) -> Any:
         arrays = jax.tree.map(jnp.asarray, (parameters, self.constants.variables))

@@ -25,7 +25,7 @@ from boltz.core import devices, platforms
 from boltz.core.protocols import Model, Sampler
 from boltz.kernels import sharding
 from boltz.kernels.random import key_of
-from boltz.learning import objectives, optimizer, phases, priors
+from boltz.learning import lbfgs, objectives, optimizer, phases, priors
 from boltz.learning.batches import Batch
 from boltz.learning.parts import OwnObjective
 from boltz.learning.settings import Settings
@@ -84,6 +84,8 @@ def step(state: TrainState, batch: Any) -> tuple[TrainState, Metrics]:
     Returns:
         The next state, and the `day`, `dream` and `diagnostics` that led to it.
     """
+    if state.rule.lbfgs:
+        return lbfgs.step(state, Batch.of(batch))
     if state.hyper.pseudolikelihood_start is None:
         dreaming = phases.wait if state.rule.waiting else phases.dream
         return _step(state, batch, state.rule.objective, dreaming)
@@ -160,6 +162,7 @@ def init(
         code=(sampler, platforms.asked()),
         transform=transform,
         fixed=start.fixed,
+        lbfgs=settings.lbfgs,
     )
     constants = Constants(variables, start.least_log_scale, start.held, start.decay_shares, None)
     keys = list(jax.random.split(key_of(seed), 3)[:2])
@@ -167,6 +170,9 @@ def init(
         keys = [jax.random.fold_in(jax.random.fold_in(key, 2**32 - 1), replica) for key in keys]
     hyper = _hyperparameters(settings, own_optimizer=optimizer is not None)
     state = TrainState(rule, hyper, constants, keys[1], np.int32(0), parameters, {}, None)
+    if settings.lbfgs:
+        begun = lbfgs.init(state, jnp.float32(start.means), start.num_rows)
+        return state.replace(step=jnp.int32(0), opt_state=begun)
     rest = keys[0], np.float32(start.means), settings.num_chains
     own_parts = any(part is not None for part in (optimizer, objective, transform))
     if own_parts or priors.has_own_code(start.model) or not phases.is_ours(sampler):

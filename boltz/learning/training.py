@@ -25,7 +25,7 @@ SCORES = (
 _KEYS = {
     *(f"{split}_{name}" for split in ("valid", "train") for name in SCORES),
     *("step", "seconds", "day_goodness", "gap", "replica_spread"),
-    *("batch_log_likelihood", "batch_pseudolikelihood", "batch_loss"),
+    *("batch_log_likelihood", "batch_pseudolikelihood", "batch_loss", "remaining", "converged"),
     *("lag", "behind", "rebalanced", "setback", "last_lag", "fresh_gap", "fresh_mixed", "matched"),
     *("trial_log_likelihood", "trial_collapsed", "trial_kept"),
 }
@@ -102,7 +102,7 @@ class Best(NamedTuple):
 
     @classmethod
     def of(cls, state: TrainState, estimate: Estimate | None = None) -> Self:
-        return cls(jax.device_get(state.opt_state["average"]), int(state.step), estimate)
+        return cls(jax.device_get(state.averaged), int(state.step), estimate)
 
 
 class Choice(NamedTuple):

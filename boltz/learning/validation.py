@@ -14,7 +14,7 @@ import numpy as np
 from boltz.core import devices
 from boltz.core.errors import DivergenceError, Overflow
 from boltz.core.estimate import Estimate
-from boltz.core.protocols import ladder_of
+from boltz.core.protocols import is_linear, ladder_of
 from boltz.evaluation.gap import day_dream_gap
 from boltz.evaluation.prediction import MOST_ROWS, MaskedPrediction
 from boltz.inference import effort as efforts
@@ -283,7 +283,7 @@ def work(structure: Any, settings: Settings, sampler: Any = None) -> int:
 def rebalances(state: TrainState, settings: Settings) -> bool:
     """Whether a validated model's biases may be moved."""
     free = not (settings.bias_range or state.rule.fixed)
-    return settings.catch_up and free and state.model.structure().pairwise
+    return settings.catch_up and free and is_linear(state.model)
 
 
 def entries(estimate: Estimate) -> Record:

@@ -56,6 +56,9 @@ class Config(Protocol):
     def table(self, key: str) -> Any:
         """The numbers in the file that `key` names: `values`, `place(row, column)`, `header`."""
 
+    def alphabet(self) -> str | None:
+        """The letter of each state, if the data is an alignment."""
+
     def training_rows(self) -> tuple[Any, Any]:
         """And their weights, or None."""
 

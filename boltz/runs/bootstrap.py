@@ -89,6 +89,10 @@ def streams(settings: Settings, data: Dataset, batches: Batches, seed: int) -> l
     if settings.bootstrap is None:
         return []
     count, given = len(data.train), data.weights.get("train")
+    if settings.resample == "none":
+        _log.info("Fitting %d replicas beside the model, with other seeds.", settings.bootstrap)
+        seeds = np.random.SeedSequence([seed, 3]).generate_state(settings.bootstrap).tolist()
+        return [batches.reweighted(given, x) for x in seeds]
     found = Resampling(count, given, settings.block_rows, counted=data.counted)
     if settings.resample == "cluster":
         labels = _clusters(data)

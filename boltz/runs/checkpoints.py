@@ -26,7 +26,7 @@ from boltz.core.errors import InputError
 from boltz.core.files import PARTIAL, AnyPath, replacing
 from boltz.runs import migrations
 
-VERSION = 4
+VERSION = 5
 _LOOSE, _MANIFEST = "trajectory-", "manifest.json"
 KEPT = 3
 
@@ -88,6 +88,8 @@ def restore(folder: AnyPath, like: Any) -> tuple[Any, dict[str, np.ndarray], dic
         arrays, ledger = migrations.checkpoint(
             content["version"], arrays, content["ledger"], _flatten(like)
         )
+        for name in (x for x in loose if x.startswith("rung") and content["version"] < 5):
+            loose[name] = migrations.as_blocks(loose[name], arrays.get("best-couplings"))
         tree = _unflatten(arrays, like, path)
         for other in damaged:
             files.copy(other, kept := folder / f".{other.name}.{uuid.uuid4().hex[:8]}.damaged")

@@ -21,6 +21,7 @@ from boltz.core.files import AnyPath
 from boltz.core.structures import compiled_goodness
 from boltz.models import written
 from boltz.models.base import Source, Tabular
+from boltz.runs import migrations
 
 Header = dict[str, Any]
 Tensors = dict[str, np.ndarray]
@@ -138,6 +139,10 @@ def _subclass(
                 f"{path} holds a different model: {key} is {stored.get(key)} there and "
                 f"{found.get(key)} here. Build the model as {name!r} was built."
             )
+    if header["family"] == "potts" and "couplings" in arrays:
+        arrays = arrays | {
+            "couplings": migrations.as_blocks(arrays["couplings"], like.couplings[...])
+        }
     return written.filled(bare(like), arrays, path, name)
 
 

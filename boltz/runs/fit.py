@@ -146,7 +146,7 @@ def default_optimizer(model: Any, data: Any, **options: Any) -> optax.GradientTr
     """
     if options.get("absent") is not None:
         raise InputError("An optimiser cannot start couplings at zero. Do that, and give frozen.")
-    return for_any_loop(init(model, data, **{"folds": 0, **options})[0])
+    return for_any_loop(init(model, data, **{"folds": 0, "lbfgs": False, **options})[0])
 
 
 def _plan(model: Any, data: Any, weights: Any, counts: Any, *rest: Any, **named: Any) -> Plan:

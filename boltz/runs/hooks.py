@@ -163,6 +163,8 @@ class Files(_OnRecord):
         }
         self._lock.confirm()
         chosen = {"chosen": training.choice.penalty()} if training.choice else {}
+        for record in training.history[-1:]:
+            chosen |= {key: record[key] for key in record.keys() & {"converged"}}
         self._folder.write_summary(summary | chosen)
 
     def _report(self, training: Training, status: str) -> None:
@@ -250,6 +252,14 @@ def _news(training: Training) -> Iterator[tuple[int, str]]:
 def advise(training: Training) -> None:
     """What the log says at the end: what was seen of the chains, and what to try."""
     last = training.history[-1]
+    if last.get("converged"):
+        _log.info("The fit has converged, after %d steps of L-BFGS.", last["step"])
+    elif "remaining" in last:
+        _log.warning(
+            "The fit has not converged: at least %.2g nats a row are left to gain. Raise steps or "
+            "minutes, and run the same command again.",
+            last["remaining"],
+        )
     if last.get("trial_kept"):
         _log.info("The run did no better than a trial of the search, whose model is kept.")
     if last.get("valid_collapsed") and training.best.estimate is not None:

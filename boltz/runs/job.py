@@ -10,9 +10,9 @@ from boltz.core.estimate import Estimate
 from boltz.core.protocols import ladder_of
 from boltz.learning import bootstrap as replicas
 from boltz.learning import hosts, priors, step
-from boltz.learning.batches import Batches
+from boltz.learning.batches import Batches, Whole
 from boltz.learning.cross_validation import Chooser, CrossValidation, Trials
-from boltz.learning.hooks import NUM_RECORDS, Clock, Recorder, Schedule
+from boltz.learning.hooks import NUM_RECORDS, Clock, Convergence, Recorder, Schedule
 from boltz.learning.loop import Hook, Stepper
 from boltz.learning.settings import Settings
 from boltz.learning.start import Start
@@ -58,7 +58,7 @@ class Job:
         elif held == "train":
             _log.info("No rows are held out, so the model is scored by its training likelihood.")
         raw = None if plan.raw is plan.data else folds.used(plan.raw, settings).train
-        self.batches = Batches(
+        self.batches = (Whole if settings.lbfgs else Batches)(
             data.train, plan.model.columns, settings.batch_size, plan.seed, weights, raw
         )
         self._start = plan.start if data is plan.data else plan.begun(data.train, weights)[0]
@@ -125,7 +125,8 @@ class Job:
         catch_up = [replicas.CatchUp(self.settings, self.stepper)] if self.first.replicas else []
         if (team := self.stepper.team) is not None:
             team.guard = lambda: signals.deferred(lambda: team.signal)
-        return [*catch_up, self._recorder, *watching, self._schedule]
+        ending = [Convergence()] if self.settings.lbfgs else []
+        return [*catch_up, *ending, self._recorder, *watching, self._schedule]
 
     def resume(self, folder: Workdir) -> None:
         """Makes `first` the run as its last checkpoint has it, if there is one."""

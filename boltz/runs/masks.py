@@ -16,6 +16,7 @@ from boltz.core import checks
 from boltz.core.errors import InputError, some
 from boltz.core.files import expanded
 from boltz.core.lazy import is_frame
+from boltz.core.protocols import is_linear
 from boltz.data import arrays, readers, spelling
 from boltz.data.load import load_table
 from boltz.learning.start import Start
@@ -30,7 +31,7 @@ def applied(
     for name in ("frozen", "absent"):
         if given.get(name) is None:
             continue
-        if not (structure := model.structure()).pairwise or structure.tied:
+        if not is_linear(model) or (structure := model.structure()).tied:
             raise InputError(
                 f"{name} is for the couplings of a pairwise model, each with a weight of its own. "
                 "Leave it unset."
@@ -58,9 +59,11 @@ def _mask(name: str, value: Any, model: Any, names: Sequence[str] | None) -> Any
             raise InputError(f"{name} is for couplings, but the model has none. Leave it unset.")
         edges = np.arange(len(structure.weights))
         return _by_unit(name, np.ravel(checks.numeric(name, value)), edges)
-    if structure.lateral:
+    if structure.blocked and np.shape(value) == structure.weights.shape:
+        return _by_unit(name, np.ravel(value), np.arange(np.size(value))).reshape(np.shape(value))
+    if structure.lateral or structure.blocked:
         mask = _by_unit(name, value, owner, owner)
-        return mask | mask.T
+        return structure.pairs.blocks(mask | mask.T) if structure.blocked else mask | mask.T
     owners, count = [part - part[0] for part in structure.split(owner)], len(structure.weights)
     if count == 1 and not hasattr(model, "layers"):
         value = [value]

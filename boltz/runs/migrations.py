@@ -12,6 +12,7 @@ import numpy as np
 
 from boltz.core.errors import InputError
 from boltz.core.files import is_same
+from boltz.core.pairs import Pairs
 from boltz.data.dataset import Dataset
 from boltz.data.load import files_of, load_data
 from boltz.data.named import names
@@ -25,22 +26,41 @@ UNSTATED = {
     "train.keep": "best",
     "train.folds": 0,
     "train.refit": False,
+    "train.objective": "likelihood",
+    "train.lbfgs": False,
 }
 
 
 _log = logging.getLogger("boltz")
 
 
-def as_checksummed(header: dict[str, Any]) -> dict[str, Any]:
-    """A model's header with the version that its checksum covers: the first that could hold it.
+def as_checksummed(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> tuple[dict, dict]:
+    """A model's contents in the version that its checksum covers: the first that could hold it.
 
-    Stored runs and scores know their models by that checksum, so it never changes. Each version of
-    the file only added entries to the header, so all of them are read alike.
+    Stored runs and scores know their models by that checksum, so it never changes. Version 6 keeps
+    a Potts model's couplings once. The others only added entries to the header.
     """
     arguments = header["arguments"]
+    if header["family"] == "potts" and tensors.keys() == {"weights", "bias"}:
+        shape = tensors["bias"].shape
+        matrix = Pairs(shape[0]).matrix(tensors["weights"])
+        tensors = tensors | {"weights": matrix.reshape(shape * 2)}
     plain = arguments.get("units") in ("binary", "spin") and header["family"] in ("bm", "rbm")
     first = 1 if plain and not arguments.keys() & {"groups", "label", "inputs"} else 2
-    return {"version": 4 if "class" in header else first, **header}
+    return {"version": 4 if "class" in header else first, **header}, tensors
+
+
+def as_blocks(array: np.ndarray, like: Any) -> np.ndarray:
+    """Up to model 5, checkpoint 4 and ladder 1, a Potts model's couplings, and whatever had their
+    shape, were a matrix over the units. `like` has the last three axes that they have now."""
+    if np.ndim(like) < 3 or np.ndim(array) < 2:
+        return array
+    count, _, states = like.shape[-3:]
+    sites = array.shape[-1] // states
+    is_matrix = array.shape[-2:] == (sites * states,) * 2 and sites * (sites - 1) == 2 * count
+    return (
+        Pairs(sites).blocks(array) if is_matrix and array.shape[-3:] != like.shape[-3:] else array
+    )
 
 
 def replicas(header: dict[str, Any]) -> dict[str, Any]:
@@ -49,16 +69,22 @@ def replicas(header: dict[str, Any]) -> dict[str, Any]:
 
 
 def checkpoint(
-    version: int, arrays: dict[str, np.ndarray], notes: dict[str, Any], wanted: Collection[str]
+    version: int, arrays: dict[str, np.ndarray], notes: dict[str, Any], wanted: dict[str, Any]
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """Its arrays and notes, as the present version has them. `wanted` names the run's arrays.
+    """Its arrays and notes, as the present version has them. `wanted` are the run's arrays."""
+    if version < 4:
+        arrays, notes = _regrouped(arrays, notes, wanted)
+    if version < 5:
+        arrays = {name: as_blocks(x, wanted.get(name)) for name, x in arrays.items()}
+    return arrays, notes
 
-    Up to version 3 the average and the centring offsets lay beside the optimiser's state, and the
-    replicas within the model's. Version 1 had no trajectory, and version 2 no choice. The weighted
-    dreams in a trajectory are no longer read.
-    """
-    if version >= 4:
-        return arrays, notes
+
+def _regrouped(
+    arrays: dict[str, np.ndarray], notes: dict[str, Any], wanted: Collection[str]
+) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Up to version 3 the average and the centring offsets lay beside the optimiser's state, and
+    the replicas within the model's. Version 1 had no trajectory, and version 2 no choice. The
+    weighted dreams in a trajectory are no longer read."""
     moved: dict[str, np.ndarray] = {}
     for name, array in arrays.items():
         if name.startswith("state-replicas-states-"):

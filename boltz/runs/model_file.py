@@ -35,15 +35,14 @@ from boltz.runs import families, migrations
 from boltz.runs.families import Header, Tensors
 
 NAME = "model.safetensors"  # in a work directory
-VERSION, LADDER_VERSION, REPLICAS_VERSION = 5, 1, 2
+VERSION, LADDER_VERSION, REPLICAS_VERSION = 6, 2, 2
 
 _log = logging.getLogger("boltz")
 
 
 def checksum(model: Any) -> str:
     """Of the distribution, whatever its columns are called."""
-    header, tensors = families.contents(model)
-    return _digest(migrations.as_checksummed(header), tensors)
+    return _digest(*migrations.as_checksummed(*families.contents(model)))
 
 
 def save(model: Any, path: Name) -> None:
@@ -122,8 +121,9 @@ def load_with(path: Name, code_for: Callable[[int], Any] | None) -> Any:
     model = _rebuilt(path, header, tensors, code_for)
     model.schema = Schema.from_json(header["schema"]) if "schema" in header else None
     model.origin = header.get("origin")
-    ladder = _load_ladder(path, digest)
-    if ladder is not None and ladder.suits(model.structure()):
+    if (ladder := _load_ladder(path, digest, model)) is not None and ladder.suits(
+        model.structure()
+    ):
         model.ladder = ladder
     model.replicas = _load_replicas(
         path, digest, lambda own: families.rebuild(path, header, own, code_for)
@@ -139,6 +139,10 @@ def _rebuilt(
 ) -> Any:
     model = families.rebuild(path, header, tensors, code_for)
     if "goodness" in header:
+        if (
+            header["family"] == "potts" and header["version"] < 6
+        ):  # it shook arrays of another shape
+            header = header | {"goodness": [header["goodness"][0], None]}
         families.check_fingerprint(model, header["goodness"], path, str(families.own_class(header)))
     return model
 
@@ -180,7 +184,7 @@ def _save_ladder(ladder: Ladder, model_path: AnyPath, model_checksum: str) -> No
     write_tensors(beside(model_path, "ladder"), header, tensors)
 
 
-def _load_ladder(model_path: AnyPath, model_checksum: str) -> Ladder | None:
+def _load_ladder(model_path: AnyPath, model_checksum: str, model: Any) -> Ladder | None:
     """None if there is none for this model. It only saves time, so no fault in it is fatal."""
     path = beside(model_path, "ladder")
     if not path.exists():
@@ -194,6 +198,8 @@ def _load_ladder(model_path: AnyPath, model_checksum: str) -> Ladder | None:
             return None
         chains = tensors.pop("chains", None)
         earlier = tuple(tensors[f"earlier/{index}"] for index in range(len(tensors)))
+        if header["version"] < 2:
+            earlier = tuple(migrations.as_blocks(x, model.structure().arrays[0]) for x in earlier)
         return Ladder(header["betas"], earlier=earlier, chains=chains)
     except BucketError:
         raise  # or the same seed would give other samples whenever a request failed
@@ -288,7 +294,7 @@ def _digest(header: Header, tensors: Tensors) -> str:
     layout = {name: [array.dtype.str, array.shape] for name, array in tensors.items()}
     digest = hashlib.sha256(json.dumps([header, layout], sort_keys=True, default=_refuse).encode())
     for name in sorted(tensors):
-        digest.update(tensors[name].tobytes())
+        digest.update(np.ascontiguousarray(tensors[name]).reshape(-1).view(np.uint8))
     return digest.hexdigest()
 
 

@@ -119,6 +119,8 @@ class Plan:
             own_optimizer=optimizer is not None,
             own_dream=dream is not None,
             few_rows=folds.has_few_rows(data),
+            own_aim=self.objective is not None or self.transform is not None,
+            whole=batches.suit_one_batch(data.train),
         )
         self.table = origin.of_data(data)
         self.past = origin.past(model, self.table)

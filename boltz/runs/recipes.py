@@ -97,6 +97,9 @@ class _Config(dict[str, Any]):
     def table(self, key: str) -> Any:
         return load_table(expanded(self[key]), {"id": ""}, numbered=False)
 
+    def alphabet(self) -> str | None:
+        return self._data.schema.alphabet
+
     def training_rows(self) -> tuple[Any, Any]:
         return self._data.train, self._data.weights.get("train")
 

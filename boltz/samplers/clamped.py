@@ -132,4 +132,4 @@ def _settle(
         states = hold(structure.space, start_key, states, values, clamp)
     betas = jnp.minimum(1, 2 * jnp.arange(1, num_sweeps + 1, dtype=jnp.float32) / num_sweeps)
     betas = betas if starts is None else jnp.ones_like(betas)
-    return sweeps.along(structure, sweep_key, states, beta * betas, clamp=clamp)[0]
+    return sweeps.along(structure, sweep_key, states, beta * betas, clamp=clamp, with_gaps=False)[0]

@@ -34,7 +34,7 @@ def start(path):
 start({upload!r})
 """
 AFTER = """
-from boltz.kernels.native import library
+from boltz.core.native import library
 assert library.load().vectors, library.load().obstacle
 """
 

@@ -11,8 +11,10 @@ import jax
 import numpy as np
 from flax import nnx
 
+from boltz.core.pairs import Pairs
 from boltz.data.schema import Schema
 from boltz.models.maxent import MaxEnt
+from boltz.models.potts import norms_of
 
 MAX_ROWS, WRITTEN_ROWS = 1024, 12
 SIDE = 4.2  # inches, of a panel
@@ -188,6 +190,8 @@ def weights(model: Any, look: Look) -> list[Panel]:
     first, *deeper = map(np.asarray, jax.tree.leaves(structure.weights))
     if structure.degree is not None:
         return [_graph(model.edges, first, look)]
+    if structure.blocked:
+        return [_among_sites("Visible to visible", structure.pairs, first, look)]
     if structure.lateral:
         n, hidden = structure.space.num_visible, Axis("hidden units")
         found = [_among("Visible to visible", first[:n, :n], look)]
@@ -289,6 +293,13 @@ def _among(title: str, array: np.ndarray, look: Look) -> Panel:
         squares.append(np.add.reduceat(np.square(block).sum(0), starts) - shared)
     columns = Axis("columns", look.name)
     return _matrix(title, np.sqrt(np.maximum(squares, 0)), columns, columns, signed=False)
+
+
+def _among_sites(title: str, pairs: Pairs, blocks: np.ndarray, look: Look) -> Panel:
+    if _spans(look) is None:
+        return _among(title, pairs.matrix(blocks), look)
+    columns = Axis("columns", look.name)
+    return _matrix(title, norms_of(pairs, blocks), columns, columns, signed=False)
 
 
 def _pixels(look: Look) -> np.ndarray | None:

@@ -1,7 +1,10 @@
-// The two calls that XLA makes, through jax.ffi. calls.py gives them their arguments.
+// The calls that XLA makes, through jax.ffi. kernels/native.py and core/couple.py give them their
+// arguments.
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <new>
+#include <numeric>
 #include <vector>
 
 #include "job.h"
@@ -37,6 +40,8 @@ using Words = ffi::Buffer<ffi::U32>;
 // Rounding errors in a kept field grow with the weights that have passed through it.
 constexpr float kLongestPeriod = 32, kWeightTimesPeriod = 256;
 
+constexpr int kMostRows = 512;  // a Potts model's chains that share one reading of its weights
+
 const Kernels& kernels_of(int lanes) {
 #ifdef __x86_64__
   lanes = std::min(lanes, boltz_lanes());
@@ -52,6 +57,12 @@ auto rows_of(const Buffer& buffer) {
   const auto shape = buffer.dimensions();
   using Entry = std::remove_pointer_t<decltype(buffer.typed_data())>;
   return Rows<Entry>{shape[0] ? buffer.typed_data() : nullptr, shape[0] > 1 ? shape[1] : 0};
+}
+
+// Of blocks of at most `most` chains, of which every worker gets as many.
+int even_size(const Job& job, const Workers& workers, int most) {
+  const int64_t rounds = share(job.num_chains, most * workers.count);
+  return static_cast<int>(share(job.num_chains, rounds * workers.count));
 }
 
 // Sweeps all the chains, `size` at a time.
@@ -77,7 +88,7 @@ std::vector<Layer> layers_of(const Job& job, const ffi::RemainingArgs& arrays) {
   return layers;
 }
 
-// `arrays` are the three of a `Plan` in plan.py, and then the weights.
+// `arrays` are the three of a `Plan` in kernels/strips.py, and then the weights.
 void machine(const Job& job, const Kernels& kernels, ffi::ThreadPool pool,
              const ffi::RemainingArgs& arrays) {
   const Ints units = *arrays.get<Ints>(0), table = *arrays.get<Ints>(1);
@@ -124,8 +135,7 @@ void machine(const Job& job, const Kernels& kernels, ffi::ThreadPool pool,
 
   const double per_sweep = 300. * machine.num_strips + num_weights / 100.;
   Workers workers(pool, per_sweep * job.num_chains * (job.num_sweeps + 1));
-  const int64_t rounds = share(job.num_chains, kMostChains * workers.count);
-  const int size = static_cast<int>(share(job.num_chains, rounds * workers.count));
+  const int size = even_size(job, workers, kMostChains);
   in_blocks(job, workers, size, kernels.machine_bytes(job, machine, size),
             [&](const Block& block) { kernels.sweep_machine(job, machine, block); });
 }
@@ -171,6 +181,114 @@ void graph(const Job& job, const Kernels& kernels, ffi::ThreadPool pool,
             [&](const Block& block) { kernels.sweep_graph(job, graph, block); });
 }
 
+// Each site's neighbours, from the pairs [blocks, 2], which are sorted.
+class Ties {
+ public:
+  Ties(const Ints& pairs, int64_t num_units, int num_states, const float* weights)
+      : ties_(pairs.element_count()), starts_(2 * (num_units / num_states) + 1) {
+    const int32_t *const ends = pairs.typed_data(), count = pairs.dimensions()[0];
+    std::vector<int64_t> places(starts_.size());
+    for (int32_t p = 0; p < count; ++p) ++places[2 * ends[2 * p] + 2], ++places[2 * ends[2 * p + 1] + 1];
+    std::partial_sum(places.begin(), places.end(), places.begin());
+    for (size_t k = 0; k < places.size(); ++k) starts_[k] = ties_.data() + places[k];
+    for (int32_t p = 0; p < count; ++p) {
+      const int32_t i = ends[2 * p], j = ends[2 * p + 1];
+      ties_[places[2 * i + 1]++] = {j, p}, ties_[places[2 * j]++] = {i, p};
+    }
+    potts = {num_units / num_states, num_states, weights, int64_t{count} * num_states * num_states,
+             starts_.data()};
+  }
+
+  // Roughly, for one row.
+  double cycles() const { return 2. * ties_.size() + 4. * potts.num_sites * potts.num_states; }
+
+  Potts potts;
+
+ private:
+  std::vector<Tie> ties_;
+  std::vector<const Tie*> starts_;
+};
+
+// `arrays` are the blocks, and their pairs.
+void potts(const Job& job, const Kernels& kernels, ffi::ThreadPool pool,
+           const ffi::RemainingArgs& arrays) {
+  const Floats weights = *arrays.get<Floats>(0);
+  const Ties ties(*arrays.get<Ints>(1), job.num_units, weights.dimensions()[1], weights.typed_data());
+  Workers workers(pool, ties.cycles() * job.num_chains * (job.num_sweeps + 1));
+  const int size = even_size(job, workers, kMostRows);
+  in_blocks(job, workers, size, kernels.potts_bytes(ties.potts, size),
+            [&](const Block& block) { kernels.sweep_potts(job, ties.potts, block); });
+}
+
+// Finds the codes of `states`, and then calls work(coded, site, pass, memory) for each site in each
+// pass. A site's sums are made by one thread, so they do not depend on how many there are.
+template <typename Work>
+void by_sites(const Kernels& kernels, ffi::ThreadPool pool, const Ties& ties, const Floats& states,
+              int num_passes, Work work) {
+  constexpr int64_t kRows = 64, kSites = 4;  // in a task, so that threads seldom share a line
+  const int64_t count = states.dimensions()[0], sites = ties.potts.num_sites;
+  const int64_t each = kernels.blocks_bytes(ties.potts, count);
+  Workers workers(pool, ties.cycles() * (count + 100));
+  const Memory memory = allocate(each * workers.count);
+  const std::unique_ptr<uint16_t[]> codes(new uint16_t[(sites + 1) * count]);
+  const std::unique_ptr<bool[]> any_loose(new bool[sites]());
+  const Coded coded = {states.typed_data(), codes.get(), any_loose.get(), count};
+  workers.run(share(count, kRows), [&](int64_t task, int) {
+    kernels.encode(ties.potts, coded, task * kRows, std::min(count, (task + 1) * kRows));
+  });
+  for (int pass = 0; pass < num_passes; ++pass) {
+    workers.run(share(sites, kSites), [&](int64_t task, int worker) {
+      for (int64_t site = task * kSites; site < std::min(sites, (task + 1) * kSites); ++site) {
+        work(coded, site, pass, memory.get() + worker * each);
+      }
+    });
+  }
+}
+
+template <typename Work>
+ffi::Error within_memory(Work work) {
+  try {
+    work();
+  } catch (const std::bad_alloc&) {
+    return ffi::Error(ffi::ErrorCode::kResourceExhausted, "There is no memory for the kernel.");
+  }
+  return ffi::Error::Success();
+}
+
+ffi::Error couple(ffi::ThreadPool pool, int32_t lanes, Ints pairs, Floats weights, Floats states,
+                  ffi::Result<Floats> fields) {
+  return within_memory([&] {
+    const Kernels& kernels = kernels_of(lanes);
+    const Ties ties(pairs, states.dimensions()[1], weights.dimensions()[1], weights.typed_data());
+    by_sites(kernels, pool, ties, states, 1, [&](const Coded& coded, int64_t site, int, char* memory) {
+      kernels.couple(ties.potts, coded, site, fields->typed_data(), memory);
+    });
+  });
+}
+
+ffi::Error outer(ffi::ThreadPool pool, int32_t lanes, Ints pairs, Floats r, Floats states,
+                 ffi::Result<Floats> blocks) {
+  return within_memory([&] {
+    const Kernels& kernels = kernels_of(lanes);
+    const Ties ties(pairs, states.dimensions()[1], blocks->dimensions()[1], nullptr);
+    by_sites(kernels, pool, ties, states, 2,
+             [&](const Coded& coded, int64_t site, int pass, char* memory) {
+               kernels.outer(ties.potts, coded, site, !pass, r.typed_data(), blocks->typed_data(),
+                             memory);
+             });
+  });
+}
+
+auto product_binding() {
+  return ffi::Ffi::Bind()
+      .Ctx<ffi::ThreadPool>()
+      .Attr<int32_t>("lanes")
+      .Arg<Ints>()
+      .Arg<Floats>()
+      .Arg<Floats>()
+      .Ret<Floats>();
+}
+
 template <auto sweep>
 ffi::Error handle(ffi::ThreadPool pool, int32_t lanes, Ints num_sweeps, Words keys, Words chains,
                   Floats states, ffi::Buffer<ffi::PRED> clamp, Floats bias, Floats base,
@@ -190,12 +308,9 @@ ffi::Error handle(ffi::ThreadPool pool, int32_t lanes, Ints num_sweeps, Words ke
                    off.typed_data(),
                    swept->typed_data(),
                    gaps->element_count() ? gaps->typed_data() : nullptr};
-  try {
+  return within_memory([&] {
     if (job.num_chains) sweep(job, kernels_of(lanes), pool, arrays);
-  } catch (const std::bad_alloc&) {
-    return ffi::Error(ffi::ErrorCode::kResourceExhausted, "There is no memory for the sweep.");
-  }
-  return ffi::Error::Success();
+  });
 }
 
 auto binding() {
@@ -222,4 +337,7 @@ auto binding() {
 #pragma GCC visibility push(default)
 XLA_FFI_DEFINE_HANDLER_SYMBOL(boltz_machine, boltz::handle<boltz::machine>, boltz::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(boltz_graph, boltz::handle<boltz::graph>, boltz::binding());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(boltz_potts, boltz::handle<boltz::potts>, boltz::binding());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(boltz_couple, boltz::couple, boltz::product_binding());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(boltz_outer, boltz::outer, boltz::product_binding());
 #pragma GCC visibility pop

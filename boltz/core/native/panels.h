@@ -23,18 +23,18 @@ BOLTZ_INLINE float* square(const Strip& strip, int source) {
 // A square's rows are filled out with zeros to a whole pair of tables.
 BOLTZ_INLINE int padded_rows(const Strip& from) { return (from.count + 7) / 8 * 8; }
 
-// 4 × 4 numbers, in rows that are kStrip apart.
-BOLTZ_INLINE void transpose(const float* from, float* to) {
+// 4 × 4 numbers.
+BOLTZ_INLINE void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
   typedef float Four __attribute__((vector_size(16)));
   Four rows[4];
-  for (int i = 0; i < 4; ++i) rows[i] = load<Four>(from + i * kStrip);
+  for (int i = 0; i < 4; ++i) rows[i] = load<Four>(from + i * from_stride);
 #pragma GCC unroll 2
   for (int pass = 0; pass < 2; ++pass) {
     const Four a = rows[0], b = rows[1], c = rows[2], d = rows[3];
     rows[0] = Four{a[0], c[0], a[1], c[1]}, rows[1] = Four{a[2], c[2], a[3], c[3]};
     rows[2] = Four{b[0], d[0], b[1], d[1]}, rows[3] = Four{b[2], d[2], b[3], d[3]};
   }
-  for (int i = 0; i < 4; ++i) __builtin_memcpy(to + i * kStrip, rows + i, sizeof(Four));
+  for (int i = 0; i < 4; ++i) __builtin_memcpy(to + i * to_stride, rows + i, sizeof(Four));
 }
 
 static void copy_square(const Machine& machine, const Strip& from, const Strip& to, float* out) {
@@ -56,7 +56,9 @@ static void copy_square(const Machine& machine, const Strip& from, const Strip& 
   }
   __builtin_memset(across + to.count, 0, (kStrip - to.count) * sizeof across[0]);
   for (int i = 0; i < padded_rows(from); i += 4) {
-    for (int j = 0; j < kStrip; j += 4) transpose(across[j] + i, out + i * kStrip + j);
+    for (int j = 0; j < kStrip; j += 4) {
+      transpose(across[j] + i, kStrip, out + i * kStrip + j, kStrip);
+    }
   }
 }
 

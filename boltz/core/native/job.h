@@ -84,6 +84,29 @@ struct Graph {
   const Link* links;
 };
 
+// A site's neighbour, and the block of weights between them.
+struct Tie {
+  int32_t site, block;
+};
+
+// A block is [the earlier site's states, the later one's].
+struct Potts {
+  int64_t num_sites;
+  int num_states;
+  const float* weights;
+  int64_t num_weights;
+  const Tie* const* ties;  // [2 × sites + 1]: where each site's earlier and later neighbours begin
+};
+
+// Rows of units, with the state of each site: num_states where none of its units is on, and one
+// more where it is *loose*, that is, neither so nor one-hot.
+struct Coded {
+  const float* states;
+  uint16_t* codes;  // [sites + 1, count]
+  bool* any_loose;  // [sites]
+  int64_t count;
+};
+
 // The chains [first, first + count), and memory to sweep them in, aligned to 64 bytes.
 struct Block {
   int64_t first;
@@ -99,6 +122,13 @@ struct Kernels {
   void (*sweep_machine)(const Job&, const Machine&, const Block&);
   int64_t (*graph_bytes)(const Job&);
   void (*sweep_graph)(const Job&, const Graph&, const Block&);  // of at most `lanes` chains
+  int64_t (*potts_bytes)(const Potts&, int num_chains);
+  void (*sweep_potts)(const Job&, const Potts&, const Block&);
+  int64_t (*blocks_bytes)(const Potts&, int64_t num_rows);
+  void (*encode)(const Potts&, const Coded&, int64_t first_row, int64_t end_row);
+  void (*couple)(const Potts&, const Coded&, int64_t site, float* out, char* memory);
+  void (*outer)(const Potts&, const Coded&, int64_t site, bool later, const float* r, float* out,
+                char* memory);
 };
 
 namespace portable {

@@ -9,5 +9,9 @@
 #include "tables.h"
 #include "machine.h"
 #include "graph.h"
+#include "blocks.h"
+#include "potts.h"
 
-const Kernels kernels = {kLanes, pack, machine_bytes, sweep_machine, graph_bytes, sweep_graph};
+const Kernels kernels = {kLanes,      pack,        machine_bytes, sweep_machine,
+                         graph_bytes, sweep_graph, potts_bytes,   sweep_potts,
+                         blocks_bytes, encode,     couple,        outer};

@@ -8,9 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from boltz.core.blocks import Blocks
+from boltz.core.native import library
 from boltz.core.structures import Dense, Layered, Network, Sparse, Structure
+from boltz.kernels import strips
 from boltz.kernels.kernel import Job
-from boltz.kernels.native import library, plan
+
+_FEW_STATES, _MOST_IN_STRIPS = 12, 4096
 
 
 class _Chains(NamedTuple):
@@ -34,6 +38,8 @@ def run(structure: Structure, job: Job, vectors: str) -> tuple[jax.Array, jax.Ar
     assert not isinstance(structure, Network)
     structure, job = lax.stop_gradient((structure, job))  # a draw has no gradient
     setting, space = job.setting, structure.space
+    if isinstance(structure, Blocks) and structure.pairs.complete and _has_small_blocks(structure):
+        structure = structure.dense()
     chains = _Chains(
         jnp.stack([*job.key, job.first_sweep])[None],
         setting.chains,
@@ -46,14 +52,21 @@ def run(structure: Structure, job: Job, vectors: str) -> tuple[jax.Array, jax.Ar
     weights = [jnp.asarray(x, jnp.float32) for x in jax.tree.leaves(structure.weights)]
     if isinstance(structure, Sparse):
         name, arrays = library.GRAPH, [*weights, *jax.tree.leaves(structure.wiring.tiles)]
-    elif plan.is_small(space, widths := _widths(structure)):
+    elif isinstance(structure, Blocks):
+        name, arrays = library.POTTS, [*weights, structure.pairs.ends]
+    elif strips.is_small(space, widths := _widths(structure)):
         flat = jnp.concatenate([x.ravel() for x in weights])
-        name, arrays = library.GRAPH, [flat, *jax.tree.leaves(plan.as_graph(widths))]
+        name, arrays = library.GRAPH, [flat, *jax.tree.leaves(strips.as_graph(widths))]
     else:
-        name, arrays = library.MACHINE, [*plan.plan(space, widths), *weights]
+        name, arrays = library.MACHINE, [*strips.plan(space, widths), *weights]
     num_gaps = chains.betas.shape[1] if job.with_gaps else 0
     call = _batching(functools.partial(_call, name, library.LANES[vectors], num_gaps))
     return call(chains, (job.num_sweeps, np.asarray(space.off, np.float32), *arrays))
+
+
+def _has_small_blocks(structure: Blocks) -> bool:
+    """They would leave most of a vector idle, so strips are faster, if the whole of W is small."""
+    return structure.weights.shape[-1] <= _FEW_STATES and structure.space.size <= _MOST_IN_STRIPS
 
 
 def _table(array: Any) -> jax.Array:

@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import jax
 
-from boltz.core import checks
-from boltz.kernels.native import sources
+from boltz.core import checks, platforms
+from boltz.core.errors import InputError
+from boltz.core.native import sources
 
-MACHINE, GRAPH = "boltz_machine", "boltz_graph"
+MACHINE, GRAPH, POTTS = "boltz_machine", "boltz_graph", "boltz_potts"
+COUPLE, OUTER = "boltz_couple", "boltz_outer"
 LANES = {"portable": 4, "avx2": 8, "avx512": 16}
 
 _REINSTALL = "Install boltz again, with a C++17 compiler on the PATH"
@@ -21,6 +23,15 @@ _REINSTALL = "Install boltz again, with a C++17 compiler on the PATH"
 class Library(NamedTuple):
     vectors: str | None  # the instructions in use, or None if it cannot be used
     obstacle: str = ""
+
+
+def vectors() -> str | None:
+    """The instructions with which the back end that was asked for runs it on a CPU, if it does."""
+    if platforms.asked() not in ("auto", "native"):
+        return None
+    if (loaded := load()).vectors is None and platforms.asked() == "native":
+        raise InputError(f'The back end "native" was asked for, but {loaded.obstacle}.')
+    return loaded.vectors
 
 
 @functools.cache
@@ -59,7 +70,7 @@ def _register(library: ctypes.CDLL) -> bool:
     try:
         # Once the back end is up, XLA refuses a handler here, and not by failing to start.
         jax.local_devices(backend="cpu")
-        for name in (MACHINE, GRAPH):
+        for name in (MACHINE, GRAPH, POTTS, COUPLE, OUTER):
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)))
     except RuntimeError:
         return False

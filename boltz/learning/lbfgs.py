@@ -1,0 +1,180 @@
+"""L-BFGS (Liu and Nocedal 1989) on the pseudolikelihood of all the rows at once.
+
+For a pairwise model that loss is exact and convex, so it has one optimum, which a quasi-Newton
+method reaches in a few dozen passes. Its first guess at the Hessian is that of independent units,
+about their means: a coupling then has the curvature 2 vᵢvⱼ + λ, where v are the units' variances.
+
+A step makes several iterations and then forgets their history, so that a run keeps, and a
+checkpoint stores, nothing as large as the parameters beside them.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from optax.tree import vdot
+
+from boltz.core.protocols import Parameters, once
+from boltz.learning import objectives, optimizer, phases, priors
+from boltz.learning.batches import Batch
+from boltz.learning.state import Metrics, TrainState
+
+ITERATIONS, _MOST_TRIES = 10, 40  # in a step; the second if its last move must be taken back
+_MOST_MOVES, _MOST_KEPT = 5, 2**23  # that are remembered, and the entries of their steps
+_ENTRIES = 2**22  # units, in all the rows of a chunk
+# The gain that may be left: in nats for each site of a row, and as a share of what chance gives.
+_PER_SITE, _OF_CHANCE = 5e-5, 0.01
+_ROUNDING = 1e-6  # of the loss
+
+
+class _Move(NamedTuple):
+    step: Parameters
+    change: Parameters  # of the gradient
+    weight: jax.Array  # 1 / (step · change), or zero for no move
+
+
+class _Search(NamedTuple):
+    parameters: Parameters
+    gradient: Parameters
+    moves: tuple[_Move, ...]  # the latest first
+    coming: Parameters  # the next step
+    loss: jax.Array  # the least so far
+    scale: jax.Array  # of the first guess at the inverse Hessian
+    remaining: jax.Array  # what the coming step should gain
+    overshot: jax.Array  # whether the loss here is above the least
+    count: jax.Array
+
+
+def init(state: TrainState, means: jax.Array, num_rows: float) -> dict[str, Any]:
+    """The `opt_state`."""
+    sites = len(np.unique(state.model.columns.space.sites))
+    tolerance = min(_PER_SITE * sites, _OF_CHANCE * _size(state) / 2 / num_rows)
+    numbers = {"scale": 0.1, "loss": jnp.nan, "remaining": jnp.inf, "tolerance": tolerance}
+    return {"means": means} | {name: jnp.float32(x) for name, x in numbers.items()}
+
+
+def has_converged(state: TrainState) -> bool:
+    return bool(state.opt_state["remaining"] <= state.opt_state["tolerance"])
+
+
+def record(state: TrainState) -> dict[str, Any]:
+    if not state.step:
+        return {}
+    loss, remaining = (float(state.opt_state[name]) for name in ("loss", "remaining"))
+    return {"batch_loss": loss, "remaining": remaining, "converged": has_converged(state)}
+
+
+def step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
+    """A move that raises the loss is halved until it does not."""
+    evaluate, guess = _loss_and_gradient(state, batch), _inverse_curvature(state)
+
+    def goes_on(search: _Search) -> jax.Array:
+        """With fewer moves to go by, `remaining` is too low."""
+        far = (search.remaining > state.opt_state["tolerance"]) | (search.count <= 2)
+        return search.count <= jnp.where(search.overshot, _MOST_TRIES, far * ITERATIONS)
+
+    def iterate(search: _Search) -> _Search:
+        """The first only evaluates the start, so that the loss is compiled once."""
+        parameters = _plus(search.parameters, 1, search.coming)
+        loss, gradient = evaluate(parameters)
+        change = _plus(gradient, -1, search.gradient)
+        valid = (curvature := vdot(search.coming, change)) > 1e-20
+        moves = _Move(search.coming, change, jnp.where(valid, 1 / curvature, 0)), *search.moves
+        scale = jnp.where(valid, curvature / vdot(change, guess(change)), search.scale)
+        ahead = _newton(gradient, moves, guess, scale)
+        overshot = ~(loss <= search.loss + _ROUNDING * jnp.abs(search.loss))
+        back = jnp.where(search.overshot, 0.5, -0.5)
+        coming = jax.tree.map(lambda x, y: jnp.where(overshot, back * x, -y), search.coming, ahead)
+        numbers = jnp.where(overshot, search.loss, loss), scale, vdot(ahead, gradient) / 2
+        return _Search(
+            parameters, gradient, moves[:-1], coming, *numbers, overshot, search.count + 1
+        )
+
+    zeros, inf = jax.tree.map(jnp.zeros_like, state.parameters), jnp.float32(jnp.inf)
+    moves = (_Move(zeros, zeros, jnp.float32(0)),) * min(
+        _MOST_MOVES - 1, _MOST_KEPT // _size(state)
+    )
+    numbers = inf, state.opt_state["scale"], inf, jnp.bool(False), jnp.int32(0)
+    found = lax.while_loop(
+        goes_on, iterate, _Search(state.parameters, zeros, moves, zeros, *numbers)
+    )
+    kept = {name: getattr(found, name) for name in ("scale", "loss", "remaining")}
+    state = state.replace(
+        step=state.step + 1, parameters=found.parameters, opt_state=state.opt_state | kept
+    )
+    return state, Metrics(None, None, {})
+
+
+def _newton(gradient: Parameters, moves: tuple[_Move, ...], guess: Callable, scale: Any) -> Any:
+    """H⁻¹ · gradient, for the Hessian nearest to the guess that agrees with the `moves`."""
+    if not moves:
+        return jax.tree.map(lambda x: scale * x, guess(gradient))
+    step, change, weight = moves[0]
+    along = weight * vdot(step, gradient)
+    rest = _newton(_plus(gradient, -along, change), moves[1:], guess, scale)
+    return _plus(rest, along - weight * vdot(change, rest), step)
+
+
+def _inverse_curvature(state: TrainState) -> Callable[[Parameters], Parameters]:
+    means = state.opt_state["means"]
+    variances = (1 - means) * (means - state.model.columns.space.off)
+    uncentre = optimizer.uncentring(state, means)
+
+    def with_curvature_as_gradient(ones: Parameters) -> jax.Array:
+        structure = once(state.build(ones))
+        decay = state.hyper.decay[0, 0] * structure.squared_couplings() / 2
+        return (structure.fields(variances) * variances).sum() + decay
+
+    ones = jax.tree.map(jnp.ones_like, state.parameters)
+    curvature = jax.grad(with_curvature_as_gradient)(ones)
+    inverse = jax.tree.map(lambda x: jnp.where(x > 0, 1 / x, 0), curvature)
+
+    def apply(gradient: Parameters) -> Parameters:
+        (gradient,) = jax.vjp(uncentre, gradient)[1](gradient)
+        return uncentre(jax.tree.map(jnp.multiply, gradient, inverse))
+
+    return apply
+
+
+def _loss_and_gradient(state: TrainState, batch: Batch) -> Callable[[Parameters], tuple]:
+    """A chunk of rows at a time. Unknown entries are drawn once in a step, and with the same random
+    numbers in each, so that they settle as the model does."""
+    length, units = len(batch.weights), state.model.columns.space.size
+    count = -(-length // max(1, max(_ENTRIES, _size(state) // 3) // units))
+
+    def chunks(array: jax.Array) -> jax.Array:
+        padding = [(0, -length % count)] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array, padding).reshape(count, -1, *array.shape[1:])
+
+    def filled(chunk: tuple) -> jax.Array:
+        plain = state.replace(hyper=state.hyper._replace(pseudocount=None))
+        return phases.clamp(plain, chunk[0], Batch(chunk[1], jnp.ones(len(chunk[1])))).states
+
+    rows = states = chunks(batch.rows())
+    if not batch.complete:
+        states = lax.map(filled, (jax.random.split(state.key, count), rows))
+    parts = states, ~jnp.isnan(rows), chunks(batch.weights / batch.weights.sum())
+
+    def of_chunk(parameters: Parameters, states: jax.Array, known: Any, shares: Any) -> jax.Array:
+        model = state.build(parameters)
+        units = model.coding().encode(states), model.coding().encode_mask(known)
+        return -(shares * objectives.log_conditionals(model, *units, state.hyper.pseudocount)).sum()
+
+    def evaluate(parameters: Parameters) -> tuple:
+        def add(sums: tuple, part: tuple) -> tuple[tuple, None]:
+            return _plus(sums, 1, jax.value_and_grad(of_chunk)(parameters, *part)), None
+
+        return lax.scan(add, jax.value_and_grad(priors.penalty, 1)(state, parameters), parts)[0]
+
+    return evaluate
+
+
+def _size(state: TrainState) -> int:
+    return sum(x.size for x in jax.tree.leaves(state.parameters))
+
+
+def _plus(first: Any, factor: Any, second: Any) -> Any:
+    return jax.tree.map(lambda x, y: x + factor * y, first, second)

@@ -1,0 +1,32 @@
+"""Which pairs of categorical sites to couple, where there is no room for all of them."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from boltz.core.pairs import less_average_product
+from boltz.core.weights import shares_of
+
+_MOST_ROWS = 2**14
+
+
+def strongest(rows: Any, weights: np.ndarray | None, num_states: int, count: int) -> np.ndarray:
+    """The `count` pairs with the most mutual information, less its average product: [count, 2].
+
+    Sites that are coupled nearly always share information, though most that share it are not.
+    """
+    size = min(len(rows), _MOST_ROWS)
+    reach = np.cumsum(shares_of(np.ones(len(rows)) if weights is None else weights))
+    chosen = np.searchsorted(reach[:-1], (np.arange(size) + 0.5) / size, "right")
+    sites = np.nan_to_num(np.asarray(rows[chosen]), nan=num_states).T.astype(np.intp, order="C")
+    width, information = num_states + 1, np.zeros((len(sites),) * 2)  # the last code is unknown
+    for i, first in enumerate(width * sites[:-1]):
+        tables = np.array([np.bincount(first + x, minlength=width**2) for x in sites[i + 1 :]])
+        joint = tables.reshape(-1, width, width)[:, :-1, :-1] / size
+        known = np.maximum(joint.sum((1, 2), keepdims=True), 1 / size)
+        apart = joint.sum(1, keepdims=True) * joint.sum(2, keepdims=True) / known
+        information[i, i + 1 :] = special.rel_entr(joint, apart).sum((1, 2))
+    ends = np.triu_indices(len(sites), 1)
+    scores = less_average_product(information + information.T)[ends]
+    return np.column_stack(ends)[np.argsort(-scores, kind="stable")[:count]]
