@@ -25,8 +25,8 @@ class Model(Protocol):
     def goodness(self, states: jax.Array) -> jax.Array:
         """G: [batch, columns] -> [batch]."""
 
-    def structure(self) -> Structure:
-        """The same goodness as a function of the units, for the algorithms."""
+    def structure(self) -> Any:
+        """The same goodness as a `Form`: a function of the units, for the algorithms."""
 
     def coding(self) -> Coding:
         """How columns become units."""

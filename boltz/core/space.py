@@ -124,7 +124,7 @@ class Space(Constant):
 
     @functools.cached_property
     def _regular(self) -> tuple[int, ...] | None:
-        """The shape of the only table, if it lists the first units in order: no gather is needed."""
+        """The shape of the only table, if it lists the first units in order."""
         if len(self.tables) != 1 or (table := self.tables[0]).size > self.size:
             return None
         in_order = (table.ravel() == np.arange(table.size)).all() and table.max() < self.size

@@ -197,8 +197,9 @@ def _loop(structure: Structure, job: Job, *, parallel: bool) -> tuple[jax.Array,
             beta = None if betas is None else betas[index if len(betas) > 1 else 0]
             return sweep(packed, (index, beta))[0]
 
-        several = betas is not None and len(betas) > 1  # a count that a GPU's host need not test
-        packed = lax.fori_loop(0, len(betas) if several else job.num_sweeps, plain, packed)
+        # A GPU's host need not test a count that is part of the program.
+        count = job.num_sweeps if betas is None or len(betas) == 1 else len(betas)
+        packed = lax.fori_loop(0, count, plain, packed)
     return kernel.unpack(packed), gaps.astype(jnp.float32)
 
 

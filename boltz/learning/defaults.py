@@ -20,7 +20,8 @@ from boltz.learning.start import Start
 _FAR_PRECISION = 800  # of the prior on couplings between bits, outside a receptive field
 _PSEUDO = "pseudolikelihood"
 _MOST_DREAMED = 2**20  # couplings of a Potts model: those of 69 protein sites
-_POTTS_PRECISION = 0.05  # chosen on β-lactamase's mutations
+# Under the likelihood, chosen on PF00014's contacts, and the pseudolikelihood, on β-lactamase.
+_POTTS_PRECISIONS = 0.02, 0.05
 _MOST_STEPS = 50  # of L-BFGS
 _OF_DREAMS = ("dream", *needing("dreams"))
 _OF_SMALL_STEPS = (
@@ -131,10 +132,7 @@ def _against_lbfgs(given: Mapping[str, Any], start: Start, own_parts: bool) -> s
 def _of_the_pseudolikelihood(given: Mapping[str, Any], start: Start, exact: bool) -> dict[str, Any]:
     chosen: dict[str, Any] = {"objective": _PSEUDO, "catch_up": False}
     if (structure := start.model.structure()).blocked:
-        # In proportion to the weights onto one unit (Hopf et al. 2017).
-        sites, states = structure.pairs.num_sites, structure.weights.shape[-1]
-        inputs = 2 * len(structure.pairs) / sites * (states - 1)
-        chosen["weight_decay"] = float(f"{_POTTS_PRECISION * inputs / start.num_rows:.3g}")
+        chosen["weight_decay"] = _potts_decay(start, structure, _POTTS_PRECISIONS[1])
     if given.get("lbfgs", exact):
         chosen |= {"lbfgs": True, "steps": _MOST_STEPS, "keep": "last"}
     return chosen
@@ -214,11 +212,19 @@ def _weight_decay(start: Start, structure: Structure) -> float:
     The constants were chosen on the validation splits of the density benchmarks. The second term
     counts only for wide tables with few rows, and less where their columns seldom vary.
     """
+    if structure.blocked:
+        return _potts_decay(start, structure, _POTTS_PRECISIONS[0])
     variance, width = float(start.variances.mean()), len(start.variances)
     if structure.degree is not None:  # a node is as crowded as it has neighbours
         width = min(width, 1 + int(structure.degree))
     crowding = min(width / start.num_rows, 1.25)
     return float(f"{crowding / 100 + (crowding * variance) ** 2 * width / 300:.3g}")
+
+
+def _potts_decay(start: Start, structure: Any, precision: float) -> float:
+    """In proportion to the number of weights onto a unit (Hopf et al. 2017)."""
+    degree = 2 * len(structure.pairs) / structure.pairs.num_sites
+    return float(f"{precision * degree * (structure.weights.shape[-1] - 1) / start.num_rows:.3g}")
 
 
 def _runs_free(persistent: Any, model: Any) -> bool:

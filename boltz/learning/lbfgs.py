@@ -45,7 +45,7 @@ class _Search(NamedTuple):
     scale: jax.Array  # of the first guess at the inverse Hessian
     remaining: jax.Array  # what the coming step should gain
     overshot: jax.Array  # whether the loss here is above the least
-    count: jax.Array
+    tries: jax.Array
 
 
 def init(state: TrainState, means: jax.Array, num_rows: float) -> dict[str, Any]:
@@ -73,8 +73,8 @@ def step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
 
     def goes_on(search: _Search) -> jax.Array:
         """With fewer moves to go by, `remaining` is too low."""
-        far = (search.remaining > state.opt_state["tolerance"]) | (search.count <= 2)
-        return search.count <= jnp.where(search.overshot, _MOST_TRIES, far * ITERATIONS)
+        far = (search.remaining > state.opt_state["tolerance"]) | (search.tries <= 2)
+        return search.tries <= jnp.where(search.overshot, _MOST_TRIES, far * ITERATIONS)
 
     def iterate(search: _Search) -> _Search:
         """The first only evaluates the start, so that the loss is compiled once."""
@@ -90,7 +90,7 @@ def step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
         coming = jax.tree.map(lambda x, y: jnp.where(overshot, back * x, -y), search.coming, ahead)
         numbers = jnp.where(overshot, search.loss, loss), scale, vdot(ahead, gradient) / 2
         return _Search(
-            parameters, gradient, moves[:-1], coming, *numbers, overshot, search.count + 1
+            parameters, gradient, moves[:-1], coming, *numbers, overshot, search.tries + 1
         )
 
     zeros, inf = jax.tree.map(jnp.zeros_like, state.parameters), jnp.float32(jnp.inf)

@@ -11,6 +11,7 @@ import jax
 from tqdm.auto import tqdm
 
 from boltz.core.buckets import BucketPath
+from boltz.inference.validation import TOLERANCE
 from boltz.learning.hooks import rate_after_rollbacks
 from boltz.learning.loop import Hook
 from boltz.learning.training import Record, Training, origin
@@ -25,6 +26,7 @@ Function = Callable[[Any, Record], object]  # the user's callback
 
 CHECKPOINT_SECONDS = 60.0
 _MOST_SAVING = 0.03  # of the time, where a checkpoint is slow to write
+_LATE_SHARE = 0.05  # of the gain, that a converged fit may have made in its second half
 _UPLOAD_SECONDS = 15.0  # between uploads of the records, which may come many times a second
 _PICTURE_SECONDS = 4.0  # for the closing dreams
 _DRAWING_SECONDS = 4.0  # for compiling those, and for the pictures and the report
@@ -163,8 +165,8 @@ class Files(_OnRecord):
         }
         self._lock.confirm()
         chosen = {"chosen": training.choice.penalty()} if training.choice else {}
-        for record in training.history[-1:]:
-            chosen |= {key: record[key] for key in record.keys() & {"converged"}}
+        if status == "finished" and (verdict := convergence(training)) is not None:
+            summary["converged"] = verdict[0]
         self._folder.write_summary(summary | chosen)
 
     def _report(self, training: Training, status: str) -> None:
@@ -249,17 +251,32 @@ def _news(training: Training) -> Iterator[tuple[int, str]]:
         )
 
 
+def convergence(training: Training) -> tuple[bool, str] | None:
+    """Whether a fit with one optimum has reached it, and how that is known."""
+    last, name = training.history[-1] if training.history else {}, "valid_log_likelihood"
+    if "remaining" in last:
+        return last["converged"], f"L-BFGS foresees a further gain of {last['remaining']:.2g} nats a row"
+    scored = [x for x in training.having(name) if not x["valid_collapsed"]]
+    early = [x[name] for x in scored if x["step"] <= training.step / 2]
+    if not (len(early) > 1 and len(scored) > len(early) and training.state.model.structure().blocked):
+        return None
+    best = max(x[name] for x in scored)
+    late, whole = best - max(early), best - early[0]
+    why = f"of its gain of {whole:.2f} nats a row, {late:.2f} came in the second half of the run"
+    return late <= max(_LATE_SHARE * whole, TOLERANCE), why
+
+
 def advise(training: Training) -> None:
     """What the log says at the end: what was seen of the chains, and what to try."""
     last = training.history[-1]
-    if last.get("converged"):
-        _log.info("The fit has converged, after %d steps of L-BFGS.", last["step"])
-    elif "remaining" in last:
-        _log.warning(
-            "The fit has not converged: at least %.2g nats a row are left to gain. Raise steps or "
-            "minutes, and run the same command again.",
-            last["remaining"],
-        )
+    if (verdict := convergence(training)) is not None:
+        if verdict[0]:
+            _log.info("The fit has converged: %s.", verdict[1])
+        else:
+            _log.warning(
+                "The fit has not converged: %s. Run the same command with more steps or minutes.",
+                verdict[1],
+            )
     if last.get("trial_kept"):
         _log.info("The run did no better than a trial of the search, whose model is kept.")
     if last.get("valid_collapsed") and training.best.estimate is not None:

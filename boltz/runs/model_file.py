@@ -294,7 +294,7 @@ def _digest(header: Header, tensors: Tensors) -> str:
     layout = {name: [array.dtype.str, array.shape] for name, array in tensors.items()}
     digest = hashlib.sha256(json.dumps([header, layout], sort_keys=True, default=_refuse).encode())
     for name in sorted(tensors):
-        digest.update(np.ascontiguousarray(tensors[name]).reshape(-1).view(np.uint8))
+        digest.update(np.ascontiguousarray(tensors[name]).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
 
 
