@@ -47,7 +47,7 @@ def as_on(card: str | None, backend: str) -> Iterator[None]:
 def trained(model: Any, rows: Any, steps: int) -> boltz.TrainState:
     """After the first steps of a default fit on the CPU."""
     with as_on(None, "auto"):
-        state, batches = boltz.init(model, rows)
+        state, batches = families.begun(model, rows)
         for _ in range(steps // STEPS):
             advance, *arguments = launches.training_call(state, batches, STEPS)
             state = advance(*arguments)[0]
@@ -57,7 +57,7 @@ def trained(model: Any, rows: Any, steps: int) -> boltz.TrainState:
 def sequential(model: Any, rows: Any, cards: list[str | None]) -> list[launches.Count]:
     """The first of the `cards` is None, the CPU, which can run the call."""
     with as_on(None, "jax"):
-        call = launches.training_call(*boltz.init(model, rows), STEPS)
+        call = launches.training_call(*families.begun(model, rows), STEPS)
         programs = [launches.program(*call, card=card) for card in cards]
         trips = launches.trips_taken(programs[0], *call[1:-1], MEASURED_STEPS)
     trips[min(trips, key=len)] = STEPS  # the outermost loop
@@ -67,7 +67,7 @@ def sequential(model: Any, rows: Any, cards: list[str | None]) -> list[launches.
 def parallel(model: Any, rows: Any, card: str | None, later: Callable) -> tuple:
     """And the trips of its tests of convergence, which a CPU takes with the `later` weights."""
     with as_on(card, "parallel"):
-        state, batches = boltz.init(model, rows)
+        state, batches = families.begun(model, rows)
         compiled = launches.program(*launches.training_call(state, batches, STEPS), card=card)
         found, trips = launches.count(compiled), {}
         if found.other_waits:

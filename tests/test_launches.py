@@ -136,7 +136,7 @@ def test_a_step_of_a_glass_takes_far_fewer_kernels_than_a_loop_over_its_sites(na
 @pytest.mark.usefixtures("parallel")
 @pytest.mark.parametrize("name", list(families.FAMILIES)[2:])
 def test_a_training_call_waits_only_for_convergence(name):
-    call = launches.training_call(*boltz.init(*families.build(name)), steps=8)
+    call = launches.training_call(*families.begun(*families.build(name)), steps=8)
     found, (kernels, waits) = launches.count(launches.program(*call), trips=1).over(8), MOST[name]
     assert not found.other_waits
     assert found.kernels <= kernels and sum(found.waits.values()) <= waits

@@ -118,3 +118,8 @@ def build(name: str, *, small: bool = False) -> tuple[Any, np.ndarray]:
     if small and (width := rows.shape[1]) > _FEW_COLUMNS:
         rows = rows[:, (width - _FEW_COLUMNS) // 2 :][:, :_FEW_COLUMNS]
     return FAMILIES[name].model(rows.shape[1], nnx.Rngs(0)), rows
+
+
+def begun(model: Any, rows: np.ndarray) -> tuple[Any, Any]:
+    """`boltz.init`, by the day/dream rule even for a model that is too large to dream by default."""
+    return boltz.init(model, rows, **({} if model.normalised else {"objective": "likelihood"}))

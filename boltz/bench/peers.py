@@ -1,6 +1,7 @@
 """Other libraries' samplers, each used as its documentation advises. They are optional."""
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -42,17 +43,22 @@ def _scikit_learn(model: Any) -> Contender:
     return Contender(run, "BernoulliRBM.gibbs; its uniforms are float64")
 
 
-def _thrml(model: Any) -> Contender:
-    import equinox
-    import thrml
-    from thrml.models import IsingEBM, IsingSamplingProgram
-
-    nodes = [thrml.SpinNode() for _ in range(model.num_visible)]
+def _ising(library: Any, model: Any) -> tuple[Any, Any, list[Any], list[np.ndarray]]:
+    """For THRML or its fork hamon: the model, its program, its nodes, and those of each colour."""
+    models = importlib.import_module(f"{library.__name__}.models")
+    nodes = [library.SpinNode() for _ in range(model.num_visible)]
     edges, colours = [(nodes[i], nodes[j]) for i, j in model.edges], model.graph.wiring.colours
-    ising = IsingEBM(nodes, edges, model.bias[...], model.weights[...], jnp.float32(1))
+    ising = models.IsingEBM(nodes, edges, model.bias[...], model.weights[...], jnp.float32(1))
     members = [np.flatnonzero(colours == colour) for colour in np.unique(colours)]
-    blocks = [thrml.Block([nodes[i] for i in block]) for block in members]
-    program = IsingSamplingProgram(ising, blocks, clamped_blocks=[])
+    blocks = [library.Block([nodes[i] for i in block]) for block in members]
+    return ising, models.IsingSamplingProgram(ising, blocks, clamped_blocks=[]), nodes, members
+
+
+def _block_gibbs(name: str, model: Any) -> Contender:
+    import equinox
+
+    thrml = importlib.import_module(name)
+    _, program, nodes, members = _ising(thrml, model)
     arrays, rest = equinox.partition(program, equinox.is_array)
 
     def sweeps(arrays: Any, key: jax.Array, states: jax.Array, num_sweeps: int) -> jax.Array:
@@ -66,6 +72,30 @@ def _thrml(model: Any) -> Contender:
         return jnp.where(jax.vmap(chain)(jax.random.split(key, len(states)), states), 1.0, -1.0)
 
     return compiled(sweeps, arrays, note="block Gibbs on the same colours, under jit and vmap")
+
+
+def hamon_tempering(
+    model: Any, start: Any, betas: np.ndarray, num_draws: int, rounds: int, num_sweeps: int
+) -> Callable:
+    """A `mixing.Tracer` of one ladder. A draw takes so many `rounds` of swaps, each of sweeps."""
+    import hamon
+    from hamon.nrpt import nrpt
+    from hamon.observers import NRPTStateObserver
+
+    (ising, program, _, members), observer = _ising(hamon, model), NRPTStateObserver()
+
+    def run(seed: int, states: Any) -> tuple[Any, dict]:
+        arguments = states, [], num_draws * rounds, num_sweeps, jnp.asarray(betas)
+        options = {"track_round_trips": False, "observer": observer}
+        states, found = nrpt(jax.random.key(seed), ising, program, *arguments, **options)
+        return states, found["observations"]
+
+    def trace(seed: int, states: Any) -> tuple[Any, np.ndarray, float]:
+        states = states or [start[: len(betas), block] > 0 for block in members]
+        (states, coldest), seconds = timed(run, seed, states)
+        return states, 2 * np.concatenate(coldest, -1)[rounds - 1 :: rounds].mean(-1).T - 1, seconds
+
+    return trace
 
 
 def _dwave(model: Any) -> Contender:
@@ -177,7 +207,8 @@ def _in_torch(sweeps: Callable, encode: Callable, decode: Callable, note: str) -
 PEERS = {
     "scikit-learn": Peer("scikit-learn", "sklearn", _scikit_learn, cpu_only=True),
     "pytorch": Peer("torch", "torch", _pytorch),
-    "thrml": Peer("thrml", "thrml", _thrml),
+    "thrml": Peer("thrml", "thrml", functools.partial(_block_gibbs, "thrml")),
+    "hamon": Peer("hamon", "hamon", functools.partial(_block_gibbs, "hamon")),
     "dwave-samplers": Peer("dwave-samplers", "dwave.samplers", _dwave, cpu_only=True),
     "adabmDCA": Peer("adabmDCA", "adabmDCA", _adabmdca),
 }

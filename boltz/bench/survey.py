@@ -47,7 +47,7 @@ class Subject:
         self.small, self.usual = small, "parallel" if machine.on_cpu() else "auto"
         model, self.rows = families.build(name, small=small)
         with backends.using(self.usual):
-            state, batches = boltz.init(model, self.rows)
+            state, batches = families.begun(model, self.rows)
             self.advance, _, *self.batches = launches.training_call(state, batches, _STEPS)
             state = self.advance(state, *self.batches)[0]
             until = time.monotonic() + _TRAINING_SECONDS

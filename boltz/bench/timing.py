@@ -10,7 +10,7 @@ import numpy as np
 from boltz.bench import agreement, machine
 from boltz.bench.contender import Contender
 from boltz.bench.peers import PEERS
-from boltz.bench.workloads import ABSENT, Workload, failure
+from boltz.bench.workloads import Workload, excused, failure
 
 _SHORT = 0.1  # seconds
 _HOST_MEMORY = (
@@ -107,8 +107,7 @@ def measure(workload: Workload, rounds: int) -> dict[str, Any]:
             name: {**_summary(workload, entry, entries["boltz"]), "peak_memory_mb": peaks[name]}
             for name, entry in entries.items()
         },
-        "absent": [name for name, reason in left_out.items() if reason == ABSENT],
-        "left_out": {name: reason for name, reason in left_out.items() if reason != ABSENT},
+        **excused(left_out),
         "ratios": _ratios(entries),
     }
 

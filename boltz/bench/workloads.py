@@ -26,7 +26,7 @@ SWEEPS = {
     "fully_connected": Recipe(
         cases.fully_connected, 1, baselines.fully_connected, ("dwave-samplers",)
     ),
-    "lattice": Recipe(cases.lattice, 1 / 4, None, ("thrml", "dwave-samplers")),
+    "lattice": Recipe(cases.lattice, 1 / 4, None, ("thrml", "hamon", "dwave-samplers")),
     "potts": Recipe(cases.potts, 4, baselines.potts, ("adabmDCA",)),
 }
 RECIPES = {**SWEEPS, "training_step": Recipe(cases.rbm, 1)}
@@ -61,7 +61,7 @@ def build(name: str, chains: int, num_sweeps: int, scale: float | None = None) -
         return _training_step(name, case)
     contenders = {who: gibbs(case.model, backend) for who, backend in own_backends().items()}
     contenders |= recipe.baselines(case.model) if recipe.baselines else {}
-    peers = {peer: _invite(peer, case.model) for peer in recipe.peers}
+    peers = {peer: invite(peer, case.model) for peer in recipe.peers}
     contenders |= {peer: x for peer, x in peers.items() if isinstance(x, Contender)}
     left_out = {peer: x for peer, x in peers.items() if isinstance(x, str)}
     return Workload(name, *case[:3], num_sweeps, contenders, left_out, settle=name != "rbm")
@@ -82,13 +82,21 @@ def _training_step(name: str, case: cases.Case) -> Workload:
     )
 
 
+def excused(reasons: dict[str, str]) -> dict[str, Any]:
+    """A report's entries for the peers that took no part."""
+    return {
+        "absent": [name for name, reason in reasons.items() if reason == ABSENT],
+        "left_out": {name: reason for name, reason in reasons.items() if reason != ABSENT},
+    }
+
+
 def failure(error: Exception) -> str:
     # TorchScript puts a whole traceback before the cause.
     cause = str(error).strip().rpartition("\n")[2]
     return f"it failed with {type(error).__name__}: {cause[:200]}"
 
 
-def _invite(name: str, model: Any) -> Contender | str:
+def invite(name: str, model: Any) -> Contender | str:
     """A peer as a contender, or why it cannot be one."""
     peer = PEERS[name]
     if peer.cpu_only and not machine.on_cpu():

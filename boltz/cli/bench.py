@@ -9,16 +9,19 @@ from typing import Any
 
 from absl import flags
 
-from boltz.bench import machine, scaling, timing, workloads
+from boltz.bench import fits, machine, mixing, scaling, timing, workloads
 from boltz.cli import command
 from boltz.core import checks
 from boltz.core.errors import InputError, aligned
+
+_SLOW = ("mixing", *fits.FITS)
 
 _log = logging.getLogger("boltz")
 
 
 def _define_bench(values: flags.FlagValues) -> None:
-    flags.DEFINE_list("workloads", ",".join(workloads.RECIPES), "Which to time.", values)
+    slow = f"Which to time. These take minutes each: {', '.join(_SLOW)}."
+    flags.DEFINE_list("workloads", ",".join(workloads.RECIPES), slow, values)
     flags.DEFINE_boolean(
         "scaling", False, "Also time boltz at up to ten times the chains and the units.", values
     )
@@ -35,10 +38,12 @@ def _define_bench(values: flags.FlagValues) -> None:
     cached=False,
 )
 def bench(values: flags.FlagValues, _: list[str]) -> None:
-    """Times sweeps and a training step beside bare products, textbook JAX and other libraries."""
+    """Times sweeps, a training step and whole fits beside bare products and other libraries."""
     names = list(dict.fromkeys(values.workloads or [""]))
     for name in names:
-        checks.one_of("--workloads", name, tuple(workloads.RECIPES))
+        checks.one_of("--workloads", name, (*workloads.RECIPES, *_SLOW))
+    timed = [name for name in names if name in workloads.RECIPES]
+    for name in timed:
         workloads.check_fits(name, values.chains)
     checks.memory(f"{values.rounds:,} timings", 32 * values.rounds, "Lower --rounds.", on="host")
     scaled = [name for name in names if values.scaling and name in workloads.SWEEPS]
@@ -53,16 +58,23 @@ def bench(values: flags.FlagValues, _: list[str]) -> None:
         "method": timing.method(),
         "workloads": [],
         "scaling": [],
+        "fits": [],
     }
     # What a peer prints must not end up in the JSON.
     with machine.compiling_afresh(), contextlib.redirect_stdout(sys.stderr):
-        for name in names:
+        for name in timed:
             _log.info("Timing %s.", name)
             workload = workloads.build(name, values.chains, values.sweeps)
             report["workloads"].append(timing.measure(workload, values.rounds))
         for name in scaled:
             _log.info("Scaling %s.", name)
             report["scaling"] += scaling.study(name, values.chains, values.sweeps, values.rounds)
+        for name in (name for name in names if name in _SLOW):
+            _log.info("Timing %s.", name)
+            if name == "mixing":
+                report["mixing"] = mixing.measure()
+            else:
+                report["fits"].append(fits.measure(name))
     print(json.dumps(report, indent=2) if values.json else "\n".join(_lines(report)))
 
 
@@ -76,6 +88,34 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         yield f"\n{curve['name']}, as the {curve['axis']} grow; usually {usual['description']}"
         header = ["chains", "units", "sweeps", "ns an update", "quartiles", "/ usual", "peak MB"]
         yield aligned([header, *map(_point, curve["points"])])
+    if "mixing" in report:
+        yield from _mixing(report["mixing"])
+    for fit in report["fits"]:
+        yield from _fit(fit)
+
+
+def _mixing(found: dict[str, Any]) -> Iterator[str]:
+    yield f"\nmixing: {found['description']}; {found['sweeps']:,} sweeps of {found['chains']} chains"
+    keys = "seconds", "mean_size", "signed", "signed_per_second", "size", "size_per_second"
+    header = ["", "seconds", "mean |m|", "effective m", "a second", "effective |m|", "a second"]
+    rows = ([name, *(f"{x[key]:.4g}" for key in keys)] for name, x in found["contenders"].items())
+    yield aligned([header, *rows])
+    yield from _excuses(found)
+
+
+def _fit(fit: dict[str, Any]) -> Iterator[str]:
+    yield f"\n{fit['name']}: {fit['description']}. The goal is {fit['goal']:g} ({fit['measure']})."
+    if "left_out" in fit:
+        yield f"It is left out: {fit['left_out']}."
+        return
+    keys = "seconds", "time_over_boltz", "peak_memory_mb", "quality"
+    rows = (
+        [name, *(f"{x[key]:.4g}" for key in keys), "yes" if x["reached"] else "no"]
+        for name, x in fit["contenders"].items()
+    )
+    yield aligned([["", "seconds", "time / boltz's", "peak MB", "quality", "reached"], *rows])
+    for name in fit["absent"]:
+        yield f"{name} is absent. Build it with OpenMP, and put it on the PATH."
 
 
 def _comparison(workload: dict[str, Any]) -> Iterator[str]:
@@ -96,6 +136,10 @@ def _comparison(workload: dict[str, Any]) -> Iterator[str]:
             yield f"{name} is timed on {result['chains']:,} chains for {result['sweeps']} sweeps."
         if result["note"]:
             yield f"{name}: {result['note']}."
+    yield from _excuses(workload)
+
+
+def _excuses(workload: dict[str, Any]) -> Iterator[str]:
     for name in workload["absent"]:
         yield f'{name} is absent. The extra "bench" installs it.'
     for name, reason in workload["left_out"].items():

@@ -79,6 +79,7 @@ def mutations(
 
     Args:
         model: A model of an alignment, of any family. With `replicas`, each score gets an interval.
+            If they were fitted with `resample="none"`, it is instead the mean of all their scores.
         wild_type: What `proteins.focus` returns, or aligned letters, whose sites count from 1.
         mutants: A list such as ["A12G", "A12G:C15T", "p.Val23Ter"], the same as text with commas,
             or a file. By default, every change of one residue to another.
@@ -119,6 +120,10 @@ def mutations(
         methods.append(method)
         return np.where(skipped, np.nan, found)
 
+    if getattr(model.replicas, "resampled", None) == "none":  # so they differ by noise alone
+        each = [scores(one) for one in itertools.chain([model], model.replicas)]
+        method = f"the mean of {len(each)} fits, each {methods[0]}"
+        return Mutations(names, np.mean(each, 0), None, None, method, dict(unscored))
     bounded = potts.with_bounds(model, scores, level)
     return Mutations(names, *bounded, method=methods[0], unscored=dict(unscored))
 

@@ -141,7 +141,9 @@ def _subclass(
             )
     if header["family"] == "potts" and "couplings" in arrays:
         arrays = arrays | {
-            "couplings": migrations.as_blocks(arrays["couplings"], written.named_arrays(like)["couplings"])
+            "couplings": migrations.as_blocks(
+                arrays["couplings"], written.named_arrays(like)["couplings"]
+            )
         }
     return written.filled(bare(like), arrays, path, name)
 

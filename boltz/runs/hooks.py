@@ -255,10 +255,14 @@ def convergence(training: Training) -> tuple[bool, str] | None:
     """Whether a fit with one optimum has reached it, and how that is known."""
     last, name = training.history[-1] if training.history else {}, "valid_log_likelihood"
     if "remaining" in last:
-        return last["converged"], f"L-BFGS foresees a further gain of {last['remaining']:.2g} nats a row"
+        return last[
+            "converged"
+        ], f"L-BFGS foresees a further gain of {last['remaining']:.2g} nats a row"
     scored = [x for x in training.having(name) if not x["valid_collapsed"]]
     early = [x[name] for x in scored if x["step"] <= training.step / 2]
-    if not (len(early) > 1 and len(scored) > len(early) and training.state.model.structure().blocked):
+    if not (
+        len(early) > 1 and len(scored) > len(early) and training.state.model.structure().blocked
+    ):
         return None
     best = max(x[name] for x in scored)
     late, whole = best - max(early), best - early[0]

@@ -32,22 +32,32 @@ struct Own {
   }
 };
 
-template <bool kGumbel>
-static void strip_noise(const View& at, float* out) {
-  const Pair<Words> key = {at.chain.key.first + Words{}, at.chain.key.second + Words{}};
-  const Words chains = at.chain.number + Words{};
-  Words units[4];
-  int i = 0;
-  for (; i + 2 * kLanes < at.strip.count; i += 4 * kLanes) {
-    for (int v = 0; v < 4; ++v) units[v] = load<Words>(at.strip.units + i + v * kLanes);
-    bits_of<4>(key, chains, units, out + i);
+constexpr int kNoisyChains = kStrip / kVectors;  // whose random numbers are made together
+
+// How far apart `strip_noise` puts the chains. What lies beyond a strip's units is never used.
+BOLTZ_INLINE int noise_stride(const Strip& strip) {
+  return strip.count > 2 * kLanes ? kStrip : 2 * kLanes;
+}
+
+// For up to kNoisyChains chains. One alone would leave the processor waiting for each result.
+static void strip_noise(const Strip& strip, const Chain* chains, int count, bool gumbel, float* out) {
+  const int stride = noise_stride(strip);
+  for (int c = 0; c < count; ++c) {
+    const Pair<Words> key = {chains[c].key.first + Words{}, chains[c].key.second + Words{}};
+    const Words number = chains[c].number + Words{};
+    Words units[4];
+    if (stride < 4 * kLanes) {
+      for (int v = 0; v < 2; ++v) units[v] = load<Words>(strip.units + v * kLanes);
+      bits_of<2>(key, number, units, out + c * stride);
+      continue;
+    }
+    for (int i = 0; i < kStrip; i += 4 * kLanes) {
+      for (int v = 0; v < 4; ++v) units[v] = load<Words>(strip.units + i + v * kLanes);
+      bits_of<4>(key, number, units, out + c * stride + i);
+    }
   }
-  for (; i < at.strip.count; i += kLanes) {
-    units[0] = load<Words>(at.strip.units + i);
-    bits_of<1>(key, chains, units, out + i);
-  }
-  (kGumbel ? gumbels : logistics)(out, i / kLanes);
-  for (; i < kStrip; i += kLanes) store(out + i, Floats{});
+  (gumbel ? gumbels : logistics)(out, count * stride / kLanes);
+  __builtin_memset(out + count * stride, 0, kStrip * sizeof(float));
 }
 
 // The field under G_β, but for that of the strip's own units.
@@ -100,8 +110,7 @@ BOLTZ_INLINE Floats threshold(const View& at, const float* noise, int i) {
   return load(noise + i) * (1 + 0.5f * load(at.strip.off + i));  // off is 0 or −1
 }
 
-static void draw_at_once(const Job& job, const View& at, float* noise) {
-  strip_noise<false>(at, noise);
+static void draw_at_once(const Job& job, const View& at, const float* noise) {
   uint64_t wanted = 0;
 #pragma GCC unroll 16
   for (int i = 0; i < kStrip; i += kLanes) {
@@ -114,13 +123,12 @@ static void draw_at_once(const Job& job, const View& at, float* noise) {
 
 // Coupled units are drawn in turn. But one that stays as it is changes no field, so all are
 // compared at once, and the sweep goes straight to the next that flips.
-static void draw_in_turn(const Job& job, const View& at, float* needed) {
-  strip_noise<false>(at, needed);
+static void draw_in_turn(const Job& job, const View& at, const float* noise) {
   // What a unit would move by, in turning off and on. Each flip waits for the one before it, so
   // that is not worked out then.
-  alignas(64) float amounts[2][kStrip];
+  alignas(64) float amounts[2][kStrip], needed[kStrip];
   for (int i = 0; i < kStrip; i += kLanes) {
-    store(needed + i, threshold(at, needed, i) - felt(at, i));
+    store(needed + i, threshold(at, noise, i) - felt(at, i));
     store(amounts[0] + i, load(at.strip.off + i) - load(at.piece.x + i));
     store(amounts[1] + i, 1 - load(at.piece.x + i));
   }
@@ -150,11 +158,10 @@ static void draw_in_turn(const Job& job, const View& at, float* needed) {
 }
 
 // In a group, the unit with the largest score is on. A clamp on some of it bears on the rest.
-static void score(const View& at, float* scores) {
-  strip_noise<true>(at, scores);
+static void score(const View& at, const float* noise, float* scores) {
   for (int i = 0; i < kStrip; i += kLanes) {
     const Floats held = load(at.piece.x + i) > 0 ? splat(kHold) : splat(-kHold);
-    store(scores + i, lanes_of(at.piece.free >> i) ? load(scores + i) + felt(at, i) : held);
+    store(scores + i, lanes_of(at.piece.free >> i) ? load(noise + i) + felt(at, i) : held);
   }
 }
 
@@ -173,8 +180,9 @@ BOLTZ_INLINE int winner(const float* scores, const Own* own, float beta, int fir
 }
 
 template <bool kCoupled>
-static void draw_groups(const Job& job, const Stage& stage, const View& at, float* scores) {
-  score(at, scores);
+static void draw_groups(const Job& job, const Stage& stage, const View& at, const float* noise) {
+  alignas(64) float scores[kStrip];
+  score(at, noise, scores);
   Own field, *const own = kCoupled ? &field : nullptr;
   if (kCoupled) field.sum(at);
   int32_t end = at.chain.now.starts[at.index];

@@ -87,7 +87,9 @@ BOLTZ_INLINE View view(const Machine& machine, const Stage& stage, int s, Chains
 static void draw_large_group(const Job& job, const Machine& machine, const Stage& stage,
                              Chains& chains, int c) {
   for (int s = stage.first_strip; s < stage.end_strip; ++s) {
-    score(view(machine, stage, s, chains, c), chains.scores + (s - stage.first_strip) * kStrip);
+    alignas(64) float noise[2 * kStrip];
+    strip_noise(machine.strips[s], chains.each + c, 1, true, noise);
+    score(view(machine, stage, s, chains, c), noise, chains.scores + (s - stage.first_strip) * kStrip);
   }
   const int on = winner(chains.scores, nullptr, 0, 0, stage.sizes[0]);
   for (int s = stage.first_strip; s < stage.end_strip; ++s) {
@@ -106,15 +108,22 @@ static void sweep_stage(const Job& job, const Machine& machine, const Stage& sta
     update(job, machine, s, kEarlier, strip.first_source, end_of_earlier(stage, strip), chains);
     update(job, machine, s, kLater, first_later(stage, strip), strip.end_source, chains);
   }
+  alignas(64) float noises[(kNoisyChains + 1) * kStrip];
+  const bool large = stage.end_strip - stage.first_strip > 1;
   for (int c = 0; c < chains.count; ++c) {
     const View at = view(machine, stage, stage.first_strip, chains, c);
-    if (stage.end_strip - stage.first_strip > 1) {
+    if (!large && c % kNoisyChains == 0) {
+      const int count = chains.count - c < kNoisyChains ? chains.count - c : kNoisyChains;
+      strip_noise(at.strip, chains.each + c, count, stage.num_groups, noises);
+    }
+    const float* const noise = noises + c % kNoisyChains * noise_stride(at.strip);
+    if (large) {
       draw_large_group(job, machine, stage, chains, c);
     } else if (stage.num_groups) {
       const bool coupled = at.within && stage.num_groups > 1;
-      (coupled ? draw_groups<true> : draw_groups<false>)(job, stage, at, chains.scores);
+      (coupled ? draw_groups<true> : draw_groups<false>)(job, stage, at, noise);
     } else {
-      (at.within ? draw_in_turn : draw_at_once)(job, at, chains.scores);
+      (at.within ? draw_in_turn : draw_at_once)(job, at, noise);
     }
     for (int s = stage.first_strip; s < stage.end_strip; ++s) {
       chains.on[chains.at(s, c)] = chains.pieces[chains.at(s, c)].on;
