@@ -14,9 +14,10 @@ def get_config() -> ConfigDict:
     config.data = ""
     config.read.reweight = "auto"
     config.model.family = "protein"
-    config.train.steps = 1000
+    config.train.steps = 700
+    config.train.minutes = 10.0  # at most
     config.train.persistent = False
-    config.train.dream_sweeps = 1
+    config.train.dream_sweeps = 2
     config.train.day_sweeps = 1
     config.train.validations = 1
     config.train.keep = "last"

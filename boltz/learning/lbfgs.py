@@ -22,7 +22,9 @@ from boltz.learning import objectives, optimizer, phases, priors
 from boltz.learning.batches import Batch
 from boltz.learning.state import Metrics, TrainState
 
-ITERATIONS, _MOST_TRIES = 10, 40  # in a step; the second if its last move must be taken back
+# A signal waits for the step, so one with much work (rows × parameters) makes fewer iterations.
+_LEAST_ITERATIONS, _MOST_ITERATIONS, _WORK = 3, 10, 2**41
+_MOST_TRIES = 40  # in a step whose last move must be taken back
 _MOST_MOVES, _MOST_KEPT = 5, 2**23  # that are remembered, and the entries of their steps
 _ENTRIES = 2**22  # units, in all the rows of a chunk
 # The gain that may be left: in nats for each site of a row, and as a share of what chance gives.
@@ -70,11 +72,13 @@ def record(state: TrainState) -> dict[str, Any]:
 def step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
     """A move that raises the loss is halved until it does not."""
     evaluate, guess = _loss_and_gradient(state, batch), _inverse_curvature(state)
+    affordable = _WORK // (len(batch.weights) * _size(state))
+    iterations = int(np.clip(affordable, _LEAST_ITERATIONS, _MOST_ITERATIONS))
 
     def goes_on(search: _Search) -> jax.Array:
         """With fewer moves to go by, `remaining` is too low."""
-        far = (search.remaining > state.opt_state["tolerance"]) | (search.tries <= 2)
-        return search.tries <= jnp.where(search.overshot, _MOST_TRIES, far * ITERATIONS)
+        far = (search.remaining > state.opt_state["tolerance"]) | (search.tries < _LEAST_ITERATIONS)
+        return search.tries <= jnp.where(search.overshot, _MOST_TRIES, far * iterations)
 
     def iterate(search: _Search) -> _Search:
         """The first only evaluates the start, so that the loss is compiled once."""

@@ -19,7 +19,7 @@ from boltz.models.base import Machine, dot
 from boltz.models.pairwise import small_weights
 from boltz.models.potts import num_states_of
 
-_APART = 0.1  # the share of the prior's variance that an amino acid has in common with no other
+_APART = 0.05  # the share of the prior's variance that an amino acid has in common with no other
 _AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
 _ARRAYS = ("weights", "bias", "hidden_bias", "log_gain", "likeness", "frequencies")
 
@@ -103,7 +103,7 @@ class ProteinRBM(Machine, family="protein"):
 
     def training_defaults(self, num_rows: float, variance: float) -> dict[str, Any]:
         """The constants were chosen on β-lactamase's mutations."""
-        chosen = {"batch_size": 64, "num_chains": 64, "learning_rate": 0.02}
+        chosen = {"batch_size": 64, "num_chains": 64, "learning_rate": 0.025}
         return chosen | {"weight_decay": float(f"{7 / num_rows:.3g}")}
 
     def to_arrays(self) -> dict[str, Any]:
@@ -143,5 +143,5 @@ def _likeness(alphabet: str | None, num_states: int) -> np.ndarray:
 
 @ProteinRBM.recipe("num_hidden", units="categorical", grouped=False)
 def _recipe(n: int, config: Config, *, units: Any, **options: Any) -> ProteinRBM:
-    sizes = n, num_states_of(n, units, "rbm"), config.get("num_hidden", 96)
+    sizes = n, num_states_of(n, units, "rbm"), config.get("num_hidden", 128)
     return ProteinRBM(*sizes, alphabet=config.alphabet(), **options)
