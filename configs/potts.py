@@ -1,4 +1,7 @@
-"""A Potts model for an alignment, or any table of category codes. The data sets its size."""
+"""A Potts model for an alignment, or any table of category codes. The data sets its size.
+
+A small one learns by its likelihood, and a large one by L-BFGS on its pseudolikelihood.
+"""
 
 from ml_collections import ConfigDict
 
