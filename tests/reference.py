@@ -39,6 +39,7 @@ def dense(model):
     arrays = model.to_arrays()
     if "filters" in arrays:
         return _convolutional(**arrays)
+    arrays = _protein(**arrays) if "likeness" in arrays else arrays
     if "visible_bias" in arrays:
         arrays = {
             "weights": [arrays["weights"]],
@@ -50,11 +51,23 @@ def dense(model):
         ends = np.cumsum([0, *map(len, arrays["biases"])])
         for k, matrix in enumerate(arrays["weights"]):
             w[ends[k] : ends[k + 1], ends[k + 1] : ends[k + 2]] = matrix
+    elif "edges" in arrays and arrays["weights"].ndim == 3:
+        w.reshape(arrays["bias"].shape * 2)[arrays["edges"][:, 0], :, arrays["edges"][:, 1]] = (
+            arrays["weights"]
+        )
     elif "edges" in arrays:
         w[tuple(arrays["edges"].T)] = arrays["weights"]
     else:
         w += np.triu(arrays["weights"].reshape(w.shape))
     return w + w.T, b.astype(float)
+
+
+def _protein(weights, bias, hidden_bias, log_gain, likeness, frequencies, **_):
+    """As an RBM."""
+    w = np.einsum("i,ab,ibh->iah", np.exp(log_gain), likeness, weights, dtype=float)
+    a = np.exp(log_gain)[:, None] * (bias @ likeness.T) + np.log(frequencies.mean(0)) - w.sum(2) / 2
+    c = hidden_bias - np.einsum("ia,iah->h", frequencies, w)
+    return {"weights": w.reshape(a.size, -1), "visible_bias": a.ravel(), "hidden_bias": c}
 
 
 def _convolutional(filters, wide, near, near_here, bias, filter_bias, units):

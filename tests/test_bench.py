@@ -7,9 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import signal
 
 import boltz
-from boltz.bench import agreement, cases, machine, peers, scaling, timing, workloads
+from boltz.bench import (
+    agreement,
+    cases,
+    fits,
+    machine,
+    mixing,
+    peers,
+    plmc,
+    scaling,
+    timing,
+    workloads,
+)
 from boltz.bench.contender import Contender, gibbs
 from boltz.cli.main import run
 
@@ -184,3 +196,45 @@ def test_the_compilation_cache_is_off_only_meanwhile():
     with machine.compiling_afresh():
         assert not jax.config.jax_enable_compilation_cache
     assert jax.config.jax_enable_compilation_cache
+
+
+def test_effective_samples_of_known_chains():
+    rng, keeps = np.random.default_rng(0), 0.8
+    traces = signal.lfilter([1], [1, -keeps], rng.normal(size=(64, 2000)))
+    assert mixing.effective(traces) == pytest.approx(traces.size * 0.2 / 1.8, rel=0.1)
+    stuck = np.repeat(rng.choice([-1.0, 1.0], (64, 1)), 100, 1)
+    assert mixing.effective(stuck) == pytest.approx(64)
+
+
+def test_mixing_is_reported_for_each_sampler(capsys, monkeypatch):
+    for name, size in {"SETTLING": 50, "CALLS": 2, "THINNING": 5}.items():
+        monkeypatch.setattr(mixing, f"_{name}", size)
+    assert run(["bench", "--workloads=mixing", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)["mixing"]["contenders"]
+    assert {"boltz", "boltz, tempering"} <= found.keys()
+    for result in found.values():
+        assert result["mean_size"] == pytest.approx(0.777, abs=0.05)  # of the 8 × 8 lattice
+        assert result["signed"] < result["size"]
+
+
+def test_a_whole_fit_is_timed_and_judged_and_one_without_its_data_is_left_out(capsys, monkeypatch):
+    monkeypatch.setattr(fits, "_SITES", 70)
+    monkeypatch.setattr(fits, "_ROWS", 1500)
+    monkeypatch.delenv("BOLTZ_DATA", raising=False)
+    assert run(["bench", "--workloads=planted,mutations"]) == 0
+    text = capsys.readouterr().out
+    assert "left out: BOLTZ_DATA has no BLAT_ECOLX" in text
+    *_, quality, reached = next(x for x in text.splitlines() if x.startswith("boltz ")).split()
+    assert float(quality) > 0.9 and reached == "yes"
+
+
+def test_plmcs_parameters_are_read_by_letter(tmp_path):
+    bias, frequencies, block = np.arange(4), np.full(4, 9), 10 + np.arange(4)
+    header = np.int32([2, 2, *[0] * 8]).tobytes() + b"CA" + bytes(23)
+    (tmp_path / "plmc.params").write_bytes(
+        header + np.float32([bias, frequencies, block]).tobytes()
+    )
+    (tmp_path / "two.fasta").write_text(">a\nAC\n>b\nC-\n")
+    schema = boltz.load_data(tmp_path / "two.fasta", alphabet="-AC", split="none").schema
+    found = plmc.model(tmp_path, schema).goodness(np.array([[2, 1], [1, 0]]))
+    assert found.tolist() == [0 + 3 + 11, 1]

@@ -65,7 +65,7 @@ def test_the_goodness_and_its_gradient_are_those_that_the_structure_promises(nam
         jax.grad(lambda x: boltz.contrast(nnx.merge(graph, x, rest), states, states[:4]))
     )
     products = re.findall("dot_general.*", step.lower(parameters).as_text())
-    assert products or name in ("maxent-independent", "potts")
+    assert products or name in ("maxent-independent", "potts", "potts_sparse")
     assert all("HIGHEST" in x for x in products)
 
 

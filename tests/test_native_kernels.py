@@ -58,11 +58,16 @@ MODELS = {
     "dbm-small": lambda: zoo.dbm(9, (5, 1, 11, 3), "binary", "spin"),
     "rbm-wide": lambda: zoo.rbm(5, 3, WIDE),
     "dbm-table": lambda: zoo.dbm(15, (7, 69, 5), TABLE, "spin", scale=0.4),
+    "potts": lambda: zoo.potts(19, 21, 0.3),
+    "potts-few-states": lambda: zoo.potts(30, 5, 0.3),
+    "potts-one-site": lambda: zoo.potts(1, 21),
+    "potts-sparse": lambda: zoo.sparse_potts(23, 3, scale=0.4),
+    "potts-wide": lambda: zoo.sparse_potts(5, 67),
     "graph": lambda: scattered(131, 300),
     "graph-mixed": lambda: scattered(67, 90, num_visible=40, units="binary", hidden_units="spin"),
     "graph-no-edges": lambda: zoo.graph(np.zeros((0, 2), int), 3),
 }
-ONE_FOR_EACH_KERNEL = ("bm", "bm-small", "dbm-table", "graph-mixed")
+ONE_FOR_EACH_KERNEL = ("bm", "bm-small", "dbm-table", "graph-mixed", "potts", "potts-wide")
 
 
 def case(model, variant, num_chains=37, num_sweeps=3):
@@ -110,7 +115,7 @@ def assert_all_agree(structure, job, wrap=lambda run: run, ties=0):
     [
         *((name, "own") for name in ONE_FOR_EACH_KERNEL),
         *full(*((name, "own") for name in MODELS if name not in ONE_FOR_EACH_KERNEL)),
-        *full(*itertools.product(("bm", "rbm", "graph"), ("plain", "shared"))),
+        *full(*itertools.product(("bm", "rbm", "graph", "potts"), ("plain", "shared"))),
     ],
 )
 def test_sweeps_match_the_reference_draw_for_draw(name, variant):
@@ -118,7 +123,9 @@ def test_sweeps_match_the_reference_draw_for_draw(name, variant):
     assert (assert_all_agree(structure, job)[0] != job.states).any()
 
 
-@pytest.mark.parametrize("name", ["rbm", *full("bm", "bm-groups", "dbm-table", "graph-mixed")])
+@pytest.mark.parametrize(
+    "name", ["rbm", *full("bm", "bm-groups", "dbm-table", "graph-mixed", "potts")]
+)
 def test_many_chains_match_over_many_sweeps(name):
     """The threads share out the chains, and the fields are kept, or read from tables when hot."""
     assert_all_agree(*case(MODELS[name](), "own", num_chains=203, num_sweeps=40), ties=1)
@@ -299,3 +306,28 @@ def test_a_huge_weight_that_passes_through_a_field_does_not_erase_it():
             for count in (1, 3):
                 states = boltz.sweep(model, jax.random.key(0), np.ones((4000, n)), num_sweeps=count)
                 assert states[:, -1].mean() == pytest.approx(1 / (1 + np.exp(-2)), abs=0.025)
+
+
+@pytest.mark.parametrize("name", ["potts", *full("potts-sparse", "potts-wide", "potts-one-site")])
+def test_a_potts_models_products_are_those_of_its_matrix(name, monkeypatch):
+    """One site is empty, one has means, and one is a multiple of a state."""
+    structure, job = case(model := MODELS[name](), "plain", num_chains=77)
+    states, rng = np.array(job.states).reshape(77, model.num_sites, -1), np.random.default_rng(0)
+    states[3, 0], states[4, -1], states[5, 0] = 0, rng.random(model.num_states), 2 * states[5, 0]
+    states, onto = states.reshape(77, -1), rng.normal(size=job.states.shape).astype(np.float32)
+    crossed = (onto.T @ states + states.T @ onto).reshape((model.num_sites, model.num_states) * 2)
+    i, j = model.edges.T
+    for vectors in VECTORS:
+        monkeypatch.setattr(library, "vectors", lambda vectors=vectors: vectors)
+        fields, pull_back = jax.vjp(lambda x: x.couple(states), structure)
+        np.testing.assert_allclose(fields, states @ ref.dense(model)[0], atol=1e-5)
+        np.testing.assert_allclose(pull_back(onto)[0].weights, crossed[i, :, j], atol=1e-4)
+
+
+def test_held_sites_are_passed_over_without_changing_a_draw():
+    structure, job = case(MODELS["potts"](), "plain")
+    clamp = np.ones((len(job.states), 19), bool)
+    clamp[[2, 30], [4, 11]] = False
+    setting = job.setting._replace(clamp=jnp.asarray(clamp.repeat(21, 1)))
+    job = dataclasses.replace(job, setting=setting, betas=np.float32([[0.3], [0.6], [1]]))
+    assert (assert_all_agree(structure, job)[0] != job.states).any()

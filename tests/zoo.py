@@ -87,6 +87,29 @@ def potts(num_sites, num_states, scale=0.8, seed=0):
     )
 
 
+def sparse_potts(num_sites, num_states, share=0.6, scale=0.8, seed=0):
+    """Its edges come in any order, and either way round. The last site has none."""
+    rng, pairs = np.random.default_rng(seed), np.column_stack(np.triu_indices(num_sites - 1, 1))
+    edges = rng.permuted(rng.permutation(pairs)[: int(np.ceil(share * len(pairs)))], axis=1)
+    return boltz.Potts.from_arrays(
+        weights=rng.normal(0, scale, (len(edges), num_states, num_states)),
+        bias=rng.normal(0, 0.5, (num_sites, num_states)),
+        edges=edges,
+    )
+
+
+def protein(num_sites, num_states, num_hidden):
+    rng, shape = np.random.default_rng(0), (num_sites, num_states)
+    return boltz.ProteinRBM.from_arrays(
+        weights=rng.normal(0, 0.8, (*shape, num_hidden)),
+        bias=rng.normal(0, 0.4, shape),
+        hidden_bias=rng.normal(0, 0.4, num_hidden),
+        log_gain=rng.normal(0, 0.3, num_sites),
+        likeness=np.eye(num_states) + rng.normal(0, 0.3, (num_states, num_states)),
+        frequencies=rng.dirichlet(np.full(num_states, 9), num_sites),
+    )
+
+
 def graph(edges, num_nodes, num_visible=None, scale=0.5, seed=0, **options):
     rng = np.random.default_rng(seed)
     return boltz.GraphMachine.from_edges(
@@ -227,6 +250,8 @@ MATRIX = {
     "dbm-table": lambda: dbm(5, (2, 1), TABLE, "spin", scale=0.5),
     "semi-rbm": lambda: semi_rbm(6, 2, groups=[[0, 3, 5]]),
     "potts": lambda: potts(4, 3),
+    "potts_sparse": lambda: sparse_potts(5, 3),
+    "protein": lambda: protein(4, 3, 2),
     "filters": lambda: filters((2, 3), 1, 1, size=4, radius=1),
     "graph": lambda: graph(WHEEL, 7, 4),
     "graph-restricted": lambda: graph(WHEEL[:8], 6, 4, 1.0, units="binary"),

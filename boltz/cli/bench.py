@@ -95,7 +95,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
 
 
 def _mixing(found: dict[str, Any]) -> Iterator[str]:
-    yield f"\nmixing: {found['description']}; {found['sweeps']:,} sweeps of {found['chains']} chains"
+    yield "\nmixing: {description}; {sweeps:,} sweeps of {chains} chains".format(**found)
     keys = "seconds", "mean_size", "signed", "signed_per_second", "size", "size_per_second"
     header = ["", "seconds", "mean |m|", "effective m", "a second", "effective |m|", "a second"]
     rows = ([name, *(f"{x[key]:.4g}" for key in keys)] for name, x in found["contenders"].items())

@@ -12,9 +12,11 @@ _MOST_ROWS = 2**14
 
 
 def strongest(rows: Any, weights: np.ndarray | None, num_states: int, count: int) -> np.ndarray:
-    """The `count` pairs with the most mutual information, less its average product: [count, 2].
+    """The `count` pairs with the most mutual information: [count, 2].
 
-    Sites that are coupled nearly always share information, though most that share it are not.
+    Coupled sites nearly always share information, though most that share it are not coupled. Pairs
+    are taken in turn by that and by what is left of it after the average-product correction, which
+    sees past shared descent, but would by itself pass over a site that is coupled to many.
     """
     size = min(len(rows), _MOST_ROWS)
     reach = np.cumsum(shares_of(np.ones(len(rows)) if weights is None else weights))
@@ -28,5 +30,6 @@ def strongest(rows: Any, weights: np.ndarray | None, num_states: int, count: int
         apart = joint.sum(1, keepdims=True) * joint.sum(2, keepdims=True) / known
         information[i, i + 1 :] = special.rel_entr(joint, apart).sum((1, 2))
     ends = np.triu_indices(len(sites), 1)
-    scores = less_average_product(information + information.T)[ends]
-    return np.column_stack(ends)[np.argsort(-scores, kind="stable")[:count]]
+    scores = np.array([information[ends], less_average_product(information + information.T)[ends]])
+    ranks = np.argsort(-scores, kind="stable").argsort().min(0)
+    return np.column_stack(ends)[np.argsort(ranks, kind="stable")[:count]]

@@ -75,7 +75,11 @@ def checkpoint(
     if version < 4:
         arrays, notes = _regrouped(arrays, notes, wanted)
     if version < 5:
-        arrays = {name: as_blocks(x, wanted.get(name)) for name, x in arrays.items()}
+        blocks = {name: as_blocks(x, wanted.get(name)) for name, x in arrays.items()}
+        if any(blocks[name] is not x for name, x in arrays.items()):
+            # A sketch of other entries is no use, and with this step the run takes a new one.
+            blocks |= {name: x for name, x in wanted.items() if name.startswith("replicas-halfway")}
+        arrays = blocks
     return arrays, notes
 
 
