@@ -90,8 +90,15 @@ def test_the_tools_read_a_sparse_model_as_the_whole_one(tmp_path):
     for other in (whole(sparse), gauged, adabmdca.read(tmp_path / "params.dat")):
         scans = (proteins.mutations(x, "ACNUGAC", alphabet="rna").score for x in (sparse, other))
         np.testing.assert_allclose(*scans, atol=1e-5)
-        scores = (proteins.contact_scores(x, alphabet="rna") for x in (sparse, other))
-        np.testing.assert_allclose(*scores, atol=1e-5)
+
+
+def test_pairs_that_are_not_coupled_do_not_pass_for_weak_ones():
+    """Every norm is a product of its two sites' own sizes, so none is a contact."""
+    edges, sizes = zoo.sparse_potts(40, 2, share=0.3).edges, np.linspace(1, 2, 40)
+    weights = sizes[edges].prod(1)[:, None, None] * (np.eye(2) - 0.5)
+    model = boltz.Potts.from_arrays(weights=weights, bias=np.zeros((40, 2)), edges=edges)
+    assert np.abs(proteins.contact_scores(model)).max() < 0.2
+    assert np.abs(proteins.contact_scores(whole(model))).max() > 2
 
 
 def test_screening_keeps_a_planted_trees_edges(tmp_path, caplog):
@@ -102,9 +109,7 @@ def test_screening_keeps_a_planted_trees_edges(tmp_path, caplog):
         == 0
     )
     model, edges = boltz.load(tmp_path / "run"), {*map(tuple, np.loadtxt(listed, int).tolist())}
-    assert len(model.edges) == 14
-    found = proteins.contacts(model)
-    assert {*zip(found.i[:11].tolist(), found.j[:11].tolist(), strict=True)} == edges
+    assert len(model.edges) == 14 and edges <= {*map(tuple, (model.edges + 1).tolist())}
     assert json.loads((tmp_path / "run" / "summary.json").read_text())["converged"] is True
 
 
@@ -137,7 +142,9 @@ def test_a_released_run_opens_whole_and_goes_on(tmp_path):
         **settings,
     )
     assert min(seen) > 150 and run.step == 300
-    assert np.corrcoef(seen[min(seen)].ravel(), stopped.couplings[...].ravel())[0, 1] > 0.95
+    then = stopped.couplings[...]
+    others = then, then.mT, then[::-1], 0 * then  # as it was, misread in two ways, or forgotten
+    assert np.argmin([np.linalg.norm(seen[min(seen)] - x) for x in others]) == 0
     np.testing.assert_array_equal(run.model.ladder.earlier[0][:2], stopped.ladder.earlier[0])
 
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from boltz.core.space import Constant, backend
 
+_FILLINGS = 100  # each of which closes the share of the gap that the pairs present make up
+
 
 class Pairs(Constant):
     """Block p holds W[i, :, j, :] for (i, j) = `ends[p]`. They are sorted, and i < j."""
@@ -79,9 +81,17 @@ class Pairs(Constant):
         return np.append(values, 0)[self.numbers]
 
 
-def less_average_product(scores: np.ndarray) -> np.ndarray:
+def less_average_product(scores: np.ndarray, absent: np.ndarray | None = None) -> np.ndarray:
     """Sᵢⱼ − Σₖ Sᵢₖ · Σₖ Sₖⱼ / Σₖₗ Sₖₗ, which takes out what a site owes to its own variety and to
-    shared descent (Dunn, Wahl and Gloor 2008). The diagonal is zero."""
-    scores = scores - np.outer(scores.sum(1), scores.sum(0)) / (scores.sum() or 1)
-    np.fill_diagonal(scores, 0)
-    return scores
+    shared descent (Dunn, Wahl and Gloor 2008). The diagonal is zero.
+
+    The pairs that are `absent` are taken to hold just that product, and so come to about zero.
+    """
+
+    def product(table: np.ndarray) -> np.ndarray:
+        return np.outer(table.sum(1), table.sum(0)) / (table.sum() or 1)
+
+    if absent is not None:
+        for _ in range(_FILLINGS):
+            scores = np.where(absent, product(scores), scores)
+    return (scores - product(scores)) * (1 - np.eye(len(scores)))

@@ -96,7 +96,8 @@ def contact_scores(model: Any, *, alphabet: str | None = None) -> np.ndarray:
     letters = potts.alphabet_of(model, alphabet) or ""
     pairs, blocks, bias = potts.arrays_of(model, "Ranking contacts")
     gap = [letters.index(gap) for gap in "-." if gap in letters][:1]
-    return less_average_product(norms_of(pairs, blocks, np.delete(np.arange(bias.shape[1]), gap)))
+    norms = norms_of(pairs, blocks, np.delete(np.arange(bias.shape[1]), gap))
+    return less_average_product(norms, None if pairs.complete else pairs.numbers == len(pairs))
 
 
 def contacts(
