@@ -82,6 +82,18 @@ def test_a_few_unknown_entries_change_little():
     np.testing.assert_allclose(gapped.model.couplings[...], whole.model.couplings[...], atol=0.1)
 
 
+def test_a_column_that_is_half_unknown_is_not_taken_for_independent():
+    """The first step draws it from independent units, and finds a coupling of half the size."""
+    rng = np.random.default_rng(0)
+    rows = np.float32(rng.random((4000, 3)) < 0.5)
+    rows[:, 1] = np.where(rng.random(4000) < 0.9, rows[:, 0], 1 - rows[:, 0])
+    rows[::2, 1] = np.nan
+    model = boltz.BoltzmannMachine(3, rngs=nnx.Rngs(0))
+    assert not boltz.init(model, rows, **PSEUDO)[0].rule.lbfgs
+    run = boltz.fit(model, rows, lbfgs=True, **PSEUDO)
+    assert run.model.couplings[0, 1] == approx(np.log(81), abs=0.4)
+
+
 def test_rows_with_no_optimum_leave_it_finite():
     rows = np.tile([[0, 0, 1, 2], [1, 1, 1, 2]], (600, 1))
     run = boltz.fit(potts(), rows, weight_decay=0, **PSEUDO)
@@ -89,10 +101,10 @@ def test_rows_with_no_optimum_leave_it_finite():
     assert np.isfinite(run.model.couplings[...]).all()
 
 
-def test_replicas_reach_their_own_optima():
+def test_replicas_reach_their_own_optima(caplog):
     run = boltz.fit(potts(), ROWS, bootstrap=3, **PSEUDO)
     moves = [np.abs(x.couplings[...] - run.model.couplings[...]).max() for x in run.model.replicas]
-    assert all(0.02 < x < 1 for x in moves)
+    assert all(0.02 < x < 1 for x in moves) and "settled" not in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Potts models that keep each coupling once, or couple only some pairs, and what was stored."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -156,16 +157,16 @@ def test_a_run_with_checkpoints_of_version_5_goes_on(tmp_path):
     np.testing.assert_allclose(run.model.couplings[...], stopped.couplings[...], atol=0.05)
 
 
-@pytest.mark.parametrize(("steps", "converged"), [(600, True), (8, False)])
+@pytest.mark.parametrize(("steps", "converged"), [(600, True), (3, False), (30, False)])
 def test_a_fit_by_likelihood_says_whether_it_has_converged(steps, converged, tmp_path, caplog):
     model = boltz.Potts(4, 3, rngs=nnx.Rngs(0))
     with caplog.at_level("INFO", "boltz"):
-        boltz.fit(model, ROWS, steps=steps, schedule="constant", workdir=tmp_path)
+        boltz.fit(model, ROWS, steps=steps, workdir=tmp_path)
     assert json.loads((tmp_path / "summary.json").read_text())["converged"] is converged
     assert ("has converged" if converged else "has not converged") in caplog.text
 
 
-def test_mutations_are_averaged_over_replicas_that_share_their_data(tmp_path):
+def test_mutations_are_averaged_over_replicas_that_share_their_data(tmp_path, capsys):
     family, _ = fits.plant(tmp_path, 3, 1500)
     flags = [f"--config.train.{x}" for x in ("steps=60", "bootstrap=2")]
     flags += ["--config.model.num_hidden=3", f"--data={family}", f"--workdir={tmp_path}/run"]
@@ -178,6 +179,9 @@ def test_mutations_are_averaged_over_replicas_that_share_their_data(tmp_path):
     found = proteins.mutations(model, "ACD", ["C2F"])
     assert np.ptp(each) > 1e-3 and found.score == approx(each.mean(), abs=1e-4)
     assert found.lower is None and "mean of 3 fits" in found.method
+    capsys.readouterr()
+    assert cli(["mutations", f"--model={tmp_path}/run", f"--output={tmp_path}/scan.csv"]) == 0
+    assert "interval" not in capsys.readouterr().out
     covariance = model.likeness[...] @ model.likeness[...].T
     isoleucine, valine, aspartate = map(model.schema.alphabet.index, "IVD")
     assert covariance[isoleucine, valine] > 0 > covariance[isoleucine, aspartate]
@@ -194,3 +198,26 @@ def test_a_protein_rbm_starts_at_independent_sites_and_has_no_couplings_to_mask(
     for setting in ({"l1": 0.1}, {"centring": True}, {"absent": np.zeros((4, 2))}):
         with pytest.raises(boltz.InputError, match="pairwise model"):
             boltz.fit(model, rows, **setting)
+
+
+def test_a_mask_has_the_checksum_that_the_release_stored(tmp_path):
+    """It is that of the mask over the units, with its diagonal."""
+    mask = np.eye(4) + np.eye(4, k=2)
+    run = boltz.fit(
+        boltz.Potts(4, 3, rngs=nnx.Rngs(0)), ROWS, absent=mask, steps=9, workdir=tmp_path
+    )
+    bits = np.packbits(np.kron(mask + mask.T, np.ones((3, 3))) > 0).tobytes()
+    stored = json.loads((tmp_path / "config.json").read_text())["train"]["absent"]
+    assert stored == hashlib.sha256(bits).hexdigest()[:8]
+    assert run.model.couplings[...].any((1, 2)).tolist() == [1, 0, 1, 1, 0, 1]
+
+
+class Tilted(boltz.Potts):
+    def goodness(self, states):
+        return super().goodness(states) + (states[:, 0] == states[:, 2])
+
+
+def test_a_subclass_that_was_stored_with_a_matrix_opens():
+    """The file is of version 5, and holds the arrays of `zoo.potts(4, 3)`."""
+    model = boltz.load(SAVED / "potts-subclass_v5.safetensors", like=Tilted(4, 3, rngs=nnx.Rngs(0)))
+    np.testing.assert_array_equal(model.couplings[...], zoo.potts(4, 3).couplings[...])

@@ -122,4 +122,4 @@ def build(name: str, *, small: bool = False) -> tuple[Any, np.ndarray]:
 
 def begun(model: Any, rows: np.ndarray) -> tuple[Any, Any]:
     """`boltz.init`, by the day/dream rule even where a large model would not dream."""
-    return boltz.init(model, rows, **({} if model.normalised else {"objective": "likelihood"}))
+    return boltz.init(model, rows, objective=None if model.normalised else "likelihood")

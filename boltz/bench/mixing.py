@@ -90,7 +90,10 @@ def _of_sweeps(contender: Contender, start: jax.Array) -> Tracer:
 
 def _tempering(model: Any, start: jax.Array) -> Tracer:
     """It swaps after every sweep."""
-    sampler, count = boltz.Tempering(num_sweeps=_THINNING, ladder=LADDER), _CHAINS // len(LADDER)
+    sampler, count = (
+        boltz.Tempering(num_sweeps=_THINNING, ladder=LADDER.tolist()),
+        _CHAINS // len(LADDER),
+    )
 
     @jax.jit
     def run(model: Any, key: jax.Array, state: Any) -> tuple[Any, jax.Array]:

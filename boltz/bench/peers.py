@@ -85,7 +85,7 @@ def hamon_tempering(
     (ising, program, _, members), observer = _ising(hamon, model), NRPTStateObserver()
 
     def run(seed: int, states: Any) -> tuple[Any, dict]:
-        arguments = states, [], num_draws * rounds, num_sweeps, jnp.asarray(betas)
+        arguments: tuple = states, [], num_draws * rounds, num_sweeps, jnp.asarray(betas)
         options = {"track_round_trips": False, "observer": observer}
         states, found = nrpt(jax.random.key(seed), ising, program, *arguments, **options)
         return states, found["observations"]

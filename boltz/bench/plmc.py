@@ -31,6 +31,6 @@ def model(folder: Path, schema: Any) -> Potts:
     weights[np.ix_(range(pairs), codes, codes)] = tail[-pairs * states**2 :].reshape(
         pairs, states, -1
     )
-    found = Potts.from_arrays(weights=weights, bias=bias)
+    found: Any = Potts.from_arrays(weights=weights, bias=bias)
     found.schema = schema
     return found

@@ -54,7 +54,9 @@ def couplings(values: flags.FlagValues, _: list[str]) -> None:
     if table.strengths is not None:
         _describe_strengths(table.strengths)
     if model.replicas is not None:
-        print(f"Intervals: {100 * values.level:g}%, from {len(model.replicas)} bootstrap replicas.")
+        alike = getattr(model.replicas, "resampled", None) == "none"
+        kind = "replicas that differ only by their seeds" if alike else "bootstrap replicas"
+        print(f"Intervals: {100 * values.level:g}%, from {len(model.replicas)} {kind}.")
 
 
 def _describe_terms(header: list[str], wrote: str, model: Any) -> None:
@@ -145,9 +147,10 @@ def _score_columns(found: Any) -> dict[str, Any]:
     return {name: getattr(found, name) for name in names}
 
 
-def _intervals_in_words(values: flags.FlagValues, model: Any) -> str:
-    count = len(model.replicas or ())
-    return f", with {100 * values.level:g}% intervals from {count} replicas" * bool(count)
+def _intervals_in_words(values: flags.FlagValues, model: Any, found: Any) -> str:
+    if found.lower is None:
+        return ""
+    return f", with {100 * values.level:g}% intervals from {len(model.replicas)} replicas"
 
 
 def _define_contacts(values: flags.FlagValues) -> None:
@@ -188,7 +191,7 @@ def contacts(values: flags.FlagValues, _: list[str]) -> None:
     judged = values.distances and proteins.precision(found, values.distances, **options)
     output.columns(path, [("i", found.i), ("j", found.j), *_score_columns(found).items()])
     numbering = f"the residues of {focus.name}" if focus else "sites from 1"
-    bounds = _intervals_in_words(values, model)
+    bounds = _intervals_in_words(values, model, found)
     print(f"Wrote {len(found.i)} pairs to {path}, numbered by {numbering}{bounds}.")
     if picture is not None:
         _save(proteins.contact_map(found, values.distances or None, **options), picture)
@@ -277,7 +280,7 @@ def mutations(values: flags.FlagValues, arguments: list[str]) -> None:
     output.columns(path, [*kept, *_score_columns(found).items()], table.dialect)
     name = wild_type.name if isinstance(wild_type, Focus) else "the wild type"
     numbering = "sites from 1" if values.focus is None else "its residues"
-    bounds = _intervals_in_words(values, model)
+    bounds = _intervals_in_words(values, model, found)
     print(
         f"Wrote {len(found.mutant)} mutants of {name} to {path}, numbered by {numbering}{bounds}."
     )

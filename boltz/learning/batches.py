@@ -15,7 +15,7 @@ from boltz.core.weights import shares_of
 
 _UNKNOWN = -128
 _CHUNK_BYTES, _ACCELERATOR_BYTES = 2**22, 2**26  # sent to the device at once
-_MOST_WHOLE, _FEW_UNKNOWN = 2**27, 0.01  # entries, and a share of them
+_MOST_WHOLE = 2**27  # entries
 
 
 @jax.tree_util.register_dataclass
@@ -49,11 +49,11 @@ def epoch(num_rows: int, batch_size: int, weights: Any) -> tuple[int, int, int]:
     return length, count, -(-length // count)
 
 
-def suit_one_batch(rows: Any) -> bool:
-    """Whether they fit, and have so few unknown entries that one draw of those serves."""
+def unknown_share(rows: Any) -> float | None:
+    """The largest of any column, or None if the rows are too many for one batch."""
     if math.prod(rows.shape) > _MOST_WHOLE:
-        return False
-    return sum(np.isnan(x).sum() for x in lazy.chunks(rows)) <= _FEW_UNKNOWN * math.prod(rows.shape)
+        return None
+    return float(np.max(sum(np.isnan(x).sum(0) for x in lazy.chunks(rows))) / len(rows))
 
 
 class Batches:

@@ -22,7 +22,7 @@ _PSEUDO = "pseudolikelihood"
 _MOST_DREAMED = 2**20  # couplings of a Potts model: those of 69 protein sites
 # Under the likelihood, chosen on PF00014's contacts, and the pseudolikelihood, on β-lactamase.
 _POTTS_PRECISIONS = 0.02, 0.05
-_MOST_STEPS = 50  # of L-BFGS
+_MOST_STEPS, _FEW_UNKNOWN = 50, 0.05  # for L-BFGS
 _OF_DREAMS = ("dream", *needing("dreams"))
 _OF_SMALL_STEPS = (
     *("batch_size", "learning_rate", "schedule", "averaging", "decay_knee", "receptive_field"),
@@ -39,12 +39,12 @@ def resolve(
     own_dream: bool = False,
     few_rows: bool = False,
     own_aim: bool = False,
-    whole: bool = False,
+    unknown: float | None = None,
 ) -> Settings:
     """Completes the `given` settings.
 
-    `own_aim` is for an objective or a transform of the user's. `whole` says that the rows fit in
-    one batch, and that nearly all their entries are known.
+    `own_aim` is for an objective or a transform of the user's. If the rows fit in one batch,
+    `unknown` is the largest share of a column that is.
     """
     for name in given.keys() - TYPES.keys():
         close = difflib.get_close_matches(name, TYPES, 1)
@@ -70,16 +70,15 @@ def resolve(
     if _is_network(model) and not (few_rows or given.get("folds")):
         chosen |= _of_a_network(given, start, chosen["sampler"], own_optimizer)
     chosen |= model.training_defaults(start.num_rows, float(start.variances.sum()))
-    obstacle = _against_lbfgs(given, start, own_optimizer or own_aim)
-    if given.get("lbfgs") and obstacle:
+    large, own_parts = is_large_potts(structure), own_aim or own_optimizer
+    if (obstacle := _against_lbfgs(given, start, own_parts)) and given.get("lbfgs"):
         raise InputError(f"lbfgs does not go with {obstacle}. Leave one of them out.")
-    if _is_large_potts(structure) and not (own_aim or own_optimizer or asked & {*_OF_DREAMS}):
-        chosen["objective"], few_rows = (
-            given.get("objective", _PSEUDO),
-            False,
-        )  # folds would take too long
-    if given.get("objective", chosen.get("objective")) == _PSEUDO or given.get("lbfgs"):
-        chosen |= _of_the_pseudolikelihood(given, start, whole and not (obstacle or few_rows))
+    dreamless = given.get("lbfgs") or (large and not (own_parts or asked & {*_OF_DREAMS}))
+    if given.get("objective", _PSEUDO if dreamless else None) == _PSEUDO:
+        # Small steps serve a small model better where they can be cross-validated, or must draw
+        # many entries again and again.
+        suits = unknown is not None and (large or (unknown <= _FEW_UNKNOWN and not few_rows))
+        chosen |= _of_the_pseudolikelihood(given, start, suits and not obstacle)
     chosen |= _for_the_devices(chosen, start, structure)
     settings = Settings(**{**chosen, **given})
     _check_structure(settings, model, structure)
@@ -110,7 +109,7 @@ def _of_the_rule(given: Mapping[str, Any], start: Start, structure: Structure) -
     }
 
 
-def _is_large_potts(structure: Any) -> bool:
+def is_large_potts(structure: Any) -> bool:
     """Whether its likelihood would take many minutes to climb."""
     return structure.blocked and structure.num_couplings > _MOST_DREAMED
 
@@ -131,10 +130,14 @@ def _against_lbfgs(given: Mapping[str, Any], start: Start, own_parts: bool) -> s
 
 def _of_the_pseudolikelihood(given: Mapping[str, Any], start: Start, exact: bool) -> dict[str, Any]:
     chosen: dict[str, Any] = {"objective": _PSEUDO, "catch_up": False}
-    if (structure := start.model.structure()).blocked:
+    if (structure := start.model.structure()).blocked and "receptive_field" not in given:
         chosen["weight_decay"] = _potts_decay(start, structure, _POTTS_PRECISIONS[1])
     if given.get("lbfgs", exact):
-        chosen |= {"lbfgs": True, "steps": _MOST_STEPS, "keep": "last"}
+        chosen |= {
+            "lbfgs": True,
+            "steps": None if "minutes" in given else _MOST_STEPS,
+            "keep": "last",
+        }
     return chosen
 
 

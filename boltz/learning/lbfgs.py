@@ -29,6 +29,7 @@ _MOST_MOVES, _MOST_KEPT = 5, 2**23  # that are remembered, and the entries of th
 _ENTRIES = 2**22  # units, in all the rows of a chunk
 # The gain that may be left: in nats for each site of a row, and as a share of what chance gives.
 _PER_SITE, _OF_CHANCE = 5e-5, 0.01
+_OF_PENALTY = 1e-4
 _ROUNDING = 1e-6  # of the loss
 
 
@@ -48,6 +49,7 @@ class _Search(NamedTuple):
     remaining: jax.Array  # what the coming step should gain
     overshot: jax.Array  # whether the loss here is above the least
     tries: jax.Array
+    first_loss: jax.Array
 
 
 def init(state: TrainState, means: jax.Array, num_rows: float) -> dict[str, Any]:
@@ -55,11 +57,12 @@ def init(state: TrainState, means: jax.Array, num_rows: float) -> dict[str, Any]
     sites = len(np.unique(state.model.columns.space.sites))
     tolerance = min(_PER_SITE * sites, _OF_CHANCE * _size(state) / 2 / num_rows)
     numbers = {"scale": 0.1, "loss": jnp.nan, "remaining": jnp.inf, "tolerance": tolerance}
-    return {"means": means} | {name: jnp.float32(x) for name, x in numbers.items()}
+    numbers = jax.tree.map(jnp.float32, numbers)
+    return {"means": means, "converged": jnp.bool(False), **numbers}
 
 
 def has_converged(state: TrainState) -> bool:
-    return bool(state.opt_state["remaining"] <= state.opt_state["tolerance"])
+    return bool(state.opt_state["converged"])
 
 
 def record(state: TrainState) -> dict[str, Any]:
@@ -77,8 +80,9 @@ def step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
 
     def goes_on(search: _Search) -> jax.Array:
         """With fewer moves to go by, `remaining` is too low."""
-        far = (search.remaining > state.opt_state["tolerance"]) | (search.tries < _LEAST_ITERATIONS)
-        return search.tries <= jnp.where(search.overshot, _MOST_TRIES, far * iterations)
+        far = search.remaining > _tolerance(state, search.parameters)
+        most = jnp.where(far, iterations, _LEAST_ITERATIONS)
+        return search.tries <= jnp.where(search.overshot, _MOST_TRIES, most)
 
     def iterate(search: _Search) -> _Search:
         """The first only evaluates the start, so that the loss is compiled once."""
@@ -91,25 +95,34 @@ def step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
         ahead = _newton(gradient, moves, guess, scale)
         overshot = ~(loss <= search.loss + _ROUNDING * jnp.abs(search.loss))
         back = jnp.where(search.overshot, 0.5, -0.5)
-        coming = jax.tree.map(lambda x, y: jnp.where(overshot, back * x, -y), search.coming, ahead)
-        numbers = jnp.where(overshot, search.loss, loss), scale, vdot(ahead, gradient) / 2
         return _Search(
-            parameters, gradient, moves[:-1], coming, *numbers, overshot, search.tries + 1
+            *(parameters, gradient, moves[:-1]),
+            jax.tree.map(lambda x, y: jnp.where(overshot, back * x, -y), search.coming, ahead),
+            *(jnp.where(overshot, search.loss, loss), scale, vdot(ahead, gradient) / 2, overshot),
+            *(search.tries + 1, jnp.where(search.tries, search.first_loss, loss)),
         )
 
     zeros, inf = jax.tree.map(jnp.zeros_like, state.parameters), jnp.float32(jnp.inf)
-    moves = (_Move(zeros, zeros, jnp.float32(0)),) * min(
-        _MOST_MOVES - 1, _MOST_KEPT // _size(state)
-    )
-    numbers = inf, state.opt_state["scale"], inf, jnp.bool(False), jnp.int32(0)
-    found = lax.while_loop(
-        goes_on, iterate, _Search(state.parameters, zeros, moves, zeros, *numbers)
-    )
-    kept = {name: getattr(found, name) for name in ("scale", "loss", "remaining")}
+    earlier = min(_MOST_MOVES - 1, _MOST_KEPT // _size(state))
+    arrays = state.parameters, zeros, (_Move(zeros, zeros, jnp.float32(0)),) * earlier, zeros
+    numbers = inf, state.opt_state["scale"], inf, jnp.bool(False), jnp.int32(0), inf
+    found = lax.while_loop(goes_on, iterate, _Search(*arrays, *numbers))
+    # Unknown entries were drawn from the model as it was, and hold it back by about their share.
+    unknown = jnp.average(jnp.isnan(batch.rows()), 0, batch.weights).max()
+    remaining = found.remaining + jnp.minimum(2 * unknown, 1) ** 2 * (found.first_loss - found.loss)
+    kept = {"scale": found.scale, "loss": found.loss, "remaining": remaining}
+    kept["converged"] = remaining <= _tolerance(state, found.parameters)
     state = state.replace(
         step=state.step + 1, parameters=found.parameters, opt_state=state.opt_state | kept
     )
     return state, Metrics(None, None, {})
+
+
+def _tolerance(state: TrainState, parameters: Parameters) -> jax.Array:
+    """Along a direction that only the penalty curves, a gain that is a small share of the penalty
+    is a small share of the weights."""
+    most = state.opt_state["tolerance"]
+    return jnp.clip(_OF_PENALTY * priors.penalty(state, parameters), most / 100, most)
 
 
 def _newton(gradient: Parameters, moves: tuple[_Move, ...], guess: Callable, scale: Any) -> Any:

@@ -30,13 +30,19 @@ def settled(settings: Settings, data: Dataset) -> Settings:
     """With the way of resampling stated, so that a run keeps it."""
     resample, length, count = settings.resample, settings.block_rows, len(data.train)
     if settings.bootstrap is None:
-        if resample or length:
+        if resample not in (None, "none") or length:
             raise InputError(
                 f"{'resample' if resample else 'block_rows'} has no effect without bootstrap. "
                 "Set that to the number of replicas, such as 20."
             )
         return settings
-    _check_sample(data)
+    if resample != "none":
+        _check_sample(data)
+    elif settings.lbfgs:
+        raise InputError(
+            'With resample="none" the replicas differ only by their seeds, and L-BFGS would fit '
+            "them all alike. Leave resample unset."
+        )
     if length and resample not in (None, "block"):
         raise InputError(f'block_rows is for resample="block", but resample is "{resample}".')
     if resample is None:

@@ -216,7 +216,8 @@ def _train(
             error.run = job.result(training)  # type: ignore[attr-defined]
             raise
     hooks.advise(training)
-    bootstrap.advise(training)
+    if not (job.settings.lbfgs or job.settings.resample == "none"):
+        bootstrap.advise(training)
     if parts.has_own_aim(job.plan.own_objective) and "keep" not in job.plan.given:
         parts.advise(job.history(training))
     return job.result(training)

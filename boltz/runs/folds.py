@@ -13,6 +13,7 @@ from boltz.data.dataset import Dataset
 from boltz.inference import effort
 from boltz.learning.batches import Batches
 from boltz.learning.cross_validation import SHORT_SHARE
+from boltz.learning.defaults import is_large_potts
 from boltz.learning.phases import is_external
 from boltz.learning.settings import Settings
 from boltz.learning.start import Start
@@ -93,6 +94,8 @@ def is_small(data: Dataset) -> bool:
 
 def _affords(settings: Settings, model: Any) -> bool:
     if settings.steps is not None and settings.steps < _LEAST_STEPS:
+        return False
+    if settings.objective == "pseudolikelihood" and is_large_potts(model.structure()):
         return False
     if settings.minutes is None:
         return True

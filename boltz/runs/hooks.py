@@ -11,7 +11,7 @@ import jax
 from tqdm.auto import tqdm
 
 from boltz.core.buckets import BucketPath
-from boltz.inference.validation import TOLERANCE
+from boltz.learning import lbfgs
 from boltz.learning.hooks import rate_after_rollbacks
 from boltz.learning.loop import Hook
 from boltz.learning.training import Record, Training, origin
@@ -255,19 +255,18 @@ def convergence(training: Training) -> tuple[bool, str] | None:
     """Whether a fit with one optimum has reached it, and how that is known."""
     last, name = training.history[-1] if training.history else {}, "valid_log_likelihood"
     if "remaining" in last:
-        return last[
-            "converged"
-        ], f"L-BFGS foresees a further gain of {last['remaining']:.2g} nats a row"
+        states = training.state, *(training.replicas.states if training.replicas else ())
+        left = max(lbfgs.record(state)["remaining"] for state in states)
+        why = f"L-BFGS foresees a further gain of {left:.2g} nats a row"
+        return all(map(lbfgs.has_converged, states)), why
     scored = [x for x in training.having(name) if not x["valid_collapsed"]]
     early = [x[name] for x in scored if x["step"] <= training.step / 2]
-    if not (
-        len(early) > 1 and len(scored) > len(early) and training.state.model.structure().blocked
-    ):
+    if not (1 < len(early) < len(scored) and training.state.model.structure().blocked):
         return None
-    best = max(x[name] for x in scored)
-    late, whole = best - max(early), best - early[0]
+    best = max(scored, key=lambda x: x[name])
+    late, whole = best[name] - max(early), best[name] - early[0]
     why = f"of its gain of {whole:.2f} nats a row, {late:.2f} came in the second half of the run"
-    return late <= max(_LATE_SHARE * whole, TOLERANCE), why
+    return late + (best["valid_upper"] - best[name]) < _LATE_SHARE * whole, why
 
 
 def advise(training: Training) -> None:
@@ -278,7 +277,8 @@ def advise(training: Training) -> None:
             _log.info("The fit has converged: %s.", verdict[1])
         else:
             _log.warning(
-                "The fit has not converged: %s. Run the same command with more steps or minutes.",
+                "The fit has not converged: %s. Raise its steps, or its minutes if it has those, "
+                "and run it again.",
                 verdict[1],
             )
     if last.get("trial_kept"):

@@ -39,6 +39,8 @@ def applied(
         mask = _mask(name, given[name], model, names)
         bits = b"".join(np.packbits(part).tobytes() for part in jax.tree.leaves(mask))
         settings[name] = hashlib.sha256(bits).hexdigest()[:8]
+        if structure.blocked and mask.ndim == 2:
+            mask = structure.pairs.blocks(mask)
         if name == "absent":
             weights = jax.tree.map(lambda gone, w: jnp.where(gone, 0, w), mask, structure.weights)
             nnx.update(model, model.parameters_of(dataclasses.replace(structure, weights=weights)))
@@ -48,7 +50,7 @@ def applied(
 
 
 def _mask(name: str, value: Any, model: Any, names: Sequence[str] | None) -> Any:
-    """Shaped as the structure's weights."""
+    """Shaped as the structure's weights, or else as the whole of a Potts model's W."""
     structure, owner = model.structure(), model.columns.owner
     if isinstance(value, str | os.PathLike):
         name, value = f"{name} ({value})", _read(expanded(value), names)
@@ -63,7 +65,7 @@ def _mask(name: str, value: Any, model: Any, names: Sequence[str] | None) -> Any
         return _by_unit(name, np.ravel(value), np.arange(np.size(value))).reshape(np.shape(value))
     if structure.lateral or structure.blocked:
         mask = _by_unit(name, value, owner, owner)
-        return structure.pairs.blocks(mask | mask.T) if structure.blocked else mask | mask.T
+        return mask | mask.T
     owners, count = [part - part[0] for part in structure.split(owner)], len(structure.weights)
     if count == 1 and not hasattr(model, "layers"):
         value = [value]

@@ -120,8 +120,13 @@ class Plan:
             own_dream=dream is not None,
             few_rows=folds.has_few_rows(data),
             own_aim=self.objective is not None or self.transform is not None,
-            whole=batches.suit_one_batch(data.train),
+            unknown=batches.unknown_share(data.train) if model.structure().pairwise else None,
         )
+        if settings.objective == "pseudolikelihood" and not given.keys() & {"objective", "lbfgs"}:
+            _log.info(
+                "A Potts model this large learns by its pseudolikelihood, which suits contacts and "
+                'mutations. For samples, objective="likelihood" is better, and much slower.'
+            )
         self.table = origin.of_data(data)
         self.past = origin.past(model, self.table)
         settings = folds.settled(

@@ -1,6 +1,7 @@
 """What is checked before any long work starts."""
 
 import logging
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -137,6 +138,8 @@ def check_memory(structure: Structure, settings: Settings, data: Dataset, dream:
     copies = _COPIES + (2 if settings.l1 or settings.group_l1 else 0)
     copies += 3 * platforms.is_parallel()  # whose call holds the states before and after a step
     num_bytes = 4 * copies * count + row_bytes * (chains + batch)
+    if settings.lbfgs:  # its moves, and the rows with their mask
+        num_bytes += 4 * 5 * count + 16 * math.prod(data.train.shape)
     checks.memory(what, num_bytes, "Lower num_chains or batch_size, or use a smaller model.")
     # These each keep a number for every chain, or a few for the schedule.
     sweeps = sampler.num_sweeps if isinstance(sampler, Tempering) else 0
