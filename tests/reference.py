@@ -39,7 +39,7 @@ def dense(model):
     arrays = model.to_arrays()
     if "filters" in arrays:
         return _convolutional(**arrays)
-    arrays = _protein(**arrays) if "likeness" in arrays else arrays
+    arrays = _protein(model.structure(), **arrays) if "likeness" in arrays else arrays
     if "visible_bias" in arrays:
         arrays = {
             "weights": [arrays["weights"]],
@@ -62,12 +62,15 @@ def dense(model):
     return w + w.T, b.astype(float)
 
 
-def _protein(weights, bias, hidden_bias, log_gain, likeness, frequencies, **_):
-    """As an RBM."""
+def _protein(structure, weights, bias, hidden_bias, log_gain, likeness, frequencies, **_):
+    """As an RBM. Its arrays are the formula's, as the model rounds them to float32."""
     w = np.einsum("i,ab,ibh->iah", np.exp(log_gain), likeness, weights, dtype=float)
     a = np.exp(log_gain)[:, None] * (bias @ likeness.T) + np.log(frequencies.mean(0)) - w.sum(2) / 2
     c = hidden_bias - np.einsum("ia,iah->h", frequencies, w)
-    return {"weights": w.reshape(a.size, -1), "visible_bias": a.ravel(), "hidden_bias": c}
+    weights, biases = map(np.asarray, structure.arrays)
+    np.testing.assert_allclose(weights, w.reshape(a.size, -1), atol=1e-6)
+    np.testing.assert_allclose(biases, np.append(a, c), atol=1e-6)
+    return {"weights": weights, "visible_bias": biases[: a.size], "hidden_bias": biases[a.size :]}
 
 
 def _convolutional(filters, wide, near, near_here, bias, filter_bias, units):

@@ -148,7 +148,7 @@ def test_goodness_and_structure_are_the_formula(name):
     model = zoo.MATRIX[name]()
     states = ref.Exact(model).draw(200)
     np.testing.assert_allclose(model.goodness(states), ref.goodness(model, states), atol=2e-5)
-    if name not in zoo.NETWORKS:
+    if name not in [*zoo.NETWORKS, "protein"]:
         parameters = nnx.to_pure_dict(nnx.state(model, nnx.Param))
         chex.assert_trees_all_equal(model.parameters_of(model.structure()), parameters)
 

@@ -126,7 +126,7 @@ FRAGMENTS = {
     ("large-data", 0): (saved_rows, "first.shape == (1000, 100) and hidden.shape[1] == 200"),
     ("models", 0): (
         dict,
-        "sizes(shown) == 2 * [('BoltzmannMachine', 64, 32)] + 2 * [('Potts', 53, 0)]",
+        "sizes(shown) == 2 * [('BoltzmannMachine', 64, 32)] + 3 * [('Potts', 53, 0)]",
         "shown[2].num_states == shown[3].num_states == 21",
         "boltz.log_partition(shown[1], key).value == approx(96 * np.log(2), abs=0.01)",
     ),

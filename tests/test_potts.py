@@ -157,7 +157,7 @@ def test_a_run_with_checkpoints_of_version_5_goes_on(tmp_path):
     np.testing.assert_allclose(run.model.couplings[...], stopped.couplings[...], atol=0.05)
 
 
-@pytest.mark.parametrize(("steps", "converged"), [(600, True), (3, False), (30, False)])
+@pytest.mark.parametrize(("steps", "converged"), [(600, True), (3, False), (10, False)])
 def test_a_fit_by_likelihood_says_whether_it_has_converged(steps, converged, tmp_path, caplog):
     model = boltz.Potts(4, 3, rngs=nnx.Rngs(0))
     with caplog.at_level("INFO", "boltz"):

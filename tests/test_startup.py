@@ -187,7 +187,8 @@ def test_training_compiles_nothing_between_steps(compiled):
         folds=0,
         callback=lambda _, record: counts.update({record["step"]: len(compiled)}),
     )
-    assert counts[60] == counts[300]  # by then, each kind of call has been made
+    # By the first, each kind of call has been made. The only validation comes after the second.
+    assert counts[60] == counts[297]
 
 
 @pytest.mark.parametrize("kind", ["rbm", "own net", "own optimizer"])

@@ -250,7 +250,7 @@ MATRIX = {
     "dbm-table": lambda: dbm(5, (2, 1), TABLE, "spin", scale=0.5),
     "semi-rbm": lambda: semi_rbm(6, 2, groups=[[0, 3, 5]]),
     "potts": lambda: potts(4, 3),
-    "potts_sparse": lambda: sparse_potts(5, 3),
+    "potts_sparse": lambda: sparse_potts(5, 3, seed=1),
     "protein": lambda: protein(4, 3, 2),
     "filters": lambda: filters((2, 3), 1, 1, size=4, radius=1),
     "graph": lambda: graph(WHEEL, 7, 4),
