@@ -52,7 +52,7 @@ ROWS = {
     "baudio": Row("baudio", "auto", 5, None, -38.67),
     "accidents": Row("accidents", "auto", 5, None, -26.32),
     "bbc": Row("bbc", "auto", 5, None, -240.19),
-    "mnist_rbm": Row("binarized_mnist", "mnist_rbm", 10, -86.34, None),
+    "mnist_rbm": Row("binarized_mnist", "mnist_rbm", 4, -86.34, None),
     "mnist_local": Row("binarized_mnist", "mnist_local", 40, -84.6, None),
     "mnist_conv": Row("binarized_mnist", "mnist_conv", 100, -84.6, None),
     "mnist_experts": Row("binarized_mnist", "experts", 20, None, -79.03, ("model.num_experts=2",)),

@@ -1,7 +1,7 @@
 // A Potts model at its true cost: the field on a site is one row of each of its blocks.
 //
 // The blocks of a few neighbours are copied into a table that stays in cache, and each chain or row
-// of data then adds the entries that its states pick out. The statistics run the same way backwards.
+// of data then adds the entries that its states pick out. The statistics run that backwards.
 
 constexpr int kWidth = kLanes == 16 ? 32 : 24;  // states at a time, and so all of a protein's
 constexpr int kParts = kWidth / kLanes;
@@ -72,7 +72,9 @@ static void fill_table(const Potts& potts, const Span& span, const Tie& tie, Ent
     turn(block + span.first * q, q, table[0][k].numbers(), kTile * kWidth, span.count, q);
   } else if (place_of(potts, tie) + int64_t{q} * q + kWidth <= potts.num_weights) {
     // The lanes beyond the span get whatever follows it, and are never used.
-    for (int b = 0; b < q; ++b) __builtin_memcpy(&table[b][k], block + b * q + span.first, 4 * kWidth);
+    for (int b = 0; b < q; ++b) {
+      __builtin_memcpy(&table[b][k], block + b * q + span.first, sizeof(Slab));
+    }
   } else {
     for (int b = 0; b < q; ++b) copy(block + b * q + span.first, table[b][k].numbers(), span.count);
   }
@@ -191,7 +193,8 @@ static void outer(const Potts& potts, const Coded& coded, int64_t site, bool lat
   const int q = potts.num_states;
   Entry* table;
   Slab* const own = cleared(potts, memory, table);
-  const Tie *const begin = potts.ties[2 * site + later], *const end = potts.ties[2 * site + later + 1];
+  const Tie* const begin = potts.ties[2 * site + later];
+  const Tie* const end = potts.ties[2 * site + later + 1];
   for (int first = 0; first < q && begin < end; first += kWidth) {
     const Span span = span_of(potts, site, first);
     for (int64_t n = 0; n < coded.count; ++n) {

@@ -40,7 +40,8 @@ BOLTZ_INLINE int noise_stride(const Strip& strip) {
 }
 
 // For up to kNoisyChains chains. One alone would leave the processor waiting for each result.
-static void strip_noise(const Strip& strip, const Chain* chains, int count, bool gumbel, float* out) {
+static void strip_noise(const Strip& strip, const Chain* chains, int count, bool gumbel,
+                        float* out) {
   const int stride = noise_stride(strip);
   for (int c = 0; c < count; ++c) {
     const Pair<Words> key = {chains[c].key.first + Words{}, chains[c].key.second + Words{}};

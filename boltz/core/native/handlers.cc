@@ -188,7 +188,9 @@ class Ties {
       : ties_(pairs.element_count()), starts_(2 * (num_units / num_states) + 1) {
     const int32_t *const ends = pairs.typed_data(), count = pairs.dimensions()[0];
     std::vector<int64_t> places(starts_.size());
-    for (int32_t p = 0; p < count; ++p) ++places[2 * ends[2 * p] + 2], ++places[2 * ends[2 * p + 1] + 1];
+    for (int32_t p = 0; p < count; ++p) {
+      ++places[2 * ends[2 * p] + 2], ++places[2 * ends[2 * p + 1] + 1];
+    }
     std::partial_sum(places.begin(), places.end(), places.begin());
     for (size_t k = 0; k < places.size(); ++k) starts_[k] = ties_.data() + places[k];
     for (int32_t p = 0; p < count; ++p) {
@@ -213,7 +215,8 @@ class Ties {
 void potts(const Job& job, const Kernels& kernels, ffi::ThreadPool pool,
            const ffi::RemainingArgs& arrays) {
   const Floats weights = *arrays.get<Floats>(0);
-  const Ties ties(*arrays.get<Ints>(1), job.num_units, weights.dimensions()[1], weights.typed_data());
+  const Ints pairs = *arrays.get<Ints>(1);
+  const Ties ties(pairs, job.num_units, weights.dimensions()[1], weights.typed_data());
   Workers workers(pool, ties.cycles() * job.num_chains * (job.num_sweeps + 1));
   const int size = even_size(job, workers, kMostRows);
   in_blocks(job, workers, size, kernels.potts_bytes(ties.potts, size),
@@ -260,9 +263,10 @@ ffi::Error couple(ffi::ThreadPool pool, int32_t lanes, Ints pairs, Floats weight
   return within_memory([&] {
     const Kernels& kernels = kernels_of(lanes);
     const Ties ties(pairs, states.dimensions()[1], weights.dimensions()[1], weights.typed_data());
-    by_sites(kernels, pool, ties, states, 1, [&](const Coded& coded, int64_t site, int, char* memory) {
-      kernels.couple(ties.potts, coded, site, fields->typed_data(), memory);
-    });
+    by_sites(kernels, pool, ties, states, 1,
+             [&](const Coded& coded, int64_t site, int, char* memory) {
+               kernels.couple(ties.potts, coded, site, fields->typed_data(), memory);
+             });
   });
 }
 

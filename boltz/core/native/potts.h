@@ -119,7 +119,8 @@ static void sweep_potts(const Job& job, const Potts& potts, const Block& block) 
   for (int64_t sweep = 0; sweep < job.num_sweeps; ++sweep) {
     for (int c = 0; c < block.count; ++c) {
       const uint32_t* const key = row(job.keys, block.first + c);
-      walkers.each[c] = {for_sweep<uint32_t>({key[0], key[1]}, key[2] + static_cast<uint32_t>(sweep)),
+      const uint32_t number = key[2] + static_cast<uint32_t>(sweep);
+      walkers.each[c] = {for_sweep<uint32_t>({key[0], key[1]}, number),
                          row(job.betas, sweep)[(block.first + c) * job.beta_step]};
     }
     for (int64_t site = 0; site < potts.num_sites; ++site) {
