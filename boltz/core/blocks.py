@@ -11,7 +11,7 @@ import numpy as np
 from boltz.core.couple import couple
 from boltz.core.pairs import Pairs
 from boltz.core.space import Space, backend
-from boltz.core.structures import Dense, Quadratic, Square, if_one_site, own_terms
+from boltz.core.structures import Dense, Quadratic, Square, if_one_site
 
 _STATIC = {"static": True}
 _MOST_ON_HOST = 4096  # units, up to which NumPy makes the products, in the arrays' own precision
@@ -39,9 +39,6 @@ class Blocks(Quadratic):
     @property
     def update_time(self) -> float:
         return 3 + len(self.pairs) / self.space.size
-
-    def goodness(self, states: Any) -> Any:
-        return (states * self.couple(states)).sum(-1) / 2 + own_terms(self, states)
 
     def couple(self, states: Any) -> Any:
         if backend(self.weights, states) is jnp:

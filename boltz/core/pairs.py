@@ -38,7 +38,7 @@ class Pairs(Constant):
 
     def between(self, blocks: Any, i: Any, j: Any) -> Any:
         """W[i, :, j, :] for sites in any order, which broadcast: [..., states, states]."""
-        xp = backend(blocks, *(np.asarray(x) if isinstance(x, int) else x for x in (i, j)))
+        xp = backend(blocks, i, j)
         numbers = xp.asarray(self.numbers)[i, j]
         if not len(self):
             return xp.zeros((*numbers.shape, *blocks.shape[1:]), blocks.dtype)

@@ -151,6 +151,9 @@ class Quadratic(Form):
         weights = jax.tree.unflatten(jax.tree.structure(self.weights), arrays[:-1])
         return dataclasses.replace(self, weights=weights, bias=arrays[-1])
 
+    def goodness(self, states: Any) -> Any:
+        return (states * self.couple(states)).sum(-1) / 2 + own_terms(self, states)
+
     def couple(self, states: Any) -> Any:
         """Wx, the field on each unit from all the others: [..., units] -> [..., units]."""
         raise NotImplementedError
@@ -197,9 +200,6 @@ class Dense(_Square):
     @property
     def num_couplings(self) -> int:
         return self.space.size * (self.space.size - 1) // 2
-
-    def goodness(self, states: Any) -> Any:
-        return (states * self.couple(states)).sum(-1) / 2 + own_terms(self, states)
 
     def couple(self, states: Any) -> Any:
         return product(states, self.weights)

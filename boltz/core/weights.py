@@ -57,3 +57,9 @@ def shares_of(weights: np.ndarray) -> np.ndarray:
     """Scaled to sum to one."""
     weights = weights / weights.max()
     return weights / weights.sum()
+
+
+def resampled(shares: np.ndarray, count: int, offset: float) -> np.ndarray:
+    """`count` indices, each as often as its share, by systematic resampling. `offset` is uniform
+    on [0, 1)."""
+    return np.searchsorted(shares.cumsum()[:-1], (np.arange(count) + offset) / count, "right")

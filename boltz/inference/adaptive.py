@@ -22,6 +22,7 @@ from scipy import special
 from boltz.core.ladder import Rung
 from boltz.core.path import FromBase, Path
 from boltz.core.structures import Structure
+from boltz.core.weights import resampled
 from boltz.inference import annealing, overdispersed
 from boltz.inference.annealing import BLOCK, Annealed
 from boltz.inference.effort import Meter
@@ -271,7 +272,7 @@ class Free(Route):
         sources = np.unique(modes.sources)
         count = (_NUM_REVERSE - _NUM_OWN) // len(sources)
         chosen = np.concatenate([modes.telling(count, source) for source in sources])
-        ends = attempt.run.states[annealing.resampled(annealing.shares_of(weights), _NUM_OWN, 0.5)]
+        ends = attempt.run.states[resampled(annealing.shares_of(weights), _NUM_OWN, 0.5)]
         states = np.concatenate([ends, modes.states[chosen]])
         logs = annealing.reverse(self.path, key, states, attempt.betas, tick=meter.spend)
         own, others = np.split(logs, [_NUM_OWN])

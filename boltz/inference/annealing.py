@@ -31,6 +31,7 @@ from boltz.core.devices import Axes, Spread
 from boltz.core.independent import log_sum_exp
 from boltz.core.path import Base, Path
 from boltz.core.space import Space
+from boltz.core.weights import resampled
 from boltz.kernels import paths, sweeps
 
 BLOCK = 16  # sweeps in a compiled call; the host sums their log-weight increments in float64
@@ -230,9 +231,3 @@ def log_mean(log_weights: np.ndarray, shares: np.ndarray | None = None) -> LogMe
 def shares_of(log_weights: np.ndarray) -> np.ndarray:
     """Weights that sum to one over the last axis."""
     return np.exp(log_weights - log_sum_exp(log_weights)[..., None])
-
-
-def resampled(shares: np.ndarray, count: int, offset: float) -> np.ndarray:
-    """`count` indices, each as often as its share, by systematic resampling. `offset` is uniform
-    on [0, 1)."""
-    return np.searchsorted(shares.cumsum()[:-1], (np.arange(count) + offset) / count, "right")

@@ -15,6 +15,7 @@ from boltz.core import checks
 from boltz.core.ladder import Ladder
 from boltz.core.path import Path
 from boltz.core.structures import compiled_goodness
+from boltz.core.weights import resampled
 from boltz.inference import adaptive, annealing, mixing, overdispersed, tempered
 from boltz.inference import chains as chain_runs
 from boltz.inference import effort as efforts
@@ -111,7 +112,7 @@ def _annealed(request: Request, key: jax.Array, attempt: Any, num_sweeps: int) -
         run = annealing.forward(path, keys[0], len(indices), betas, tick=request.meter.spend)
         shares, chosen = annealing.shares_of(run.log_weights), np.arange(len(indices))
         if 1 / (shares @ shares) >= _ENOUGH_TO_RESAMPLE * len(shares):
-            chosen = annealing.resampled(shares, len(shares), 0.5)
+            chosen = resampled(shares, len(shares), 0.5)
         chosen = np.asarray(jax.random.permutation(keys[1], chosen))
         if request.ancestors is not None:
             request.ancestors.extend(indices[chosen].tolist())

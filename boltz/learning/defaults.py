@@ -14,6 +14,7 @@ from boltz.core.errors import InputError
 from boltz.core.protocols import is_linear
 from boltz.core.structures import Structure
 from boltz.inference import effort
+from boltz.learning.batches import unknown_share
 from boltz.learning.settings import DAY_METHODS, TYPES, Settings, needing
 from boltz.learning.start import Start
 
@@ -39,12 +40,12 @@ def resolve(
     own_dream: bool = False,
     few_rows: bool = False,
     own_aim: bool = False,
-    unknown: float | None = None,
+    rows: Any = None,
 ) -> Settings:
     """Completes the `given` settings.
 
-    `own_aim` is for an objective or a transform of the user's. If the rows fit in one batch,
-    `unknown` is the largest share of a column that is.
+    `own_aim` is for an objective or a transform of the user's. Without the training `rows`,
+    L-BFGS is no default.
     """
     for name in given.keys() - TYPES.keys():
         close = difflib.get_close_matches(name, TYPES, 1)
@@ -77,8 +78,9 @@ def resolve(
     if given.get("objective", _PSEUDO if dreamless else None) == _PSEUDO:
         # Small steps serve a small model better where they can be cross-validated, or must draw
         # many entries again and again.
+        unknown = None if rows is None or obstacle else unknown_share(rows)
         suits = unknown is not None and (large or (unknown <= _FEW_UNKNOWN and not few_rows))
-        chosen |= _of_the_pseudolikelihood(given, start, suits and not obstacle)
+        chosen |= _of_the_pseudolikelihood(given, start, suits)
     chosen |= _for_the_devices(chosen, start, structure)
     settings = Settings(**{**chosen, **given})
     _check_structure(settings, model, structure)

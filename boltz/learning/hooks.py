@@ -94,8 +94,7 @@ class Convergence(Hook):
     """Makes this step the last, once L-BFGS has reached the optimum in every replica too."""
 
     def __call__(self, training: Training) -> Training:
-        states = training.state, *(training.replicas.states if training.replicas else ())
-        done = all(map(lbfgs.has_converged, states))
+        done = all(map(lbfgs.has_converged, training.states))
         return training.replace(steps=training.step) if done else training
 
 

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from optax.tree import vdot
+from optax.tree import add_scale, size, vdot
 
 from boltz.core.protocols import Parameters, once
 from boltz.learning import objectives, optimizer, phases, priors
@@ -55,7 +55,7 @@ class _Search(NamedTuple):
 def init(state: TrainState, means: jax.Array, num_rows: float) -> dict[str, Any]:
     """The `opt_state`."""
     sites = len(np.unique(state.model.columns.space.sites))
-    tolerance = min(_PER_SITE * sites, _OF_CHANCE * _size(state) / 2 / num_rows)
+    tolerance = min(_PER_SITE * sites, _OF_CHANCE * size(state.parameters) / 2 / num_rows)
     numbers = {"scale": 0.1, "loss": jnp.nan, "remaining": jnp.inf, "tolerance": tolerance}
     numbers = jax.tree.map(jnp.float32, numbers)
     return {"means": means, "converged": jnp.bool(False), **numbers}
@@ -75,7 +75,7 @@ def record(state: TrainState) -> dict[str, Any]:
 def step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
     """A move that raises the loss is halved until it does not."""
     evaluate, guess = _loss_and_gradient(state, batch), _inverse_curvature(state)
-    affordable = _WORK // (len(batch.weights) * _size(state))
+    affordable = _WORK // (len(batch.weights) * size(state.parameters))
     iterations = int(np.clip(affordable, _LEAST_ITERATIONS, _MOST_ITERATIONS))
 
     def goes_on(search: _Search) -> jax.Array:
@@ -86,9 +86,9 @@ def step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
 
     def iterate(search: _Search) -> _Search:
         """The first only evaluates the start, so that the loss is compiled once."""
-        parameters = _plus(search.parameters, 1, search.coming)
+        parameters = add_scale(search.parameters, 1, search.coming)
         loss, gradient = evaluate(parameters)
-        change = _plus(gradient, -1, search.gradient)
+        change = add_scale(gradient, -1, search.gradient)
         valid = (curvature := vdot(search.coming, change)) > 1e-20
         moves = _Move(search.coming, change, jnp.where(valid, 1 / curvature, 0)), *search.moves
         scale = jnp.where(valid, curvature / vdot(change, guess(change)), search.scale)
@@ -103,7 +103,7 @@ def step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
         )
 
     zeros, inf = jax.tree.map(jnp.zeros_like, state.parameters), jnp.float32(jnp.inf)
-    earlier = min(_MOST_MOVES - 1, _MOST_KEPT // _size(state))
+    earlier = min(_MOST_MOVES - 1, _MOST_KEPT // size(state.parameters))
     arrays = state.parameters, zeros, (_Move(zeros, zeros, jnp.float32(0)),) * earlier, zeros
     numbers = inf, state.opt_state["scale"], inf, jnp.bool(False), jnp.int32(0), inf
     found = lax.while_loop(goes_on, iterate, _Search(*arrays, *numbers))
@@ -131,8 +131,8 @@ def _newton(gradient: Parameters, moves: tuple[_Move, ...], guess: Callable, sca
         return jax.tree.map(lambda x: scale * x, guess(gradient))
     step, change, weight = moves[0]
     along = weight * vdot(step, gradient)
-    rest = _newton(_plus(gradient, -along, change), moves[1:], guess, scale)
-    return _plus(rest, along - weight * vdot(change, rest), step)
+    rest = _newton(add_scale(gradient, -along, change), moves[1:], guess, scale)
+    return add_scale(rest, along - weight * vdot(change, rest), step)
 
 
 def _inverse_curvature(state: TrainState) -> Callable[[Parameters], Parameters]:
@@ -160,7 +160,7 @@ def _loss_and_gradient(state: TrainState, batch: Batch) -> Callable[[Parameters]
     """A chunk of rows at a time. Unknown entries are drawn once in a step, and with the same random
     numbers in each, so that they settle as the model does."""
     length, units = len(batch.weights), state.model.columns.space.size
-    count = -(-length // max(1, max(_ENTRIES, _size(state) // 3) // units))
+    count = -(-length // max(1, max(_ENTRIES, size(state.parameters) // 3) // units))
 
     def chunks(array: jax.Array) -> jax.Array:
         padding = [(0, -length % count)] + [(0, 0)] * (array.ndim - 1)
@@ -182,16 +182,8 @@ def _loss_and_gradient(state: TrainState, batch: Batch) -> Callable[[Parameters]
 
     def evaluate(parameters: Parameters) -> tuple:
         def add(sums: tuple, part: tuple) -> tuple[tuple, None]:
-            return _plus(sums, 1, jax.value_and_grad(of_chunk)(parameters, *part)), None
+            return add_scale(sums, 1, jax.value_and_grad(of_chunk)(parameters, *part)), None
 
         return lax.scan(add, jax.value_and_grad(priors.penalty, 1)(state, parameters), parts)[0]
 
     return evaluate
-
-
-def _size(state: TrainState) -> int:
-    return sum(x.size for x in jax.tree.leaves(state.parameters))
-
-
-def _plus(first: Any, factor: Any, second: Any) -> Any:
-    return jax.tree.map(lambda x, y: x + factor * y, first, second)

@@ -157,6 +157,11 @@ class Training:
         return int(self.state.step)
 
     @property
+    def states(self) -> tuple[TrainState, ...]:
+        """The model's, and then its replicas'."""
+        return self.state, *(self.replicas.states if self.replicas else ())
+
+    @property
     def progress(self) -> float:
         return min(self.step / self.steps, 1) if self.steps else 1
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from boltz.core.pairs import less_average_product
-from boltz.core.weights import shares_of
+from boltz.core.weights import resampled, shares_of
 
 _MOST_ROWS = 2**14
 
@@ -19,8 +19,7 @@ def strongest(rows: Any, weights: np.ndarray | None, num_states: int, count: int
     sees past shared descent, but would by itself pass over a site that is coupled to many.
     """
     size = min(len(rows), _MOST_ROWS)
-    reach = np.cumsum(shares_of(np.ones(len(rows)) if weights is None else weights))
-    chosen = np.searchsorted(reach[:-1], (np.arange(size) + 0.5) / size, "right")
+    chosen = resampled(shares_of(np.ones(len(rows)) if weights is None else weights), size, 0.5)
     sites = np.nan_to_num(np.asarray(rows[chosen]), nan=num_states).T.astype(np.intp, order="C")
     width, information = num_states + 1, np.zeros((len(sites),) * 2)  # the last code is unknown
     for i, first in enumerate(width * sites[:-1]):

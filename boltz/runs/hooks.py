@@ -255,10 +255,9 @@ def convergence(training: Training) -> tuple[bool, str] | None:
     """Whether a fit with one optimum has reached it, and how that is known."""
     last, name = training.history[-1] if training.history else {}, "valid_log_likelihood"
     if "remaining" in last:
-        states = training.state, *(training.replicas.states if training.replicas else ())
-        left = max(lbfgs.record(state)["remaining"] for state in states)
+        left = max(lbfgs.record(state)["remaining"] for state in training.states)
         why = f"L-BFGS foresees a further gain of {left:.2g} nats a row"
-        return all(map(lbfgs.has_converged, states)), why
+        return all(map(lbfgs.has_converged, training.states)), why
     scored = [x for x in training.having(name) if not x["valid_collapsed"]]
     early = [x[name] for x in scored if x["step"] <= training.step / 2]
     if not (1 < len(early) < len(scored) and training.state.model.structure().blocked):

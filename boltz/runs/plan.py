@@ -120,7 +120,7 @@ class Plan:
             own_dream=dream is not None,
             few_rows=folds.has_few_rows(data),
             own_aim=self.objective is not None or self.transform is not None,
-            unknown=batches.unknown_share(data.train) if model.structure().pairwise else None,
+            rows=data.train,
         )
         if settings.objective == "pseudolikelihood" and not given.keys() & {"objective", "lbfgs"}:
             _log.info(

@@ -20,10 +20,10 @@ import boltz
 from boltz.core.estimate import Estimate
 from boltz.core.files import AnyPath, replacing
 from boltz.core.protocols import ladder_of
-from boltz.core.weights import shares_of
+from boltz.core.weights import resampled, shares_of
 from boltz.data.dataset import Dataset
 from boltz.data.splits import SPLITS
-from boltz.inference import annealing, effort, sampling
+from boltz.inference import effort, sampling
 from boltz.inference import effort as efforts
 from boltz.learning.training import Record, origin
 from boltz.learning.validation import SLOW
@@ -154,7 +154,7 @@ def typical(data: Dataset, most: int) -> np.ndarray:
     """Training rows from all over the table, each about as often as its weight asks."""
     chosen = efforts.evenly_spaced(len(data.train), most)
     if (weights := data.weights.get("train")) is not None:
-        chosen = annealing.resampled(shares_of(weights), most, 0.5)
+        chosen = resampled(shares_of(weights), most, 0.5)
     return np.asarray(data.train[chosen])
 
 
