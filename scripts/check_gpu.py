@@ -29,7 +29,8 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 # The parallel sweep against the sequential one; and against enumeration, each family and sampler
 # with its gradient, and annealing.
 TESTS = (
-    "tests/test_parallel_sweep.py tests/test_likelihood.py tests/test_exactness.py "
+    "tests/kernels/test_parallel_sweep.py tests/inference/test_likelihood.py "
+    "tests/samplers/test_exactness.py "
     "-k 'draw_for_draw or strongly_coupled or last_bits or both_sides or keeps_reaches'"
 )
 LOG = "timing.log"  # tracebacks, and what XLA has to say

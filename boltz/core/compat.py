@@ -1,7 +1,7 @@
 """What JAX 0.7 and Flax 0.11, which Colab has, spell otherwise than their later releases do.
 
 Wherever both accept one spelling, the code uses that, and needs nothing from here.
-scripts/check_colab runs the notebooks and some of the tests on those versions.
+tests/install/check_colab runs the notebooks and some of the tests on those versions.
 """
 
 from collections.abc import Iterator
