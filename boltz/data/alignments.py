@@ -1,7 +1,30 @@
-"""Aligned sequences as a table of codes: FASTA, A2M, A3M, Stockholm, .aln and haplotypes.
+"""Aligned sequences: FASTA, A2M, A3M, Stockholm (`.sto`), `.aln`, and haplotypes (`.hapt`).
 
-Every format gives records of a name and a text. One path then decides which of them are
-sequences, which of their letters are sites, and the code of each letter.
+Each site is a categorical column, and each sequence's name is the metadata column `id`. Lines that
+begin with `#` are comments. HH-suite's annotations, such as `ss_pred`, are left out, and so is a
+consensus: one called `Consensus`, or a first sequence called `NAME_consensus` or `Cons-NAME` if the
+second is not. A FASTA file that was cut between two sequences cannot be told from a whole one.
+
+| `--alphabet` | Letters, in the order of their codes | Read as unknown |
+|---|---|---|
+| `protein` | `-ACDEFGHIKLMNPQRSTVWY` | `BJOUXZ?` |
+| `rna` | `-ACGU`, with T read as U | `BDHKMNRSVWXY?` |
+| `dna` | `-ACGT`, with U read as T | `BDHKMNRSVWXY?` |
+| Your own, such as `01` | As given | `?` |
+
+`.` and `~` are gaps too, and any other character is refused. Without the flag, the alphabet is the
+model's, or is told from the letters, which can mistake short peptides for nucleotides.
+
+- **A2M and A3M** mark inserts by lower case and `.`, which are left out. A file that is named as
+  FASTA often holds A2M, so its content decides, or else the model's width. `--format=a2m` settles
+  it, and `--format=fasta` keeps every column, whatever its case.
+- **Stockholm** needs a blank line between blocks. Insert columns are left out: those with a gap in
+  `#=GC RF`, or, with no such line and no column of mixed case, those of lower case and dots.
+  `--variable` picks one of several alignments by its ID, its accession or its number from 1.
+- **`.aln`** is FASTA if it has headers such as `>name`; Clustal, with no inserts, if a line begins
+  with a program's name, such as `CLUSTAL` or `MUSCLE`; and else one bare sequence on each line.
+- **Haplotypes** are lines such as `Real HG00096_A 1 0 NA 1`: the metadata columns `kind` and `id`,
+  and then alleles of 0 or 1, with `NA`, `?` or `.` for unknown.
 """
 
 import dataclasses
@@ -57,7 +80,8 @@ class Sequence(NamedTuple):
     sites: np.ndarray | None = None  # which letters are no inserts, where the file says so
 
 
-# Readers
+# Readers. Every format gives records of a name and a text. One path then decides which of them are
+# sequences, which of their letters are sites, and the code of each letter.
 
 
 def read_alignment(path: Path, options: Options, kind: str) -> Table:
@@ -103,11 +127,11 @@ def read_haplotypes(path: Path, options: Options) -> Table:
             yield Sequence(line, cells[1], "".join(map(alleles.__getitem__, cells[2:])))
 
     table = _table(path, haplotypes(), Options(alphabet="01"), "Write NA for an unknown allele.")
-    if all(map(_allele, table.carried[0].cells)):
+    if all(map(_allele, table.metadata[0].cells)):
         raise InputError(f"{path}: the second column holds only alleles, but {_HAPLOTYPE}")
     _log.info("%s: the first two columns are labels, and are not modelled.", path)
-    carried = (Carried("kind", np.array(kinds, object), "other"), *table.carried)
-    return dataclasses.replace(table, schema=Schema(table.schema.width), carried=carried)
+    metadata = (Carried("kind", np.array(kinds, object), "other"), *table.metadata)
+    return dataclasses.replace(table, schema=Schema(table.schema.width), metadata=metadata)
 
 
 def _allele(cell: str) -> str:
@@ -146,7 +170,7 @@ def _table(path: Path, found: Iterable[Sequence], options: Options, remedy: str)
         source=str(path),
         lines=np.array(lines),
         schema=Schema(text.shape[1], alphabet=alphabet),
-        carried=(Carried("id", np.array(names, object), "id"),),
+        metadata=(Carried("id", np.array(names, object), "id"),),
     )
 
 

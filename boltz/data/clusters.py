@@ -1,8 +1,16 @@
 """Similar sequences: their clusters, for a split, and the number of each one's neighbours.
 
-The identity of two rows is the share of all columns in which they are equal, as in direct coupling
-analysis: a gap equals a gap, and an unknown entry equals only another unknown one. Both results
-are exact, and only a tile of pairs is held at once.
+The *identity* of two rows is the share of all columns in which they are equal. A gap equals a gap,
+and an unknown entry equals only another unknown one. Two rows are neighbours if their identity
+reaches the threshold. (adabmDCA 1.0.0 needs it to be above, so its weights differ where the
+threshold times the length is a whole number.)
+
+A cluster is a connected set of neighbours (single linkage), so no held-out sequence is a neighbour
+of a training one. Chains of them can join distant sequences, and fragments that are mostly gaps
+join each other: if one cluster takes most of a family, raise the threshold.
+
+Both results are exact, in time that grows with the square of the number of different rows. An
+identity of 1 needs only a sort.
 """
 
 import itertools
@@ -84,8 +92,9 @@ def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _close_pairs(
     codes: np.ndarray, identity: float, labels: np.ndarray, quicker: str
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The pairs i > j that have at least `identity`, some at a time. Those that share one of the
-    `labels` are not compared, and the caller may merge labels as it goes."""
+    """The pairs i > j that have at least `identity`, a tile at a time. Those that share one of the
+    `labels` are not compared, and the caller may merge labels as it goes.
+    """
     count, width = codes.shape
     if (needed := next(x for x in range(width + 1) if x / width >= identity)) == width:
         return

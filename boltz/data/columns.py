@@ -1,4 +1,29 @@
-"""What the whole of one column shows: an ID, dates, free text, numbers, or which words."""
+"""What each column of a table is read as. All its training rows decide.
+
+| A column of | Is read as |
+|---|---|
+| 0 and 1, or −1 and 1 | Bits, or spins |
+| One pair such as yes/no, y/n, true/false, on/off or ja/nein, in any case | Bits |
+| Other words, or numbers with leading zeros | Categories, coded from 0 in alphabetical order |
+| Up to 11 numbers that recur; up to 32 if they are codes or a shared scale | Those levels |
+| Counts, which thin out towards the top, and other whole numbers | Whole numbers in bins |
+| Other numbers | Gaussian; or bins, if a bound is within six standard deviations |
+| IDs: by their name, by counting the rows, or as text that never repeats | Metadata |
+| Free text, dates or times | Metadata |
+
+The bounds are 0 and up, or 0 to 1, if all the values keep to those. Where you know better, give
+`--levels`, `--bounds` or `--categorical`. The pixels of images are all of one type, and are never
+put in bins. Bits of which exactly one is on in every row are a one-hot group, except in images;
+among more than 512 columns, only adjacent ones are found.
+
+A *metadata column* stays with its rows but is not modelled, and a warning says so. `--columns`
+models one after all. `boltz complete` writes it back, and `score` and `features` write the IDs.
+
+`NA` is a word among short codes in capitals, such as `EU` and `APAC`. So are `Na`, `na` and `Null`
+among other words, and in a frame any such text but `nan`. Where it may be either, a warning names
+the column: settle it with `--missing=region:NA`, or by listing the words in `--levels`. In a later
+file it is a word only if the model has it.
+"""
 
 import functools
 import logging

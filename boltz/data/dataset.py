@@ -43,11 +43,25 @@ class Refused(Lazy):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Three splits of shape [rows, columns]. An absent split has no rows.
-
-    The schema comes from `train` and `valid` alone.
+    """What `load_data` returns: three splits, each [rows, columns], with NaN for an unknown entry.
 
     Printed, it says what was understood of its source.
+
+    Numbers are usually stored in the smallest type that holds them, so bits are `uint8`: convert
+    them before computing `2 * x - 1`. A split of over 128 MiB stays on disk. It has `shape`,
+    `dtype` and `len`, and to index it gives an array; any other use of NumPy reads all of it.
+
+    Attributes:
+        name: That of the source.
+        train: The training rows.
+        valid: The validation rows. An absent split has the shape [0, columns].
+        test: The test rows, which have no part in the schema or in training. If they cannot be
+            read as the others were, there is a warning, and to use them is an error.
+        schema: All that is known of the columns.
+        weights: For each weighted split, by its name, the weight or the count of each row. Rows of
+            weight zero are left out. After `reweight`, their sum is the effective number of rows.
+        counted: Whether those are counts, so that each row was observed so many times.
+        clusters: The number of each training row's group or cluster, if the split kept them whole.
     """
 
     name: str
@@ -61,15 +75,13 @@ class Dataset:
     # If the source gave no `valid`: how it was taken from the training rows, and a mask of those.
     split: str | None = None
     held: np.ndarray | None = None
-    # Of the splits whose rows are weighted. No row of weight zero is left in them.
     weights: Mapping[str, np.ndarray] = field(default_factory=dict)
-    counted: bool = False  # those weights are counts: each row was observed so many times
+    counted: bool = False
     # The rows list a whole distribution, and are no sample of it: a toy, or a weighted histogram.
     enumerated: bool = False
     # The weights or counts of a source's own `valid`, on the scale that its fingerprint has.
     stamp: np.ndarray | None = None
     reweight: float | None = None  # the identity from which the weights were made, if they were
-    # [training rows]: each one's group or cluster, if the split keeps those whole.
     clusters: np.ndarray | None = None
     path: Path | None = None  # absolute: of the file or the folder that was read
 
@@ -103,10 +115,14 @@ class Dataset:
 
     @property
     def split_by(self) -> str | None:
-        """The kind of `split`: "random", "contiguous", "group", "cluster" or "none"."""
+        """How `valid` was held out: "random", "contiguous", "group", "cluster" or "none".
+
+        It is None if the source had validation rows of its own.
+        """
         return self.split and self.split.partition(":")[0]
 
     def column(self, name: str | int, option: str) -> int:
+        """The index of a column, by its name or its number. An error names `option`."""
         return column_of(self.schema.names, self.schema.width, name, option, self.name)
 
     @property

@@ -1,4 +1,27 @@
-"""Delimited text as cells. pandas splits its rows, once the table has been found in it."""
+"""Delimited text: `.csv`, `.tsv`, `.txt`, `.tab`, `.dat`, `.data` and `.amat`.
+
+A table as a spreadsheet saves it gives the same rows as a clean one.
+
+- **Encoding** (`--encoding`): UTF-8, UTF-16, or UTF-32 with a byte-order mark; else Windows-1252.
+- **Separator** (`--delimiter`): a comma, a semicolon, a tab, `|` or spaces; that of Excel's `sep=`
+  line; or none, in lines of six or more bits.
+- **Numbers** (`--decimal`): with a decimal point or comma, and any marks between thousands.
+- **Above the table**: titles, notes and `#` comments are skipped, but the last comment may be the
+  header. If a title is misjudged, leave a blank row under it.
+- **Header** (`--header`, `--noheader`): a row of names, or of numbers that cannot be data, such as
+  years above bits. It may lack the first column's name, as R writes it. Qualtrics' two further rows
+  are skipped. `0,1,2,...` or `1,2,...` is a header if no later value reaches its last number, or
+  none is written as a whole number. But `0,1` above whole numbers is data, so save two numbered
+  columns with their index.
+- **Blank rows** and empty columns with no name are skipped. To keep one, write `NA` in it.
+- **Unknown** (`--missing` adds more): an empty cell, `?`, `.`, `NA`, `N/A`, `NaN`, `-NaN`, `null`,
+  `<NA>`, `\\N`, `#N/A`, `#NV` and `#NULL!`, in any case.
+
+What is damaged or ambiguous is refused, with its place and a remedy: a row of another width, a
+second header, a last row of sums or a note, a few words among numbers, amounts such as `5%`, and
+`1,234` where nothing tells thousands from decimals. Two faults cannot be noticed: a file that was
+cut at the end of a line, and a last row of other statistics with no label such as `Mean`.
+"""
 
 import csv
 import dataclasses
@@ -31,7 +54,7 @@ _log = logging.getLogger("boltz")
 def read_text(path: Path, options: Options) -> Cells:
     source, encoding = str(path), options.encoding or files.encoding_of(path)
     with files.open_lines(path, encoding) as lines:
-        delimiter, head = head_of(lines, path, options)
+        delimiter, head = _head_of(lines, path, options)
         dialect = Dialect(delimiter, marked=files.is_marked(path, encoding))
         if options.transpose:
             records = records_of([*head, *lines], delimiter, source)
@@ -60,7 +83,7 @@ def read_text(path: Path, options: Options) -> Cells:
     return dataclasses.replace(cells, lines=np.concatenate(rows.lines))
 
 
-def head_of(lines: Iterator[str], path: Path, options: Options) -> tuple[str, list[str]]:
+def _head_of(lines: Iterator[str], path: Path, options: Options) -> tuple[str, list[str]]:
     """The separator, which is "" for strings of bits, and the lines that were taken to find it."""
     head, filled, size = [], list[str](), 0
     for line in lines:

@@ -42,7 +42,7 @@ def _facts(data: Any, census: Extent) -> dict[str, Any]:
         "label": schema.label,
         "alphabet": schema.alphabet or schema.characters,
         "shape": schema.shape,
-        "set_aside": [{"name": x.name, "role": x.role} for x in data.tables[0].carried],
+        "set_aside": [{"name": x.name, "role": x.role} for x in data.tables[0].metadata],
         "splits": {name: len(getattr(data, name)) for name in SPLITS},
         "split": data.split,
         "reweight": data.reweight,

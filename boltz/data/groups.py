@@ -18,11 +18,20 @@ _LARGEST = 256  # of a scattered group
 def detect_groups(rows: Any) -> list[list[int]]:
     """The sets of 0/1 columns of which exactly one is on in every row, for a model's `groups`.
 
-    Give it the training rows alone. Runs of adjacent columns are found first, and then scattered
-    sets. A set is left out if independent columns could have looked like it by chance.
+    A set may be adjacent or scattered. It is left out if it is ever all off, or if independent
+    columns could have looked like it by chance. Only rows with no gap in a set are evidence for it,
+    so among many gaps large groups are missed, and one that is seldom all off can pass for one-hot.
+    Declare the groups that you know.
 
-    >>> detect_groups(np.tile([[1, 0, 1], [0, 1, 1]], (10, 1)))
-    [[0, 1]]
+    Args:
+        rows: The training rows alone: [rows, columns], with NaN for an unknown entry.
+
+    Returns:
+        The columns of each group.
+
+    Examples:
+        >>> detect_groups(np.tile([[1, 0, 1], [0, 1, 1]], (10, 1)))
+        [[0, 1]]
     """
     return groups_in([as_rows(rows, "rows")])
 

@@ -359,7 +359,7 @@ def check_foot(cells: Cells, table: Table) -> None:
     """Sums and notes at the foot would pass for data, as would the header of a file joined on."""
     lines, names = np.asarray(cells.lines), cells.names or ()
     if cells.textual.any():
-        _check_labels(cells, {column.position for column in table.carried})
+        _check_labels(cells, {column.position for column in table.metadata})
     numeric = [x for x in range(table.schema.width) if x not in table.schema.levels]
     near = np.asarray(table.values[-HEAD_ROWS:])[:, numeric]
     if len(near) >= _FOOT and np.count_nonzero(near[-1] > np.fmax.reduce(near[:-1])) > 1:
@@ -374,7 +374,7 @@ def check_foot(cells: Cells, table: Table) -> None:
             _log.warning("%s, row %d repeats the header. %s", cells.source, line, remedy)
 
 
-def _check_labels(cells: Cells, carried: Collection[int | None]) -> None:
+def _check_labels(cells: Cells, metadata: Collection[int | None]) -> None:
     """A footer begins with a word that its column does not have."""
     near, gaps = cells.values[-HEAD_ROWS:], np.diff(np.asarray(cells.lines)[-3:].astype(int))
     for index in range(-min(_FOOT, len(near) - 2), 0):
@@ -387,7 +387,7 @@ def _check_labels(cells: Cells, carried: Collection[int | None]) -> None:
         wordy = text.count(" ") > 1 + max(other.count(" ") for other in above)
         note = len(row) > len(filled) == 1 and (gaps[1] > gaps[0] or marked or wordy)
         sums = text.lower().rstrip(":") in _SUMS
-        if (sums or note) if index == -1 else (sums and at in carried):
+        if (sums or note) if index == -1 else (sums and at in metadata):
             raise InputError(
                 f"{cells.place(index, at)}: found {text[:40]!r}, so the row looks like a note or "
                 f"a row of sums. {_REMEDY}"

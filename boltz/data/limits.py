@@ -1,4 +1,13 @@
-"""How large a source may be. Each limit lies above real use, and is checked before the work."""
+"""How large a source may be. One that states its size is refused before the work.
+
+| What | At most |
+|---|---|
+| Columns | 2²⁰ |
+| Categories in a column | 4,096 |
+| Entries | 2³⁵ |
+| Characters in a line | 2²⁶ |
+| Size once decompressed | 64 GiB; and beyond 256 MiB, 300 times the file's size |
+"""
 
 from boltz.core.errors import InputError
 

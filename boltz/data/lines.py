@@ -1,4 +1,21 @@
-"""Text with one string on each line, or a list of strings, as rows of codes. See `core.text`."""
+"""Text with one string on each line (`--format=lines`), or a list of strings.
+
+A row holds a string's characters, and then the code 0, its end, to the last column. A line keeps
+its case and its spaces, but in a file not those at its end, and an empty line is left out. An
+accent is composed with its letter. A model of text reads a later `.txt` as lines with no flag.
+
+The alphabet is that of the training and validation lines, and any other character is refused.
+`--alphabet` declares them all in advance.
+
+A row has room for the longest line and its end, but no line widens it that has over 255 characters,
+or over 64 and four times as many as 99% of the lines. If lines of over 255 hold over 1% of the
+text, it is prose, and a row has 64 columns. `--num_columns` sets another width. A line that is too
+long is cut into *windows*, each a row, of which only the last has an end.
+
+In a line to be completed, `_` or `?` stands for any one character, and a last `*` for any ending or
+none. A mark that is in the model's alphabet is only a character. `--missing=#` names another for a
+blank, and serves in training too.
+"""
 
 import logging
 from collections.abc import Collection, Iterable, Iterator, Sequence

@@ -13,8 +13,8 @@ from boltz.core.files import expanded
 from boltz.core.labels import is_reordering, schema_for
 from boltz.core.lazy import is_frame, is_strings
 from boltz.data import weights
-from boltz.data.arrays import IMAGES
 from boltz.data.dataset import Dataset
+from boltz.data.images import SUFFIXES
 from boltz.data.named import load_named, names
 from boltz.data.options import Options
 from boltz.data.readers import (
@@ -31,28 +31,86 @@ from boltz.data.table import Table
 
 
 def load_data(source: Any, *, like: Any = None, **options: Any) -> Dataset:
-    """Reads a named set, a file, a folder, a pandas frame, a list of strings or an array.
+    """Reads a table, and judges which type of unit suits each column.
+
+    NaN is an unknown entry, a word is a code from 0, and a number is itself: nothing is binarised
+    or rescaled unless you ask. Whatever is guessed, skipped or recoded is logged. Pickles are never
+    loaded.
+
+    Each keyword is also a flag of the commands that read data, and a config's key `read.NAME` (but
+    `weights` and `counts` have no prefix). One that means nothing for the format is refused. A
+    column is given by its name, or by its number in the source from 0, with -1 for the last.
+    Several are a list, or text such as `"age,3-7"`, where a range includes both ends.
 
     Args:
-        source: One of those, or a mapping of "train", "valid" and "test" to tables.
-        like: A model, a Dataset or a Schema. The result has its columns, matched by name, and
-            codes its words as that does.
-        **options: The flags of `boltz inspect`, such as `variable`, `transpose`, `columns`,
-            `label`, `missing`, `levels`, `bounds`, `binarize`, `weights`,
-            `counts`, `reweight` and `split`.
+        source: A named set, a file, a folder, a pandas frame, an array, a SciPy sparse matrix or a
+            list of strings. Splits of your own are a mapping or an object with `train` and,
+            optionally, `valid` and `test`; or a folder with a file whose name ends in each, such
+            as `train.csv` or `NAME.valid.data`. A file hides a named set of its name, but a folder
+            does so only if it holds a training file.
+        like: A model, a Dataset or a Schema, through whose schema the source is read: see
+            `Schema`. Only the keywords that say where the table is and how it is spelled must
+            then be repeated.
+
+    Keyword Args:
+        format (str): `text` (a table), `lines`, `xlsx`, `parquet`, `npy`, `npz`, `matlab`, `hdf5`,
+            `idx`, `libsvm`, `fasta`, `a2m`, `aln`, `stockholm` or `haplotypes`. By default it is
+            told by the file's first bytes, or else by its suffix. Text and IDX may be gzipped.
+        variable (str): The array, dataset, sheet or alignment to read.
+        transpose (bool): Whether the source has a column for each case.
+        num_columns (int): The width of a LIBSVM file, or of a row of text.
+        alphabet (str): Of an alignment: `protein`, `rna`, `dna`, or the letters in the order of
+            their codes. Of lines of text: all the characters that may occur.
+        encoding (str): That of a text file that is not in UTF-8, UTF-16, UTF-32 or Windows-1252.
+        delimiter (str): What separates cells: a character, `tab` or `space`.
+        decimal (str): The decimal mark, `point` or `comma`.
+        header (bool): Whether the first row holds names.
+        missing (Any): More codes for an unknown entry: `"-99,refused"` in every column, and
+            `"trust:8+9"`, `"trust:97..99"` or `{"trust": [8, 9]}` in one. A code with a colon is
+            taken whole if a cell holds it.
+        levels (Any): The values that a column can take, whether or not they occur:
+            `"trust:1..5,size:S+M+L"`, or a mapping. This makes a count a scale.
+        bounds (Any): The range of a column of numbers: `"age:18..99,debt:..0"` or
+            `{"age": (18, 99)}`. An open range makes a scale a count.
+        columns (Any): The columns to model, even if they look like IDs, dates or free text.
+        drop (Any): Columns to leave out of the model.
+        id (Any): The columns that identify a row, or `""` for none. They are not modelled.
+        categorical (Any): Columns whose every value is a category, and gets a code from 0.
+        label (Any): The column of the class, which is modelled as a category. `"label"` makes the
+            labels that a format stores beside its rows the last column.
+        weights (Any): The column of the rows' relative weights, such as a survey's.
+        counts (Any): The column that says how often each row was observed, in whole numbers.
+        reweight (Any): An identity such as 0.8. A row then weighs 1 / n, where n rows of its
+            split, itself included, equal it in at least that share of the columns (Morcos et al.
+            2011). `"auto"` is 0.8 for an alignment with no other weights, and otherwise `"none"`,
+            the default. Give only one of `weights`, `counts` and an identity.
+        binarize (float): Values above this are 1, and the rest 0. Words, declared levels, the
+            label and unknown entries stay as they are.
+        split (str): Which rows to hold out if the source has no `valid`: `random`; `contiguous`,
+            the last rows, for a time series; `group:COLUMN`, whole groups, whose column is not
+            modelled; `cluster` or `cluster:0.9`, whole clusters of rows that are joined at 80%
+            identity or that given; or `none`. The default is `cluster` for an alignment, and
+            otherwise `random`.
 
     Returns:
-        A Dataset, which says what was understood when it is printed. Its `.train`, `.valid` and
-        `.test` are each [rows, columns], with NaN for an unknown entry. A single table is split by
-        a fixed seed: a tenth for `.valid`, and none for `.test`.
+        The splits and their schema. Print it to see what was understood. About a tenth of the rows
+            is held out, aiming at 10,000 at most, and none from fewer than 50 rows. That choice
+            has a fixed seed, so it is the same on every machine and in every run.
 
-    >>> load_data("digits").train.shape
-    (1297, 64)
+    Raises:
+        InputError: If the source cannot be read, or could be read in two ways. The message names
+            the place and the remedy. It counts a file's rows and columns from 1, as an editor
+            does, and those of an array or a frame from 0.
+
+    Examples:
+        >>> load_data("digits").train.shape
+        (1297, 64)
     """
     return load_with(source, Options.of(options, like=schema_of(like)))
 
 
 def load_with(source: Any, options: Options) -> Dataset:
+    """`load_data`, with options that are already checked, and may include internal ones."""
     if isinstance(source, str | os.PathLike):
         data = _from_name(os.fspath(source), options)
     else:
@@ -114,6 +172,7 @@ def as_dataset(data: Any, like: Schema | None = None) -> Dataset:
 
 
 def schema_of(like: Any) -> Schema | None:
+    """That of a model or a Dataset, with its units and its label."""
     if like is None or isinstance(like, Schema):
         return like
     if not hasattr(like, "schema") or not hasattr(like, "label"):
@@ -177,5 +236,5 @@ def files_of(source: Path, *, images: bool = True) -> dict[Path, str]:
         if split
         for pattern in ("*", "*/*", "*/*/*")
         for path in sorted(folder.glob(pattern))
-        if path.suffix.lower() in IMAGES
+        if path.suffix.lower() in SUFFIXES
     }

@@ -1,4 +1,28 @@
-"""The named data sets: bundled, generated, found under BOLTZ_DATA, or downloaded."""
+"""The sets that can be loaded by name, each in its standard splits.
+
+- `digits` is bundled: 1,297, 200 and 300 images of 8 × 8 bits (Alpaydin & Kaynak 1998, UCI).
+  `labelled_digits` has the class as a 65th column.
+- `bars_and_stripes` (MacKay 2003), `shifter` (Hinton & Sejnowski 1986) and `encoder` (Ackley,
+  Hinton & Sejnowski 1985) have 16, 19 and 8 bits, and entropies of 3.3791, 6.6438 and 1.3863 nats.
+  Every split lists all the equally likely cases, so a mean over it is an exact expectation. Nothing
+  is held out, and they say nothing of overfitting.
+- `binarized_mnist` is a download of 110 MB: 50,000, 10,000 and 10,000 images of 28 × 28 bits
+  (Larochelle & Murray 2011, from the MNIST of LeCun, Cortes & Burges).
+- `accidents`, `adult`, `baudio`, `bbc`, `bnetflix`, `dna`, `jester`, `moviereview`, `mushrooms`,
+  `nips`, `nltcs`, `ocr_letters`, `plants`, `pumsb_star` and `voting` are downloads of under 14 MB:
+  the density benchmarks of Lowd & Davis 2010, Van Haaren & Davis 2012 and Larochelle & Murray 2011.
+  `dna_made_split`, the split of the NADE and MADE papers, is found only through `BOLTZ_DATA`.
+
+Downloads come from UCLA-StarAI/Density-Estimation-Datasets. **The addresses have not been tried
+live.** Files are kept in `BOLTZ_CACHE`, or else `$XDG_CACHE_HOME/boltz` or `~/.cache/boltz`, and
+their checksums are tested on every load. Those of `binarized_mnist`, and of one split each of
+`adult` and `ocr_letters`, are of the sorted rows of other copies. So the order of these rows may
+differ from that of your own copy, and a run resumes only on rows in the same order.
+
+The folder `BOLTZ_DATA` and two levels of its subfolders are searched before any download: for
+`NAME.npz`, which is taken as it is, and then for the published files, such as `nltcs.train.data` or
+`binarized_mnist_train.amat`. One with another checksum is used with a warning.
+"""
 
 import csv
 import dataclasses
@@ -188,19 +212,19 @@ def _patterns(num_bits: int) -> np.ndarray:
     return np.array(list(itertools.product((0, 1), repeat=num_bits)), np.uint8)
 
 
-def bars_and_stripes(side: int = 4) -> np.ndarray:
+def _bars_and_stripes() -> np.ndarray:
     """A coin picks rows or columns, and another turns each of those on or off (MacKay 2003).
 
     The blank image and the full one arise both ways, so each is listed twice.
     """
-    lines = _patterns(side)
-    return np.concatenate([np.repeat(lines, side, 1), np.tile(lines, side)])
+    lines = _patterns(4)
+    return np.concatenate([np.repeat(lines, 4, 1), np.tile(lines, 4)])
 
 
-def shifter(num_bits: int = 8) -> np.ndarray:
+def _shifter() -> np.ndarray:
     """A ring of bits, the same turned one place left, not at all or one place right, and three
     bits that say which (Hinton and Sejnowski 1986). Only triples of columns reveal the shift."""
-    rings = _patterns(num_bits)
+    rings = _patterns(8)
     cases = [
         np.hstack([rings, np.roll(rings, shift, 1), np.tile(label, (len(rings), 1))])
         for shift, label in zip((-1, 0, 1), np.eye(3, dtype=np.uint8), strict=True)
@@ -208,9 +232,9 @@ def shifter(num_bits: int = 8) -> np.ndarray:
     return np.concatenate(cases)
 
 
-def encoder(size: int = 4) -> np.ndarray:
+def _encoder() -> np.ndarray:
     """Two groups of bits, with the same one on in each (Ackley, Hinton and Sejnowski 1985)."""
-    return np.tile(np.eye(size, dtype=np.uint8), 2)
+    return np.tile(np.eye(4, dtype=np.uint8), 2)
 
 
-TOYS = {"bars_and_stripes": bars_and_stripes, "shifter": shifter, "encoder": encoder}
+TOYS = {"bars_and_stripes": _bars_and_stripes, "shifter": _shifter, "encoder": _encoder}

@@ -43,19 +43,23 @@ def _option(kind: type, meaning: str) -> Any:
 class Options:
     """None leaves a choice to the reader. An `object` is a list, or text with commas."""
 
-    format: str | None = _option(str, "The format, where the suffix does not tell.")
-    variable: str | None = _option(str, "The array, dataset or sheet to read.")
+    format: str | None = _option(
+        str,
+        "The format, where the file does not tell: text (a table), lines, xlsx, parquet, npy, npz, "
+        "matlab, hdf5, idx, libsvm, fasta, a2m, aln, stockholm or haplotypes.",
+    )
+    variable: str | None = _option(str, "The array, dataset, sheet or alignment to read.")
     transpose: bool | None = _option(bool, "Whether the source has a column for each case.")
     num_columns: int | None = _option(int, "The width of a LIBSVM file, or of a row of text.")
-    alphabet: str | None = _option(str, "protein, rna, dna, or the letters in order.")
-    encoding: str | None = _option(str, "That of a text file, such as cp1250.")
+    alphabet: str | None = _option(str, "The letters in order; or protein, rna or dna.")
+    encoding: str | None = _option(str, "The encoding of a text file, such as cp1250.")
     delimiter: str | None = _option(str, "What separates cells: a character, tab or space.")
     decimal: str | None = _option(str, "The decimal mark: point or comma.")
     header: bool | None = _option(bool, "Whether the first row holds names.")
     missing: Any = _option(object, "Codes for an unknown entry: -99, or trust:9 for one column.")
     levels: Any = _option(object, "The values that a column can take: trust:1..5,size:S+M+L.")
     bounds: Any = _option(object, "The range of a column of numbers: age:18..99,debt:..0.")
-    columns: Any = _option(object, "The columns to model, such as age,3-7.")
+    columns: Any = _option(object, "The columns to model, by name or number from 0: age,3-7.")
     drop: Any = _option(object, "Columns to leave out of the model.")
     id: Any = _option(object, "The columns that identify a row; empty for none.")
     categorical: Any = _option(object, "Columns whose every value is a category.")
@@ -64,7 +68,9 @@ class Options:
     counts: Any = _option(object, "The column that says how often each row was observed.")
     reweight: Any = _option(object, "Weigh down rows this identical: 0.8, auto or none.")
     binarize: float | None = _option(float, "Read values above this as 1, and the rest as 0.")
-    split: str | None = _option(str, "random, contiguous, group:COLUMN, cluster[:0.8] or none.")
+    split: str | None = _option(
+        str, "The rows to hold out: random, contiguous, group:COLUMN, cluster[:0.8] or none."
+    )
 
     # The rest are set by the code that asks for a table.
     like: Any = None  # the Schema through which the source is read, such as a model's

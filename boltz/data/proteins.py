@@ -1,4 +1,27 @@
-"""What is asked of a model of an alignment: a sequence that numbers its sites, and mutants."""
+"""How the residues of a focus sequence are numbered, and how mutants are named.
+
+The focus's residues count from 1, or from 39 if its ID ends in `/39-91`; `/91-39` counts down. A
+gap has no number. An insert's residues count, but are not modelled. A sequence that does not fill
+its range is refused, since inserts were removed; with no range, that cannot be noticed. The ID may
+lack its range or its version, differ in case, or be one part of `sp|P00974|BPT1_BOVIN`, so long as
+one sequence fits.
+
+Mutants may be named as in ProteinGym, MaveDB (HGVS), Enrich2 or dms_variants:
+
+| Name | Is |
+|---|---|
+| `A12G`, `Ala12Gly`, `p.Ala12Gly`, `NP_000050.2:p.Ala12Gly` | A substitution |
+| `A12G:C15T`, `p.[Ala12Gly;Cys13Asp]`, `p.Ala12_Cys13delinsGlyAsp` | One double mutant |
+| `n.12A>G`, `r.12a>g`, `c.12_14del` | A change of nucleotides |
+| `A12-`, `A12del`, `p.Ala12_Cys15del` | Gaps at those sites |
+| `WT`, `_wt`, `_sy`, `p.=`, `p.Ala12=`; an empty cell of `aa_substitutions` | The wild type |
+| `V23*`, `p.Val23Ter`, `V23X`, `p.Met1?` | A stop or an unknown outcome, with no score |
+| `p.His7_Gln8insSer`, `p.Cys5dup`, `p.Val23fs` | A change of length, with no score |
+
+A file with no header has one mutant on each line, whose parts are joined by `:`, `/`, `+`, `,`, `;`
+or spaces. A table, as text or `.xlsx`, has them in the first that it fills of the columns `mutant`,
+`mutation`, `variant`, `hgvs_pro`, `aa_substitutions` (or `aa_change` and the like) and `hgvs_nt`.
+"""
 
 import dataclasses
 import difflib

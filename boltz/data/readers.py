@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from boltz.core.errors import InputError, some
 from boltz.core.lazy import is_frame, is_sparse, is_strings
-from boltz.data import alignments, arrays, delimited, lines, sheets, variables
+from boltz.data import alignments, arrays, delimited, images, libsvm, lines, sheets, variables
 from boltz.data.cells import Cells, of_frame
 from boltz.data.dataset import Dataset, Reader, assembled
 from boltz.data.files import damage, start_of
@@ -43,7 +43,7 @@ FORMATS = {
     "matlab": Format(variables.read_matlab, ".mat", _VARIABLES),
     "hdf5": Format(variables.read_hdf5, ".h5 .hdf5 .hdf", _VARIABLES),
     "idx": Format(arrays.read_idx, ".idx .idx1-ubyte .idx3-ubyte", ""),
-    "libsvm": Format(arrays.read_libsvm, ".libsvm .svm .svmlight", "num_columns encoding"),
+    "libsvm": Format(libsvm.read_libsvm, ".libsvm .svm .svmlight", "num_columns encoding"),
     "fasta": Format(alignments.read_fasta, ".fasta .fa .faa .fas .fna .afa .mfa", _SEQUENCES),
     "a2m": Format(alignments.read_a2m, ".a2m .a3m", _SEQUENCES),
     "aln": Format(alignments.read_aln, ".aln .clustal .clw .psicov", _SEQUENCES),
@@ -137,7 +137,7 @@ def _by_suffix(path: Path, suffix: str, start: bytes) -> str:
         return "libsvm"
     if named or not suffix:
         return "idx" if path.name.removesuffix(".gz").endswith("-ubyte") else "text"
-    if suffix in arrays.IMAGES:
+    if suffix in images.SUFFIXES:
         raise InputError(f"{path} is one image. Give the folder that holds the images.")
     raise InputError(
         f'{path}: found the suffix "{suffix}", which tells no format that can be read. Save the '
@@ -194,6 +194,12 @@ def _by_split(items: Iterable[Any], word: Callable[[Any], str]) -> dict[str, lis
     return found
 
 
+def _report_unused(source: object, names: list[str]) -> None:
+    if names:
+        told = "The splits are called train, valid and test."
+        _log.warning("%s: not using %s. %s", source, some(names, 5), told)
+
+
 def _each(name: object, found: Mapping[str, list[Any]], read: Callable) -> dict[str, Reader]:
     """A reader for each split, which is `read(item, options)`."""
 
@@ -222,31 +228,31 @@ def read_folder(folder: Path, options: Options) -> Dataset:
     """A file for each split, or else images."""
     if "train" not in (files := split_files(folder)):
         return assembled(str(folder), _image_readers(folder), options)
-    if others := [x.name for x in _data_files(folder) if not any(x in y for y in files.values())]:
-        told = "The name of a split ends in train, valid or test."
-        _log.warning("%s: not using %s. %s", folder, some(others, 5), told)
-    readers, libsvm = _each(folder, files, read_table), {}
+    used = {path for paths in files.values() for path in paths}
+    _report_unused(folder, [x.name for x in _data_files(folder) if x not in used])
+    readers, sparse = _each(folder, files, read_table), {}
     for split, paths in files.items():
         with contextlib.suppress(InputError, OSError):  # raised again when that split is read
             if format_of(variables.sole(folder, split, paths), options.format) == "libsvm":
-                libsvm[split] = paths[0]
-    if "train" in libsvm:  # these share their first index and their width
-        readers |= _readers(libsvm.pop("train"), options, **libsvm)
+                sparse[split] = paths[0]
+    if "train" in sparse:  # these share their first index and their width
+        readers |= _readers(sparse.pop("train"), options, **sparse)
     return assembled(str(folder), readers, options)
 
 
 def _image_readers(folder: Path) -> dict[str, Reader]:
     """Of the subfolder of each split, or with none for training, of the folder itself."""
-    inner = (x for x in sorted(folder.iterdir()) if x.is_dir() and x.name.lower() in SPELLINGS)
-    if "train" not in (found := _by_split(filter(arrays.has_images, inner), lambda x: x.name)):
-        if not arrays.has_images(folder):
-            raise InputError(
-                f"{folder}: found no training file and no images in this folder. Name the files "
-                "like train.csv, valid.csv and test.csv (or NAME.train.data), or give the path of "
-                "one file."
-            )
+    inner = [x for x in images.contents(folder, 0) if x.is_dir() and images.has_images(x)]
+    if "train" in (found := _by_split(inner, lambda x: x.name)):
+        _report_unused(folder, [x.name for x in inner if x.name.lower() not in SPELLINGS])
+    elif images.has_images(folder):
         found = {"train": [folder]}
-    return _each(folder, found, lambda path, how: arranged(arrays.read_images(path, how), how))
+    else:
+        raise InputError(
+            f"{folder}: found no training file and no images in this folder. Name the files like "
+            "train.csv, valid.csv and test.csv (or NAME.train.data), or give the path of one file."
+        )
+    return _each(folder, found, lambda path, how: arranged(images.read_images(path, how), how))
 
 
 def read_object(rows: Any, source: str, options: Options) -> Table:
@@ -282,8 +288,7 @@ def from_mapping(name: str, tables: Mapping[str, Any], options: Options) -> Data
             f'{name}: found the keys {list(tables)}, but no "train". Give a single array, or name '
             'the splits "train", "valid" and "test".'
         )
-    if others := [key for key in tables if not any(key in keys for keys in found.values())]:
-        _log.warning("%s: not using %s; the splits are train, valid and test.", name, others)
+    _report_unused(name, [repr(x) for x in tables if not any(x in y for y in found.values())])
     readers: dict[str, Reader] = {}
     for split, keys in found.items():
         key = variables.sole(name, split, keys)

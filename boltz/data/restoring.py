@@ -43,18 +43,18 @@ def numbered(schema: Schema, rows: np.ndarray) -> np.ndarray:
 
 
 def beside(
-    carried: Sequence[Carried], names: Sequence[str], blocks: Iterable[np.ndarray], headed: bool
+    metadata: Sequence[Carried], names: Sequence[str], blocks: Iterable[np.ndarray], headed: bool
 ) -> Written:
-    """The `carried` columns, and then those of `blocks`."""
+    """The `metadata` columns, and then those of `blocks`."""
 
     def joined() -> Iterator[np.ndarray]:
         start = 0
         for block in blocks:
-            first = [x.cells[start : start + len(block)].astype(object)[:, None] for x in carried]
+            first = [x.cells[start : start + len(block)].astype(object)[:, None] for x in metadata]
             yield np.hstack([*first, objects(block)]) if first else block
             start += len(block)
 
-    return [*(x.name for x in carried), *names] if headed else [], joined()
+    return [*(x.name for x in metadata), *names] if headed else [], joined()
 
 
 def completed(table: Table, filled: np.ndarray, gaps: np.ndarray, *, typed: bool) -> Written:
@@ -86,11 +86,13 @@ def completed(table: Table, filled: np.ndarray, gaps: np.ndarray, *, typed: bool
             block[:, places] = _typed(schema, merged, cells.dialect.decimal) if typed else merged
             yield block[:, order]
 
-    stored_apart = [x for x in table.carried if x.position is None]
+    stored_apart = [x for x in table.metadata if x.position is None]
     named: dict[Any, str] = dict(
         zip(places, schema.names or map(str, range(schema.width)), strict=True)
     )
-    named = {x.position: x.name for x in table.carried} | named | dict(enumerate(cells.names or ()))
+    named = (
+        {x.position: x.name for x in table.metadata} | named | dict(enumerate(cells.names or ()))
+    )
     texts = any(x.cells.dtype.kind in "OT" for x in stored_apart)
     headed = bool(cells.names or (cells.coded and (schema.names or texts)))
     return beside(stored_apart, [named.get(x, "") for x in order], blocks(), headed)

@@ -30,8 +30,21 @@ def _by_column() -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """What was said or found of a table's columns. It is judged once, from the training rows. A
-    fitted model keeps it, and every later table is read through it. Columns count from 0.
+    """All that was said or found of a table's columns, which count from 0.
+
+    It is judged once, from the training and validation rows, and a fitted model keeps it as
+    `model.schema`. Every later table is read through it, a cell at a time, so a row has one score
+    whatever else its file holds:
+
+    - Columns are matched by name, ignoring order, case and further columns, or by position if
+      either side has no names. Columns without names answer to their numbers, so a frame with the
+      columns 2, 0, 1 is put in order. To give rows in the model's order, give an array.
+    - An absent column is refused, unless it is the label, which is then unknown. So are a new word
+      or level, a value beyond its bounds, and images with height and width swapped.
+    - The threshold is always applied. A model's own samples are bits already, so read them with
+      `binarize=0.5`. A further `missing` adds to the schema's codes.
+    - An array given to `fit`, `score` and the like holds codes. An `.npy`, or an array given to
+      `load_data`, holds codes for words, but the numbers themselves where categories are numbers.
 
     Attributes:
         width: How many columns there are.
@@ -56,7 +69,7 @@ class Schema:
         weighing: "weights" or "counts", and the source's column that holds them.
         decimal: The source's decimal mark, if that was a comma.
         units: The type of unit for all the columns, or for each. A model's schema has its own.
-        groups: Likewise the one-hot groups.
+        groups: The sets of columns that are one-hot.
     """
 
     width: int
@@ -95,6 +108,7 @@ class Schema:
         return self if same else dataclasses.replace(self, units=units, groups=columns.groups)
 
     def unit(self, column: int) -> str | None:
+        """The type of a column's unit, as text."""
         return self.units[column] if isinstance(self.units, tuple) else self.units
 
     def missing_numbers(self, column: int) -> list[float]:
@@ -124,6 +138,7 @@ class Schema:
         return np.array([not (letters or x in others) for x in range(self.width)])
 
     def thresholded(self) -> np.ndarray:
+        """A mask of the columns to which the threshold applies."""
         return np.zeros(self.width, bool) if self.threshold is None else self.numeric()
 
     def typed_words(self, column: int) -> dict[str, Any]:
@@ -138,9 +153,12 @@ class Schema:
         return dict(zip(words, typed if exact else words, strict=True))
 
     def encode(self, frame: Any, *, partial: bool = False) -> np.ndarray:
-        """The codes of a frame, whose columns are matched by name, or of strings.
+        """The codes of a frame or of strings: [rows, columns].
 
-        With `partial`, a column that it lacks is unknown, and a string may have blanks.
+        Args:
+            frame: A pandas frame, whose columns are matched by name. If the columns are those of
+                text, a list of strings that each fit one row.
+            partial: Whether a column that it lacks is unknown, and a string may have blanks.
         """
         if self.characters and is_strings(frame):
             strings, options = lines.numbered(frame, "rows"), Options(like=self, blanks=partial)
@@ -162,7 +180,12 @@ class Schema:
         return encoded(cells, Choice(cells, options), self)[0]
 
     def decode(self, rows: Any, *, rounded: bool = False) -> np.ndarray:
-        """Rows of codes as their owner writes them: an object array, with None for unknown."""
+        """Rows of codes as an object array of words and numbers, with None for an unknown entry.
+
+        Args:
+            rows: [rows, columns].
+            rounded: Whether to round measurements to the decimals that the data had.
+        """
         rows = self._checked(rows)
         cells = rows.astype(object)
         for column, values in enumerate(rows.T):
@@ -178,7 +201,7 @@ class Schema:
         return cells
 
     def strings(self, rows: Any) -> list[str]:
-        """Rows of codes as text, if the columns are those of strings."""
+        """Rows of codes as strings, each up to its first end, with `_` for an unknown character."""
         if not self.characters:
             raise InputError("The columns are those of a table, and not text. Use frame or decode.")
         return lines.strings_of(self._checked(rows), self.characters)
@@ -203,7 +226,10 @@ class Schema:
         return np.where(found == values, np.fromiter(values, object), found) if narrow else found
 
     def frame(self, rows: Any) -> Any:
-        """Rows of codes as a pandas frame, with their owner's names, words, decimals and types."""
+        """Rows of codes as a pandas frame, with the data's names, words, decimals and types.
+
+        A binarised column is `bool`, unless the threshold leaves bits as they are.
+        """
         import pandas
 
         if self.characters:
@@ -261,6 +287,8 @@ class Schema:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Schema":
+        """The inverse of `to_json`."""
+
         def frozen(value: Any) -> Any:
             if isinstance(value, dict):
                 return {int(column): frozen(x) for column, x in value.items()}

@@ -1,4 +1,12 @@
-"""Workbooks, Parquet and tables on their side, as cells."""
+"""Workbooks (`.xlsx`, with the extra `excel`) and Parquet (with the extra `parquet`).
+
+A workbook's one filled, visible sheet is read, or that named by `--variable`. Its titles, header
+and unknown entries are found as in delimited text. A merged cell fills only its first place. A
+formula counts as its stored value, and one that no spreadsheet has worked out is refused.
+
+Parquet is read as a pandas frame is. A column of type `category` has the levels that it declares,
+in their order. A frame's index is not read, and one that is stored in Parquet is an ID.
+"""
 
 import contextlib
 import dataclasses
@@ -166,7 +174,8 @@ def _choose(book: Any, path: Path, wanted: str | None) -> str:
         return wanted
     problem = "several sheets" if wanted is None else f"no sheet {wanted!r}"
     raise InputError(
-        f"{path}: found {problem}. Choose with --variable among {', '.join(map(repr, names))}."
+        f"{path}: found {problem}. Choose with --variable among {', '.join(map(repr, names))}, or "
+        "save the one that you want alone."
     )
 
 

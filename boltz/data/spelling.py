@@ -164,7 +164,7 @@ def decimal_mark(
             raise InputError(f"{found(kind)}, which may be decimal or in thousands. {remedy}")
     doubtful = examples.keys() == {"?."} and delimiter in ("\t", "|")
     if doubtful and any(re.fullmatch("[1-9][0-9]{2}", text) for text in texts):
-        _log.warning("%s, and read its point as decimal. See --decimal.", found("?."))
+        _log.warning("%s, and read its point as decimal, not thousands. %s", found("?."), remedy)
     return "."
 
 

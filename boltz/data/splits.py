@@ -11,7 +11,11 @@ from boltz.data.spelling import Spelling
 from boltz.data.table import Table
 
 SPLITS = ("train", "valid", "test")
-SPELLINGS = {split: split for split in SPLITS} | {"val": "valid", "validation": "valid"}
+SPELLINGS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("valid", "val", "validation"), "valid"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 SPLIT_SEED = 1985
 MIN_ROWS_TO_SPLIT = 50
 _MAX_HELD_OUT = 10_000
@@ -72,7 +76,7 @@ def held_out(table: Table, options: Options) -> np.ndarray:
 
 def _groups(table: Table, name: str, spelling: Spelling) -> np.ndarray:
     """A number for each row's group. 7 and 7.0 are one group, or it could fall on both sides."""
-    named = [x for x in table.carried if name in (x.name, str(x.position))]  # as an ID may be
+    named = [x for x in table.metadata if name in (x.name, str(x.position))]  # as an ID may be
     if not (columns := table.having("group") or named):
         raise InputError(f"--split names the column {name!r}, as another flag does. Give its name.")
     column, codes = columns[0], dict[float | str, int]()

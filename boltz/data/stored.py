@@ -1,6 +1,19 @@
-"""Rows that may be too many for the memory: a plain array while they are small, and else `Lazy`.
+"""Rows that take more than 128 MiB stay on disk, and are read a batch or a chunk at a time.
 
-To change or drop columns without reading all the rows, use `mapped`.
+No flag is needed, and a run is the same, bit for bit, whether its rows are on disk or in memory.
+
+- An `.npy` or a `numpy.memmap` is read in place. To write to an `.npy` that is in use is an error.
+- A SciPy sparse matrix stays sparse, and an array in memory stays there.
+- Any other source, or an array on disk in Fortran order, is copied once to a temporary file, in the
+  smallest type that holds its values. That file has no name, so even a killed process leaves none
+  behind. It goes in `TMPDIR`; or, if that is not set and `/tmp` is in memory, in `/var/tmp`.
+
+Batches are rows from all over the file, so training is fastest when it fits in the system's page
+cache. Otherwise use an SSD, and save bits as `uint8`.
+
+Memory still holds a few numbers for each row, the metadata columns, and the distinct cells of
+columns of text. It holds all the rows for `--split=cluster` and `--reweight`, for `--transpose` of
+text or a workbook, and while lines of text, Stockholm or Clustal are read.
 """
 
 import contextlib

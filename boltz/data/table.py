@@ -10,7 +10,7 @@ from boltz.data.schema import Schema
 
 @dataclass(frozen=True, eq=False)
 class Carried:
-    """A column of the source that is not modelled."""
+    """A metadata column: it stays with its rows, but is not modelled."""
 
     name: str
     cells: np.ndarray  # [rows]: text or numbers
@@ -27,7 +27,7 @@ class Table:
     schema: Schema = None  # type: ignore[assignment]  # by default, only the width
     lines: np.ndarray | None = None  # of the rows in a text file, from 1
     split: str = "train"  # which the source gave it as
-    carried: tuple[Carried, ...] = ()
+    metadata: tuple[Carried, ...] = ()
     header: tuple[str, ...] | None = None  # the names of all the source's columns
     # Of each column of `values` in the source, or None where that lacks it.
     positions: tuple[int | None, ...] | None = None
@@ -41,7 +41,7 @@ class Table:
             object.__setattr__(self, "schema", Schema(self.values.shape[1]))
 
     def having(self, role: str) -> list[Carried]:
-        return [column for column in self.carried if column.role == role]
+        return [column for column in self.metadata if column.role == role]
 
     def place(self, row: int, column: int) -> str:
         """Where `values[row, column]` is, as its owner would look for it."""

@@ -19,7 +19,7 @@ from boltz.data.spelling import UNKNOWN, text_of
 from boltz.data.table import Carried, Table
 
 _AMOUNTS = ("weights", "counts")
-_BY_NAME = ("label", "group", "id", "weights", "counts")  # options that may name a carried column
+_BY_NAME = ("label", "group", "id", "weights", "counts")  # options that may name a metadata column
 
 _log = logging.getLogger("boltz")
 
@@ -45,7 +45,7 @@ def tabulated(cells: Cells, options: Options, own: Schema | None = None) -> Tabl
         cells.source,
         replace(schema, levels=levels),
         cells.lines,
-        carried=tuple(_carried(cells, choice, *column) for column in columns),
+        metadata=tuple(_metadata(cells, choice, *column) for column in columns),
         header=cells.names,
         positions=tuple(choice.positions),
         dialect=cells.dialect,
@@ -145,7 +145,7 @@ def _later(cells: Cells, choice: Choice, own: Schema | None) -> Schema:
     return replace(like, missing=missing, missing_in={**added, **like.missing_in})
 
 
-def _carried(cells: Cells, choice: Choice, position: int, entries: np.ndarray) -> Carried:
+def _metadata(cells: Cells, choice: Choice, position: int, entries: np.ndarray) -> Carried:
     role, found = choice.roles[position], entries.copy()
     if role in _AMOUNTS:
         found = coded(cells, position, entries, Numbers(choice.spellings[position]))
@@ -161,7 +161,7 @@ def arranged(table: Table, options: Options) -> Table:
     limits.check_shape(table.source, *table.values.shape)
     if not len(table.values):
         return table
-    beside, like, label = {x.name: x for x in table.carried}, options.like, None
+    beside, like, label = {x.name: x for x in table.metadata}, options.like, None
     for role in _BY_NAME:  # an option that names one of those gives it that role, and is spent
         if isinstance(name := getattr(options, role), str) and name in beside:
             beside[name] = replace(beside[name], role=role)
@@ -177,7 +177,7 @@ def arranged(table: Table, options: Options) -> Table:
         )
     cells = Cells(table.source, table.values, np.zeros(width, bool), lines=table.lines, coded=True)
     found = tabulated(cells, options, table.schema)
-    found = replace(found, carried=(*beside.values(), *found.carried))
+    found = replace(found, metadata=(*beside.values(), *found.metadata))
     return _labelled(found, label, width, like, options.grows) if label else found
 
 

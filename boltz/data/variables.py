@@ -1,4 +1,33 @@
-"""Files of several named arrays: .npz, MATLAB and HDF5. Nothing outside the file is ever opened."""
+"""Files of named arrays: `.npz`, MATLAB (`.mat`, v5 to v7.3) and HDF5 (`.h5`, `.hdf5`).
+
+HDF5 and v7.3 need the extra `hdf5`. Numeric, logical and sparse matrices are read. Cells, objects,
+complex numbers, compound types and pandas stores are not, nor are v4 and Octave's text format.
+Links, external storage and virtual datasets are never followed, so no other file is opened.
+
+| The file holds | It is read as |
+|---|---|
+| One matrix, beside any vectors, scalars and text | That matrix |
+| `train`, `val`, `test`; or `X_train`, `X_test`; or `train/images`, `test/images` | Those splits |
+| `X` and `Y`, both matrices | `X`, with a warning |
+| Several matrices with other names | An error that lists them |
+
+`--variable` names a variable, a struct's field (`data.x`), a dataset's path (`train/x`), or the
+splits that share a stem (`b` for `b_train` and `b_test`). A vector called `y`, `labels`, `targets`
+or `classes`, of the data's split and length, is the metadata column `label`.
+
+Cases lie along the first axis. But MATLAB's users often keep a column for each case, so there the
+first of these rules that fits only one way round decides, with a warning if it turns the array:
+
+1. The width is that of the model which the file is for.
+2. There are as many cases as labels.
+3. `train` and `valid` have one width. The test split has no say.
+4. The images of a stack are square.
+5. A stack has its cases last if that axis is the longest. A matrix has a column for each case if it
+   has at least 1,000 columns, and 20 times as many as rows.
+
+`--transpose` and `--notranspose` overrule them: 50 patients by 2,000 genes need `--notranspose`.
+A sparse matrix, or a variable of a MATLAB file older than v7.3, must fit in memory.
+"""
 
 import contextlib
 import dataclasses
@@ -27,10 +56,9 @@ from boltz.data.table import Carried, Table
 
 Shapes = Mapping[str, tuple[int, ...]]
 
-_SPLITS = SPELLINGS | {"training": "train", "testing": "test"}
 _DATA = ("", "x", "data", "set", "image", "images", "inputs", "features")
 _LABELS = ("y", "label", "labels", "target", "targets", "class", "classes")
-_SPLIT, _STEM = "|".join(_SPLITS), "|".join(_DATA + _LABELS)
+_SPLIT, _STEM = "|".join(SPELLINGS), "|".join(_DATA + _LABELS)
 _JOINED = re.compile(f"({_SPLIT})({_STEM})|({_STEM})({_SPLIT})")  # traindata, xtest
 # MATLAB's names for the types of numbers.
 _NUMERIC = re.compile(r"double|single|logical|sparse|u?int\d+")
@@ -286,7 +314,7 @@ def _splits(path: Path, members: _Members, options: Options, *, matlab: bool = F
                 return table
             cells = _label_cells(variables[name].read(False))
         if len(cells) == len(table.values):
-            return dataclasses.replace(table, carried=(Carried("label", cells, "label"),))
+            return dataclasses.replace(table, metadata=(Carried("label", cells, "label"),))
         told = f"{len(cells):,} labels for {len(table.values):,} cases"
         _log.warning("%s: %s is not used, as it has %s. See --transpose.", path, name, told)
         return table
@@ -367,8 +395,8 @@ def _parts(name: str) -> tuple[str | None, str]:
     for word in re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()):
         joined = _JOINED.fullmatch(word)
         words += filter(None, joined.groups()) if joined else [word]
-    split = next((_SPLITS[word] for word in words if word in _SPLITS), None)
-    return split, " ".join(word for word in words if word not in _SPLITS)
+    split = next((SPELLINGS[word] for word in words if word in SPELLINGS), None)
+    return split, " ".join(word for word in words if word not in SPELLINGS)
 
 
 def _labels(data: str, shapes: Shapes) -> str | None:

@@ -95,8 +95,8 @@ def reweighted(data: Dataset, options: Options) -> Dataset:
         raise InputError(
             f"Both --{options.weighing} and --reweight set the rows' weights. Give one of them."
         )
-    splits = {name: rows for name in SPLITS if len(rows := getattr(data, name))}
-    weights = {name: 1 / neighbours(rows, identity) for name, rows in splits.items()}
+    filled = {name: rows for name in SPLITS if len(rows := getattr(data, name))}
+    weights = {name: 1 / neighbours(rows, identity) for name, rows in filled.items()}
     _log.info(
         "%s: reweighted at %g%% identity, the %d training rows count as %.1f.",
         *(data.name, 100 * identity, len(data.train), weights["train"].sum()),

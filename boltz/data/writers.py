@@ -1,4 +1,23 @@
-"""Rows to a file, a block at a time. The file appears only when it is whole."""
+"""The files that commands write. One appears only when it is whole.
+
+| Suffix | Holds |
+|---|---|
+| `.csv`, `.tsv` | The data's names, words and letters, with measurements rounded to its decimals |
+| `.xlsx` | The same, up to 1,048,575 rows |
+| `.fasta` | Sequences, for a model of an alignment |
+| `.txt` | Strings, for a model of text |
+| `.npy` | Numbers, with codes for words and letters |
+
+`boltz complete` gives back every column in its place and every known cell as it was written, with
+the file's own separator, decimal mark and spelling of each word. It leaves out the rows that were
+skipped, and writes a row for each case, in UTF-8, with a byte-order mark if the source had one or
+another encoding. A gap in a binarised column gets the nearest whole number on its side of the
+threshold. But `.npy` and `.fasta` hold only the model's columns, and bits for binarised ones.
+
+Text that a spreadsheet would run as a formula gets a leading apostrophe, which boltz takes off when
+it reads the file. In `.xlsx` it is stored as text, as are whole numbers of more than 15 digits,
+times with a zone, and a text file's metadata columns.
+"""
 
 import codecs
 import contextlib

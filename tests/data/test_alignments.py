@@ -58,7 +58,7 @@ def test_wrapped_lines_are_one_sequence(content, read):
     table = read(content)
     assert table.values.tolist() == CODES and table.values.dtype == np.uint8
     assert table.schema == Schema(4, alphabet=PROTEIN)
-    assert [(x.name, x.role, list(x.cells)) for x in table.carried] == [("id", "id", ["a", "b"])]
+    assert [(x.name, x.role, list(x.cells)) for x in table.metadata] == [("id", "id", ["a", "b"])]
 
 
 @pytest.mark.parametrize("name", ["a.fa", "a.faa", "a.FAS", "a.afa", "a.1.fasta.gz", "a.fa.gz"])
@@ -156,7 +156,7 @@ def test_a_consensus_is_no_sequence(names, kept, suffix, tmp_path):
     if suffix == "sto":
         text = HEADER + "".join(f"{x} DEF\n" for x in names.split()) + "//\n"
     (path := tmp_path / f"a.{suffix}").write_text(text)
-    assert list(boltz.load_data(path).tables[0].carried[0].cells) == kept.split()
+    assert list(boltz.load_data(path).tables[0].metadata[0].cells) == kept.split()
 
 
 A3M = ">101\nACDE\n>UniRef100_A\t91\t0.5\n-YaaWK\n"
@@ -252,7 +252,7 @@ def test_the_limit_on_sites(read, monkeypatch):
 )
 def test_stockholm_blocks_gaps_and_inserts(body, expected, read):
     table = read(HEADER + body + "//\n", read_stockholm)
-    assert letters(table) == expected and list(table.carried[0].cells) == ["a", "b"]
+    assert letters(table) == expected and list(table.metadata[0].cells) == ["a", "b"]
 
 
 def test_one_of_several_alignments_is_chosen(read):

@@ -54,7 +54,7 @@ def test_given_splits_are_kept(sizes, expected, scored, holder):
 
 def test_an_unused_key_is_reported(caplog):
     as_dataset({"train": ROWS, "dev": ROWS})
-    assert "not using ['dev']" in caplog.text
+    assert "not using 'dev'" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,9 @@ import pytest
 
 from boltz.core.errors import InputError
 from boltz.data.load import load_data
+from boltz.data.options import OPTIONS
+from boltz.data.proteins import read_mutants
+from boltz.data.readers import FORMATS
 
 ROWS = np.array([[1, 0, 1], [0, 0, 1]], np.uint8)
 
@@ -314,6 +317,25 @@ def test_a_folder_of_splits(folder):
     (folder / "train.csv").touch()
     with refused("several train splits (train.csv, votes.train.data)"):
         load_data(folder)
+
+
+def test_files_may_be_called_training_and_testing(folder):
+    (folder / "votes_training.csv").write_text("a,b\n0,1\n")
+    (folder / "votes_testing.csv").write_text("a,b\n1,1\n")
+    data = load_data(folder)
+    assert (data.train.tolist(), data.test.tolist()) == ([[0, 1]], [[1, 1]])
+
+
+def test_a_doubt_about_an_assays_numbers_names_no_flag_for_tables(folder, caplog):
+    (folder / "x.tsv").write_text("mutant\tfit\nA1G\t1.234\nA1C\t999\n")
+    assert read_mutants(folder / "x.tsv").numbers("fit").tolist() == [1.234, 999]
+    assert "read its point as decimal" in caplog.text and "--decimal" not in caplog.text
+
+
+def test_every_option_and_format_is_documented():
+    assert re.findall(r"(?m)^ +(\w+) \(\w+\): ", load_data.__doc__) == [*OPTIONS]
+    for name in FORMATS:
+        assert f"`{name}`" in load_data.__doc__ and name in OPTIONS["format"]["help"]
 
 
 def test_a_test_file_may_lack_the_label_and_the_dropped_columns(folder, caplog):

@@ -25,6 +25,7 @@ STACK = np.arange(5 * 2 * 3, dtype=np.uint8).reshape(5, 2, 3)
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch, caplog):
     monkeypatch.setattr(arrays, "BLOCK", 40)
+    monkeypatch.setattr("boltz.data.libsvm.BLOCK", 40)
     caplog.set_level(logging.INFO, "boltz")
 
 
@@ -57,15 +58,15 @@ def choose(tmp_path):
         np.savez(tmp_path / "a.npz", **{x: np.full(shapes[x], i) for i, x in enumerate(names)})
         found = {}
         for table in boltz.load_data(tmp_path / "a.npz", **options).tables:
-            numbers = [table.values[0, 0], *(x.cells[0] for x in table.carried)]
+            numbers = [table.values[0, 0], *(x.cells[0] for x in table.metadata)]
             found[table.split] = " ".join(names[i] for i in numbers)
         return found
 
     return read
 
 
-def carried(table):
-    return {x.name: (x.role, x.cells.tolist()) for x in table.carried}
+def metadata(table):
+    return {x.name: (x.role, x.cells.tolist()) for x in table.metadata}
 
 
 def refused(message):
@@ -170,7 +171,7 @@ def test_each_kind_of_matlab_matrix(value, matlab, caplog):
 def test_matlab_splits_carry_their_labels(matlab):
     tables = matlab({"train_data": BITS, "val_data": BITS[:2], "val_labels": np.array([7.0, 3])})
     assert [(split, len(x.values)) for split, x in tables.items()] == [("train", 9), ("valid", 2)]
-    assert carried(tables["valid"]) == {"label": ("label", [7, 3])}
+    assert metadata(tables["valid"]) == {"label": ("label", [7, 3])}
 
 
 @pytest.mark.parametrize(
@@ -295,7 +296,7 @@ def test_bad_hdf5_is_refused(dataset, variable, message, h5py, tmp_path):
 )
 def test_labels_in_an_archive_need_not_be_numbers(labels, expected, tmp_path):
     np.savez(tmp_path / "a.npz", x=BITS[:2], y=labels)
-    assert carried(boltz.load_data(tmp_path / "a.npz").tables[0]) == {"label": ("label", expected)}
+    assert metadata(boltz.load_data(tmp_path / "a.npz").tables[0]) == {"label": ("label", expected)}
 
 
 def test_a_matlab_element_of_no_known_type_is_refused(tmp_path):
@@ -314,7 +315,7 @@ def test_hdf5_groups_images_and_words(h5py, tmp_path):
     tables = read_hdf5(tmp_path / "a.h5")
     assert tables["train"].values.tolist() == STACK.reshape(5, 6).tolist()
     assert tables["test"].schema.shape == (2, 3)
-    assert carried(tables["train"]) == {"label": ("label", list("ébcde"))}
+    assert metadata(tables["train"]) == {"label": ("label", list("ébcde"))}
     assert len(read_hdf5(tmp_path / "a.h5", variable="/test/images")["train"].values) == 1
 
 
@@ -345,7 +346,7 @@ def test_idx_images_and_the_labels_beside_them(code, dtype, tmp_path):
         read_idx(images, label="label")
     labels.write_bytes(gzip.compress(idx(STACK[:, 0, 0])))
     table = read_idx(images)
-    assert table.values.tolist() == STACK.reshape(5, 6).tolist() and not table.carried
+    assert table.values.tolist() == STACK.reshape(5, 6).tolist() and not table.metadata
     assert table.schema == Schema(6, shape=(2, 3))
     assert read_idx(labels).values.tolist() == [[0], [6], [12], [18], [24]]
     labelled = read_idx(images, label="label")
@@ -386,11 +387,11 @@ def libsvm(tmp_path):
 def test_libsvm_labels_comments_and_queries(libsvm, caplog):
     table = libsvm("# title\n+1 qid:4 3:0.1 1:1 # 9:9\n\n-1 qid:5\n2 qid:5 2:?\n")
     np.testing.assert_array_equal(table.values, [[1, 0, 0.1], [0, 0, 0], [0, np.nan, 0]])
-    assert carried(table) == {"label": ("label", [1, -1, 2]), "qid": ("other", [4, 5, 5])}
+    assert metadata(table) == {"label": ("label", [1, -1, 2]), "qid": ("other", [4, 5, 5])}
     assert table.lines.tolist() == [2, 4, 5] and "--num_columns" in caplog.text
-    assert carried(libsvm("1,2 1:1\n3 2:1")) == {"label": ("label", ["1,2", "3"])}
-    assert not libsvm("1:1\n2:1").carried
-    assert carried(libsvm("1e-05\n.5 1:1")) == {"label": ("label", [1e-5, 0.5])}
+    assert metadata(libsvm("1,2 1:1\n3 2:1")) == {"label": ("label", ["1,2", "3"])}
+    assert not libsvm("1:1\n2:1").metadata
+    assert metadata(libsvm("1e-05\n.5 1:1")) == {"label": ("label", [1e-5, 0.5])}
 
 
 def test_libsvm_counts_from_zero_if_an_index_or_a_comment_says_so(libsvm, caplog):
@@ -473,7 +474,7 @@ def test_libsvm_that_scikit_learn_writes_is_read_back(zero_based, tmp_path):
         labels = rng.integers(3, size=len(rows))
         datasets.dump_svmlight_file(rows, labels, str(tmp_path / "a"), zero_based=zero_based)
         table = read_libsvm(tmp_path / "a", num_columns=rows.shape[1])
-        assert np.array_equal(table.values, rows) and carried(table)["label"][1] == list(labels)
+        assert np.array_equal(table.values, rows) and metadata(table)["label"][1] == list(labels)
 
 
 @pytest.mark.parametrize(
@@ -519,13 +520,25 @@ def test_images_are_sorted_and_labelled_by_their_folders(images, tmp_path, caplo
     names = ["cat/a.png", "cat/b.BMP", "dog/a.tif", "dog/b.pgm", "dog/c.gif"]
     table = images(dict(zip(names[::-1], STACK[::-1], strict=True)))
     assert table.values.tolist() == STACK.reshape(5, 6).tolist() and table.schema.shape == (2, 3)
-    assert carried(table) == {"id": ("id", names), "label": ("label", [x[:3] for x in names])}
+    assert metadata(table) == {"id": ("id", names), "label": ("label", [x[:3] for x in names])}
     assert "not an image: notes.txt" in caplog.text
+
+
+def test_images_for_testing_are_kept_out_of_those_for_training(images, tmp_path, caplog):
+    names = ["training/a.png", "training/b.png", "validation/c.png", "testing/d.png", "more/e.png"]
+    images(dict(zip(names, STACK, strict=True)))
+    data, rows = boltz.load_data(tmp_path), STACK.reshape(5, 6).tolist()
+    assert [x.tolist() for x in (data.train, data.valid, data.test)] == [
+        rows[:2],
+        rows[2:3],
+        rows[3:4],
+    ]
+    assert "not using more." in caplog.text
 
 
 def test_numbered_images_are_in_the_order_of_their_numbers(images):
     names = ["9.png", "10.png", "f02.png", "f2.png", "f10.png"]
-    assert carried(images(dict(zip(names, STACK, strict=True))))["id"][1] == names
+    assert metadata(images(dict(zip(names, STACK, strict=True))))["id"][1] == names
 
 
 BIT, DEEP = np.array([[False, True]]), np.uint16([[257, 65535]])
@@ -546,7 +559,7 @@ BIT, DEEP = np.array([[False, True]]), np.uint16([[257, 65535]])
 )
 def test_each_depth_of_image(files, expected, note, images, caplog):
     table = images(files)
-    assert table.values.tolist() == [expected] * len(files) and list(carried(table)) == ["id"]
+    assert table.values.tolist() == [expected] * len(files) and list(metadata(table)) == ["id"]
     assert note in caplog.text
 
 

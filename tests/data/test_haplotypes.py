@@ -13,12 +13,12 @@ TEXT = "Real HG1_A 1 0 1\r\n\nReal 7 0\tNA 1\n"
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_labels_are_carried_and_gaps_are_unknown(encoding, pack, tmp_path):
+def test_labels_are_metadata_and_gaps_are_unknown(encoding, pack, tmp_path):
     (tmp_path / "a").write_bytes(pack(TEXT.encode(encoding)))
     table = read_haplotypes(tmp_path / "a", Options())
     np.testing.assert_array_equal(table.values, [[1, 0, 1], [0, np.nan, 1]])
     assert table.lines.tolist() == [1, 3]
-    assert [(x.role, list(x.cells)) for x in table.carried] == [
+    assert [(x.role, list(x.cells)) for x in table.metadata] == [
         ("other", ["Real", "Real"]),
         ("id", ["HG1_A", "7"]),
     ]
@@ -28,7 +28,7 @@ def test_comments_quotes_and_bits_written_as_floats(tmp_path):
     (tmp_path / "a").write_text('# chr1\n"Real" "a" 1.00 0E+00 "1" 1.000000e+00 .\n')
     table = read_haplotypes(tmp_path / "a", Options())
     np.testing.assert_array_equal(table.values, [[1, 0, 1, 1, np.nan]])
-    assert [list(x.cells) for x in table.carried] == [["Real"], ["a"]]
+    assert [list(x.cells) for x in table.metadata] == [["Real"], ["a"]]
 
 
 def test_a_file_cut_anywhere_gives_its_first_rows_or_is_refused(tmp_path):

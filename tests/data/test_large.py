@@ -40,6 +40,7 @@ def tight(monkeypatch):
     monkeypatch.setattr(lazy, "_CHUNK", 700)
     monkeypatch.setattr(lazy, "_WINDOW", 2000)
     monkeypatch.setattr(arrays, "BLOCK", 700)
+    monkeypatch.setattr("boltz.data.libsvm.BLOCK", 700)
 
 
 def read_all(path, **options):

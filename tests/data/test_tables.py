@@ -128,7 +128,7 @@ def test_what_is_set_aside_is_said(caplog):
 
 
 @pytest.mark.parametrize(
-    ("name", "cells", "carried"),
+    ("name", "cells", "metadata"),
     [
         ("participant_id", np.arange(30) // 10 + 100, True),
         ("Customer No", np.arange(30) * 13 % 31, True),
@@ -138,12 +138,12 @@ def test_what_is_set_aside_is_said(caplog):
         ("income", np.arange(30) ** 2, False),
     ],
 )
-def test_ids_and_dates_are_told_from_measurements(name, cells, carried):
+def test_ids_and_dates_are_told_from_measurements(name, cells, metadata):
     table = pd.DataFrame({name: cells, "bit": [0, 1] * 15})
-    assert load_data(table).schema.names == (name, "bit")[carried:]
+    assert load_data(table).schema.names == (name, "bit")[metadata:]
 
 
-def test_the_index_that_parquet_stores_is_carried():
+def test_the_index_that_parquet_stores_is_metadata():
     frame().set_index(pd.Index(np.arange(40) / 2, name="t")).to_parquet("x.parquet")
     assert_is_the_survey(load_data("x.parquet"))
 

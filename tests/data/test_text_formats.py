@@ -9,9 +9,9 @@ import pytest
 
 import boltz
 from boltz.core import lazy
-from boltz.data import alignments, arrays, limits
+from boltz.data import alignments, limits
 from boltz.data.alignments import read_a2m, read_aln, read_fasta, read_haplotypes, read_stockholm
-from boltz.data.arrays import read_libsvm
+from boltz.data.libsvm import read_libsvm
 from boltz.data.options import Options
 
 ALPHABET = "-A"
@@ -80,7 +80,7 @@ def write(request):
 
 @pytest.fixture
 def read(write, tmp_path, monkeypatch):
-    monkeypatch.setattr(arrays, "BLOCK", 100)
+    monkeypatch.setattr("boltz.data.libsvm.BLOCK", 100)
     monkeypatch.setattr(alignments, "BLOCK", 200)
 
     def read(content):
