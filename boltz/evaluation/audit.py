@@ -16,8 +16,8 @@ from boltz.evaluation import audit_moments as moments
 from boltz.evaluation.audit_moments import Mode, Moments
 from boltz.evaluation.audit_reference import Reference, autocorrelation_times, slow_traces
 from boltz.evaluation.audit_temperature import Temperature, read
-from boltz.evaluation.quality import generator
 from boltz.inference import effort as efforts
+from boltz.inference.chains import generator
 
 _LEAST_EFFECTIVE = 10  # samples. Rows that seem to be worth fewer say nothing by their order
 _MOST_ROWS, _LEAST_ROWS, _MOST_ENTRIES = 2**18, 1024, 2**25

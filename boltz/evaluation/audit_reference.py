@@ -15,9 +15,9 @@ from boltz.core import independent, listing
 from boltz.core.protocols import Model, ladder_of
 from boltz.core.structures import compiled_hidden_fields, in_float64, log2_states
 from boltz.evaluation.averages import host_goodness
-from boltz.evaluation.quality import generator
 from boltz.inference import effort as efforts
 from boltz.inference import mixing, overdispersed, sampling
+from boltz.inference.chains import generator
 from boltz.inference.overdispersed import settled
 from boltz.kernels import sweeps
 from boltz.kernels.random import stream

@@ -20,7 +20,8 @@ from boltz.evaluation.observables import Observable
 from boltz.inference import chains as chain_runs
 from boltz.inference import effort as efforts
 from boltz.inference import equilibrium, exact, rejection, sampling, tempered
-from boltz.inference.chains import Request, Starts, bin_generator, checked_rows
+from boltz.inference.annealing import Z_99
+from boltz.inference.chains import Request, Starts, checked_rows, generator
 from boltz.inference.effort import Meter
 from boltz.inference.exact import CHEAP_SECONDS
 
@@ -28,7 +29,6 @@ NUM_SAMPLES = 2**16
 NUM_CHAINS = 2 * equilibrium.NUM_PAIRS  # as in the test of mixing, whose compiled sweeps then serve
 NUM_BATCHES = 32
 
-_Z_99 = 2.576  # the normal quantile of a 99% interval
 _DRAWING_SECONDS = 8  # about the most that draws take, unless their number or the effort is given
 _MOST_VALUES = 2**29  # entries of f in all the draws, unless their number is given
 _STEP = 2**18  # entries of the states that are enumerated at a time
@@ -84,9 +84,9 @@ def expectation(
 
     default, means = max(4 * NUM_CHAINS, min(NUM_SAMPLES, _MOST_VALUES // size)), BatchMeans()
 
-    def add(rows: np.ndarray, lines: np.ndarray) -> None:
+    def add(rows: np.ndarray, lineages: np.ndarray) -> None:
         for span, found in observable.pieces(rows, finite=True):
-            means.add(found, lines[span])
+            means.add(found, lineages[span])
 
     if ensemble.structure.normalised:
         for rows in ensemble.exact_samples(key, default):
@@ -96,8 +96,8 @@ def expectation(
     else:
         with Meter(ensemble.budget, "Averaging") as meter:
             chains = Chains(ensemble, key, meter, temperature)
-            for states, lines in chains.draws(default):
-                add(chains.decoded(states), lines)
+            for states, lineages in chains.draws(default):
+                add(chains.decoded(states), lineages)
         effective, reliable, detail = chains.effective, not chains.doubts, str(chains)
     # An entry that was always 0, or always ±1, is taken for a bit or a spin that might flip.
     stuck = (means.least == means.most) & np.isin(means.least, (-1, 0, 1))
@@ -254,7 +254,7 @@ class Chains:
         if not self._exact:
             self._choice = equilibrium.choose(self._request, key, ladder_of(model), patient=patient)
         self._ensemble, self._coding, self._count, self._spacing = ensemble, coding, 0, 1
-        self.doubts, self._random = self._request.doubts, bin_generator(self._key)
+        self.doubts, self._random = self._request.doubts, generator(self._key)
 
     def __str__(self) -> str:
         if self._exact:
@@ -279,15 +279,15 @@ class Chains:
         return starts.within_bins(self._random, rows, indices)
 
     def draws(self, default: int, share: float = 1) -> Batches:
-        """States ([NUM_CHAINS, units]) and their lines: those of one chain or ancestor share one.
+        """States ([NUM_CHAINS, units]) and their lineages: a number for each chain or ancestor.
 
         With no `num_samples` or `effort`, up to `default` in that `share` of several seconds.
         """
         request, sets, count = self._request, self._choice.replica_sets, self._ensemble.num_samples
         cost = NUM_CHAINS * request.structure.space.size
         if self._exact:
-            lines = np.arange(NUM_CHAINS)
-            stream: Batches = ((x, lines) for x in rejection.batched(self._exact, NUM_CHAINS))
+            lineages = np.arange(NUM_CHAINS)
+            stream: Batches = ((x, lineages) for x in rejection.batched(self._exact, NUM_CHAINS))
         elif sets is None:
             stream = self._swept(np.concatenate(list(self._choice.chunks)))
         else:
@@ -304,19 +304,19 @@ class Chains:
 
     def _swept(self, first: np.ndarray) -> Batches:
         request, indices = self._request, np.arange(NUM_CHAINS)
-        lines = np.array(request.ancestors[:NUM_CHAINS]) if request.ancestors else indices
+        lineages = np.array(request.ancestors[:NUM_CHAINS]) if request.ancestors else indices
         _, clamp = request.starts.states(request.structure, self._key, indices, request.beta)
         states = self._coding.encode(jnp.asarray(first))
         for index in itertools.count():
-            yield np.asarray(states), lines
+            yield np.asarray(states), lineages
             run = (request.structure, self._key, states, self._spacing, clamp, request.beta)
             states = chain_runs.run_chains(*run, request.meter, first_sweep=index * self._spacing)
 
     def _tempered(self, sets: tempered.ReplicaSets) -> Batches:
-        tops, lines = sets.draws(self._spacing), np.arange(NUM_CHAINS) % tempered.NUM_SETS
+        tops, lineages = sets.draws(self._spacing), np.arange(NUM_CHAINS) % tempered.NUM_SETS
         while True:
             some = itertools.islice(tops, NUM_CHAINS // tempered.NUM_SETS)
-            yield np.concatenate(list(some)), lines
+            yield np.concatenate(list(some)), lineages
 
 
 class BatchMeans:
@@ -334,10 +334,10 @@ class BatchMeans:
         self._counts, self.count = np.zeros(NUM_BATCHES), 0
         self.least, self.most = np.array(np.inf), np.array(-np.inf)
 
-    def add(self, values: np.ndarray, lines: np.ndarray) -> None:
-        """`values` is [draws, ...], and `lines` is [draws]."""
-        for batch in np.unique(lines % NUM_BATCHES):
-            some = values[lines % NUM_BATCHES == batch]
+    def add(self, values: np.ndarray, lineages: np.ndarray) -> None:
+        """`values` is [draws, ...], and `lineages` is [draws]."""
+        for batch in np.unique(lineages % NUM_BATCHES):
+            some = values[lineages % NUM_BATCHES == batch]
             self._sums[batch] += some.sum(0, dtype=np.float64)
             self._counts[batch] += len(some)
         self.count += len(values)
@@ -359,6 +359,6 @@ class BatchMeans:
         variance = (residuals**2).sum(0) * used / (used - 1) / self.count**2
         error = special.stdtrit(used - 1, 0.995) * np.sqrt(variance)
         room = np.abs([least - mean, most - mean])
-        half = _Z_99**2 * room / (2 * effective)
+        half = Z_99**2 * room / (2 * effective)
         below, above = np.minimum(room, half + np.hypot(half, error))
         return np.array([mean, mean - below, mean + above])

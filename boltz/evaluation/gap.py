@@ -22,9 +22,10 @@ from boltz.core.coding import Rows
 from boltz.core.errors import InputError
 from boltz.core.protocols import Model, checked_structure
 from boltz.core.weights import of_rows
-from boltz.evaluation.quality import drawn, generator
+from boltz.evaluation.quality import drawn
 from boltz.inference import effort as efforts
 from boltz.inference import sampling
+from boltz.inference.chains import generator
 from boltz.samplers import clamped
 
 NUM_DREAMS = 1024
@@ -125,13 +126,13 @@ def gap_and_dreams(
         dream_weights = jnp.float32(weights[own] / np.bincount(own)[own])
     dreams = fresh_dreams(model, keys[1], rows[own], effort)
     if structure.normalised:  # log_prob sums out the unknown end of a row
-        goodness, day = directed_goodness, jnp.float32(rows)
+        goodness, day = _directed_goodness, jnp.float32(rows)
     else:
         quick, coding = efforts.quickened(structure, keys[2]), model.coding()
         day = clamped.fill(quick, keys[2], jnp.float32(Rows(coding, rows)[:]), _DAY_SWEEPS)
         goodness, day = _goodness, coding.decode(day)
-    sides = (day, jnp.float32(weights)), (jnp.asarray(dreams.states), dream_weights)
-    value = _gap_of_model(goodness, model, *sides)
+    phases = (day, jnp.float32(weights)), (jnp.asarray(dreams.states), dream_weights)
+    value = _gap_of_model(goodness, model, *phases)
     return Gap(float(value), len(rows), num_samples, not dreams.doubts, dreams.doubts), dreams
 
 
@@ -147,7 +148,7 @@ def _goodness(model: Any, rows: jax.Array) -> jax.Array:
     return model.goodness(rows)
 
 
-def directed_goodness(model: Any, rows: jax.Array) -> jax.Array:
+def _directed_goodness(model: Any, rows: jax.Array) -> jax.Array:
     """log p, with no gradient in `centre`.
 
     That gradient is the biases' times the weights. It adds no statistic, and its noise would
@@ -171,9 +172,9 @@ def _gap_of_model(goodness: Callable, model: Any, day: Weighted, dream: Weighted
 
 
 def gap(goodness: Callable, parameters: Any, day: Weighted, dream: Weighted) -> jax.Array:
-    """`goodness(parameters, states)` gives [states]. NaN if a side has only one state."""
+    """`goodness(parameters, states)` gives [states]. NaN if a phase has only one state."""
     (day_mean, day_error), (dream_mean, dream_error) = (
-        _mean_gradient(goodness, parameters, *side) for side in (day, dream)
+        _mean_gradient(goodness, parameters, *phase) for phase in (day, dream)
     )
     difference = jax.tree.map(jnp.subtract, day_mean, dream_mean)
     return jnp.sqrt(_dot(difference, difference) / jnp.maximum(day_error + dream_error, 1e-12))

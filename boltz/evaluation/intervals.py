@@ -35,10 +35,10 @@ class Interval:
         return float(self.value)
 
     def __str__(self) -> str:
-        standing = f"{100 * self.level:g}%"
+        level = f"{100 * self.level:g}%"
         if np.ndim(self.value):
-            return f"{list(np.shape(self.value))} values ({standing} intervals; {self.method})"
-        return f"{self.value:.4g} ({standing}: {self.lower:.4g} to {self.upper:.4g}; {self.method})"
+            return f"{list(np.shape(self.value))} values ({level} intervals; {self.method})"
+        return f"{self.value:.4g} ({level}: {self.lower:.4g} to {self.upper:.4g}; {self.method})"
 
 
 def interval(model: Any, statistic: Callable[[Any], Any], *, level: float = 0.9) -> Interval:
@@ -66,9 +66,7 @@ def interval(model: Any, statistic: Callable[[Any], Any], *, level: float = 0.9)
         )
     if not callable(statistic):
         raise InputError(f"statistic is {statistic!r}, but must be a function of a model.")
-    if (level := checks.positive("level", level)) >= 1:
-        raise InputError(f"level is {level:g}, but must lie between 0 and 1, such as 0.9.")
-    value = _evaluated(statistic, model)
+    level, value = checked_level(level), _evaluated(statistic, model)
     mean, squares = np.zeros_like(value), np.zeros_like(value)
     for index, replica in enumerate(replicas):  # Welford's sums
         found = _evaluated(statistic, replica)
@@ -97,6 +95,12 @@ def interval(model: Any, statistic: Callable[[Any], Any], *, level: float = 0.9)
         level=level,
         method=method,
     )
+
+
+def checked_level(level: Any) -> float:
+    if (level := checks.positive("level", level)) >= 1:
+        raise InputError(f"level is {level:g}, but must lie between 0 and 1, such as 0.9.")
+    return level
 
 
 def _evaluated(statistic: Callable[[Any], Any], model: Any) -> np.ndarray:

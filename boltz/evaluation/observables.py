@@ -19,7 +19,7 @@ from boltz.core.protocols import Model, checked_structure
 from boltz.core.space import Space
 from boltz.core.structures import Structure, compiled_goodness
 from boltz.inference import chains as chain_runs
-from boltz.inference.chains import Request, Starts, bin_generator, checked_rows
+from boltz.inference.chains import Request, Starts, checked_rows, generator
 from boltz.inference.effort import Meter
 from boltz.kernels import backends, sweeps
 
@@ -256,7 +256,7 @@ def trace(
         beta = float(betas[0]) if len(betas) else 1.0
         request = Request(structure, starts, num_chains, beta, meter)
         key, last, clamp = chain_runs.begun(request, key, chains)
-        random = bin_generator(key)
+        random = generator(key)
         for states, found in _records(request, key, last, clamp, betas, every):
             span = slice(done, done + len(states))
             indices = np.tile(chains, len(states))

@@ -14,6 +14,7 @@ from boltz.core.units import OFF, Categorical, Gaussian, Levels, Unit
 from boltz.core.weights import of_rows
 from boltz.evaluation import population, two_sample
 from boltz.evaluation.two_sample import Comparison, Embedding
+from boltz.inference.chains import generator
 
 LEAST_ROWS = 16  # in each of the three sets
 MEASURES = {
@@ -29,7 +30,7 @@ MEASURES = {
     "copies": "Share that copy a training row",
 }
 
-_TELLING = 3  # standard errors
+_SIGNIFICANT = 3  # standard errors
 _MOST_ENTRIES = 2**23  # in each set, once categories are one-hot
 _MOST_ROWS = 2**17
 _MOST_COMPARING = 10**10  # products between two sets, unless `max_samples` is given
@@ -82,7 +83,7 @@ class SampleQuality:
     def misfits(self) -> list[str]:
         """The measures by which the samples differ from real rows."""
         found = {name: getattr(self, name) for name in MEASURES}
-        return [name for name, x in found.items() if x and abs(x.excess) > _TELLING]
+        return [name for name, x in found.items() if x and abs(x.excess) > _SIGNIFICANT]
 
     def __str__(self) -> str:
         tables: dict[tuple[int, int], list[str]] = {}
@@ -97,7 +98,7 @@ class SampleQuality:
                 f"{f'{x.real:.4g} ± {x.real_error:.2g}':24}{x.excess:+6.1f}"
             )
         names = ", ".join(self.misfits) or "nothing"
-        verdict = [f"Beyond {_TELLING} standard errors: {names}."] * bool(tables)
+        verdict = [f"Beyond {_SIGNIFICANT} standard errors: {names}."] * bool(tables)
         return "\n".join([*map("\n".join, tables.values()), *verdict, self.detail]).rstrip()
 
     def to_dict(self) -> dict[str, Any]:
@@ -214,13 +215,6 @@ def _value_on(kind: Unit) -> float:
     if isinstance(kind, Levels) and len(kind.values) == 2:
         return kind.values[1]
     return 1 if kind in (*OFF, Categorical(2)) else math.nan
-
-
-def generator(key: Any) -> np.random.Generator:
-    try:
-        return np.random.default_rng(np.asarray(jax.random.key_data(key)).ravel())
-    except TypeError as error:
-        raise InputError(f"key is {key!r}. Give one such as jax.random.key(0).") from error
 
 
 def repeated(counts: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:

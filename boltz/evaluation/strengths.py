@@ -82,9 +82,9 @@ def strengths(model: Any, key: jax.Array, *, num_samples: int | None = None) -> 
     else:
         with Meter(ensemble.budget, "Sampling") as meter:
             chains = Chains(ensemble, key, meter)
-            states, lines = map(np.concatenate, zip(*chains.draws(default), strict=True))
+            states, lineages = map(np.concatenate, zip(*chains.draws(default), strict=True))
         states, weights = states.astype(np.float64), np.full(len(states), 1 / len(states))
-        batches = np.unique(lines, return_inverse=True)[1] % _NUM_BATCHES
+        batches = np.unique(lineages, return_inverse=True)[1] % _NUM_BATCHES
     choices = _Choices(space.visible, states)
     _affordable(structure, len(choices))  # now that the measurements' ranges are known
     tables: Any = functools.partial(_network_tables, structure, choices)

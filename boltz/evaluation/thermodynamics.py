@@ -105,8 +105,8 @@ def _sampled_entropy(ensemble: Ensemble, key: jax.Array, init: Any) -> Estimate:
         within = given.log_within()[0]  # which that sum includes, and G does not
     with Meter(half, "Mean goodness") as meter:
         chains = Chains(ensemble, key, meter)
-        for states, lines in chains.draws(_ENTROPY_SAMPLES):
-            means.add(-chains.goodness(states), lines)
+        for states, lineages in chains.draws(_ENTROPY_SAMPLES):
+            means.add(-chains.goodness(states), lineages)
     bounds = means.interval(chains.effective, means.least, means.most) - within
     return _sum(log_z, Estimate.of(bounds, "sample", not chains.doubts, str(chains)), "E[G] from")
 
@@ -186,10 +186,10 @@ def _variance(chains: Chains, share: float) -> tuple[np.ndarray, int]:
     The centre c is the mean of the first draws, so the second term and its error are small.
     """
     means, centre = BatchMeans(), None
-    for states, lines in chains.draws(_HEAT_SAMPLES, share):
+    for states, lineages in chains.draws(_HEAT_SAMPLES, share):
         goodness = chains.goodness(states)
         centre = goodness.mean() if centre is None else centre
-        means.add((goodness - centre)[:, None] ** [1, 2], lines)
+        means.add((goodness - centre)[:, None] ** [1, 2], lineages)
     # A flip that is just too rare to have been seen costs about log(draws × units).
     unseen = math.log(chains.effective * states.shape[1]) ** 2
     least, most = np.minimum(means.least, 0), np.maximum(means.most, [0, unseen])

@@ -271,7 +271,7 @@ class Free(Route):
         modes, forward, weights = self.modes, attempt.result, attempt.run.log_weights
         sources = np.unique(modes.sources)
         count = (_NUM_REVERSE - _NUM_OWN) // len(sources)
-        chosen = np.concatenate([modes.telling(count, source) for source in sources])
+        chosen = np.concatenate([modes.representatives(count, source) for source in sources])
         ends = attempt.run.states[resampled(annealing.shares_of(weights), _NUM_OWN, 0.5)]
         states = np.concatenate([ends, modes.states[chosen]])
         logs = annealing.reverse(self.path, key, states, attempt.betas, tick=meter.spend)
@@ -289,7 +289,7 @@ class Free(Route):
                 f"{highest - forward.value:.1f} nats higher, so a mode may have been missed"
             )
         elif gap > allowed or not _balanced(weights, own, forward):
-            doubt = f"the two sides are {gap:.2f} nats apart"
+            doubt = f"forward and reverse annealing are {gap:.2f} nats apart"
         elif forward.error > MOST_ERROR:
             doubt = "the weights are too uneven"
         else:

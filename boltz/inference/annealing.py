@@ -41,7 +41,7 @@ _MOST_PENDING = 2**24  # increments that lie on the device meanwhile
 
 Tick = Callable[[int], object] | None  # is told how many updates were made
 Held = tuple[np.ndarray, np.ndarray] | None  # the values and the clamp: [chains, units] each
-Z_99 = 2.576
+Z_99 = 2.576  # the normal quantile of a 99% interval
 
 
 class Annealed(NamedTuple):

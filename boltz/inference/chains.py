@@ -22,12 +22,11 @@ from boltz.kernels import sweeps
 from boltz.samplers import clamped
 
 _INIT_SWEEPS = 64  # for the coupled hidden units of `init`
-
 _CALL_SECONDS = 1.0
 _COLDEST = 1e9  # the β that stands for a temperature of zero
-Chunks = Iterator[np.ndarray]
-
 _COOLING_STAGES = 32
+
+Chunks = Iterator[np.ndarray]
 
 
 class Starts:
@@ -102,7 +101,7 @@ class Starts:
 
     def finished(self, key: jax.Array, chunks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """`within_bins` of all the samples, which come in order."""
-        random, done = bin_generator(key), 0
+        random, done = generator(key), 0
         for chunk in chunks:
             yield self.within_bins(random, chunk, done + np.arange(len(chunk)))
             done += len(chunk)
@@ -122,9 +121,12 @@ class Starts:
         return rows
 
 
-def bin_generator(key: jax.Array) -> np.random.Generator:
-    """For the draws within bins, which are made on the host."""
-    return np.random.default_rng(np.asarray(jax.random.key_data(key)).ravel())
+def generator(key: Any) -> np.random.Generator:
+    """For draws that are made on the host, such as those within bins."""
+    try:
+        return np.random.default_rng(np.asarray(jax.random.key_data(key)).ravel())
+    except TypeError as error:
+        raise InputError(f"key is {key!r}. Give one such as jax.random.key(0).") from error
 
 
 def checked_rows(name: str, rows: Any, columns: Columns) -> np.ndarray:

@@ -24,11 +24,7 @@ from boltz.core.columns import Columns
 from boltz.core.devices import Spread
 from boltz.core.errors import InputError, MixingWarning
 from boltz.core.lazy import Results
-from boltz.core.protocols import (
-    Model,
-    as_model,
-    checked_structure,
-)
+from boltz.core.protocols import Model, as_model, checked_structure
 from boltz.core.structures import Structure
 from boltz.inference import chains as chain_runs
 from boltz.inference import directed, exact, weighted

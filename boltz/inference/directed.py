@@ -12,7 +12,7 @@ from boltz.core.coding import Rows, broken
 from boltz.core.errors import InputError, Overflow
 from boltz.core.estimate import Estimate
 from boltz.core.protocols import Directed, check_finite
-from boltz.inference.chains import Starts, bin_generator
+from boltz.inference.chains import Starts, generator
 from boltz.kernels.ancestral import draw
 
 _CHUNK = 2**18  # numbers in a layer, for all the rows of a call
@@ -23,25 +23,21 @@ def samples(
     model: Directed, key: jax.Array, num_samples: int, given: Any, **options: Any
 ) -> Iterator[np.ndarray]:
     """`sampling.chunks`. `options` are those for chains, with None where they are not set."""
-    check_options(model, **options)
-    coding = model.coding()
-    starts, generator = Starts(coding, given, None, num_samples), bin_generator(key)
-    given = np.full((1, model.columns.size), np.nan) if starts.given is None else starts.given
-    model.turns.check_prefixes("given", given)
-    for chains, count in _spans(model, num_samples):
-        known = given[chains % len(given)].astype(np.float32)
-        states = np.asarray(draw(model, key, chains.astype(np.uint32), coding.encode(known)))
-        rows = coding.restore(states, known, ~np.isnan(known))
-        yield starts.within_bins(generator, rows[:count], chains[:count])
-
-
-def check_options(model: Directed, **options: Any) -> None:
     check_finite(model)
     for name in (name for name, value in options.items() if value is not None):
         raise InputError(
             f"{name} is for Markov chains, but a directed model's samples are exact and take one "
             "pass. Leave it out, or make the model a goodness with boltz.Undirected(model, shape)."
         )
+    coding = model.coding()
+    starts, random = Starts(coding, given, None, num_samples), generator(key)
+    given = np.full((1, model.columns.size), np.nan) if starts.given is None else starts.given
+    model.turns.check_prefixes("given", given)
+    for chains, count in _spans(model, num_samples):
+        known = given[chains % len(given)].astype(np.float32)
+        states = np.asarray(draw(model, key, chains.astype(np.uint32), coding.encode(known)))
+        rows = coding.restore(states, known, ~np.isnan(known))
+        yield starts.within_bins(random, rows[:count], chains[:count])
 
 
 def log_probs(model: Directed, rows: Any, shares: np.ndarray | None = None) -> Estimate:

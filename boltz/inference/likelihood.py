@@ -17,13 +17,7 @@ from boltz.core import checks, lazy, text, values
 from boltz.core.coding import BREAK_CHANCE, Rows
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
-from boltz.core.protocols import (
-    Directed,
-    Model,
-    as_model,
-    checked_structure,
-    ladder_of,
-)
+from boltz.core.protocols import Directed, Model, as_model, checked_structure, ladder_of
 from boltz.core.structures import Structure
 from boltz.core.weights import of_rows, shares_of
 from boltz.inference import adaptive, annealing, directed, exact, overdispersed, rejection
@@ -292,10 +286,8 @@ def _of_text(model: Model, estimate: Estimate, rows: np.ndarray, shares: Any) ->
 def normalise(marginal: Estimate, log_z: Estimate) -> Estimate:
     """`marginal` − `log_z`. The ends of their intervals add, which errs on the wide side."""
     assert marginal.per_row is not None
-    value, annealed = (
-        marginal.value - log_z.value,
-        [x for x in (marginal, log_z) if x.method != "exact"],
-    )
+    value = marginal.value - log_z.value
+    annealed = [x for x in (marginal, log_z) if x.method != "exact"]
     reverse, methods = None, sorted(x.method for x in annealed)
     if annealed and all(part.reverse is not None for part in annealed):
         above, below = (x.value if x.reverse is None else x.reverse for x in (marginal, log_z))

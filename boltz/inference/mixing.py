@@ -22,6 +22,7 @@ from boltz.core.protocols import Model, Sampler, checked_structure
 from boltz.inference import overdispersed
 from boltz.inference.chains import checked_rows
 from boltz.inference.effort import Meter
+from boltz.inference.mover import check_sampler
 from boltz.samplers import clamped
 from boltz.samplers.gibbs import Gibbs
 
@@ -126,12 +127,7 @@ def diagnose(
     if model.columns.inputs:
         raise InputError("The model has inputs, so its chains cannot run free.")
     stepper: Sampler = Gibbs() if sampler is None else sampler
-    checks.has_methods("sampler", stepper, "init", "step")
-    if not getattr(stepper, "exact", True):
-        raise InputError(
-            f"{type(stepper).__name__} serves only for learning. Give the sampler that moves its "
-            "chains."
-        )
+    check_sampler(stepper)
     num_chains, space = checks.whole("num_chains", num_chains, 2), structure.space
     num_blocks = -(-checks.whole("num_steps", num_steps, LEAST_DRAWS) // _BLOCK)
     checks.memory(

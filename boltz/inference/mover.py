@@ -43,12 +43,7 @@ class Mover:
         if isinstance(sampler, str):
             checks.one_of("sampler", sampler, tuple(NAMED))
             sampler = NAMED[sampler]
-        checks.has_methods("sampler", sampler, "init", "step")
-        if not getattr(sampler, "exact", True):
-            raise InputError(
-                f"{type(sampler).__name__} does not leave the model's distribution as it is, so it "
-                "serves only for learning. Give the sampler that moves its chains."
-            )
+        check_sampler(sampler)
         self.name, self._model, self._given = type(sampler).__name__, model, sampler
         self._sampler = sampler if type(sampler) in map(type, NAMED.values()) else Code(sampler)
         self._tuned: list[Any] = []
@@ -126,6 +121,15 @@ class Mover:
         init_key, key = jax.random.split(key)
         state = _init(self._sampler, init_key, self._model, _NUM_CHAINS)
         return _steps(self._sampler, key, self._model, state, count, {})
+
+
+def check_sampler(sampler: Any) -> None:
+    checks.has_methods("sampler", sampler, "init", "step")
+    if not getattr(sampler, "exact", True):
+        raise InputError(
+            f"{type(sampler).__name__} does not leave the model's distribution as it is, so it "
+            "serves only for learning. Give the sampler that moves its chains."
+        )
 
 
 def trying_sampler() -> contextlib.AbstractContextManager:

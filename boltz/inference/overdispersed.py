@@ -135,7 +135,7 @@ class Modes(NamedTuple):
     means: np.ndarray  # [chains, units], over a few sweeps; a real unit's is its last value
     goodness: np.ndarray  # [chains]
 
-    def telling(self, count: int, source: str | None = None) -> np.ndarray:
+    def representatives(self, count: int, source: str | None = None) -> np.ndarray:
         """The indices of the best one, of others that lie far apart, and of some more of the best.
 
         A mode that annealing misses has few states, so if it has weight, their goodness is high.
@@ -147,7 +147,8 @@ class Modes(NamedTuple):
 
     def mixture(self, space: Space, missed: np.ndarray | None = None) -> Base:
         """Its clusters grow from any `missed` chains, the best one, and others far from those."""
-        first = self.telling(1) if missed is None else np.append(missed, self.telling(1))
+        best = self.representatives(1)
+        first = best if missed is None else np.append(missed, best)
         return mixture(space, self.means, far_apart(self.means, COMPONENTS, first))
 
     @property

@@ -23,12 +23,10 @@ from boltz.core.estimate import Estimate
 from boltz.core.structures import Structure
 from boltz.inference import effort as efforts
 from boltz.inference.adaptive import MOST_ERROR
-from boltz.inference.chains import bin_generator
+from boltz.inference.chains import generator
 from boltz.inference.directed import rows_at_a_time
 from boltz.inference.effort import Meter
 from boltz.kernels.ancestral import draw
-
-METHOD = "importance"
 
 _EXPONENT = math.log(200)  # leaves half a percent on either side
 _FINEST, _LITTLE = 0.005, 0.05  # an error that is sought, while at most that share is spent
@@ -58,7 +56,7 @@ def log_partition(model: Any, key: jax.Array, meter: Meter, tolerance: float) ->
     value, lower, upper = (x + model.coding().log_volume() for x in (value, lower, upper))
     detail = f"log Z from {count:,} draws of the experts ({effective:.0f} effective)"
     collapsed = effective < _LEAST_EFFECTIVE
-    return Estimate(value, lower, upper, METHOD, error <= MOST_ERROR, collapsed, detail)
+    return Estimate(value, lower, upper, "importance", error <= MOST_ERROR, collapsed, detail)
 
 
 def _bounds(log_mean: float, count: int) -> tuple[float, float]:
@@ -77,7 +75,7 @@ def _bounds(log_mean: float, count: int) -> tuple[float, float]:
 
 def samples(model: Any, key: jax.Array) -> Iterator[np.ndarray] | None:
     """An endless stream of units, a round at a time. None if too few draws would be kept."""
-    rounds, random = _rounds(model, key, Meter(0)), bin_generator(jax.random.fold_in(key, 2**31))
+    rounds, random = _rounds(model, key, Meter(0)), generator(jax.random.fold_in(key, 2**31))
     if np.exp((first := next(rounds))[1]).mean() < _LEAST_RATE:
         return None
     each = itertools.chain([first], rounds)
@@ -92,7 +90,7 @@ def batched(stream: Iterator[np.ndarray], size: int) -> Iterator[np.ndarray]:
 
 def _rounds(model: Any, key: jax.Array, meter: Meter) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Independent draws of the mixture, as units, with their log weights."""
-    experts, structure, random = model.experts, model.structure(), bin_generator(key)
+    experts, structure, random = model.experts, model.structure(), generator(key)
     size, speed = rows_at_a_time(model.base), efforts.scale(structure).speed
     each = 2 * structure.term_time + _UNIT_TIME * structure.space.size * (1 + len(experts))
     cost = efforts.updates_in(1e-9 * each * size * len(experts) / speed, structure)
@@ -106,16 +104,15 @@ def _rounds(model: Any, key: jax.Array, meter: Meter) -> Iterator[tuple[np.ndarr
             logs.append([_log_probs(x, x.turned(states[-1], i)) for i, x in enumerate(experts)])
         # Each draw is of an expert chosen at random, until one of them has none left.
         chosen = random.integers(len(experts), size=size * len(experts))
-        places = (chosen[:, None] == np.arange(len(experts))).cumsum(0)[
-            np.arange(len(chosen)), chosen
-        ]
-        used = slice(np.argmax(places == size) + 1)
-        found = np.array(logs, np.float64)[chosen[used], :, places[used] - 1]
+        counts = (chosen[:, None] == np.arange(len(experts))).cumsum(0)
+        ranks = counts[np.arange(len(chosen)), chosen] - 1  # among the draws of the same expert
+        used = slice(np.argmax(ranks == size - 1) + 1)
+        found = np.array(logs, np.float64)[chosen[used], :, ranks[used]]
         if not np.isfinite(found).all():
             raise Overflow("An expert's log-probability is not finite. Train with a lower rate.")
         meter.spend(max(cost, 1))
         log_mixture = special.logsumexp(found, 1) - math.log(len(experts))
-        yield np.array(states)[chosen[used], places[used] - 1], found.mean(1) - log_mixture
+        yield np.array(states)[chosen[used], ranks[used]], found.mean(1) - log_mixture
 
 
 @jax.jit

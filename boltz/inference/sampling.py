@@ -11,13 +11,7 @@ from boltz.core import checks, values
 from boltz.core.coding import Coding
 from boltz.core.errors import MixingWarning
 from boltz.core.ladder import at_temperature
-from boltz.core.protocols import (
-    Directed,
-    Model,
-    as_model,
-    checked_structure,
-    ladder_of,
-)
+from boltz.core.protocols import Directed, Model, as_model, checked_structure, ladder_of
 from boltz.core.structures import Structure
 from boltz.inference import chains as chain_runs
 from boltz.inference import directed, equilibrium, rejection
@@ -141,24 +135,19 @@ def chunks(
     if not num_samples:
         return
     with Meter(budget, "Sampling") as meter:
-        if driven:
+        if driven or (num_sweeps is None and mover is None):
             structure, mover = efforts.quickened(structure, key, meter, mover), None
-        elif num_sweeps is None and mover is None:
-            structure = efforts.quickened(structure, key, meter)
         elif num_sweeps is None and mover:
             mover.tune(jax.random.fold_in(key, 2**31))
         request = Request(structure, starts, num_samples, beta, meter, mover=mover)
-        if num_sweeps is not None:
-            if is_schedule:
-                yield from starts.finished(
-                    key, chain_runs.scheduled(request, key, betas.repeat(repeats))
-                )
-            else:
-                yield from starts.finished(key, chain_runs.plain(request, key, num_sweeps))
-            return
-        patient = effort is not None
-        choice = equilibrium.choose(request, key, ladder_of(model), patient=patient)
-        yield from starts.finished(key, choice.chunks)
+        if is_schedule:
+            found = chain_runs.scheduled(request, key, betas.repeat(repeats))
+        elif num_sweeps is not None:
+            found = chain_runs.plain(request, key, num_sweeps)
+        else:
+            patient = effort is not None
+            found = equilibrium.choose(request, key, ladder_of(model), patient=patient).chunks
+        yield from starts.finished(key, found)
     if findings is not None:
         findings += request.findings
     if doubts is not None:

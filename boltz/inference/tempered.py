@@ -45,11 +45,8 @@ class ReplicaSets:
     ) -> None:
         """Each replica set has all its replicas at one of `starts`: [sets, units]."""
         _check_memory(len(betas), *starts.shape)
-        self._spread, self._meter, self.path = (
-            devices.Spread(len(starts)),
-            meter,
-            jax.device_put(path),
-        )
+        self._spread, self._meter = devices.Spread(len(starts)), meter
+        self.path = jax.device_put(path)
         self._path, key, self._clamp = self._spread.place((self.path, key, clamp), (None, None, 0))
         replicas = tempering.Replicas.of(jnp.tile(starts, (len(betas), 1, 1)), betas)
         self.replicas = self._spread.place(replicas, tempering.REPLICA_AXES)

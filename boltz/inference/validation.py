@@ -101,7 +101,7 @@ def validate(
     """
     keys, structure, coding = jax.random.split(key, 3), model.structure(), model.coding()
     model.check_normalisable()
-    anneals, dreams, day, record = _anneals(model, structure, effort), None, None, dict[str, Any]()
+    anneals, dreams, day, record = needs_dreams(model, effort), None, None, dict[str, Any]()
     if anneals and rejection.serves(structure):
         log_z = rejection.log_partition(model, keys[1], Meter(effort), TOLERANCE)
         if log_z.collapsed:  # annealing could take longer than the training, and the bound is safe
@@ -133,11 +133,7 @@ def validate(
 
 def needs_dreams(model: Any, effort: int) -> bool:
     """Whether its log Z does."""
-    return _anneals(model, model.structure(), effort)
-
-
-def _anneals(model: Any, structure: Structure, effort: int) -> bool:
-    return not model.columns.inputs and not exact.is_cheap(structure, effort)
+    return not model.columns.inputs and not exact.is_cheap(model.structure(), effort)
 
 
 def least_effort(structure: Structure) -> int:
@@ -163,10 +159,8 @@ def _score(
     elif exact.log2_enumerated(structure, np.arange(space.size) >= space.num_visible):
         most = max(256, 2**17 // space.num_hidden)
     chosen = efforts.evenly_spaced(len(rows), most)
-    rows, shares = (
-        lazy.picked(rows, chosen),
-        None if weights is None else shares_of(weights[chosen]),
-    )
+    rows = lazy.picked(rows, chosen)
+    shares = None if weights is None else shares_of(weights[chosen])
     options: dict[str, Any] = {"tolerance": TOLERANCE, "rough": True}
     return likelihood.scores(model, structure, key, rows, shares, effort, effort, **options)
 

@@ -235,7 +235,9 @@ def _plan(
     if len(given := [name for name, value in options.items() if value is not None]) > 1:
         raise InputError(f"Both {given[0]} and {given[1]} are given. Give one or the other.")
     if beta_range is not None:
-        first, last = (checks.positive("beta_range", x) for x in _pair(beta_range))
+        checks.parameter("beta_range", beta_range, (2,))
+        ends = np.asarray(beta_range, np.float64).tolist()
+        first, last = (checks.positive("beta_range", x) for x in ends)
         count = _ANNEALING_SWEEPS if num_sweeps is None else num_sweeps
         beta_schedule = np.geomspace(last, first, checks.whole("num_sweeps", count, 1))[::-1]
     if beta_schedule is None:
@@ -255,8 +257,3 @@ def _plan(
     # No temperature is infinite, but in float32 this one is as good.
     temperatures = 1 / np.maximum(betas / betas[-1], 1e-30)
     return float(betas[-1]), {"num_sweeps": len(betas), "temperature": temperatures}
-
-
-def _pair(beta_range: Any) -> list[float]:
-    checks.parameter("beta_range", beta_range, (2,))
-    return np.asarray(beta_range, np.float64).tolist()

@@ -134,7 +134,7 @@ def mutants_of(given: Any) -> Mutants:
         return given
     if isinstance(given, str | os.PathLike):
         path = expanded(given)
-        if os.path.isfile(path):  # noqa: PTH113  # as does this one, on a long list
+        if os.path.isfile(path):  # noqa: PTH113  # Path.is_file raises on a long list
             return read_mutants(path)
         if not isinstance(given, str) or re.search(r"\.[A-Za-z]{2,}$", given):
             raise InputError(f"{given}: found no such file. Give a file, or mutants such as A12G.")

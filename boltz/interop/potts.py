@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from boltz.core import checks
 from boltz.core.errors import InputError
 from boltz.core.pairs import Pairs
 from boltz.core.protocols import checked_structure
 from boltz.core.units import Categorical
 from boltz.data.alignments import stated_alphabet
 from boltz.data.options import Options
-from boltz.evaluation.intervals import interval
+from boltz.evaluation.intervals import checked_level, interval
 from boltz.models import written
 from boltz.models.machine import BoltzmannMachine
 from boltz.models.potts import Potts
@@ -65,8 +64,7 @@ def with_bounds(
     model: Any, statistic: Callable[[Any], np.ndarray], level: float
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
     """The statistic, and its lower and upper bounds if the model has bootstrap replicas."""
-    if checks.positive("level", level) >= 1:
-        raise InputError(f"level is {level:g}, but must lie between 0 and 1, such as 0.9.")
+    checked_level(level)
     if getattr(model, "replicas", None) is None:
         return statistic(model), None, None
     found = interval(model, statistic, level=level)

@@ -340,13 +340,13 @@ def _kept(state: TrainState) -> State:
     )
 
 
-def _resumed(memory: State, parameters: Parameters) -> TrainState:
-    state = _begun(parameters, memory.means, len(memory.dream.states))
+def _resumed(kept: State, parameters: Parameters) -> TrainState:
+    state = _begun(parameters, kept.means, len(kept.dream.states))
     base = jax.tree.unflatten(
-        jax.tree.structure(state.opt_state["base"]), jax.tree.leaves(memory.optimizer)
+        jax.tree.structure(state.opt_state["base"]), jax.tree.leaves(kept.optimizer)
     )
     opt_state = state.opt_state | {"base": base}
-    return state.replace(step=memory.step, opt_state=opt_state, dream=memory.dream)
+    return state.replace(step=kept.step, opt_state=opt_state, dream=kept.dream)
 
 
 def _begun(parameters: Parameters, means: np.ndarray, num_chains: int) -> TrainState:

@@ -18,8 +18,8 @@ def test_the_gap_of_means_is_a_difference_over_its_standard_error():
     weights = rng.random(403)
 
     def measured(weights):
-        sides = (jnp.float32(day), weights), (jnp.float32(dream), None)
-        return gap(lambda theta, x: x @ theta, jnp.zeros(2000), *sides)
+        phases = (jnp.float32(day), weights), (jnp.float32(dream), None)
+        return gap(lambda theta, x: x @ theta, jnp.zeros(2000), *phases)
 
     for given, count in (
         (None, 403),

@@ -217,9 +217,9 @@ def test_too_little_effort_gives_a_wide_interval_marked_collapsed(key):
 def test_effort_bounds_the_updates_and_a_seed_fixes_the_answer(key, monkeypatch):
     model, follow, updates = zoo.machine(40, 0, "spin", scale=1.0), annealing.follow, []
 
-    def counted(path, key, states, places, **options):
-        updates.append(states.size * (len(places) - 1))
-        return follow(path, key, states, places, **options)
+    def counted(path, key, states, betas, **options):
+        updates.append(states.size * (len(betas) - 1))
+        return follow(path, key, states, betas, **options)
 
     monkeypatch.setattr(annealing, "follow", counted)
     first = boltz.log_partition(model, key, effort=1e7)
