@@ -11,7 +11,7 @@ import numpy as np
 
 from boltz.core import lazy, platforms
 from boltz.core.columns import Columns
-from boltz.core.weights import shares_of
+from boltz.core.weights import resampled, shares_of
 
 _UNKNOWN = -128
 _CHUNK_BYTES, _ACCELERATOR_BYTES = 2**22, 2**26  # sent to the device at once
@@ -43,7 +43,7 @@ class Batch:
 
 
 def epoch(num_rows: int, batch_size: int, weights: Any) -> tuple[int, int, int]:
-    """Its rows, its batches, and the rows of each."""
+    """How many rows an epoch has, how many batches, and the most rows in one of them."""
     length = num_rows if weights is None else max(num_rows, batch_size)
     count = -(-length // batch_size)
     return length, count, -(-length // count)
@@ -89,7 +89,7 @@ class Batches:
 
     def _deal(self, weights: np.ndarray | None, seed: int) -> None:
         (count, width), self._seed = self._rows.shape, seed
-        self._reach = None if weights is None else np.cumsum(shares_of(weights))
+        self._shares = None if weights is None else shares_of(weights)
         self._length, self.per_epoch, self.size = epoch(count, self._batch_size, weights)
         step_bytes = self.size * width * self._dtype.itemsize
         most = _ACCELERATOR_BYTES if platforms.is_accelerator() else _CHUNK_BYTES
@@ -105,9 +105,8 @@ class Batches:
             # NumPy keeps a bit generator's stream across versions, but not that of its shuffle.
             bits = np.random.PCG64([self._seed, epoch])
             order = np.argsort(bits.random_raw(self._length), kind="stable")
-            if self._reach is not None:  # systematic resampling
-                marks = (order + bits.random_raw() / 2**64) / self._length
-                order = np.searchsorted(self._reach[:-1], marks, "right")
+            if self._shares is not None:
+                order = resampled(self._shares, self._length, bits.random_raw() / 2**64)[order]
             self._epoch, self._order = epoch, lazy.narrow(order)
         return self._order[turn :: self.per_epoch]
 
@@ -117,9 +116,9 @@ class Batches:
         draws = bits.random_raw(self._length)
         least = np.flatnonzero(draws <= np.partition(draws, count - 1)[count - 1])
         chosen = least[np.argsort(draws[least], kind="stable")[:count]]  # without sorting them all
-        if self._reach is not None:
+        if self._shares is not None:
             order = np.argsort(bits.random_raw(most), kind="stable")
-            chosen = np.searchsorted(self._reach[:-1], (order + 0.5) / most, "right")
+            chosen = resampled(self._shares, most, 0.5)[order]
         return self._rows[chosen]
 
     def chunk(self, first_step: int, num_steps: int, capacity: int) -> Batch:

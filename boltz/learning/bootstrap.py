@@ -2,6 +2,10 @@
 
 A resample is a weight for each row, and a pure function of (seed, replica). Only the model is
 validated. The replicas follow what is decided for it, and it learns bit for bit as it does alone.
+
+A penalty that cross-validation chose pulls couplings towards zero, as an early stop does, and
+replicas that shared the pull would agree on a wrong value. So they are fitted to the end, with no
+more than the usual decay, and are then marked as `settled`, which widens the intervals.
 """
 
 import logging
@@ -143,10 +147,7 @@ class Follow(Hook):
         halfway = (
             0.5 <= training.progress < 1 and 3 * training.progress * replicas.halfway_step <= step
         )
-        validated, best = (
-            is_validated(record),
-            training.best.step == step,
-        )
+        validated, best = is_validated(record), training.best.step == step
         if not (halfway or validated or best):
             return training
         averages = _averages(replicas.states)
@@ -191,10 +192,11 @@ def as_models(training: Training, settings: Settings) -> Replicas | None:
     )
 
 
-def advise(training: Training) -> None:
+def advise(training: Training, settings: Settings) -> None:
     """What the end of a run says of its intervals. What a fit has yet to move is a bias that all
     its replicas share, and so no interval covers."""
-    if (replicas := training.replicas) is None:
+    # L-BFGS gives a verdict of its own, and replicas that differ only by seed give no intervals.
+    if (replicas := training.replicas) is None or settings.lbfgs or settings.resample == "none":
         return
     if replicas.kept_step != training.best.step:
         _log.info(

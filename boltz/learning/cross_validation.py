@@ -3,6 +3,9 @@ which uses them to choose how far to hold back a small table's fit.
 
 Each fold is the run's own fit, made without one part of the rows and scored on that part. Short
 fits find the weight decay. Fits of the run's full length then give the score that is reported.
+
+That score errs low in that each fold learns from fewer rows, and high in that the same folds chose
+the penalty.
 """
 
 import dataclasses
@@ -16,9 +19,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from boltz.core.errors import DivergenceError
+from boltz.core.errors import DivergenceError, Overflow
 from boltz.core.estimate import Estimate
-from boltz.inference.directed import Overflow
 from boltz.inference.validation import NUM_CHAINS, Weighted, least_effort, needs_dreams, validate
 from boltz.learning.batches import Batches
 from boltz.learning.loop import Stepper
@@ -69,10 +71,8 @@ class Trials:
         devices: Sequence[jax.Device] = (),
     ) -> None:
         self.first, self.settings, self._valid = first, settings, valid
-        self._stepper, self._typical = (
-            Stepper(batches, devices=devices),
-            batches.typical(_TYPICAL_ROWS),
-        )
+        self._stepper = Stepper(batches, devices=devices)
+        self._typical = batches.typical(_TYPICAL_ROWS)
         self.size = len(valid[0]) if valid[1] is None else float(valid[1].sum())
 
     def seconds_per_step(self) -> float:

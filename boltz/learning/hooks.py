@@ -1,4 +1,8 @@
-"""The hooks that plan a run's length and rate, and that keep its records."""
+"""The hooks that plan a run's length and rate, and that keep its records.
+
+Under `minutes`, validations, records and checkpoints each keep to a share of the time, and the
+steps get the rest. They get at least a quarter, so a budget that compiling uses up is overrun.
+"""
 
 import math
 import time
@@ -141,12 +145,16 @@ class Recorder(Hook):
     @property
     def validation_seconds(self) -> float:
         """Of the latest but the first, whose time is the compiler's."""
-        return self._took["validation"][1:][-1] if self._took["validation"][1:] else 0.0
+        took = self._took["validation"]
+        return took[-1] if len(took) > 1 else 0.0
 
     def __call__(self, training: Training) -> Training:
         history, step, last = training.history, training.step, training.step >= training.steps
-        if training.finished or (history and history[-1]["step"] == step and not last):
+        if training.finished:
             return training
+        if history and history[-1]["step"] == step:
+            # If it is the last, the run had ended here, and a raised budget has bought no step.
+            return training.replace(finished=last)
         validating = step >= self._validation_step(training)
         if validating:
             training = training.replace(

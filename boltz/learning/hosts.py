@@ -4,6 +4,9 @@ Every decision, by the clock or by a validation, is thus made once. Orders go th
 JAX's coordinator and not through a collective, in which a follower could take no signal, and which
 may time out during a long validation. Each order is answered, so that the leader enters a
 computation only when all have agreed to.
+
+Each device holds the whole model, and each step sums its gradient over the network. So more hosts
+pay only where a step's sweeps take longer than that sum, and validation gets no faster.
 """
 
 import contextlib

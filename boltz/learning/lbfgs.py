@@ -6,6 +6,10 @@ about their means: a coupling then has the curvature 2 vᵢvⱼ + λ, where v ar
 
 A step makes several iterations and then forgets their history, so that a run keeps, and a
 checkpoint stores, nothing as large as the parameters beside them.
+
+It has converged once the gain that it foresees is under `_tolerance`. The true gain that is left
+can be tens of times that forecast. It starts from independent sites: a Gaussian approximation
+would take as long as the few iterations that it saves.
 """
 
 from collections.abc import Callable

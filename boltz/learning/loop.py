@@ -1,4 +1,8 @@
-"""The one training loop: many steps in a compiled call, and then the hooks."""
+"""The one training loop: many steps in a compiled call, and then the hooks.
+
+`runs.job.Job.hooks` puts the hooks in order. Cross-validation, the search and the scikit-learn
+estimator repeat the same compiled call with none.
+"""
 
 import contextlib
 import functools

@@ -57,8 +57,13 @@ class NCE:
         s(x) = G(x) − log q(x) − c,    with the loss  E_day[softplus(−s)] + ν E_q[softplus(s)].
 
     At the optimum c = log Z + log ν. It is not learned: each batch takes the c with the least loss,
-    whose bias falls as one over the batch size. If the data come from a model of
-    the family, the loss is least there. The nearer q is to the data, the less noisy it is.
+    whose bias falls as one over the batch size. If the data come from a model of the family, the
+    loss is least there. The nearer q is to the data, the better: where the two are easily told
+    apart, the loss falls to nearly zero and little is learned.
+
+    Give it to `fit` as `objective`; "nce" is `NCE()`. With its noise given, it can also be a term
+    of your own objective, as `nce(model, day, key=key)`. Hidden units must be independent given
+    the visible ones, as in an RBM, and a model with inputs is refused.
 
     Attributes:
         noise: q, a directed model of the same columns. By default the model's `base` if it has

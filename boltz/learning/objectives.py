@@ -26,6 +26,9 @@ def pseudolikelihood(model: Any, day: Phase, dream: Any = None, key: Any = None)
 
     It needs no Z. With endless rows from a model of the family it finds that model; with few, or
     for any other data, its maximum is not the likelihood's, and its samples may be poor.
+
+    Each coupling enters two terms, so a penalty must be about twice as large as under the
+    likelihood to have the same effect. A network is evaluated once for each unit of each row.
     """
     coding = model.coding()
     each = log_conditionals(model, coding.encode(day.states), coding.encode_mask(day.known))

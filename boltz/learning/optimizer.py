@@ -56,7 +56,7 @@ def base(train: TrainState) -> optax.GradientTransformation:
 
     `decoupled_decay` (Loshchilov and Hutter 2019) joins after the scaling. At rest it is a penalty
     on each weight in proportion to the noise in that weight's gradient, so one number suits every
-    layer, whatever its scale.
+    layer, whatever its scale. Four times the rows and chains in a step make it half as strong.
     """
     structure = train.model.structure()
     # A network's gradients are far smaller than a coupling's, which is a difference of two means.

@@ -161,7 +161,7 @@ def dream(state: TrainState, key: jax.Array, day: Phase) -> Dreamed:
     """Contrastive divergence (Hinton 2002) and a model with inputs have a dream for each day state,
     which counts as much as that does. Chains cannot persist under inputs that change with every
     batch, so those start from noise."""
-    model, (sampler, persistent) = state.model, (state.rule.sampler, state.rule.persistent)
+    model, sampler, persistent = state.model, state.rule.sampler, state.rule.persistent
     if sampler is None:
         return None, None, {}
     coding, columns, chains = model.coding(), model.columns, _spread(state.dream)

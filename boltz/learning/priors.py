@@ -63,10 +63,8 @@ Matrix = Callable[[int], np.ndarray]  # from a number of bins to [bins, bins]
 def penalty(train: TrainState, parameters: Parameters) -> jax.Array:
     """λ/2 Σ k² log(1 + W²/k²): a square up to the knee k, which leaves large couplings alone."""
     model, shares = train.build(parameters), train.constants.decay_shares
-    structure, (strength, knee) = (
-        once(train.build(_along_bins(model, _whitening))),
-        train.hyper.decay[0],
-    )
+    structure = once(train.build(_along_bins(model, _whitening)))
+    strength, knee = train.hyper.decay[0]
     if structure.lateral and model.columns.num_hidden:
         visible = jnp.arange(structure.space.size) < structure.space.num_visible
         pairs = visible[:, None] & visible

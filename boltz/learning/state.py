@@ -113,7 +113,7 @@ class TrainState:
     Attributes:
         step: How many steps have been made.
         parameters: The model's, as a dict of arrays.
-        opt_state: A dict, with an entry or two for each transformation in `optimizer.chain`.
+        opt_state: The optimiser's state, as a dict.
         dream: The sampler's state, or None if the objective needs no dreams.
     """
 
@@ -138,7 +138,7 @@ class TrainState:
 
     @property
     def averaged(self) -> Parameters:
-        """L-BFGS has no noise to average out."""
+        """The parameters of `average`. L-BFGS has no noise to average out."""
         return self.opt_state.get("average", self.parameters)
 
     def build(self, parameters: Parameters) -> Any:
@@ -149,7 +149,10 @@ class TrainState:
         return dataclasses.replace(self, **changes)
 
     def tuned(self, **numbers: Any) -> "TrainState":
-        """With other hyperparameters, which needs no new program."""
+        """With other hyperparameters, such as `learning_rate`, `steps` or `averaging`.
+
+        That compiles nothing. The cosine schedule reaches zero at `steps`, and stays there.
+        """
         changes = {name: np.asarray(x, np.float32) for name, x in numbers.items()}
         return self.replace(hyper=self.hyper._replace(**changes))
 

@@ -48,11 +48,17 @@ def contrast(
 ) -> jax.Array:
     """The loss whose gradient is the learning rule: dream statistics minus day statistics.
 
+        contrast = mean G(dream) − mean G(day)
+
+    The states are constants to the gradient. The value does not measure the fit, so line searches
+    and rules that watch for a plateau do not apply to it.
+
     Args:
         model: The machine.
-        day: [batch, units].
-        dream: [chains, units].
-        weights, dream_weights: One for each state, with a mean of one.
+        day: `[batch, units]`, as from `boltz.day`.
+        dream: `[chains, units]`: states of free-running chains.
+        weights: One for each day state, with a mean of one.
+        dream_weights: Likewise, for the dream.
     """
     return sharding.automatic(_contrast, None, (day, dream), model, weights, dream_weights)
 
@@ -79,10 +85,12 @@ def step(state: TrainState, batch: Any) -> tuple[TrainState, Metrics]:
 
     Args:
         state: From `boltz.init`, or from the step before.
-        batch: One of the batches that `init` gave, or rows: [batch, visible], with NaN for unknown.
+        batch: One of those that `init` gave, or rows: `[batch, visible]`, with NaN for unknown.
 
     Returns:
-        The next state, and the `day`, `dream` and `diagnostics` that led to it.
+        The next state, and what the step saw: `.day.states`, `.dream.states` and the sampler's
+        `.diagnostics`. `.dream` is None if the objective needs no dreams, and under L-BFGS so is
+        `.day`.
     """
     if state.rule.lbfgs:
         return lbfgs.step(state, Batch.of(batch))

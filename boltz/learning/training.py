@@ -190,7 +190,7 @@ def kept_step(history: Sequence[Record], best_step: int | None) -> int | None:
     return None if not best_step and any("trial_kept" in x for x in history) else best_step
 
 
-def origin(history: Sequence[Record], best_step: int) -> str:
+def kept_in_words(history: Sequence[Record], best_step: int) -> str:
     """Where that model comes from, in words."""
     step = kept_step(history, best_step)
     return "a trial of the search" if step is None else f"step {step:,}"

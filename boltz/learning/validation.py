@@ -3,6 +3,10 @@
 They also react when the chains fall behind: by rebalancing the copy that is validated, or by a
 rollback. The model that learns is not rebalanced. Its chains would push it away again, so that each
 correction piled on the last and distorted the modes.
+
+Chains that cannot cross between clusters keep their shares of them, whatever the model's own
+become, so the clusters' weights drift by many nats. Rebalancing matches means, and so mends the
+shares of a few large clusters. Tempering attacks the cause instead.
 """
 
 import functools
@@ -92,8 +96,8 @@ class Validation:
             day, chains = (np.asarray(encode(x.states)) for x in (metrics.day, metrics.dream))
             if metrics.dream.weights is None and training.step and len(chains) >= _LEAST_CHAINS:
                 before = np.asarray(encode(np.float32(state.dream.states)))
-                memory = validation.autocorrelation(before, chains, day)
-                training, slow = training.noted(dream_memory=memory), memory >= SLOW
+                correlation = validation.autocorrelation(before, chains, day)
+                training, slow = training.noted(dream_memory=correlation), correlation >= SLOW
 
         measured = functools.partial(
             self._validate,

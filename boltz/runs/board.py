@@ -39,7 +39,6 @@ class Board:
         self._path, self._failed, self._stack = path, False, contextlib.ExitStack()
         self._writer: Any = None
         self._done = 0  # records
-        self._points: set[tuple[str, int]] = set()
 
     def update(self, history: Sequence[Record]) -> None:
         if self._failed:
@@ -75,9 +74,7 @@ class Board:
     def _add(self, record: Record, wall_time: float) -> None:
         event = _library("proto.event_pb2").Event(wall_time=wall_time, step=record["step"])
         for name, value in record.items():
-            point = name, record["step"]
-            if name != "step" and isinstance(value, int | float) and point not in self._points:
-                self._points.add(point)
+            if name != "step" and isinstance(value, int | float):
                 event.summary.value.add(tag=name, simple_value=value)
         self._writer.write_event(event)
 

@@ -1,10 +1,28 @@
-"""Checkpoints: checkpoints/STEP/ holds Orbax's `arrays/` and our `manifest.json`.
+"""Checkpoints, version 5: checkpoints/STEP/ holds Orbax's `arrays/` and our `manifest.json`.
 
-The arrays are a flat dict: "state-" and each of `TrainState.learned`, then "best-", "replicas-" and
-"trajectory-". The last may come in any number and shape. The manifest has the format's version, the
-rest of the run as its "ledger", and a checksum of every file, since Orbax does not notice changed
-bytes. It is written last and removed first, since a bucket cannot rename a folder. Meanwhile a
-mark lies beside the folder, which tells what a killed job left from a damaged checkpoint.
+The arrays are a flat dict, with "-" between the parts of a name. Empty ones are left out.
+
+    state-step, state-parameters-…, state-dream-…
+                        The count, the parameters and the sampler's state.
+    state-opt_state-…   The entries that `learning.optimizer` or `learning.lbfgs` keeps.
+    best-…              The parameters that are kept.
+    trajectory-…        The ladder so far: `steps`, `rung-R-I` and `chains`, of any number and size.
+    replicas-…          `states-…`, as "state-" with a leading axis of replicas, and the other
+                        fields of a `ReplicaSet`.
+
+The manifest has the `version`, the sha256 of each of the `files`, since Orbax does not notice
+changed bytes, a `sha256` of itself, and the rest of the run as its `ledger`:
+
+    history, validated, choice    As in `Training`.
+    best_step, best               The step of the model that is kept, and its Estimate.
+    seconds, seconds_in_steps     Summed over restarts.
+    validations                   The setting under which `validated` was counted.
+    ended                         The steps and minutes under which the run finished, or null.
+
+The manifest is written last and removed first, since a bucket cannot rename a folder. Meanwhile an
+empty .STEP.partial lies beside the folder, which tells what a killed job left from a damaged
+checkpoint. A damaged one is moved aside, and the one before is used. `migrations` says how older
+versions differ.
 """
 
 import contextlib
@@ -85,11 +103,9 @@ def restore(folder: AnyPath, like: Any) -> tuple[Any, dict[str, np.ndarray], dic
             arrays = _checkpointer().restore((local / "arrays").resolve())
         names = [name for name in arrays if name.startswith(_LOOSE)]
         loose = {name.removeprefix(_LOOSE): np.asarray(arrays.pop(name)) for name in names}
-        arrays, ledger = migrations.checkpoint(
-            content["version"], arrays, content["ledger"], _flatten(like)
+        arrays, loose, ledger = migrations.checkpoint(
+            content["version"], arrays, loose, content["ledger"], _flatten(like)
         )
-        for name in (x for x in loose if x.startswith("rung") and content["version"] < 5):
-            loose[name] = migrations.as_blocks(loose[name], arrays.get("best-couplings"))
         tree = _unflatten(arrays, like, path)
         for other in damaged:
             files.copy(other, kept := folder / f".{other.name}.{uuid.uuid4().hex[:8]}.damaged")

@@ -139,12 +139,7 @@ def _subclass(
                 f"{path} holds a different model: {key} is {stored.get(key)} there and "
                 f"{found.get(key)} here. Build the model as {name!r} was built."
             )
-    if header["family"] == "potts" and "couplings" in arrays:
-        arrays = arrays | {
-            "couplings": migrations.as_blocks(
-                arrays["couplings"], written.named_arrays(like)["couplings"]
-            )
-        }
+    arrays = migrations.subclass_arrays(header, arrays, written.named_arrays(like))
     return written.filled(bare(like), arrays, path, name)
 
 

@@ -60,36 +60,72 @@ def fit(
 ) -> Run:
     """Trains a copy of `model` by the day/dream rule, or a directed one by its exact gradient.
 
+    **Which model is kept.** A running average of the parameters is validated now and then, and the
+    best is kept. Validation is exact where that is cheap. Otherwise it is by annealed importance
+    sampling (AIS) in one direction, which can flatter a model, so publish the figure of
+    `log_likelihood` on test rows. With no validation rows, the training rows serve.
+
+    **Small tables.** One with under 1,000 training rows and under 100 for validation is
+    cross-validated: five folds choose the weight decay, and the last model of a fit to all the rows
+    is kept. The validation rows of a `Dataset` stay unseen. `folds=0` turns this off.
+
+    **Resuming.** The same call with the same `workdir` resumes the run, or returns it if it has
+    finished. A run in steps then ends bit for bit as if it had not stopped, on the same versions
+    and devices. Raising `steps` or `minutes` extends it, and `validations`, `checkpoint_every`,
+    `log_errors`, `tensorboard` and `metrics` may change. Anything else is another run, and is
+    refused. An objective or a transform is known by its results on fixed inputs, and an optimiser
+    or a sampler of your own only by the shapes of its state.
+
+    **Several hosts.** After `jax.distributed.initialize`, every process makes the same call, with
+    all the data, and gets the same Run. Only process 0 validates, writes and calls `callback`.
+
     Args:
-        model: Where to start. Visible biases that are all zero are first set from the data's means.
+        model: Where to start. If its visible units are as a constructor leaves them, their biases,
+            and the centres and scales of Gaussian columns, are first set from the data.
         data: What `load_data` returns or takes, such as an array of rows, of which a tenth is
-            held out for validation; a small table is cross-validated instead. NaN is an unknown
-            entry. If the model has a schema, the columns are matched with it.
+            held out for validation. NaN is an unknown entry. If the model has a schema, the
+            columns are matched with it.
         weights: One for each row of an array, or for each training row, or a mapping with those of
             each split. They only say how the rows compare, and whole rows are held out.
         counts: In place of `weights`, and given likewise: how often each row was observed. The
             data are then as if every repeat were written out.
         seed: Fixes the batches and every draw.
-        optimizer: Any optax optimiser, in place of RMSProp with a cosine schedule.
-        dream: Any sampler with `init` and `step`, or a dimod sampler, in place of Gibbs chains.
-        objective: A loss, `objective(model, day, dream)`, of two arrays of states, in place of
-            `contrast`. It also gets any of `key`, `weights` and `dream_weights` that it names. Or
-            "pseudolikelihood", or "nce".
-        transform: `transform(key, rows)` changes each training batch, in the compiled step.
-        metrics: `metrics(model)` gives a dict of numbers for the record of each validation.
-        trainable: An NNX filter. The parameters that it does not match stay exactly as they are.
+        optimizer: An optax optimiser that needs only gradients and parameters, in place of RMSProp
+            (for a directed model, Adam) with a cosine schedule. It sees a dict of arrays. Centring
+            and weight decay still apply, unless `centring=False, weight_decay=0`.
+        dream: A sampler in place of Gibbs chains: a dimod sampler, or any object with the pure
+            methods `init(key, model, num_chains)` and `step(key, model, state)`. The state is a
+            pytree whose `states` are `[chains, units]`. `step` returns it with a dict, whose
+            single numbers are recorded as `dream_NAME`.
+        objective: "pseudolikelihood", "nce", or a loss `objective(model, day, dream)` in place of
+            `contrast`, which runs under `jit` and `grad`. Both arrays are float32
+            `[states, units]`, and a plain mean over either is unbiased. It also gets any of `key`,
+            `weights` and `dream_weights` that it names. If it never reads `dream`, no chains run.
+            Under your own loss the last model is kept, and `catch_up` is off, by default.
+        transform: `transform(key, rows)` changes each training batch in the compiled step, and
+            keeps its shape. Its values are checked before the run, and not during it. Validation
+            scores the rows as they are, or one fixed draw if only the transform suits them to the
+            model, as when `jax.random.bernoulli` binarises grey levels.
+        metrics: `metrics(model)` gives a dict of numbers for the record of each validation. It gets
+            the averaged model, and is not compiled.
+        trainable: An NNX filter, such as `nnx.PathContains("readout")`. The parameters that it does
+            not match stay exactly as they are. Use this, and not a mask in the optimiser, past
+            which centring would still move a bias.
         callback: Called as `callback(model, record)` with the present model and each new record.
-        workdir: A folder for the run's files, or an address such as "gs://bucket/run". The same
-            call resumes the run that is there.
+        workdir: A folder for the run's files, or an address such as "gs://bucket/run".
         progress: Whether to show a progress bar. By default, on a terminal.
-        **settings: `steps` or `minutes`, and any other setting of `config.train`. With
-            `bootstrap=20`, the model has twenty `replicas`, for `boltz.interval`.
+        **settings: `steps` or `minutes`, and any other NAME that `boltz train --help` lists as
+            `--config.train.NAME`. With `bootstrap=20`, the model has twenty `replicas`, for
+            `boltz.interval`.
 
     Returns:
-        A Run, whose `model` has the best validation log-likelihood, or under an objective of your
-        own is the last. After Ctrl-C, divergence or a failed upload, the exception carries it as
-        `.run`. After `jax.distributed.initialize`, every process makes the same call and gets the
-        same Run, but only process 0 writes files and calls `callback`.
+        The model that is kept, its score and the records. After Ctrl-C, divergence or a failed
+        upload, the exception carries the run so far as `.run`.
+
+    Raises:
+        InputError: If the data, a setting or a part of your own would not work, or `workdir` holds
+            another run. All are tried before anything is written.
+        DivergenceError: If a parameter is no longer finite.
     """
     started = time.monotonic()
     with hosts.together():
@@ -117,9 +153,20 @@ def init(
     trainable: nnx.filterlib.Filter = None,
     **settings: Any,
 ) -> tuple[TrainState, Iterator[Batch]]:
-    """The state from which `fit` starts with these arguments, and the batch of each of its steps.
+    """Begins a training loop of your own, as `fit` would begin with these arguments.
 
-    After `boltz.step` has taken them all, `state.average` is the model of `fit(validations=0)`.
+        state, batches = boltz.init(model, data, steps=1000)
+        for batch in batches:
+            state, metrics = boltz.step(state, batch)
+
+    `state.average` is then the model of `fit(..., validations=0)`. A small table is cross-validated
+    first, as it is there, unless `folds=0`.
+
+    What `fit` sees to between steps is refused: `metrics`, `minutes`, `bootstrap`, `gap_tolerance`,
+    `log_errors`, `tensorboard`, `checkpoint_every` and a dimod sampler.
+
+    Returns:
+        The first state, and an iterator over the batch of each step.
     """
     for name in (name for name in _OF_HOOKS if settings.get(name)):
         raise InputError(f"{name} is for fit, which sees to it between steps. Leave it unset.")
@@ -138,11 +185,17 @@ def init(
 
 
 def default_optimizer(model: Any, data: Any, **options: Any) -> optax.GradientTransformation:
-    """The optimiser that `fit` uses for this model and data, with the same keywords as `init`.
+    """The optax optimiser that `fit` uses for this model and data.
 
-    It takes the model itself, an `nnx.State` or a dict. Its `update` needs the parameters, and the
-    day's states as `day=` if the centring offsets are to follow them. Its state is a dict, in which
-    "average" holds the averaged parameters.
+    That is centring, weight decay, RMSProp (for a directed model, Adam), the schedule and
+    averaging, with any penalty or range that you name. It takes the model itself, an `nnx.State` or
+    a dict. Its `update` needs the parameters, and the day's states as `day=` if the centring
+    offsets are to follow them. Its state is a dict, whose "average" is the averaged parameters.
+
+    Args:
+        model: The model that it will train.
+        data: As `fit` takes it. The default rate and penalty depend on it.
+        **options: The keywords of `init`, but for `absent`. The rate falls to zero at `steps`.
     """
     if options.get("absent") is not None:
         raise InputError("An optimiser cannot start couplings at zero. Do that, and give frozen.")
@@ -166,8 +219,7 @@ def carry_out(
     progress: bool | None = None,
 ) -> Run:
     """Trains, or resumes. `started` is the moment from which `minutes` count."""
-    if callback is not None and not callable(callback):
-        raise InputError(f"callback is {callback!r}, but must be a function of (model, record).")
+    parts.check_callable("callback", callback, "model, record")
     board.check(plan.settings, workdir)
 
     def run() -> Run:
@@ -216,8 +268,7 @@ def _train(
             error.run = job.result(training)  # type: ignore[attr-defined]
             raise
     hooks.advise(training)
-    if not (job.settings.lbfgs or job.settings.resample == "none"):
-        bootstrap.advise(training)
+    bootstrap.advise(training, job.settings)
     if parts.has_own_aim(job.plan.own_objective) and "keep" not in job.plan.given:
         parts.advise(job.history(training))
     return job.result(training)

@@ -1,4 +1,8 @@
-"""The settings `folds` and `refit`: which runs are cross-validated, and the rows of each fold."""
+"""The settings `folds` and `refit`: which runs are cross-validated, and the rows of each fold.
+
+A few dozen validation rows cannot say where to stop: chance would pick an early model, with half of
+each coupling. That is why a small table is cross-validated.
+"""
 
 import contextlib
 import dataclasses

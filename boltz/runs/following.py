@@ -49,11 +49,7 @@ def follow(team: Team, plan: Plan, workdir: Any) -> Run:
             team.answer(signals.pending)
             if order.kind not in (BEGIN, RESULT):
                 assert job is not None
-                states = [
-                    job.first.state,
-                    *(job.first.replicas.states if job.first.replicas else ()),
-                ]
-                job.stepper.obey(order, states[order.fields["stream"]])
+                job.stepper.obey(order, job.first.states[order.fields["stream"]])
         team.answer()
     if (failure := order.fields["failure"]) is not None:
         stop = hosts.revived(failure, 0)

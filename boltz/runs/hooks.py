@@ -14,7 +14,7 @@ from boltz.core.buckets import BucketPath
 from boltz.learning import lbfgs
 from boltz.learning.hooks import rate_after_rollbacks
 from boltz.learning.loop import Hook
-from boltz.learning.training import Record, Training, origin
+from boltz.learning.training import Record, Training, kept_in_words
 from boltz.runs import board, model_file, provenance
 from boltz.runs.job import Job
 from boltz.runs.lock import Lock
@@ -142,10 +142,8 @@ class Files(_OnRecord):
         """The replicas are large, and so are written only when they or their model change."""
         best, step = training.best, training.replicas.kept_step if training.replicas else 0
         same = bool(self._published and self._published[0] is best and self._published[1] == step)
-        model, script = (
-            self._job.best_model(training, with_replicas=not same),
-            self._job.plan.script,
-        )
+        model = self._job.best_model(training, with_replicas=not same)
+        script = self._job.plan.script
         if script and (keys := script.to_rebuild()):
             model.origin = model.origin | {"keys": keys}
         (model_file.save_without_replicas if same else model_file.save)(model, self._folder.model)
@@ -284,10 +282,10 @@ def advise(training: Training) -> None:
         _log.info("The run did no better than a trial of the search, whose model is kept.")
     if last.get("valid_collapsed") and training.best.estimate is not None:
         _log.warning(
-            "The last validation's importance weights collapsed, which means that the model "
+            "The last validation had a low effective sample size, which means that the model "
             "mixes poorly. The model kept is that of %s, at %s. More weight_decay or "
             "dream_sweeps helps it mix, and fewer validations give each more effort.",
-            *(origin(training.history, training.best.step), training.best.estimate),
+            *(kept_in_words(training.history, training.best.step), training.best.estimate),
         )
     for record in training.having("behind"):
         if record["step"] == training.best.step and not record.get("rebalanced"):

@@ -1,4 +1,9 @@
-"""What makes two commands the same run: its data's content and its settings, in config.json."""
+"""What makes two commands the same run: its data's content and its settings, in config.json.
+
+That file has the `version`, and each value nested by its dotted name: `seed`, `data`, `model`,
+`train`, the user's keys under `own`, and what is known of their code. `given` lists the keys that
+must match on resuming. The rest were defaults, which a run keeps whatever later releases choose.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -92,7 +97,6 @@ class Identity:
             raise InputError(
                 f"{folder} holds a different run: {'; '.join(differences)}. Use a new work "
                 "directory, or repeat that run's settings. Its steps or minutes may be raised."
-                + self.hint
-                * other_data
+                f"{self.hint if other_data else ''}"
             )
         return Identity(values, self.given | stored.given)

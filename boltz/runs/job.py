@@ -19,12 +19,7 @@ from boltz.learning.start import Start
 from boltz.learning.state import TrainState
 from boltz.learning.training import SCORES, Best, Choice, Record, Training, Trajectory
 from boltz.learning.validation import Errors, PseudoValidation, Validation, entries
-from boltz.runs import (
-    bootstrap,
-    folds,
-    model_file,
-    parts,
-)
+from boltz.runs import bootstrap, folds, model_file, parts
 from boltz.runs.plan import Plan, Run, terms
 from boltz.runs.signals import Signals
 from boltz.runs.workdir import Workdir
@@ -51,6 +46,11 @@ class Job:
         self._summed: tuple[Best, str] | None = None  # with its checksum
         self.data = data = folds.used(plan.data, settings)
         held, weights = "valid" if len(data.valid) else "train", data.weights.get("train")
+        if settings.objective == "pseudolikelihood" and not {"objective", "lbfgs"} & {*plan.given}:
+            _log.info(
+                "A Potts model this large learns by its pseudolikelihood, which suits contacts and "
+                'mutations. For samples, objective="likelihood" is better, and much slower.'
+            )
         if settings.folds:
             _log.info(
                 "The fit has %d folds, and learns from %d rows.", settings.folds, len(data.train)
@@ -68,10 +68,8 @@ class Job:
             )
             self._start = self._start._replace(decay_shares=shares)
 
-        state, streams = (
-            self._init(self._start),
-            bootstrap.streams(settings, data, self.batches, plan.seed),
-        )
+        state = self._init(self._start)
+        streams = bootstrap.streams(settings, data, self.batches, plan.seed)
         others = [self._init(self._start, replica) for replica in range(len(streams))]
         steps = _FIRST_FORECAST if settings.steps is None else settings.steps
         interval = -(-(settings.steps or 10 * _FIRST_FORECAST) // NUM_RECORDS)

@@ -18,6 +18,8 @@ from boltz.data.load import files_of, load_data
 from boltz.data.named import names
 from boltz.data.schema import Schema
 
+Arrays = dict[str, np.ndarray]
+
 # What a run did that began before there was such a setting.
 UNSTATED = {
     "train.catch_up": False,
@@ -34,7 +36,7 @@ UNSTATED = {
 _log = logging.getLogger("boltz")
 
 
-def as_checksummed(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> tuple[dict, dict]:
+def as_checksummed(header: dict[str, Any], tensors: Arrays) -> tuple[dict, dict]:
     """A model's contents in the version that its checksum covers: the first that could hold it.
 
     Stored runs and scores know their models by that checksum, so it never changes. Version 6 keeps
@@ -50,7 +52,7 @@ def as_checksummed(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> tu
     return {"version": 4 if "class" in header else first, **header}, tensors
 
 
-def as_blocks(array: np.ndarray, like: Any) -> np.ndarray:
+def _as_blocks(array: np.ndarray, like: Any) -> np.ndarray:
     """Up to model 5, checkpoint 4 and ladder 1, a Potts model's couplings, and whatever had their
     shape, were a matrix over the units. `like` has the last three axes that they have now."""
     if np.ndim(like) < 3 or np.ndim(array) < 2:
@@ -63,33 +65,55 @@ def as_blocks(array: np.ndarray, like: Any) -> np.ndarray:
     )
 
 
+def subclass_arrays(header: dict[str, Any], arrays: Arrays, wanted: dict[str, Any]) -> Arrays:
+    """Those in the model file of a user's subclass. `wanted` are the arrays that it has now."""
+    if header["family"] != "potts" or "couplings" not in arrays:
+        return arrays
+    return arrays | {"couplings": _as_blocks(arrays["couplings"], wanted["couplings"])}
+
+
+def fingerprint(header: dict[str, Any]) -> list[Any]:
+    """Up to version 5, a Potts model's second entry came from shaking arrays of another shape."""
+    if header["family"] == "potts" and header["version"] < 6:
+        return [header["goodness"][0], None]
+    return header["goodness"]
+
+
+def ladder(version: int, earlier: tuple[np.ndarray, ...], model: Any) -> tuple[np.ndarray, ...]:
+    if version < 2:
+        return tuple(_as_blocks(x, model.structure().arrays[0]) for x in earlier)
+    return earlier
+
+
 def replicas(header: dict[str, Any]) -> dict[str, Any]:
     """Those of version 1 were never fitted on beyond their model."""
     return {"settled": False, **header}
 
 
 def checkpoint(
-    version: int, arrays: dict[str, np.ndarray], notes: dict[str, Any], wanted: dict[str, Any]
-) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """Its arrays and notes, as the present version has them. `wanted` are the run's arrays."""
+    version: int, arrays: Arrays, loose: Arrays, notes: dict[str, Any], wanted: dict[str, Any]
+) -> tuple[Arrays, Arrays, dict[str, Any]]:
+    """Its arrays, its trajectory's and its notes, as the present version has them. `wanted` are
+    the run's arrays."""
     if version < 4:
         arrays, notes = _regrouped(arrays, notes, wanted)
     if version < 5:
-        blocks = {name: as_blocks(x, wanted.get(name)) for name, x in arrays.items()}
+        blocks = {name: _as_blocks(x, wanted.get(name)) for name, x in arrays.items()}
         if any(blocks[name] is not x for name, x in arrays.items()):
             # A sketch of other entries is no use, and with this step the run takes a new one.
             blocks |= {name: x for name, x in wanted.items() if name.startswith("replicas-halfway")}
-        arrays = blocks
-    return arrays, notes
+        arrays, like = blocks, blocks.get("best-couplings")
+        loose = loose | {k: _as_blocks(x, like) for k, x in loose.items() if k.startswith("rung")}
+    return arrays, loose, notes
 
 
 def _regrouped(
-    arrays: dict[str, np.ndarray], notes: dict[str, Any], wanted: Collection[str]
-) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    arrays: Arrays, notes: dict[str, Any], wanted: Collection[str]
+) -> tuple[Arrays, dict[str, Any]]:
     """Up to version 3 the average and the centring offsets lay beside the optimiser's state, and
     the replicas within the model's. Version 1 had no trajectory, and version 2 no choice. The
     weighted dreams in a trajectory are no longer read."""
-    moved: dict[str, np.ndarray] = {}
+    moved: Arrays = {}
     for name, array in arrays.items():
         if name.startswith("state-replicas-states-"):
             moved |= _of_state("replicas-states-", name.split("-", 3)[3], array, wanted)
@@ -104,7 +128,7 @@ def _regrouped(
     return moved, {"choice": None, **notes, "validated": 2**31} | unknown
 
 
-def _of_state(prefix: str, name: str, array: Any, wanted: Collection[str]) -> dict[str, np.ndarray]:
+def _of_state(prefix: str, name: str, array: Any, wanted: Collection[str]) -> Arrays:
     """What one array of a state has become."""
     new = f"{prefix}opt_state-"
     if name == "step":

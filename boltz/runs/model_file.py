@@ -1,14 +1,34 @@
 """A model as a safetensors file, with its ladder and its bootstrap replicas in two more beside it.
 
-They hold arrays and JSON, never code. The metadata of each has one entry, "boltz": a header with
-the format's `version`, and a checksum of itself and of the tensors.
+They hold arrays and JSON, never code. The metadata of each has one entry, "boltz": a JSON header
+with the format's `version`, and a `sha256` of the rest of the header and of the tensors.
+`migrations` says how older versions differ, and tests/saved keeps a file of each.
 
-- A model's header has the `family`, the `arguments` that are not arrays, the `schema` of its data
-  if that says anything, its `origin` if it has one, and a fingerprint of any code of the user's.
-- A ladder's tensors are "earlier/0", "earlier/1", ... and "chains". Its header has the `betas`, and
-  the checksum of the `model` that it was saved with.
-- The replicas' tensors are the model's, with a leading axis. Their header has their number as
-  `size`, what was `resampled`, whether they are `settled`, and the checksum of the `model`.
+NAME.safetensors, version 6. The tensors are the array arguments of the family's `from_arrays`, with
+a Potts model's `weights` as one block for each pair of sites. The entries of a list or a dict of
+arrays are named "argument/key". The header has:
+
+    family      The family's name.
+    arguments   Those that are not arrays.
+
+and where they apply:
+
+    net         A network's class, and the arguments of a shipped one.
+    class       The name of a subclass with its own goodness. The tensors are then its arrays,
+                named as its attributes are.
+    base        The header of a model within this one, whose tensors are named "base/...". The
+                further experts of a product are "expert_2" and so on.
+    schema      The names, words and bounds of the columns.
+    origin      `model.origin`. Its `keys` are those with which a config builds the model again.
+    goodness    The fingerprint of the user's code; see `families`.
+
+NAME.ladder.safetensors, version 2. "earlier/0", "earlier/1", ... each stack one array of the
+earlier models' structures, and "chains" holds training's chains. The header has the `betas`, and as
+`model` the sha256 of the model file that it belongs to.
+
+NAME.replicas.safetensors, version 2. The tensors are the model's, with a leading axis of replicas.
+The header has their number as `size`, what was `resampled`, whether they are `settled`, and `model`
+as above.
 """
 
 import contextlib
@@ -48,10 +68,15 @@ def checksum(model: Any) -> str:
 def save(model: Any, path: Name) -> None:
     """Writes `model` to the file `path`, or to model.safetensors in the folder `path`.
 
-    If it has a ladder, that goes beside it, as NAME.ladder.safetensors, and so do its bootstrap
-    replicas, as NAME.replicas.safetensors.
+    The file is safetensors, with a checksum and with no code or pickle. A ladder goes beside it, as
+    NAME.ladder.safetensors, and so do bootstrap replicas, as NAME.replicas.safetensors. Saving a
+    model that has no replicas removes those of the one that it overwrites.
+
+    Args:
+        model: Of any family.
+        path: On a disk, or an address such as "gs://bucket/model.safetensors".
     """
-    digest = save_without_replicas(model, path := _file(path))
+    digest = save_without_replicas(model, path := file_of(path))
     _save_replicas(model.replicas, path, digest)
 
 
@@ -77,22 +102,21 @@ def save_without_replicas(model: Any, path: AnyPath) -> str:
 def load(path: Name, net: Any = None, *, like: Any = None) -> Any:
     """Reads a model from a file, or from a work directory, with any ladder and replicas beside it.
 
-    The path may be an address such as "gs://bucket/run", as it may for `save`.
+    A file holds no code, so a model with code of your own needs `net` or `like`. That is left as it
+    is, and a copy gets the stored arrays. A ladder only saves time, so a damaged one is left out
+    with a warning. Damaged replicas are an error.
 
-    A file holds no code. So for an `Undirected` model with a module of your own, pass `net`: one
-    built as that was. For a subclass with its own goodness, pass such a model as `like`. It is left
-    as it is, and a copy gets the stored arrays.
+    Args:
+        path: On a disk, or an address such as "gs://bucket/run".
+        net: For an `Undirected` or a `Directed` with a module of your own: one built as that was.
+        like: For a subclass with its own goodness, or a base of your own: such a model.
 
     Raises:
+        InputError: If the file is missing, damaged or from a newer version, or needs your code.
         ChangedCode: If that code does not give the goodness that it gave when the file was written.
     """
     code = net if like is None else like
     return load_with(path, None if code is None else lambda _: code)
-
-
-def load_like(model: Any, path: AnyPath) -> Any:
-    """`load`, for a file that holds a model of the same kind as `model`."""
-    return load(path, like=model)
 
 
 def schema_in(path: AnyPath) -> Schema | None:
@@ -116,14 +140,13 @@ def check_code(model: Any, path: AnyPath) -> None:
 
 def load_with(path: Name, code_for: Callable[[int], Any] | None) -> Any:
     """`load`, where `code_for(columns)` builds a model or a network if the file needs the code."""
-    path = _file(path)
+    path = file_of(path)
     header, tensors, digest = _read(path)
     model = _rebuilt(path, header, tensors, code_for)
     model.schema = Schema.from_json(header["schema"]) if "schema" in header else None
     model.origin = header.get("origin")
-    if (ladder := _load_ladder(path, digest, model)) is not None and ladder.suits(
-        model.structure()
-    ):
+    ladder = _load_ladder(path, digest, model)
+    if ladder is not None and ladder.suits(model.structure()):
         model.ladder = ladder
     model.replicas = _load_replicas(
         path, digest, lambda own: families.rebuild(path, header, own, code_for)
@@ -132,18 +155,12 @@ def load_with(path: Name, code_for: Callable[[int], Any] | None) -> Any:
 
 
 def _rebuilt(
-    path: AnyPath,
-    header: Header,
-    tensors: Tensors,
-    code_for: Callable[[int], Any] | None,
+    path: AnyPath, header: Header, tensors: Tensors, code_for: Callable[[int], Any] | None
 ) -> Any:
     model = families.rebuild(path, header, tensors, code_for)
     if "goodness" in header:
-        if (
-            header["family"] == "potts" and header["version"] < 6
-        ):  # it shook arrays of another shape
-            header = header | {"goodness": [header["goodness"][0], None]}
-        families.check_fingerprint(model, header["goodness"], path, str(families.own_class(header)))
+        stored, name = migrations.fingerprint(header), str(families.own_class(header))
+        families.check_fingerprint(model, stored, path, name)
     return model
 
 
@@ -171,7 +188,8 @@ def _read(path: AnyPath) -> tuple[Header, Tensors, str]:
     return header, tensors, digest
 
 
-def _file(path: Name) -> AnyPath:
+def file_of(path: Name) -> AnyPath:
+    """The model file that `path` is, or that the folder `path` holds."""
     path = located(path)
     return path / NAME if path.is_dir() else path
 
@@ -198,8 +216,7 @@ def _load_ladder(model_path: AnyPath, model_checksum: str, model: Any) -> Ladder
             return None
         chains = tensors.pop("chains", None)
         earlier = tuple(tensors[f"earlier/{index}"] for index in range(len(tensors)))
-        if header["version"] < 2:
-            earlier = tuple(migrations.as_blocks(x, model.structure().arrays[0]) for x in earlier)
+        earlier = migrations.ladder(header["version"], earlier, model)
         return Ladder(header["betas"], earlier=earlier, chains=chains)
     except BucketError:
         raise  # or the same seed would give other samples whenever a request failed

@@ -8,7 +8,7 @@ import numpy as np
 import safetensors
 
 from boltz.core import compat
-from boltz.core.files import Name, fetched, located
+from boltz.core.files import Name, fetched
 from boltz.data import stored
 from boltz.data.dataset import Dataset
 from boltz.models.base import Tabular
@@ -43,7 +43,7 @@ def of_data(data: Dataset) -> dict[str, Any]:
 
 def in_file(model: Name) -> dict[str, Any]:
     """That of a model file or a work directory, or empty. It reads no arrays and needs no code."""
-    path = path / model_file.NAME if (path := located(model)).is_dir() else path
+    path = model_file.file_of(model)
     faults = safetensors.SafetensorError, FileNotFoundError, LookupError, TypeError, ValueError
     with (
         contextlib.suppress(*faults),

@@ -52,12 +52,46 @@ _log = logging.getLogger("boltz")
 class Run:
     """What `fit` returns.
 
+    `history` has a record, which is a dict, for each hundredth of the run. It has those of these
+    keys that apply:
+
+    | Key | Meaning |
+    |---|---|
+    | `step`, `seconds` | The seconds are summed over restarts |
+    | `day_goodness`, `dream_goodness` | Means over the batch and the chains, which should meet |
+    | `gap` | Of their statistics, in standard errors. Near 1, the rule has settled |
+    | `dream_changed` | The share of units that a step changed. Near 0, the chains are frozen |
+    | `dream_acceptance`, `dream_step_size` | Of gradient-informed moves |
+    | `dream_acceptance`, `dream_barrier`, `dream_round_trips` | Of tempering |
+    | `batch_log_likelihood`, `batch_pseudolikelihood` | Where that is climbed with no dreams |
+    | `batch_loss` | Of your own objective or NCE; under L-BFGS, of all rows, with the penalty |
+    | `remaining`, `converged` | The gain that L-BFGS foresees. The true one can be far larger |
+
+    A record with a validation also has your own `metrics`, and these:
+
+    | Key | Meaning |
+    |---|---|
+    | `valid_log_likelihood` | Of the averaged model, in nats a row |
+    | `valid_lower`, `valid_upper`, `valid_method`, `valid_collapsed` | As in an `Estimate` |
+    | `valid_pseudolikelihood` | Under that objective, which finds the likelihood only at the end |
+    | `train_error`, `valid_error`, `train_log_loss`, `valid_log_loss` | With `log_errors` |
+    | `dream_memory` | The chains' largest autocorrelation across a step. From 0.8, they are slow |
+    | `lag`, `behind` | The nats a row that rebalancing would gain, and if that is beyond chance |
+    | `rebalanced`, `last_lag` | Whether the biases were rebalanced, and what the last time gained |
+    | `setback` | Present where training was rolled back to the best model |
+    | `fresh_gap`, `fresh_mixed`, `matched` | With `gap_tolerance`: the test of fresh dreams |
+    | `replica_spread` | The bootstrap replicas' root mean square deviation in a parameter |
+    | `trial_log_likelihood`, `trial_collapsed`, `trial_kept` | Of a search's trial, scored afresh |
+
+    Where a cross-validated run learns from every row, `train_` stands in place of `valid_`. Only
+    its first and last records then have a `valid_log_likelihood`, which is that of the folds.
+
     Attributes:
-        model: The model with the best validation log-likelihood; after cross-validation, or under
-            an objective of your own, the last.
+        model: The averaged model with the best validation score, or under `keep="last"` the last.
         history: The records, as in metrics.jsonl.
-        validation: That log-likelihood; None if the run has had no validation. If no rows
-            were held out it is cross-validated, or else of the training rows, as its `detail` says.
+        validation: That model's log-likelihood, which being chosen for it flatters; None if the run
+            has had no validation. If no rows were held out it is cross-validated, or else of the
+            training rows, as its `detail` says.
         best_step: The step at which `model` was taken; 0 for the model of a search's trial.
         step: How many steps were made.
     """
@@ -105,10 +139,8 @@ class Plan:
     def __post_init__(self) -> None:
         model, optimizer, dream = self.model, self.optimizer, self.dream
         check_model(model)
-        self.seed, self.read = (
-            checks.whole("seed", self.seed, 0),
-            [*self.read, *self.given.values()],
-        )
+        self.seed = checks.whole("seed", self.seed, 0)
+        self.read = [*self.read, *self.given.values()]
         self.given = {key: x for key, x in self.given.items() if x is not None or key not in TYPES}
         self._take_parts()
         preflight.check_data(data := self.data, model, training=True)
@@ -122,11 +154,6 @@ class Plan:
             own_aim=self.objective is not None or self.transform is not None,
             rows=data.train,
         )
-        if settings.objective == "pseudolikelihood" and not given.keys() & {"objective", "lbfgs"}:
-            _log.info(
-                "A Potts model this large learns by its pseudolikelihood, which suits contacts and "
-                'mutations. For samples, objective="likelihood" is better, and much slower.'
-            )
         self.table = origin.of_data(data)
         self.past = origin.past(model, self.table)
         settings = folds.settled(
@@ -200,7 +227,7 @@ class Plan:
         if summary.get("status") != "finished" or summary.get("budget") != budget:
             return None
         try:
-            model, history = model_file.load_like(self.model, folder.model), folder.read_metrics()
+            model, history = model_file.load(folder.model, like=self.model), folder.read_metrics()
             score = summary["valid_log_likelihood"] and Estimate(**summary["valid_log_likelihood"])
             run = Run(model, history, score, summary["best_step"], summary["step"])
             lacking = settings.bootstrap and run.step and model.replicas is None
@@ -276,7 +303,7 @@ class Plan:
         if stored is not None:
             own = [stored.values.get("model.handed_back")]
             with contextlib.suppress(InputError):
-                own.append(model_file.checksum(model_file.load_like(model, folder.model)))
+                own.append(model_file.checksum(model_file.load(folder.model, like=model)))
             if checksum in own:
                 return {
                     "model.start": stored.values.get("model.start"),

@@ -2,6 +2,11 @@
 
 All of it but the file's text goes into files that are passed on. So it holds no absolute path, no
 address and nothing that is named as a secret; and of a repository, only the commit.
+
+provenance.json has the `version` and a list of `jobs`, to which a restart adds if anything in it
+has changed. A job has the `step` from which it trained, the libraries' `versions`, the checkout of
+`boltz`, and either its `config` (`name`, `sha256`, `has_code`, `git`) or its `program` (`name`,
+`git`). A checkout is a `commit` and whether it was `dirty`, or null outside a repository.
 """
 
 import dataclasses

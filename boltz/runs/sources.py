@@ -61,7 +61,7 @@ def run_keeping(model: AnyPath) -> Workdir | None:
 
 def model_files(model: AnyPath) -> list[AnyPath]:
     """A model file, and what is saved beside it."""
-    path = Workdir(model).model if model.is_dir() else model
+    path = model_file.file_of(model)
     return [path, *(model_file.beside(path, kind) for kind in ("ladder", "replicas"))]
 
 

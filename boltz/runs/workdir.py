@@ -1,4 +1,22 @@
-"""The files of a run."""
+"""The files of a run, on a disk or in a bucket. Each is replaced whole or not at all.
+
+config.json          Every setting, and the data's checksum; see `identity`.
+provenance.json      Commits and versions; see `provenance`.
+sources.json         The files that the run read; see `sources`.
+metrics.jsonl        A record on each line, with the keys that `Run` lists.
+summary.json         The `status`, `step`, `seconds`, `seconds_in_steps` and `budget`; the
+                     `best_step` with its `valid_log_likelihood`, which was `scored_on` "valid",
+                     "folds" or "train"; and where they apply, the penalty that was `chosen` and
+                     whether the fit has `converged`.
+model.safetensors    The model that is kept, with its ladder and replicas; see `model_file`.
+search.json          The trials of the family auto; see `search.journal`.
+search.safetensors   The model of the trial that is kept, or that the run has to beat.
+samples.png          Training rows beside fresh dreams.
+report.html          See `report.page`.
+tensorboard/         See `board`.
+checkpoints/         The newest three; see `checkpoints`.
+.lease               While a job runs; see `lock`.
+"""
 
 import json
 import operator

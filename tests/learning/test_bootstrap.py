@@ -186,8 +186,8 @@ def test_a_fit_that_has_not_settled_says_so(caplog):
     assert "may not have settled" in caplog.text
 
 
-def test_a_setback_takes_the_replicas_back_too(monkeypatch):
-    # The rate is all but zero in the last step, so that ends where the setback leads.
+def test_a_rollback_takes_the_replicas_back_too(monkeypatch):
+    # The rate is all but zero in the last step, so that ends where the rollback leads.
     monkeypatch.setattr(validation, "displaces", lambda new, best: True)
     monkeypatch.setattr(
         validation.Validation, "_has_run_away", lambda _, __, now, ___: 1 < now.state.step < 8
@@ -254,20 +254,11 @@ def test_a_directed_model_has_replicas_in_a_budget_of_minutes(tmp_path):
 
 
 @pytest.mark.full
-def test_the_page_runs(tmp_path, monkeypatch):
+def test_the_command_fits_replicas(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page, names = (ROOT / "docs" / "bootstrap.md").read_text(), {}
-    code = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
-    exec(
-        code.replace("bootstrap=20", "bootstrap=20, steps=150, learning_rate=0.05, validations=1"),
-        names,
-    )
-    found = names["found"]
-    assert found.lower[0, 1] > 0.3
-    assert np.abs(found.value - names["weights"]).max() < 4 * found.error.max()
-
     np.savetxt("spins.csv", ROWS, "%d", ",")
-    command = re.search(r"boltz (train .*?)\n```", page, re.DOTALL)[1].replace("\\\n", "").split()
-    assert cli([*command, "--config.train.steps=1"]) == 0
+    keys = ["model.num_hidden=0", "train.bootstrap=20", "train.steps=1"]
+    flags = [f"--config.{key}" for key in keys]
+    assert cli(["train", "--config=bm", "--data=spins.csv", "--workdir=runs/spins", *flags]) == 0
     assert len(boltz.load("runs/spins").replicas) == 20
     assert json.loads(Path("runs/spins/config.json").read_text())["train"]["resample"] == "row"

@@ -170,7 +170,7 @@ def test_a_model_that_runs_away_from_its_chains_is_set_back(caplog):
 
 
 @pytest.mark.full
-def test_overfitting_is_no_cause_for_a_setback():
+def test_overfitting_is_no_cause_for_a_rollback():
     """Rows with gaps score higher than the training rows by nature."""
     rows = np.random.default_rng(0).integers(0, 2, (80, 12)).astype(float)
     rows[20:, ::2] = np.nan

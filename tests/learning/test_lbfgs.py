@@ -75,6 +75,27 @@ def test_a_run_that_stops_short_says_so_and_resumes_to_the_same_end(tmp_path, ca
     assert ref.same_parameters(resumed.model, boltz.fit(model, rows, **settings).model)
 
 
+def test_raising_the_steps_of_a_converged_run_adds_no_record(tmp_path):
+    first = boltz.fit(potts(), ROWS, steps=20, workdir=tmp_path, **PSEUDO)
+    again = boltz.fit(potts(), ROWS, steps=40, workdir=tmp_path, **PSEUDO)
+    assert first.history[-1]["converged"] and again.history == first.history
+    assert again.validation == first.validation
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert (summary["status"], summary["budget"]["steps"]) == ("finished", 40)
+
+
+def test_a_resumed_run_is_told_only_of_the_objective_that_it_keeps(tmp_path, monkeypatch, caplog):
+    def fit(folder, steps):
+        caplog.clear()
+        with caplog.at_level("INFO", "boltz"):
+            boltz.fit(potts(), ROWS, steps=steps, validations=1, workdir=tmp_path / folder)
+        return "learns by its pseudolikelihood" in caplog.text
+
+    assert not fit("old", 2)
+    monkeypatch.setattr("boltz.learning.defaults._MOST_DREAMED", 1)
+    assert not fit("old", 4) and fit("new", 4)
+
+
 def test_a_few_unknown_entries_change_little():
     gapped = boltz.fit(potts(), ref.with_gaps(ROWS, 0.005), **PSEUDO)
     assert gapped.history[-1]["converged"]

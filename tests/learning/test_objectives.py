@@ -223,7 +223,7 @@ def test_ranges_and_masks_give_the_optimum_within_them():
     ],
 )
 @pytest.mark.full(beyond=1)
-def test_every_pairwise_family_is_restrained(model, mask):
+def test_every_pairwise_family_takes_proximal_steps(model, mask):
     fitted = last_model(model, steps=60, absent=mask, weight_range=0.02, group_l1=1e-4)
     for weights, gone in zip(
         jax.tree.leaves(fitted.to_arrays()["weights"]), jax.tree.leaves(mask), strict=True
@@ -267,7 +267,7 @@ def test_a_pseudocount_mixes_the_frequencies_with_uniform_ones(key):
 
 
 @pytest.mark.full
-def test_a_restrained_run_takes_flags_and_resumes_bit_for_bit(tmp_path, monkeypatch, capsys):
+def test_a_proximal_run_takes_flags_and_resumes_bit_for_bit(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.save("rows.npy", STATES[np.random.default_rng(0).choice(64, 500, p=SHARES)])
     np.savetxt("absent.csv", np.eye(N, k=1), "%d", ",")

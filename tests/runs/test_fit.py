@@ -119,7 +119,7 @@ def test_a_flattering_collapsed_estimate_does_not_choose_the_model(monkeypatch, 
     monkeypatch.setattr(validation, "validate", collapsing)
     run = boltz.fit(fresh(), {"train": ROWS, "valid": ROWS}, steps=200)
     assert run.validation.value == max(estimate.value for estimate in seen[:5]) < seen[-1].value
-    assert "collapsed" in caplog.text
+    assert "low effective sample size" in caplog.text
 
 
 def test_the_average_is_validated_and_can_be_turned_off():

@@ -19,18 +19,18 @@ from boltz.runs.fit import carry_out
 from boltz.runs.identity import Identity
 from boltz.runs.plan import Plan
 from boltz.runs.search import auto, strategy, trials
-from boltz.runs.search.candidates import Candidate, Field
+from boltz.runs.search.candidates import Candidate, SearchSpace
 from boltz.runs.search.journal import Journal
 from boltz.runs.workdir import Workdir
 
-FIELD = Field(num_rows=2000, num_units=50, variance=10, lateral=True)
+SPACE = SearchSpace(num_rows=2000, num_units=50, variance=10, lateral=True)
 PARITY = np.array([[a, b, a ^ b] for a, b in np.random.default_rng(0).integers(2, size=(400, 2))])
 
 
-def search(score, field=FIELD, share=0.015):
+def search(score, space=SPACE, share=0.015):
     """`score(candidate, length)`, where independent columns score −30."""
     results = []
-    while (trial := strategy.next_trial(field, results, -30)) is not None:
+    while (trial := strategy.next_trial(space, results, -30)) is not None:
         results.append(strategy.Result(*trial, 100, score(*trial), share * trial.length, 1.0))
         assert len(results) < 200
     return results, strategy.ranking(results)[0].result.candidate
@@ -52,7 +52,7 @@ def test_it_climbs_to_the_best_size_and_penalty_and_drops_a_family_far_behind():
 
 
 def test_it_finds_a_narrow_peak_between_two_penalties():
-    first = FIELD.first()[1]
+    first = SPACE.first()[1]
 
     def score(x, _):
         strides = math.log(x.weight_decay / first.weight_decay, 3)
@@ -64,17 +64,17 @@ def test_it_finds_a_narrow_peak_between_two_penalties():
 def test_a_family_that_starts_a_little_behind_can_still_win():
     def score(x, _):
         if x.family == "rbm":
-            return -20.0 + hill(x, FIELD.first()[1].weight_decay, 256)
-        return -19.9 + 4 * hill(x, FIELD.first()[0].weight_decay / 3, 32) - (x.family != "bm")
+            return -20.0 + hill(x, SPACE.first()[1].weight_decay, 256)
+        return -19.9 + 4 * hill(x, SPACE.first()[0].weight_decay / 3, 32) - (x.family != "bm")
 
     results, chosen = search(score)
     assert results[0].value < results[1].value
-    assert chosen == FIELD.first()[0].decayed(1 / 3)
+    assert chosen == SPACE.first()[0].decayed(1 / 3)
 
 
 def test_of_two_finalists_that_are_level_the_one_still_gaining_wins():
     def score(x, length):
-        if x not in FIELD.first():
+        if x not in SPACE.first():
             return -29
         return {"bm": (-20, -20), "rbm": (-20.6, -20.1)}[x.family][length > 1]
 
@@ -87,7 +87,7 @@ def test_of_two_finalists_that_are_level_the_one_still_gaining_wins():
 @pytest.mark.parametrize("peak", [1, 3, 9])
 def test_it_finds_the_length_beyond_which_a_candidate_overfits(peak):
     def score(x, length):
-        return -20 - abs(math.log(length / peak)) / 10 - 5 * (x != FIELD.first()[0])
+        return -20 - abs(math.log(length / peak)) / 10 - 5 * (x != SPACE.first()[0])
 
     results, _ = search(score, share=0.002)
     best, peaked, _ = strategy.ranking(results)[0]
@@ -97,13 +97,13 @@ def test_it_finds_the_length_beyond_which_a_candidate_overfits(peak):
 
 
 def test_a_candidate_that_gains_to_the_end_leaves_the_run_more_than_its_longest_trial():
-    results, _ = search(lambda x, length: -20 - 0.1 / length - (x != FIELD.first()[0]), share=0.002)
+    results, _ = search(lambda x, length: -20 - 0.1 / length - (x != SPACE.first()[0]), share=0.002)
     assert not strategy.ranking(results)[0].peaked
     assert 1 - sum(x.share for x in results) > 3 * results[-1].share > 0.1
 
 
 def test_trials_that_fail_lead_to_stronger_penalties_and_never_win():
-    first = FIELD.first()[1]
+    first = SPACE.first()[1]
 
     def sound(x, _):
         return -20 if x.family == "rbm" and x.weight_decay > 20 * first.weight_decay else None
@@ -137,8 +137,8 @@ def test_a_slow_network_gets_a_longer_trial_and_wins_by_its_promise():
     def score(x, length):
         return {"rbm": (-21, -20.5), "pixel_cnn": (-28, -22)}.get(x.family, (-24, -24))[length > 1]
 
-    field = Field(2000, 64, 10, True, {"conv_machine": 1e-3, "pixel_cnn": 0.1})
-    results, chosen = search(score, field, share=0.05)
+    space = SearchSpace(2000, 64, 10, True, {"conv_machine": 1e-3, "pixel_cnn": 0.1})
+    results, chosen = search(score, space, share=0.05)
     assert chosen.keys(4) == {
         "family": "experts",
         "base": "pixel_cnn",
@@ -163,7 +163,7 @@ def test_it_keeps_to_its_share_of_the_budget_once_it_has_two_to_compare(share):
 
 
 def test_a_table_too_wide_for_lateral_couplings_gets_none():
-    results, _ = search(lambda x, _: -20 + hill(x, 1e-3, 80), Field(2000, 9000, 900, False))
+    results, _ = search(lambda x, _: -20 + hill(x, 1e-3, 80), SearchSpace(2000, 9000, 900, False))
     assert {x.candidate.family for x in results} == {"rbm"}
 
 
@@ -249,6 +249,7 @@ def test_a_run_keeps_the_minutes_that_it_began_with(begun, asked, left, tmp_path
     [
         ("model.num_hidden=3", "model.num_hidden does not go with the family auto"),
         ("train.weight_decay=0", "train.weight_decay does not go"),
+        ("train.lbfgs=true", "train.lbfgs does not go"),
         ("train.minutes=-1", "minutes"),
         ("train.resample=row", "without bootstrap"),
         ("model.units=spin", "spin units take"),
@@ -270,17 +271,17 @@ def test_a_run_has_to_beat_the_best_sound_trial_of_its_own_size():
 
 
 @pytest.mark.parametrize(("claim", "kept"), [(0.0, True), (-1.9, True), (-2.5, False)])
-def test_a_rival_is_kept_at_its_own_fresh_score_if_it_claims_to_be_better(claim, kept):
-    """The run is too short to gain on −log 8, and the rival's true score is near −log 4."""
+def test_an_incumbent_is_kept_at_its_own_fresh_score_if_it_claims_to_be_better(claim, kept):
+    """The run is too short to gain on −log 8, and the incumbent's true score is near −log 4."""
     data = boltz.load_data({"train": PARITY[:300], "valid": PARITY[300:]})
     weights = 12 * (2 * np.unique(PARITY, axis=0).T - 1.0)
     arrays = {"visible_bias": np.zeros(3), "hidden_bias": 6 - np.maximum(weights, 0).sum(0)}
     good = boltz.RBM.from_arrays(weights=weights, **arrays)
     poor = boltz.RBM.from_arrays(weights=-weights, **arrays)
 
-    def fitted(rival):
+    def fitted(incumbent):
         model, given = boltz.RBM(3, 4, rngs=nnx.Rngs(0)), {"steps": 5, "validations": 1}
-        return carry_out(Plan(model, data, given, incumbent=Incumbent(rival, claim)), 0)
+        return carry_out(Plan(model, data, given, incumbent=Incumbent(incumbent, claim)), 0)
 
     run = fitted(good)
     truth = boltz.log_likelihood(run.model, data.valid, jax.random.key(0)).value

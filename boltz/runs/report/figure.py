@@ -132,11 +132,16 @@ def show(
 ) -> Figure:
     """Draws rows, a model's weights, a run's curves and weights, or several runs side by side.
 
+    Rows are drawn as images if the data or the model has a two-dimensional shape, or if they have
+    a square number of columns from 64 up, with no words or names. Others are a raster or a table.
+    A model that is not pairwise is drawn by its four largest arrays. Several runs are drawn as
+    `boltz compare` draws them, with 95% intervals for the mean over their seeds.
+
     Args:
-        thing: Rows (an array, or a `Dataset`), a mapping from titles to rows that are drawn side
-            by side, a model, a `Run`, or the path of a work directory. Or a list of runs, in which
-            work directories that differ only by their seed are averaged; or a mapping from titles
-            to the runs that are averaged under each.
+        thing: Rows (an array, a frame, a sparse matrix or a `Dataset`), a mapping from titles to
+            rows that are drawn side by side, a model, a `Run`, or the path of a work directory. Or
+            a list of runs, in which work directories that differ only by their seed are averaged;
+            or a mapping from titles to the runs that are averaged under each.
         like: A model, a `Dataset` or a `Schema`, which gives rows their names, words and shape.
         shape: (height, width), to draw rows or filters as images.
         title: Of the whole figure.

@@ -2,6 +2,9 @@
 
 The page needs no other file, no network and no script. It is made to be passed on, so it shows no
 entry of a training row.
+
+A run that was stopped gets a page with no dreams, and one that was killed keeps any earlier page.
+If either file is missing, the same command draws it again from the last checkpoint.
 """
 
 import collections
@@ -24,8 +27,7 @@ from boltz.core.weights import resampled, shares_of
 from boltz.data.dataset import Dataset
 from boltz.data.splits import SPLITS
 from boltz.inference import effort, sampling
-from boltz.inference import effort as efforts
-from boltz.learning.training import Record, origin
+from boltz.learning.training import Record, kept_in_words
 from boltz.learning.validation import SLOW
 from boltz.runs import provenance
 from boltz.runs.identity import section
@@ -152,7 +154,7 @@ def dream(model: Any, data: Dataset, seconds: float) -> Dreams:
 
 def typical(data: Dataset, most: int) -> np.ndarray:
     """Training rows from all over the table, each about as often as its weight asks."""
-    chosen = efforts.evenly_spaced(len(data.train), most)
+    chosen = effort.evenly_spaced(len(data.train), most)
     if (weights := data.weights.get("train")) is not None:
         chosen = resampled(shares_of(weights), most, 0.5)
     return np.asarray(data.train[chosen])
@@ -235,7 +237,7 @@ def _contents(
         "version": boltz.__version__,
         "title": f"{type(model).__name__} on {source}",
         "outcome": outcome,
-        "kept": origin(outcome.measured, outcome.best_step),
+        "kept": kept_in_words(outcome.measured, outcome.best_step),
         "score_name": SCORES[outcome.scored_on],
         "held_out": len(data.valid),
         "verdict": verdict(outcome.measured, dreams, exact=exact),

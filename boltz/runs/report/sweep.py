@@ -5,6 +5,10 @@ For the scores x₁ … xₙ of n seeds, with mean m and standard deviation s, t
     m ± t(n − 1, (1 + level) / 2) · s / √n
 
 It is for the mean over all seeds, on these rows. It says nothing of other rows.
+
+Runs are grouped by their config.json. Two that differ only in code which that cannot describe, such
+as an optimiser, look alike. What may follow from the seed, such as the split or the first weights,
+parts no runs if each seed has its own.
 """
 
 import collections

@@ -1,4 +1,14 @@
-"""From a config whose family is `auto` to the config of the model that its search chooses."""
+"""From a config whose family is `auto` to the config of the model that its search chooses.
+
+Short trials take 30% of the budget, and finals run until 45% has gone; `strategy` has the rules.
+The winner is then trained anew for the time that is left, and its best trial is kept if the run
+ends below it. Where a longer trial did worse, a run would overfit too, so the trial's own model is
+the result. A small table's trials are cross-validated. No score sees the test split.
+
+Under `minutes`, the machine's speed can change the choice, and a budget under a minute is overrun,
+since the first trial of each family is always made. Under `steps`, the seed fixes the choice.
+Raising the budget of a finished search extends its run, and does not search again.
+"""
 
 import functools
 import logging
@@ -41,7 +51,7 @@ _PENALTY = ("train.weight_decay", "train.decay_knee")
 _INFERRED = {"model.units": "mixed", "model.groups": "detect"}  # as flags
 _ITS_OWN = (
     *("weight_decay", "decay_knee", "decoupled_decay", "receptive_field", "learning_rate", "keep"),
-    *("objective", "pseudolikelihood_start", "frozen", "absent"),
+    *("objective", "lbfgs", "pseudolikelihood_start", "frozen", "absent"),
 )
 _NOT_FOR_TRIALS = (
     *("steps", "minutes", "validations", "log_errors", "tensorboard", "checkpoint_every"),
@@ -200,11 +210,11 @@ def _search(
 def _advance(journal: Journal, search: Search, config: Mapping[str, Any]) -> None:
     """Makes one trial, or else the choice."""
     steps, minutes = config.get("train.steps"), config.get("train.minutes")
-    started, field = time.monotonic(), search.field(minutes and 60 * minutes)
+    started, space = time.monotonic(), search.space(minutes and 60 * minutes)
     if journal.independent is None:
-        journal.independent = search.run(field.first()[0], 0) or 0.0
+        journal.independent = search.run(space.first()[0], 0) or 0.0
         _log.info("Validation log-likelihood of independent columns: %.2f", journal.independent)
-    if (trial := strategy.next_trial(field, journal.results, journal.independent)) is None:
+    if (trial := strategy.next_trial(space, journal.results, journal.independent)) is None:
         # Replicas learn beside their model, so with them even a trial's length is run again.
         may_keep = not config.get("train.bootstrap") and not journal.folds
         left = minutes and 60 * (minutes - _OVERHEAD) - journal.seconds
@@ -235,7 +245,7 @@ def _choose(journal: Journal, search: Search, seconds: float | None, *, may_keep
         num_experts, length = strategy.product_run(winner, journal.independent or 0, seconds, pace)
         keys = x.keys(num_experts)
     rate = search.learning_rate(x) / (_GENTLER if length is None else 1)
-    settings = {**search.penalty(x), "learning_rate": float(f"{rate:.3g}"), **search.habits(x)}
+    settings = {**search.penalty(x), "learning_rate": float(f"{rate:.3g}"), **search.overrides(x)}
     settings |= {} if length is None else {"steps": length, "keep": "last"}
     settings |= {"folds": journal.folds or None}
     journal.chosen = {f"model.{key}": value for key, value in keys.items()}

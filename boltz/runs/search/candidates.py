@@ -67,7 +67,7 @@ class Candidate(NamedTuple):
     def decayed(self, factor: float) -> "Candidate":
         return self._replace(weight_decay=_on_grid(self.weight_decay * factor))
 
-    def summit(self, values: Mapping["Candidate", float]) -> tuple["Candidate", float]:
+    def interpolated(self, values: Mapping["Candidate", float]) -> tuple["Candidate", float]:
         """The top of a parabola through its value and those of the penalties on either side, and
         how much higher that is. Few rows can make the peak far narrower than the stride."""
         sides = [values.get(self.decayed(factor)) for factor in (1 / _STRIDE, _STRIDE)]
@@ -87,7 +87,7 @@ class Candidate(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Field:
+class SearchSpace:
     """The candidates for one table.
 
     Attributes:

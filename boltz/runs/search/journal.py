@@ -1,4 +1,9 @@
-"""search.json: the trials so far and the choice, so that the same command resumes a search."""
+"""search.json: the trials so far and the choice, so that the same command resumes a search.
+
+At version 2 it has the `version`, the fields of a `Journal`, and its results as `trials`: each with
+the fields of a `Result`, whose `candidate` has those of a `Candidate`. A field that an older file
+lacks takes its default. There is no checksum.
+"""
 
 import dataclasses
 import json
@@ -14,13 +19,15 @@ VERSION = 2
 
 @dataclasses.dataclass
 class Journal:
-    """
+    """A search, as far as it has come.
+
     Attributes:
         terms: The data's checksum, and the keys that the trials depend on.
         budget: The steps and the minutes, in which the trials' lengths are measured.
         independent: The validation log-likelihood of independent columns.
         chosen: The config keys of the winner, or None while the search goes on.
         kept: The steps of the trial whose model is the result, or None if a run trains it anew.
+        reason: Why it won, in words.
         folds: Over how many the trials are cross-validated, or 0 if held-out rows score them.
     """
 

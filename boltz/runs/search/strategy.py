@@ -9,14 +9,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from boltz.runs.search.candidates import Candidate, Field
+from boltz.runs.search.candidates import Candidate, SearchSpace
 
 SHORT_SHARE = 0.3  # of the budget
 _ALL = 0.85  # that the trials may take, when no run follows them
 _LONGER = 3
 _FINALISTS = 3
 _FAILURES = 3  # after which a family with no sound trial is dropped
-_HOPE = 0.1  # how far behind a family may be after one trial, as a share of the leader's gain
+_HOPE = 0.1  # how far behind a family may be after one trial, as a share of the best one's gain
 _STEEP = 0.02  # a share of that gain. A candidate that adds it in one trial is far from its end
 _WORTHWHILE = 0.001  # another share of it, which a change must bring
 _USUAL_PAIRS, _MOST_PAIRS = 2, 4
@@ -50,20 +50,20 @@ class Ranked(NamedTuple):
         return _value(self.result) + self.gain / 2
 
 
-def next_trial(field: Field, results: Sequence[Result], independent: float) -> Trial | None:
+def next_trial(space: SearchSpace, results: Sequence[Result], independent: float) -> Trial | None:
     """`independent` is the validation log-likelihood of independent columns."""
     short, spent = [x for x in results if x.length == 1], sum(x.share for x in results)
     tried = {x.candidate for x in short}
-    for candidate in field.first():
+    for candidate in space.first():
         if candidate not in tried:
             return Trial(candidate, 1)
-    if len(short) == len(results) and (summit := _summit(short, independent)):
-        return Trial(summit, 1)
+    if len(short) == len(results) and (between := _interpolation(short, independent)):
+        return Trial(between, 1)
     if len(short) == len(results) and spent < SHORT_SHARE:
-        for leader in _hopeful(short, independent):
+        for top in _hopeful(short, independent):
             # Where every trial of a family has failed, only a stronger penalty can help.
-            failed = leader.value is None
-            near = [leader.candidate.decayed(9)] if failed else field.near(leader.candidate)
+            failed = top.value is None
+            near = [top.candidate.decayed(9)] if failed else space.near(top.candidate)
             if untried := [x for x in near if x not in tried]:
                 return Trial(untried[0], 1)
     done = {x.candidate for x in results if x.length > 1}
@@ -84,7 +84,7 @@ def next_trial(field: Field, results: Sequence[Result], independent: float) -> T
         # A longer trial that gave no sound estimate is not made again.
         new = _longer(first.result) not in {x[:2] for x in results}
         return _longer(first.result) if room and new and not steep else None
-    # The leader will get no better, so the time goes to those that are still gaining.
+    # The best will get no better, so the time goes to those that are still gaining.
     rising = (x.result for x in others if x.gain and spent + x.result.share * _LONGER < _ALL)
     return next(map(_longer, rising), None)
 
@@ -169,16 +169,16 @@ def _best(results: Sequence[Result], slack: float = 0) -> Result:
     )
 
 
-def _leaders_gain(short: Sequence[Result], independent: float) -> float:
+def _best_gain(short: Sequence[Result], independent: float) -> float:
     return max(0, max(map(_value, short)) - independent)
 
 
-def _summit(short: Sequence[Result], independent: float) -> Candidate | None:
+def _interpolation(short: Sequence[Result], independent: float) -> Candidate | None:
     """A penalty between those tried on the best short trial, if that is worth a trial."""
-    least = _WORTHWHILE * _leaders_gain(short, independent)
+    least = _WORTHWHILE * _best_gain(short, independent)
     if (best := _best(short, least)).value is None:
         return None
-    found, rise = best.candidate.summit(
+    found, rise = best.candidate.interpolated(
         {x.candidate: x.value for x in short if x.value is not None}
     )
     untried = found not in {x.candidate for x in short}
@@ -187,20 +187,20 @@ def _summit(short: Sequence[Result], independent: float) -> Candidate | None:
 
 def _hopeful(short: Sequence[Result], independent: float) -> list[Result]:
     """The best of each family that may yet lead, by how much it might score."""
-    best, gain, hopes = max(map(_value, short)), _leaders_gain(short, independent), {}
+    best, gain, hopes = max(map(_value, short)), _best_gain(short, independent), {}
     for family in dict.fromkeys(x.candidate.family for x in short):
         own = [x for x in short if x.candidate.family == family]
-        leader = _best(own, _WORTHWHILE * gain)
-        if leader.value is not None:
-            hopes[leader] = leader.value + _HOPE * gain / len(own)
+        top = _best(own, _WORTHWHILE * gain)
+        if top.value is not None:
+            hopes[top] = top.value + _HOPE * gain / len(own)
         elif len(own) < _FAILURES:
-            hopes[leader] = math.inf
+            hopes[top] = math.inf
     return sorted((x for x in hopes if hopes[x] >= best), key=hopes.__getitem__, reverse=True)
 
 
 def _finalists(short: Sequence[Result], independent: float) -> list[Candidate]:
     """The best of each architecture first, since short trials can flatter a small one."""
-    least = max(map(_value, short)) - _HOPE * _leaders_gain(short, independent)
+    least = max(map(_value, short)) - _HOPE * _best_gain(short, independent)
     ranked = sorted((x for x in short if x.value is not None), key=_value, reverse=True)
     near = [x.candidate for x in ranked if _value(x) >= least]
     each = {x.shape: x for x in reversed(near)}.values()

@@ -16,7 +16,7 @@ from boltz.learning.batches import Batches
 from boltz.learning.cross_validation import CrossValidation, Fit, Trials
 from boltz.learning.start import Start, prepare
 from boltz.learning.state import Decay
-from boltz.runs.search.candidates import Candidate, Field
+from boltz.runs.search.candidates import Candidate, SearchSpace
 
 Rows = tuple[np.ndarray, np.ndarray | None]  # with their weights
 
@@ -70,10 +70,10 @@ class Search:
             return None
         return settings.decoupled_decay if x.is_deep else settings.weight_decay / self._scale**2
 
-    def field(self, seconds: float | None) -> Field:
+    def space(self, seconds: float | None) -> SearchSpace:
         variances = self._least.variances
         lateral = _LATERAL_SECONDS * len(variances) ** 2 <= (seconds or _UNTIMED_SECONDS)
-        return Field(
+        return SearchSpace(
             self._least.num_rows, len(variances), float(variances.sum()), lateral, self._others
         )
 
@@ -89,7 +89,7 @@ class Search:
         decay = Decay(found["weight_decay"], found.get("decay_knee"))
         return Fit(decay, steps, x.rate, found.get("decoupled_decay"))
 
-    def habits(self, x: Candidate) -> dict[str, Any]:
+    def overrides(self, x: Candidate) -> dict[str, Any]:
         """Settings in which it departs from the defaults. Against a clock, an RBM gains more from
         further steps than from further sweeps."""
         free = not self._least.model.columns.inputs and self._given.get("persistent", True)
@@ -148,7 +148,7 @@ class Search:
     def _of(self, x: Candidate) -> Trials | CrossValidation:
         if (shape := x.shape) not in self._trials:
             start, (rows, weights) = self._start(x), self._train
-            settings = defaults.resolve(self.habits(x) | self._given, start)
+            settings = defaults.resolve(self.overrides(x) | self._given, start)
             batches = Batches(rows, start.model.columns, settings.batch_size, self._seed, weights)
 
             def trials(batches: Batches, valid: Rows, own: Start | None, among: Any = ()) -> Trials:
