@@ -1,1 +1,1 @@
-"""One short file for each experiment."""
+"""The bundled configs. `boltz train --help` lists the first line of each."""

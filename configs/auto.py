@@ -1,4 +1,4 @@
-"""For any table: short trials choose an undirected model, and the time that is left trains it."""
+"""For any table, images or text: short trials choose an undirected model to train."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""A fully connected Boltzmann machine for any table of bits or spins. The data sets its size."""
+"""A fully connected Boltzmann machine, for any table. The data sets its size."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""Shared filters, some global hidden units and couplings between neighbours, for images."""
+"""For images: shared filters, some global hidden units, and couplings between neighbours."""
 
 from ml_collections import ConfigDict
 

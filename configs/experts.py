@@ -1,4 +1,4 @@
-"""A product of directed models, each of which reads the columns in its own order."""
+"""A product of directed models, for a high likelihood on any discrete table, images or text."""
 
 from ml_collections import ConfigDict
 

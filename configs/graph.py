@@ -1,4 +1,4 @@
-"""An Ising model on a lattice of the data's shape, or on the graph in model.edges."""
+"""For Ising models: a lattice of the data's shape, or the graph in model.edges."""
 
 from ml_collections import ConfigDict
 

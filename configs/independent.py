@@ -1,4 +1,4 @@
-"""Independent neurons: the model of most entropy with a raster's rates."""
+"""For a raster of neurons: the model of most entropy that has its rates."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""The K-pairwise model of a raster, which also has its distribution of active neurons per bin."""
+"""For a raster of neurons: the pairwise model, with the distribution of how many are active."""
 
 from ml_collections import ConfigDict
 

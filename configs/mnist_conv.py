@@ -1,4 +1,7 @@
-"""A convolutional machine on binarised MNIST, with no directed base."""
+"""A large convolutional machine on binarised MNIST, in 100 minutes.
+
+Its chains mix slowly, so expect an estimate of its likelihood that is not reliable.
+"""
 
 from ml_collections import ConfigDict
 

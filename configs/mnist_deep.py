@@ -1,7 +1,7 @@
 """The deep energy model of binarised MNIST (Grathwohl et al. 2021; Zhang, Liu and Liu 2022).
 
-It is sized for one GPU: about a day of two CPU cores. To rehearse it, give a smaller network and
-run: --config.model.layers=8,8 --config.train.steps=200 --config.buffer=400 --config.moves=4.
+It is sized for one GPU, or about a day of two CPU cores, and has only been rehearsed, with
+--config.model.layers=8,8 --config.train.steps=200 --config.buffer=400 --config.moves=4.
 """
 
 import optax

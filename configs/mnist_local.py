@@ -1,4 +1,4 @@
-"""A wide RBM on binarised MNIST, which receptive fields keep from overfitting."""
+"""A wide RBM on binarised MNIST in 40 minutes, which receptive fields keep from overfitting."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""The pairwise maximum-entropy model of a raster, which has its rates and coincidences."""
+"""For a raster of neurons: the model of most entropy that has its rates and coincidences."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""A directed model of images, from causal convolutions."""
+"""A PixelCNN, made of causal convolutions: a directed model for images."""
 
 from ml_collections import ConfigDict
 

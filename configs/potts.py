@@ -1,6 +1,7 @@
-"""A Potts model for an alignment, or any table of category codes. The data sets its size.
+"""A Potts model, for the contacts of an alignment or for any table of category codes.
 
-A small one learns by its likelihood, and a large one by L-BFGS on its pseudolikelihood.
+A small one learns by its likelihood, and a large one by L-BFGS on its pseudolikelihood, whose
+samples are poorer. To design sequences, give --config.train.objective=likelihood.
 """
 
 from ml_collections import ConfigDict

@@ -1,7 +1,8 @@
-"""The effects of mutations, from an alignment: many small RBMs, whose scores are averaged.
+"""For the effects of mutations, from an alignment: many small RBMs, whose scores are averaged.
 
 The settings were chosen on an assay of β-lactamase. Contrastive divergence fits the neighbourhood
-of real sequences, where mutants lie, but gives poor samples: for those use the config potts.
+of real sequences, where mutants lie, but gives poor samples and no contacts: for those use the
+config potts.
 """
 
 from ml_collections import ConfigDict

@@ -1,5 +1,7 @@
 """For the 28 × 28 silhouettes of Caltech 101 (Marlin et al. 2010). Give it their file as --data.
 
+That is caltech101_silhouettes_28_split1.mat.
+
 Couplings between neighbouring pixels let an outline drift, where an RBM's hidden units would pin
 it. The chains then mix, and the likelihood can be estimated from both sides.
 """

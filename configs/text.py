@@ -1,4 +1,4 @@
-"""For any text with one string on each line: words, names, peptides or prose."""
+"""For text with one string on each line, such as names or prose: as auto, which fits GRUs."""
 
 from ml_collections import ConfigDict
 

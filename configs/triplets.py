@@ -1,4 +1,4 @@
-"""The pairwise model of a raster, with the triplets that are most often active together."""
+"""For a raster of 10 neurons or more: the pairwise model, with its 100 most active triplets."""
 
 from ml_collections import ConfigDict
 

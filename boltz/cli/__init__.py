@@ -20,6 +20,7 @@ class Command:
     run: Run  # given them, and the arguments that are no flag. Its docstring is the help
     takes_arguments: bool = False
     cached: bool = True  # whether it keeps compiled programs on disk
+    explains_reading: bool = False  # or else its help only names the reading flags
 
 
 def command(usage: str, define: Define, **options: bool) -> Callable[[Run], Command]:

@@ -25,11 +25,24 @@ _log = logging.getLogger("boltz")
 
 def _define_audit(values: flags.FlagValues) -> None:
     common.define_model(values)
-    flags.DEFINE_string("samples", None, "Visible rows or whole states.", values, required=True)
-    flags.DEFINE_boolean("independent", False, "Ignore what the rows' order shows.", values)
-    flags.DEFINE_integer("num_reference", None, "Reference states to draw.", 100, None, values)
-    flags.DEFINE_boolean("strict", False, "Exit 1 if they fail, and 3 if undecided.", values)
-    flags.DEFINE_boolean("json", False, "Print JSON alone.", values)
+    samples = (
+        "The file to audit: visible rows or whole states, which are told apart by their width. Its "
+        "columns are matched to the model's names or labels, or else by position."
+    )
+    flags.DEFINE_string("samples", None, samples, values, required=True)
+    independent = (
+        "Take the rows as independent. Otherwise their order gives an autocorrelation time, which "
+        "widens the errors; so keep chains in order, end to end or taking turns."
+    )
+    flags.DEFINE_boolean("independent", False, independent, values)
+    reference = (
+        "How many reference states to draw. Default: four for each sample, and at least 8,192; "
+        "from chains at most 32,768, and as few as 1,024 if the effort is short."
+    )
+    flags.DEFINE_integer("num_reference", None, reference, 100, None, values)
+    strict = "Exit 1 if the samples fail, and 3 if it is undecided. Otherwise any verdict exits 0."
+    flags.DEFINE_boolean("strict", False, strict, values)
+    common.define_json(values)
     common.define_reading(values, _NOT_FOR_SAMPLES)
 
 
@@ -40,7 +53,32 @@ def _define_audit(values: flags.FlagValues) -> None:
 def audit(values: flags.FlagValues, _: list[str]) -> None:
     """Tests whether samples come from a model: their temperature, their moments and their modes.
 
-    An audit that is completed exits 0, whatever its verdict, unless --strict is given."""
+    They are compared with reference states that boltz draws, on which the effort is spent. Each of
+    the three tests has a chance of about 0.001 of a false alarm. The verdict is failed if any
+    objects, and undecided if the reference is not shown to be at equilibrium. Passed means that no
+    fault was seen in so many samples.
+
+    --counts names a column that says how often each row was drawn. One called num_occurrences is
+    used unasked, and energy and chain_break_fraction are then dropped. It refuses --weights, an
+    unknown entry, a value that its unit cannot take, fewer than 20 samples, a directed model, and a
+    model with inputs.
+
+    Keys of --json:
+      verdict, passed, reasons  passed, failed or undecided; whether it is the first; and why, in
+                                words.
+      effective_temperature     Its value, lower and upper (99.9%; null if it is undefined),
+                                reliable and detail; the mean goodness, the reference_goodness, and
+                                their difference as an error in standard errors.
+      moments, moments_at_temperature
+                                num_means and num_pairs; the rms and the largest error; the limit,
+                                and num_beyond it; and the five worst, each with its name, its
+                                columns from 0, its value in the samples and the reference, and its
+                                error.
+      modes, missed_modes       For each: its status, reference_share, samples_share and p_value,
+                                and the best state found in it, with its goodness and its pattern as
+                                text.
+      samples, reference        count, effective_size, method, reliable and detail.
+    """
     from boltz.evaluation.audit import audit_table
     from boltz.evaluation.audit_intake import auditable, check_unweighted
     from boltz.kernels.random import key_of

@@ -9,27 +9,22 @@ from typing import Any
 
 from absl import flags
 
-from boltz.bench import fits, machine, mixing, scaling, timing, workloads
-from boltz.cli import command
-from boltz.core import checks
+from boltz.cli import command, common
 from boltz.core.errors import InputError, aligned
-
-_SLOW = ("mixing", *fits.FITS)
 
 _log = logging.getLogger("boltz")
 
 
 def _define_bench(values: flags.FlagValues) -> None:
-    slow = f"Which to time. These take minutes each: {', '.join(_SLOW)}."
-    flags.DEFINE_list("workloads", ",".join(workloads.RECIPES), slow, values)
-    flags.DEFINE_boolean(
-        "scaling", False, "Also time boltz at up to ten times the chains and the units.", values
-    )
+    names = "Which to time, with commas. Default: the first five below."
+    flags.DEFINE_list("workloads", None, names, values)
+    scaling = "Also time boltz's sweeps at a quarter to ten times the chains, and the units."
+    flags.DEFINE_boolean("scaling", False, scaling, values)
     chains = "Chains at once; a quarter of it on the lattice, and four times it for Potts."
     flags.DEFINE_integer("chains", 256, chains, 32, None, values)
     flags.DEFINE_integer("sweeps", 20, "Sweeps in each timed call.", 1, 10**6, values)
     flags.DEFINE_integer("rounds", 15, "How often each contender is timed.", 1, None, values)
-    flags.DEFINE_boolean("json", False, "Print JSON alone.", values)
+    common.define_json(values)
 
 
 @command(
@@ -38,10 +33,64 @@ def _define_bench(values: flags.FlagValues) -> None:
     cached=False,
 )
 def bench(values: flags.FlagValues, _: list[str]) -> None:
-    """Times sweeps, a training step and whole fits beside bare products and other libraries."""
-    names = list(dict.fromkeys(values.workloads or [""]))
+    """Times sweeps, a training step and whole fits, beside baselines and other libraries.
+
+    A sampler is checked before its time counts: from settled chains it must keep the mean goodness
+    within five standard errors, and must move them. Each round then times every contender once, and
+    a ratio is the median of the rounds' own ratios. The extra "bench" installs the other libraries.
+    One that is missing is listed as absent, and one that fails is left out, with the reason.
+
+    The last six workloads take minutes each. A whole fit is one run of boltz train, with a bundled
+    config and no compiled code to start from. It is left out unless BOLTZ_DATA has its files. plmc
+    takes part if it is on the PATH; build it with "make all-openmp32".
+
+    Workloads, and the files that they look for in BOLTZ_DATA:
+      rbm                 784 × 500 units. The weights are random without mnist_rbm_cd25.npz, which
+                          has the arrays weights, visible_bias and hidden_bias.
+      fully_connected     1,024 spins, with couplings from N(0, 1/1024).
+      lattice             Periodic 64 × 64 at the critical coupling, given as a general graph.
+      potts               53 sites of 21 states, fitted to PF00014_mgap6.fasta.gz, or else random.
+      training_step       That RBM, with a row for each chain and ten sweeps a step.
+      mixing              Effective samples a second of the lattice's magnetisation, and of its
+                          size.
+      mutations, protein  Fits by the configs potts and protein to BLAT_ECOLX.a2m.gz, judged by the
+                          assay in BLAT_ECOLX_Ranganathan2015.csv.
+      contacts            A fit by potts to PF00014_mgap6.fasta.gz, judged by PF00014_struct.dat.
+      planted             A fit by potts to 20,000 samples of a random tree on 1,000 sites.
+      mnist               A fit by mnist_rbm to binarized_mnist.npz, judged by its test likelihood.
+
+    Contenders, besides the other libraries:
+      boltz      Its default kernels on this device.
+      reference  Its plain JAX kernels. On an accelerator, parallel is boltz without matrix units.
+      products   A sweep's float32 matrix products, with no random numbers.
+      textbook   jax.random.bernoulli of a sigmoid in a lax.scan, site by site where units are
+                 coupled.
+      parts      A step's sweeps in one call, and the two products of its gradient.
+
+    Keys of --json:
+      machine, method, chains, sweeps, rounds
+                 Where and how it was measured.
+      workloads  For each: its name, description and chains; the peers that are absent or left_out;
+                 the ratios of time, as A_over_B; and its contenders, with ms_per_sweep and its
+                 quartiles, ms_per_step, time_over_boltz, updates_per_ns, first_call_seconds,
+                 compile_seconds, peak_memory_mb, chains, sweeps and a note.
+      scaling    For each workload's name and each axis, the points: factor, description, chains,
+                 units, sweeps, ns_per_update and its quartiles, over_usual and peak_memory_mb.
+      mixing     Its description, chains, sweeps, absent and left_out; and its contenders, with
+                 seconds, mean_size, and the effective samples as signed, size, signed_per_second
+                 and size_per_second.
+      fits       For each: its name, description, measure and goal; what is absent, or why it is
+                 left_out; and its contenders, with seconds, time_over_boltz, peak_memory_mb,
+                 quality, and whether the goal was reached.
+    """
+    from boltz.bench import fits, machine, mixing, scaling, timing, workloads
+    from boltz.core import checks
+
+    slow = ("mixing", *fits.FITS)
+    asked = workloads.RECIPES if values.workloads is None else values.workloads or [""]
+    names = list(dict.fromkeys(asked))
     for name in names:
-        checks.one_of("--workloads", name, (*workloads.RECIPES, *_SLOW))
+        checks.one_of("--workloads", name, (*workloads.RECIPES, *slow))
     timed = [name for name in names if name in workloads.RECIPES]
     for name in timed:
         workloads.check_fits(name, values.chains)
@@ -69,7 +118,7 @@ def bench(values: flags.FlagValues, _: list[str]) -> None:
         for name in scaled:
             _log.info("Scaling %s.", name)
             report["scaling"] += scaling.study(name, values.chains, values.sweeps, values.rounds)
-        for name in (name for name in names if name in _SLOW):
+        for name in (name for name in names if name in slow):
             _log.info("Timing %s.", name)
             if name == "mixing":
                 report["mixing"] = mixing.measure()

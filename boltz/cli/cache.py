@@ -1,7 +1,8 @@
 """Keeping compiled programs on disk, so that a command need not compile what an earlier one did.
 
 It only saves time, so nothing that goes wrong with it may stop a command. While several
-processes train together, `hosts.together` turns it off.
+processes train together, `hosts.together` turns it off. Only the commands turn it on: importing
+the library leaves JAX's cache as it is.
 """
 
 import contextlib

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from boltz.cli import config
+from boltz.cli import config, keys
 from boltz.core.errors import InputError
 from boltz.core.files import located
 from boltz.data import weights
@@ -24,6 +24,19 @@ _REMEDY = (
     "--config.train.steps. If step 0 is still kept, validation finds no dependence between the "
     "columns, and it takes more rows."
 )
+_MODEL = "A work directory or a model file."
+_CONFIG = (
+    "Only for a model with code of your own: the config file that built it. It gets the keys that "
+    "the model was trained with."
+)
+_EFFORT = (
+    "The most updates, each of one unit in one chain, to spend on what is not exact. Default: "
+    "what two CPU cores do in about 200 seconds, and more on accelerators. Easy models stop sooner."
+)
+_DATA = (
+    "A named set, a file or a folder: its test split, or a single table as a whole. Its columns "
+    "are matched to the model's by name, or else by position."
+)
 
 _log = logging.getLogger("boltz")
 
@@ -31,42 +44,48 @@ _log = logging.getLogger("boltz")
 def define_reading(values: flags.FlagValues, without: Collection[str] = ()) -> None:
     for name, option in OPTIONS.items():
         if name not in without:
-            config.DEFINERS[option["kind"]](name, None, option["help"], flag_values=values)
+            keys.DEFINERS[option["kind"]](name, None, option["help"], flag_values=values)
 
 
 def reading(values: flags.FlagValues, without: Collection[str] = ()) -> dict[str, Any]:
     return {x: values[x].value for x in OPTIONS if x not in without and values[x].present}
 
 
-def define_model(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("model", None, "A work directory or a model file.", values, required=True)
-    flags.DEFINE_string("config", None, "The config that built a model of your own.", values)
+def define_model(values: flags.FlagValues, meaning: str = _MODEL) -> None:
+    flags.DEFINE_string("model", None, meaning, values, required=True)
+    flags.DEFINE_string("config", None, _CONFIG, values)
     define_effort(values)
 
 
 def define_effort(values: flags.FlagValues) -> None:
-    flags.DEFINE_float("effort", None, "The most updates to spend.", 1, None, values)
+    flags.DEFINE_float("effort", None, _EFFORT, 1, None, values)
+    define_seed(values)
+
+
+def define_seed(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("seed", 0, "Fixes whatever is drawn.", 0, None, values)
 
 
 def define_data(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("data", None, "A named set, a file or a folder.", values, required=True)
+    flags.DEFINE_string("data", None, _DATA, values, required=True)
     define_reading(values)
 
 
-def define_output(values: flags.FlagValues, meaning: str = "The file to write.") -> None:
+def define_output(values: flags.FlagValues, meaning: str) -> None:
     flags.DEFINE_string("output", None, meaning, values, required=True)
 
 
-def define_writer(values: flags.FlagValues, output: str = "The file to write.") -> None:
-    """For a command that writes a line for each row of the data."""
-    define_model(values)
-    define_data(values)
-    define_output(values, output)
+def define_json(values: flags.FlagValues) -> None:
+    flags.DEFINE_boolean("json", False, "Print JSON, and nothing else, on standard output.", values)
+
+
+def define_level(values: flags.FlagValues) -> None:
+    meaning = "Of the intervals, for a model that was trained with --config.train.bootstrap."
+    flags.DEFINE_float("level", 0.9, meaning, flag_values=values)
 
 
 def model_of(values: flags.FlagValues) -> Any:
-    return loaded(values.model, values.config, config.flagged(values))
+    return loaded(values.model, values.config, keys.flagged(values))
 
 
 def loaded(path: str, config_file: str | None, given: dict[str, Any]) -> Any:
@@ -80,10 +99,10 @@ def loaded(path: str, config_file: str | None, given: dict[str, Any]) -> Any:
         for key in given:
             raise InputError(f"--config.{key} overrides a config file. Give one with --config.")
         return model_file.load(path)
-    keys = config.read(config_file, given, origin.in_file(path).get("keys"))
+    chosen = config.read(config_file, given, origin.in_file(path).get("keys"))
 
     def code_for(num_columns: int) -> Any:
-        model = (build := keys.get("model.build")) and build(num_columns, nnx.Rngs(0))
+        model = (build := chosen.get("model.build")) and build(num_columns, nnx.Rngs(0))
         if not (hasattr(model, "net") or (isinstance(model, Tabular) and model.has_own_code())):
             raise InputError(
                 f"--config={config_file} has no model.build that returns a boltz.Undirected, or "

@@ -10,29 +10,42 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from absl import flags
 
-from boltz.cli import command, common, config, output
+from boltz.cli import command, common, keys, output
 from boltz.core.buckets import BucketPath, is_pattern
 from boltz.core.errors import InputError, aligned
-from boltz.core.files import AnyPath, located, replacing
+from boltz.core.files import AnyPath, located
 from boltz.data.named import names as named_sets
 
 if TYPE_CHECKING:
     from boltz.runs.report.sweep import Group, Member
 
-_FIGURES = (".png", ".pdf", ".svg")
 _FIELDS = ("mean", "lower", "upper", "std")
 
 _log = logging.getLogger("boltz")
 
 
 def _define(values: flags.FlagValues) -> None:
-    flags.DEFINE_boolean("json", False, "Print JSON alone.", values)
-    flags.DEFINE_string("output", None, "A table of the groups, or their figure.", values)
+    written = (
+        "A line for each group, as .csv, .tsv or .xlsx. Or their figure, 6.75 inches wide, as "
+        ".png, .pdf or .svg: the mean validation curves in their bands, beside the final scores."
+    )
+    flags.DEFINE_string("output", None, written, values)
     flags.DEFINE_float("level", 0.95, "Of the intervals over seeds.", flag_values=values)
-    flags.DEFINE_string("metric", None, "A record to average and to draw.", values)
-    flags.DEFINE_boolean("test", False, "Score each finished run on its test split.", values)
-    flags.DEFINE_string("data", None, "Test on these rows, in place of the runs' own.", values)
-    flags.DEFINE_multi_string("config", None, "Each config that built a model of your own.", values)
+    metric = "A number in the runs' records, whose last value is averaged and drawn."
+    flags.DEFINE_string("metric", None, metric, values)
+    test = (
+        "Score each finished run on the test split of its data, as boltz evaluate does. Its files "
+        "must be unchanged. Repeat any flag that says how they are laid out, such as --transpose."
+    )
+    flags.DEFINE_boolean("test", False, test, values)
+    data = "Test on this test split, or this whole table, instead. A run's own table is refused."
+    flags.DEFINE_string("data", None, data, values)
+    configs = (
+        "To test a model with code of your own: the config file that built it. Repeat the flag for "
+        "several, and each run takes the one with its config's name."
+    )
+    flags.DEFINE_multi_string("config", None, configs, values)
+    common.define_json(values)
     common.define_effort(values)
     common.define_reading(values)
 
@@ -45,7 +58,30 @@ def _define(values: flags.FlagValues) -> None:
 def compare(values: flags.FlagValues, paths: list[str]) -> None:
     """Lists runs with the settings in which they differ, best validation likelihood first.
 
-    Runs that differ only by their seed are a group, which gets a mean and Student's t interval."""
+    Runs that differ only by their seed are a group, which gets a mean and Student's t interval.
+    That covers what the seed changes, but not the choice of the held-out rows. A run that is
+    unfinished, has diverged or has no score is left out of the mean, and named. Runs on other data,
+    or from config files that hold code and have other names, are kept apart.
+
+    A run keeps its best validation score, which therefore flatters it; --test does not. A
+    cross-validated or a training score is marked, and the latter is ranked last.
+
+    Columns of a table, after the keys that differ:
+      seeds, scored_on  The seeds that count, and what their validation score is of: valid, folds or
+                        train.
+      SCORE_n, SCORE_mean, SCORE_lower, SCORE_upper, SCORE_std
+                        For valid_log_likelihood, test_log_likelihood and the --metric.
+      interval, notes   The method, and what a reader of the means has to know.
+
+    Keys of --json:
+      runs             For each: its workdir; the settings that differ; its status (running,
+                       interrupted, diverged or finished), step, seconds and scored_on; and
+                       valid_log_likelihood and test_log_likelihood, as boltz evaluate gives one, or
+                       null.
+      groups           For each: its workdirs, settings, seeds, scored_on and notes; and its scores
+                       by name, with n, mean, lower, upper and std.
+      interval, notes  The method, and what stands in the way of comparing the groups.
+    """
     from boltz.runs.report import sweep
 
     testing = values.test or values.data is not None
@@ -58,9 +94,7 @@ def compare(values: flags.FlagValues, paths: list[str]) -> None:
     members, path = _members(paths), None
     if values.output is not None:
         folders = [located(x.name) for x in members]
-        path = output.path_of(
-            values, "output", (".csv", ".tsv", ".xlsx", *_FIGURES), models=folders
-        )
+        path = output.path_of(values, "output", (*output.SHEETS, *output.FIGURES), models=folders)
     if values.metric is not None:
         sweep.check_metric(members, values.metric)
     if testing:
@@ -133,7 +167,7 @@ def _test_rows(values: flags.FlagValues, member: "Member") -> tuple[Any, np.ndar
     from boltz.runs.report.sweep import TEST
     from boltz.runs.workdir import Workdir
 
-    model = common.loaded(member.name, _config_of(member, values.config), config.flagged(values))
+    model = common.loaded(member.name, _config_of(member, values.config), keys.flagged(values))
     source, name = values.data, member.settings.get("data.name")
     if source is None:
         source = sources.data_of(Workdir(member.name)) or (name if name in named_sets() else None)
@@ -165,14 +199,15 @@ def _runs(members: "Sequence[Member]", testing: bool) -> str:
     from boltz.runs.origin import SCORES
     from boltz.runs.report.sweep import TEST, VALID, brief, differing
 
-    keys = differing(x.settings for x in members)
+    varying = differing(x.settings for x in members)
     lines: list[list[object]] = [
-        ["run", *keys, "status", "step", "seconds", "validation log-likelihood"]
+        ["run", *varying, "status", "step", "seconds", "validation log-likelihood"]
     ]
     lines[0] += ["test log-likelihood"] * testing
     for x in members:
         settings = (
-            x.settings.get(k) if k == "data.name" else brief(k, x.settings.get(k), 4) for k in keys
+            x.settings.get(k) if k == "data.name" else brief(k, x.settings.get(k), 4)
+            for k in varying
         )
         score: object = x.scores.get(VALID)
         if score is not None and x.scored_on != "valid":
@@ -202,11 +237,11 @@ def _as_json(
 ) -> dict[str, Any]:
     from boltz.runs.report import sweep
 
-    keys = sweep.differing(x.settings for x in members)
+    varying = sweep.differing(x.settings for x in members)
     runs = [
         {
             "workdir": x.name,
-            "settings": {key: x.settings.get(key) for key in keys},
+            "settings": {key: x.settings.get(key) for key in varying},
             **{key: getattr(x, key) for key in ("status", "step", "seconds")},
             sweep.VALID: None,
             "scored_on": x.scored_on,
@@ -226,8 +261,8 @@ def _as_json(
 def _summaries(groups: "Sequence[Group]", names: Sequence[str], level: float) -> list[dict]:
     from boltz.runs.report import sweep
 
-    keys = [*groups[0].label, *sweep.differing(x.settings for x in groups)]
-    keys = [key for key in dict.fromkeys(keys) if key not in ("seed", "scored_on")]
+    varying = [*groups[0].label, *sweep.differing(x.settings for x in groups)]
+    varying = [key for key in dict.fromkeys(varying) if key not in ("seed", "scored_on")]
     found = []
     for group in groups:
         scores: dict[str, Any] = dict.fromkeys(names)
@@ -236,7 +271,7 @@ def _summaries(groups: "Sequence[Group]", names: Sequence[str], level: float) ->
                 scores[name] = {x: getattr(mean, x) for x in _FIELDS} | {"n": len(mean.values)}
         found.append(
             {
-                "settings": {key: group.settings.get(key) for key in keys},
+                "settings": {key: group.settings.get(key) for key in varying},
                 "seeds": [x.seed for x in group.counted],
                 "scored_on": group.members[0].scored_on,
                 "scores": scores,
@@ -251,13 +286,10 @@ def _write(
 ) -> None:
     from boltz.runs.report import sweep
 
-    if (suffix := path.suffix.lower()) in _FIGURES:
+    if (suffix := path.suffix.lower()) in output.FIGURES:
         from boltz.runs.report import figure
 
-        content = figure.encoded_sweep(groups, final, level, suffix[1:])
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
-            file.write(content)
+        output.write_bytes(path, figure.encoded_sweep(groups, final, level, suffix[1:]))
         return
     rows = []
     for summary in _summaries(groups, names, level):

@@ -1,7 +1,7 @@
-"""Config files, and the --config.a.b flags that override them.
+"""Finding and running a config file, and telling the keys of boltz from those of the user.
 
 `ml_collections.config_flags` cannot open a bare name, take an override before --config, or report a
-mistake without a traceback, so the flags are defined here from the config's known keys.
+mistake without a traceback, so `keys` defines the flags, and `overrides` applies them.
 
 A file may add keys of its own, anywhere but in `train` and `read`. Something has to use each: the
 file's code, or `model.build`, which gets those in `model` as keywords. With a `build`, every key in
@@ -30,46 +30,12 @@ from ml_collections import config_dict
 from ml_collections.config_dict import FieldReference
 
 from boltz.cli import overrides
+from boltz.cli.keys import CODE, DEFINERS, KEYS
 from boltz.cli.overrides import Reading, Section
 from boltz.core.errors import InputError, some
 from boltz.core.files import expanded
-from boltz.data.options import OPTIONS
-from boltz.learning.settings import RULES, TYPES
 from boltz.runs import provenance
 
-DEFINERS: dict[type, Callable] = {
-    int: flags.DEFINE_integer,
-    float: flags.DEFINE_float,
-    bool: flags.DEFINE_boolean,
-    str: flags.DEFINE_string,
-    object: flags.DEFINE_string,
-}
-AMOUNTS = ("weights", "counts")  # the options of reading whose keys are outside `read`
-
-# A key of the type `object` is text as a flag, and may be a list or a number in a config file.
-KEYS: dict[str, type] = {
-    "data": str,
-    **dict.fromkeys(AMOUNTS, object),
-    **{f"read.{name}": option["kind"] for name, option in OPTIONS.items() if name not in AMOUNTS},
-    "seed": int,
-    "model.family": str,
-    "model.num_hidden": int,
-    "model.hidden_units": str,
-    "model.base": str,
-    "model.num_experts": int,
-    "model.num_edges": int,
-    "model.periodic": bool,
-    "model.pairs": bool,
-    "model.synchrony": bool,
-    "model.triplets": object,
-    **{
-        f"model.{name}": object
-        for name in ("units", "layers", "shape", "edges", "groups", "label", "inputs", "order")
-    },
-    **{f"train.{name}": RULES[name].get("flag", kind) for name, kind in TYPES.items()},
-}
-# The keys that only a file can set.
-CODE = ("model.build", "optimizer", "dream", "objective", "transform", "metrics", "trainable")
 _BUDGETS = ("train.steps", "train.minutes")
 _CLOSED = ("train.", "read.")  # the sections that take no keys of the user's
 _FLAG = re.compile(r"--?(no)?config\.([^=]+)(=.*)?", re.DOTALL)
@@ -128,7 +94,45 @@ class Config(dict[str, Any]):
 def default_config() -> config_dict.ConfigDict:
     """The config that every config file starts from. A key left at None takes its default.
 
-    It takes keys of your own too, such as `config.model.width = 8`, except in `train` and `read`.
+    A config file is Python that defines `get_config`, and may import the modules beside it:
+
+        def get_config():
+            config = boltz.default_config()
+            config.data = "votes.csv"
+            config.model.num_hidden = 0
+            config.train.weight_decay = 0.001
+            return config
+
+    `boltz train --config=FILE` runs it, and `boltz train --help` lists the keys. A flag such as
+    `--config.train.steps=100` replaces the file's value as that is assigned, so whatever the file
+    computes from the key follows the flag. A plain Python variable follows no flag.
+
+    A file may add keys of its own: at the top, in `model`, or in new sections, as with
+    `config.loss = {"weight": 0.1}`. Only `train` and `read` take none.
+
+    - `model.build(num_columns, rngs, ...)` gets the keys in `model` that it has parameters for, or
+      all of them if it takes `**keywords`. A section within `model` arrives as one `ConfigDict`.
+      With a `build`, a name such as `layers` or `family` is yours too, of whatever type.
+    - The file's code reads the others, at once or later, as in `optax.adam(config.rate)`.
+    - A key that nothing uses is refused as a slip, and so is a flag for a key that the file does
+      not set. `**keywords` and `config.to_dict()` use every key, and so hide such slips.
+    - They are part of the run, which cannot be resumed with other values. The model's file keeps
+      those that are numbers, text, booleans, None, or tuples or lists of them, so a later command
+      needs only `--config=FILE`. For any other value, a path or a secret, repeat its flag.
+
+    A flag for such a key takes the type of the file's value:
+
+    | In the file | The flag's value |
+    |---|---|
+    | `8`, `0.5`, `"relu"`, a `Path` | The same type. Write `1.0` if a flag may be a fraction |
+    | `True` | `true` or `false`; or none, as in `--config.KEY` and `--noconfig.KEY` |
+    | `(64, 64)`, `[0.1]` | `32,32,32`, `(32,)` or nothing, with items of the file's type |
+    | `config_dict.placeholder(float)` | That type. Without a flag the key is None |
+    | `None` | Any Python literal, or else text |
+    | A function, or another object | It can have no flag. Add a key of text, and choose by it |
+
+    Returns:
+        An `ml_collections.ConfigDict`, with the sections `read`, `model` and `train`.
     """
     config = config_dict.ConfigDict({"read": {}, "model": {}, "train": {}})
     for key, kind in {**KEYS, **dict.fromkeys(CODE, object)}.items():
@@ -138,16 +142,6 @@ def default_config() -> config_dict.ConfigDict:
     config.read.lock()
     config.train.lock()
     return Section.adopt(config, _reading.get() or Reading())
-
-
-def define(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("config", "bm", "A config file, or the name of a bundled one.", values)
-    for key, kind in KEYS.items():
-        meaning = f"Overrides {key}."
-        if rules := RULES.get(key.removeprefix("train.")):
-            choices = f" One of: {', '.join(rules['choices'])}." if "choices" in rules else ""
-            meaning = rules["meaning"] + choices
-        DEFINERS[kind](f"config.{key}", None, meaning, flag_values=values)
 
 
 def admit(values: flags.FlagValues, arguments: Sequence[str]) -> None:
@@ -169,23 +163,22 @@ def _is_open(key: str) -> bool:
     return not (builtin or key in CODE or key.startswith(_CLOSED))
 
 
-def flagged(values: flags.FlagValues) -> dict[str, Any]:
-    names = (name for name in values if name.startswith("config.") and values[name].present)
-    return {name.removeprefix("config."): values[name].value for name in names}
+def bundled() -> dict[str, Path]:
+    """By name. The wheel has them inside the package, and a checkout beside it."""
+    package = Path(__file__).parents[1]
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {file.stem: file for file in sorted(folder.glob("[!_]*.py"))}
 
 
 def _find(name: str) -> Path:
     path = expanded(name)
     if path.is_file():
         return path
-    # The wheel has them inside the package, and a checkout beside it.
-    package = Path(__file__).parents[1]
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    bundled = {file.stem: file for file in sorted(folder.glob("[!_]*.py"))}
-    if path.parent in (Path(), Path("configs")) and path.name.removesuffix(".py") in bundled:
-        return bundled[path.stem]
+    files = bundled()
+    if path.parent in (Path(), Path("configs")) and path.name.removesuffix(".py") in files:
+        return files[path.stem]
     raise InputError(
-        f"--config={name}: there is no such file. Give a path, or one of: {', '.join(bundled)}."
+        f"--config={name}: there is no such file. Give a path, or one of: {', '.join(files)}."
     )
 
 

@@ -1,6 +1,7 @@
 """The commands that read a model's couplings: `couplings`, and for proteins and RNA `contacts`,
 `mutations` and `convert`."""
 
+import io
 import logging
 import re
 from pathlib import Path
@@ -10,14 +11,13 @@ from absl import flags
 
 from boltz.cli import command, common, output
 from boltz.core.errors import InputError
-from boltz.core.files import AnyPath, existing, expanded, located, replacing
+from boltz.core.files import AnyPath, existing, expanded, located
 from boltz.data import readers
 from boltz.data.files import start_of
 from boltz.data.options import OPTIONS
 from boltz.data.proteins import Focus, Mutants
 
 _UNUSED = OPTIONS.keys() - {"format", "variable", "encoding"}
-_PICTURES = (".png", ".pdf", ".svg")
 _SOFTWARE = "boltz contacts"  # a PNG names the program that wrote it
 
 _log = logging.getLogger("boltz")
@@ -25,10 +25,10 @@ _log = logging.getLogger("boltz")
 
 def _define_couplings(values: flags.FlagValues) -> None:
     flags.DEFINE_string("model", None, "A work directory or a model file.", values, required=True)
-    common.define_output(values)
-    flags.DEFINE_bool("strengths", False, "A line for each pair of columns, not each term.", values)
-    flags.DEFINE_float("level", 0.9, "Of the intervals, if there are replicas.", flag_values=values)
-    flags.DEFINE_integer("seed", 0, "Fixes whatever is drawn.", 0, None, values)
+    common.define_output(values, "The table to write: .csv, .tsv or .xlsx.")
+    flags.DEFINE_bool("strengths", False, "Write the strengths, whatever the model.", values)
+    common.define_level(values)
+    common.define_seed(values)
 
 
 @command(
@@ -36,12 +36,48 @@ def _define_couplings(values: flags.FlagValues) -> None:
     _define_couplings,
 )
 def couplings(values: flags.FlagValues, _: list[str]) -> None:
-    """Writes one strength for each pair of columns, or the terms of bits, spins or sites."""
+    """Writes the terms of a model's goodness, or one strength for each pair of columns.
+
+    A MaxEnt, a Potts model, and any pairwise model of bits or spins have terms: p(x) ∝ exp(their
+    sum), with each pair counted once. Any other model gives strengths. A strength is the partial
+    correlation of two columns under the model, given all the others. It lies between -1 and 1, and
+    is zero for columns that are independent given the rest. One that has no sign adds up the noise
+    of a fit, so its interval is no test for zero.
+
+    A model that has learned nothing is refused. So are the strengths of a directed model, of one
+    with inputs, of a network with Gaussian columns, and of columns with over 2,048 values in all.
+
+    Columns of the terms:
+      term                    bias, pair, triplet or potential.
+      i, j, k                 The units, from 0; but a Potts model's sites count from 1.
+      name_i, name_j, name_k  Their names, if they have any.
+      active                  For a potential, the number of active units.
+      binary, spin            The term for 0/1 units, and for ±1 units.
+      letter_i, letter_j, zero_sum
+                              For a Potts model, instead: the states, and the term in the zero-sum
+                              gauge.
+      strength, monte_carlo_error
+                              As below, for the visible pairs of a fully connected model of up to
+                              100 units.
+      COLUMN_lower, COLUMN_upper
+                              With replicas, the interval of each term and each strength.
+
+    Columns of the strengths:
+      i, j, name_i, name_j  The columns, from 0. A one-hot group is one node, with the number of its
+                            first column and the stem of its names: job for job_a and job_b.
+      strength              Positive if higher values go together. Of two words, the later is the
+                            higher.
+      strength_lower, strength_upper
+                            With replicas, its interval.
+      monte_carlo_error     Half the width of a 99% interval for the sampling alone, or 0 if it is
+                            exact.
+      signed                1 if both columns are ordered or two-valued, and else 0.
+    """
     from boltz.interop.couplings import table as table_of
     from boltz.kernels.random import key_of
     from boltz.runs import model_file
 
-    path = output.path_of(values, "output", (".csv", ".tsv", ".xlsx"))
+    path = output.path_of(values, "output", output.SHEETS)
     model = model_file.load(values.model)
     common.check_level(values, model)
     table = table_of(model, level=values.level, by_column=values.strengths, key=key_of(values.seed))
@@ -86,17 +122,24 @@ def _describe_strengths(estimate: Any) -> None:
 
 
 def _define_alignment(values: flags.FlagValues) -> None:
-    common.define_model(values)
-    common.define_output(values, "The table to write.")
-    flags.DEFINE_string("focus", None, "The ID of the sequence whose residues are counted.", values)
-    flags.DEFINE_string("data", None, "The alignment that has it. By default, the run's.", values)
-    flags.DEFINE_float("level", 0.9, "That of the bootstrap intervals.", flag_values=values)
+    common.define_model(values, "A work directory, a model file or adabmDCA's parameter file.")
+    common.define_output(values, "The table to write: .csv, .tsv or .xlsx, or its numbers as .npy.")
+    focus = (
+        "The ID of the sequence whose residues give the numbers: from 39 if it ends in /39-91, and "
+        "else from 1. Its inserts count, and sites at which it has a gap are left out. A part of "
+        "an ID will do if only one sequence fits. Default: the model's sites, from 1."
+    )
+    flags.DEFINE_string("focus", None, focus, values)
+    data = "The alignment that has that sequence. Default: the run's own, if it is unchanged."
+    flags.DEFINE_string("data", None, data, values)
+    common.define_level(values)
     _define_alphabet(values)
     common.define_reading(values, _UNUSED)
 
 
 def _define_alphabet(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("alphabet", None, "For states that have no letters: protein, ...", values)
+    meaning = "For states that have no letters: protein, rna, dna, or the letters in order."
+    flags.DEFINE_string("alphabet", None, meaning, values)
 
 
 def _is_parameter_file(path: AnyPath) -> TypeGuard[Path]:
@@ -155,11 +198,22 @@ def _intervals_in_words(values: flags.FlagValues, model: Any, found: Any) -> str
 
 def _define_contacts(values: flags.FlagValues) -> None:
     _define_alignment(values)
-    flags.DEFINE_integer("min_separation", 1, "The least j - i to write.", 1, None, values)
-    flags.DEFINE_string("map", None, "The picture, or none. By default, beside the output.", values)
-    flags.DEFINE_string("distances", None, "Known distances: i, j, ..., distance.", values)
-    flags.DEFINE_float("cutoff", 8.0, "The greatest distance of a contact.", flag_values=values)
-    flags.DEFINE_integer("top", None, "The pairs to mark. By default, one a site.", 1, None, values)
+    separation = "The least j - i to write. 5 leaves out neighbours along the chain."
+    flags.DEFINE_integer("min_separation", 1, separation, 1, None, values)
+    picture = (
+        "The contact map: .png, .pdf, .svg, or none. Default: the output's name with .png, which "
+        "is refused if it exists and this command did not draw it."
+    )
+    flags.DEFINE_string("map", None, picture, values)
+    top = "How many of the best pairs with j - i > 4 the map marks. Default: one for each site."
+    flags.DEFINE_integer("top", None, top, 1, None, values)
+    distances = (
+        "A table of known distances, numbered as the output is, by which the marked pairs are "
+        "judged: its columns i, j and distance or dist, or else its first two and its last."
+    )
+    flags.DEFINE_string("distances", None, distances, values)
+    cutoff = "The greatest distance of a contact, in angstroms."
+    flags.DEFINE_float("cutoff", 8.0, cutoff, flag_values=values)
 
 
 @command(
@@ -167,7 +221,18 @@ def _define_contacts(values: flags.FlagValues) -> None:
     _define_contacts,
 )
 def contacts(values: flags.FlagValues, _: list[str]) -> None:
-    """Ranks the pairs of sites of a Potts model by their coupling, and draws the contact map."""
+    """Ranks the pairs of sites of a Potts model by their coupling, and draws the contact map.
+
+    A score is the Frobenius norm of two sites' couplings, in the zero-sum gauge and without the
+    gap's, less the average-product correction. If the model has no alphabet and none is given, no
+    state is a gap. Nothing is drawn at random, so --seed and --effort change nothing.
+
+    Any other family of model is refused, and so is one that has learned nothing.
+
+    Columns:
+      i, j, score   Each pair with i < j, best first.
+      lower, upper  With replicas, the score's interval.
+    """
     from boltz.interop import potts, proteins
 
     path = output.path_of(values, "output")
@@ -216,11 +281,11 @@ def _picture(values: flags.FlagValues, table: Path) -> Path | None:
         values["map"].value = str(beside)
     if (given := values.map).lower() in ("", "none"):
         return None
-    if Path(given).suffix.lower() not in _PICTURES:
+    if Path(given).suffix.lower() not in output.FIGURES:
         raise InputError(
-            f"--map={given}: give none, or a file that ends in {', '.join(_PICTURES)}."
+            f"--map={given}: give none, or a file that ends in {', '.join(output.FIGURES)}."
         )
-    return output.path_of(values, "map", _PICTURES)
+    return output.path_of(values, "map", output.FIGURES)
 
 
 def _is_own_map(path: Path) -> bool:
@@ -229,20 +294,30 @@ def _is_own_map(path: Path) -> bool:
 
 
 def _save(figure: Any, path: Path) -> None:
-    kind = path.suffix[1:].lower()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as file:
-        figure.savefig(file, format=kind, metadata={"Software": _SOFTWARE} if kind == "png" else {})
+    kind, buffer = path.suffix[1:].lower(), io.BytesIO()
+    figure.savefig(buffer, format=kind, metadata={"Software": _SOFTWARE} if kind == "png" else {})
+    output.write_bytes(path, buffer.getvalue())
 
 
 def _define_mutations(values: flags.FlagValues) -> None:
     _define_alignment(values)
-    flags.DEFINE_string(
-        "wild_type", None, "In place of --focus: aligned letters, or a file.", values
+    wild_type = (
+        "Aligned letters, or a file. Default: the --focus, or else the alignment's first sequence."
     )
-    flags.DEFINE_multi_string("mutations", None, "Such as A12G,A12G:C15T, or a file.", values)
-    flags.DEFINE_string("assay", None, "A column of that file, for Spearman's ρ.", values)
-    flags.DEFINE_boolean("skip_unmodelled", None, "With no, every mutant needs a score.", values)
+    flags.DEFINE_string("wild_type", None, wild_type, values)
+    mutants = (
+        "A list such as A12G,A12G:C15T; a file with one on each line; or a table with a column "
+        "such as mutant, variant, hgvs_pro or aa_substitutions. Default: each residue changed to "
+        "every other, but not to a gap."
+    )
+    flags.DEFINE_multi_string("mutations", None, mutants, values)
+    assay = "A column of measurements in that table. Its Spearman's ρ with the scores is printed."
+    flags.DEFINE_string("assay", None, assay, values)
+    skip = (
+        "Accept a list in which no position is modelled, which is otherwise refused as "
+        "misnumbered. --noskip_unmodelled refuses any mutant that would get no score."
+    )
+    flags.DEFINE_boolean("skip_unmodelled", None, skip, values)
 
 
 @command(
@@ -251,7 +326,28 @@ def _define_mutations(values: flags.FlagValues) -> None:
     takes_arguments=True,
 )
 def mutations(values: flags.FlagValues, arguments: list[str]) -> None:
-    """Scores mutants by G(mutant) - G(wild type): those that are given, or else each single one."""
+    """Scores mutants by G(mutant) - G(wild type), in nats. Below zero, a mutant is less likely.
+
+    A multiple mutant is scored whole, and so with its epistasis. Every row keeps its place, and a
+    warning counts the empty scores by their reason.
+
+    A mutant is refused if its name cannot be read, its wild-type letter does not match, a letter is
+    not in the alphabet, or it changes a position twice. So is a model that has learned nothing.
+
+    Names, as in ProteinGym, MaveDB (HGVS), Enrich2 or dms_variants:
+      A12G, p.Ala12Gly        A substitution; n.12A>G for RNA or DNA.
+      A12G:C15T               One double mutant, as is p.[Ala12Gly;Cys15Thr]. / and + join too.
+      A12-, p.Ala12_Cys15del  Gaps at those sites.
+      WT, _wt, p.=            The wild type, whose score is 0.
+      V23*, V23X, p.Val23fs   The score is empty for a stop, an unknown letter, a change of length,
+                              and a position that is not modelled.
+
+    Columns:
+      mutant        Or all the columns of the table that was given. One that is called score, lower
+                    or upper gets the prefix given_.
+      score         For a run of the config protein, the mean over its models.
+      lower, upper  With bootstrap replicas, the score's interval.
+    """
     from boltz.interop import mutants, proteins
     from boltz.kernels.random import key_of
 
@@ -317,8 +413,10 @@ def _wild_type(values: flags.FlagValues, model: Any) -> str | Focus:
 
 
 def _define_convert(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("model", None, "A work directory, or a model or parameter file.", values)
-    flags.DEFINE_string("output", None, "A .dat, .txt or .safetensors file.", values)
+    source = "A Potts model's work directory or file, or a parameter file, which may be gzipped."
+    flags.DEFINE_string("model", None, source, values)
+    target = "The parameter file, as .dat or .txt; or the model, as .safetensors."
+    flags.DEFINE_string("output", None, target, values)
     _define_alphabet(values)
 
 
@@ -328,7 +426,13 @@ def _define_convert(values: flags.FlagValues) -> None:
     takes_arguments=True,
 )
 def convert(values: flags.FlagValues, arguments: list[str]) -> None:
-    """Writes a Potts model as adabmDCA's parameter file, or such a file as a model."""
+    """Writes a Potts model as adabmDCA's parameter file, or such a file as a model.
+
+    That file has a line "J i j a b value" for each coupling and "h i a value" for each bias, with
+    sites from 0. States that are letters are matched by letter. Those that are numbers take their
+    letters from --alphabet, or else 21 are taken as protein and 5 as RNA. A model that has learned
+    nothing is refused.
+    """
     from boltz.interop import adabmdca, potts
     from boltz.runs import model_file
 

@@ -1,6 +1,5 @@
 """`boltz evaluate`, which never lets the rows that a model was trained on pass for a test."""
 
-import contextlib
 import dataclasses
 import itertools
 import json
@@ -58,11 +57,17 @@ class Judged(NamedTuple):
 def _define_evaluate(values: flags.FlagValues) -> None:
     common.define_model(values)
     common.define_data(values)
-    flags.DEFINE_boolean("conservative", False, "Use the estimator that errs low.", values)
-    flags.DEFINE_boolean("gap", True, "Compare day statistics with fresh dreams'.", values)
-    flags.DEFINE_boolean("quality", True, "Compare fresh dreams with held-out rows.", values)
-    flags.DEFINE_string("train", None, "The training data, to look for memorised rows.", values)
-    flags.DEFINE_boolean("json", False, "Print JSON alone.", values)
+    conservative = "Use the estimator that errs low (RAISE), where the likelihood is not exact."
+    flags.DEFINE_boolean("conservative", False, conservative, values)
+    flags.DEFINE_boolean("gap", True, "Compare the rows' statistics with fresh dreams'.", values)
+    flags.DEFINE_boolean("quality", True, "Judge fresh dreams beside held-out rows.", values)
+    train = (
+        "The data that the model was trained on, in which to look for memorised rows. If that is "
+        "the single table in --data, the quality is measured against the rows that training held "
+        "out, so repeat its --split. Default: the training split of --data, if another is scored."
+    )
+    flags.DEFINE_string("train", None, train, values)
+    common.define_json(values)
 
 
 @command(
@@ -70,10 +75,37 @@ def _define_evaluate(values: flags.FlagValues) -> None:
     _define_evaluate,
 )
 def evaluate(values: flags.FlagValues, _: list[str]) -> None:
-    """Prints the log-likelihood, the day–dream gap and the sample quality of a model.
+    """Prints a model's log-likelihood, its day–dream gap and the quality of its samples.
 
-    They are measured on the test split, or on a single whole table. Of the table that the model was
-    trained on, only the rows that were held out are scored."""
+    The table that the model was trained on never passes for a test: only the rows that were held
+    out of it are scored. It is known by its rows, under any name and in any order. A part of it, or
+    a table with further rows, is not known.
+
+    Rows count by their --weights or --counts. The dreams get a further quarter of the effort, and
+    as much again if there are over 1,024 rows, for which up to four dreams a row are drawn.
+
+    Keys of --json:
+      data, rows      What was scored, and how many rows.
+      split           test, valid or all: that split, or a whole table that is new to the model. For
+                      its own table, valid: the rows that were held out, or the run's own score if
+                      they cannot be found again; cross-validated: the run's score over its folds,
+                      while the gap and the quality are of training rows; or train: nothing was held
+                      out, and the score flatters the model.
+      log_likelihood  In nats a row, as a boltz.Estimate: its value; lower and upper, a 99% interval
+                      for the Monte Carlo error; whether that is reliable; whether the weights
+                      collapsed; the forward and reverse values; the method and its detail; and for
+                      text, the characters in a row.
+      per_character   For text, in nats a character, with the end of a string counted as one.
+      gap             Its value, which is near 1 if rows and dreams differ by noise alone; num_rows
+                      and num_dreams; whether the dreams mixed; and detail. It is null if it cannot
+                      be measured, as from one row.
+      quality         As boltz.sample_quality gives it. Its measures are first_moments,
+                      second_moments, third_moments, activity, triplets, classifier, kernel,
+                      nearest_held_out, nearest_train and copies. Each has a value and an error,
+                      real and real_error for real rows, and the excess in standard errors; or is
+                      null, and detail says why. Beside them are the misfits, num_samples,
+                      num_train, num_on, population, and whether the dreams mixed.
+    """
     from boltz.inference import effort as efforts
     from boltz.inference.likelihood import log_likelihood
     from boltz.kernels.random import key_of
@@ -188,8 +220,12 @@ def _readings(values: flags.FlagValues, model: Any, splits: list[str | None]) ->
     reweights = [None, "auto"] if model.schema and model.schema.alphabet else [None]
     for split, reweight in itertools.product(splits, reweights):
         options = {"reweight": reweight, **given, "split": split}
-        with contextlib.suppress(InputError):
-            yield load_data(values.data, like=model, **options)
+        try:
+            with common.errors_only():  # the first reading has given its messages
+                data = load_data(values.data, like=model, **options)
+        except InputError:
+            continue
+        yield data
 
 
 def _real_rows(

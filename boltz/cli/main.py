@@ -3,11 +3,9 @@
 import contextlib
 import errno
 import importlib
-import inspect
 import logging
 import signal
 import sys
-import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
@@ -15,9 +13,9 @@ from typing import NoReturn
 from absl import flags
 
 import boltz
-from boltz.cli import Command, cache
+from boltz.cli import Command, cache, helping
 from boltz.core.buckets import BucketError
-from boltz.core.errors import DivergenceError, InputError, aligned
+from boltz.core.errors import DivergenceError, InputError
 
 # The module that has each, and its line of the help.
 COMMANDS = {
@@ -78,17 +76,13 @@ def find(name: str) -> Command:
 
 def _dispatch(argv: Sequence[str], cached: bool) -> None:
     if not argv or argv[0] in (*_HELP, "help"):
-        lines = _listed([(name, summary) for name, (_, summary) in COMMANDS.items()])
-        return print(
-            f"Usage: boltz COMMAND [--flag=value ...]\n\n{lines}\n\nTry boltz COMMAND --help."
-        )
+        return print(helping.overview({name: line for name, (_, line) in COMMANDS.items()}))
     if argv[0] == "--version":
         return print(boltz.__version__)
     command = find(argv[0])
     command.define(values := flags.FlagValues())
     if any(argument in _HELP for argument in argv[1:]):
-        lines = _listed([(f"--{name}", _help(values[name])) for name in values])
-        return print(f"Usage: {command.usage}\n\n{inspect.getdoc(command.run)}\n\n{lines}")
+        return print(helping.of_command(command, values))
     try:
         arguments = values.read_flags_from_files(argv[1:], force_gnu=False)
         if "config" in values:
@@ -102,15 +96,6 @@ def _dispatch(argv: Sequence[str], cached: bool) -> None:
         raise InputError(f"{arguments[0]!r} is not a flag.\nUsage: {command.usage}")
     with cache.compiled_programs() if cached and command.cached else contextlib.nullcontext():
         return command.run(values, arguments)
-
-
-def _listed(rows: list[tuple[str, str]]) -> str:
-    return textwrap.indent(aligned(rows), "  ")
-
-
-def _help(flag: flags.Flag) -> str:
-    unset = flag.default is None or flag.default is False
-    return flag.help if unset else f"{flag.help} Default: {flag.default}."
 
 
 @contextlib.contextmanager

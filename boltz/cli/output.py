@@ -11,7 +11,7 @@ import numpy as np
 from absl import flags
 
 from boltz.core.errors import InputError, need
-from boltz.core.files import AnyPath, check_room, existing, expanded, is_same, located
+from boltz.core.files import AnyPath, check_room, existing, expanded, is_same, located, replacing
 from boltz.data import lines, restoring, stored, writers
 from boltz.data.cells import Dialect
 from boltz.data.load import files_of
@@ -20,8 +20,10 @@ from boltz.data.readers import FORMATS
 from boltz.data.schema import Schema
 from boltz.data.table import Carried, Table
 
-TABLES = (".npy", ".csv", ".tsv", ".xlsx")
+SHEETS = (".csv", ".tsv", ".xlsx")
+TABLES = (".npy", *SHEETS)
 ROWS = (*TABLES, ".fasta", ".txt")
+FIGURES = (".png", ".pdf", ".svg")
 _LINES = 2**14  # of a table, written at a time
 
 
@@ -173,6 +175,12 @@ def write_cells(
     elif dialect.delimiter not in (",", ";"):
         dialect = dataclasses.replace(dialect, delimiter=";" if dialect.decimal == "," else ",")
     return writers.write_text(path, *cells, dialect)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.write(content)
 
 
 def _is_fasta(path: Path) -> bool:

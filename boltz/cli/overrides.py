@@ -16,6 +16,7 @@ import numpy as np
 from ml_collections.config_dict import ConfigDict, FieldReference
 
 from boltz.core.errors import InputError
+from boltz.data.options import listed
 
 _TRUTH = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _WORDS = {"true": True, "false": False, "none": None}
@@ -180,7 +181,7 @@ def _converted(text: str, kind: type, like: Any = None) -> Any:
 
 
 def _items(text: str) -> list[str]:
-    return [x.strip(" '\"") for x in text.strip().strip("()[]").split(",") if x.strip()]
+    return [item.strip(" '\"") for item in listed(text.strip("()[] "))]
 
 
 def literal(text: str) -> Any:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from absl import flags
 from boltz.cli import command, common, output
 from boltz.core import lazy
 from boltz.core.errors import InputError, some
-from boltz.core.files import replacing
 from boltz.data import stored
 from boltz.data.encoding import RefusedError, Words
 from boltz.data.load import load_table, schema_of
@@ -29,21 +29,23 @@ _log = logging.getLogger("boltz")
 
 def _define_sample(values: flags.FlagValues) -> None:
     common.define_model(values)
-    common.define_output(values)
-    flags.DEFINE_integer(
-        "num_samples", None, "By default 100, or one for each given row.", 1, None, values
+    common.define_output(values, "The file to write. Its suffix chooses the form.")
+    count = "How many. Default: 100, or one for each of several given rows."
+    flags.DEFINE_integer("num_samples", None, count, 1, None, values)
+    given = (
+        "A file of one row, or of one for each sample, whose known entries are clamped. If it has "
+        "names, it needs only those columns. Text has blanks, as for boltz complete."
     )
-    flags.DEFINE_string(
-        "given", None, "One row, or one for each sample, clamped where known.", values
-    )
+    flags.DEFINE_string("given", None, given, values)
     flags.DEFINE_string("label", None, "The class to dream, as the data spells it.", values)
-    flags.DEFINE_float("temperature", 1.0, "Divides the goodness.", None, None, values)
-    flags.DEFINE_float(
-        "start_temperature", None, "Anneals from it over --num_sweeps.", None, None, values
+    flags.DEFINE_float("temperature", 1.0, "T in p ∝ exp(G / T).", flag_values=values)
+    start = (
+        "Anneal from it to --temperature over --num_sweeps, by the same factor at each sweep. The "
+        "samples are then not at equilibrium."
     )
-    flags.DEFINE_integer(
-        "num_sweeps", None, "Sweeps a chain. By default, until equilibrium.", 0, None, values
-    )
+    flags.DEFINE_float("start_temperature", None, start, flag_values=values)
+    sweeps = "Stop each chain after so many sweeps, at equilibrium or not."
+    flags.DEFINE_integer("num_sweeps", None, sweeps, 0, None, values)
     common.define_reading(values, _NOT_FOR_GIVEN)
 
 
@@ -53,7 +55,22 @@ def _define_sample(values: flags.FlagValues) -> None:
     _define_sample,
 )
 def sample(values: flags.FlagValues, _: list[str]) -> None:
-    """Writes samples as a table, as sequences or as a picture."""
+    """Writes samples from a model: as a table, as sequences, as text or as a picture.
+
+    Unless --num_sweeps is given, they are exact, or from chains that run until they are shown to be
+    at equilibrium. A MixingWarning says if the effort ran out first. A model that has learned
+    nothing gives independent columns, and says so. A number of samples that cannot fit on the disk
+    is refused at once. The reading flags are for --given.
+
+    Forms of --output:
+      .csv, .tsv, .xlsx  Names, words and decimals as the data had them.
+      .npy               Numbers, with codes for words and letters: int8 where that holds them.
+      .fasta             Sequences, for a model of an alignment.
+      .txt               One string on each line, for a model of text.
+      .png               Up to 1,024 samples. They are shown as images if the network's or the
+                         data's rows are, or if their length without the label is a square of 64 or
+                         more; and else as a raster.
+    """
     import jax
 
     from boltz.inference import sampling
@@ -92,9 +109,7 @@ def sample(values: flags.FlagValues, _: list[str]) -> None:
 
         tables = {"Dreams": np.concatenate(list(rows))}
         png = figure.encoded(pictures.shaded(tables, pictures.Look.of(model), sort=True), "png")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
-            file.write(png)
+        output.write_bytes(path, png)
     else:
         output.samples(path, count, rows, schema, given)
     print(f"Wrote {count} samples to {path}")
@@ -153,10 +168,22 @@ def _code(label: str, words: tuple[str, ...] | None) -> float:
         raise InputError(f"--label is {label!r}, but must be {known}.") from None
 
 
+def _define_writer(values: flags.FlagValues, suffixes: Sequence[str] = output.TABLES) -> None:
+    """For a command that writes a line for each row of the data."""
+    common.define_model(values)
+    common.define_data(values)
+    common.define_output(values, f"The file to write: {', '.join(suffixes)}.")
+
+
 def _define_complete(values: flags.FlagValues) -> None:
-    common.define_writer(values, "The file for the completed rows.")
-    flags.DEFINE_string("probabilities", None, "A file for the probabilities.", values)
-    flags.DEFINE_string("hide", None, "Columns to treat as unknown, such as 3,5-7.", values)
+    _define_writer(values, output.ROWS)
+    probabilities = (
+        "A further table, with p(1) for each two-valued column, the probability of each state of "
+        "a categorical one, and the mean of a Gaussian one. States are headed COLUMN=VALUE."
+    )
+    flags.DEFINE_string("probabilities", None, probabilities, values)
+    hide = "Columns to treat as unknown, by name or from 0, as in age,5-7."
+    flags.DEFINE_string("hide", None, hide, values)
 
 
 @command(
@@ -165,7 +192,18 @@ def _define_complete(values: flags.FlagValues) -> None:
     _define_complete,
 )
 def complete(values: flags.FlagValues, _: list[str]) -> None:
-    """Fills in each unknown entry with its most probable value, and can write probabilities."""
+    """Fills in each unknown entry with its most probable value, or its mean if it is Gaussian.
+
+    Each is chosen apart from the others; to draw them together, use boltz sample --given. A label
+    that the data lacks is unknown, so this also classifies. A table comes back with every column in
+    its place, and every known cell as it was written. But .npy and .fasta hold only the model's
+    columns. A model that has learned nothing gives the answer for independent columns, and says so.
+
+    Blanks in a line of text:
+      _ or ?  Any one character, unless the model's alphabet has that mark. --missing=# names
+              another.
+      *       At the end of a line: any ending, or none. It cannot follow a blank.
+    """
     from boltz.inference import completion
     from boltz.kernels.random import key_of
 
@@ -222,11 +260,17 @@ def _for_each_state(schema: Schema, columns: "Columns") -> list[str]:
     return titles
 
 
-@command(
-    "boltz score --model=DIR|FILE --data=NAME|FILE --output=F.csv|.npy|.xlsx", common.define_writer
-)
+@command("boltz score --model=DIR|FILE --data=NAME|FILE --output=F.csv|.npy|.xlsx", _define_writer)
 def score(values: flags.FlagValues, _: list[str]) -> None:
-    """Writes each row's log-probability plus a constant. A low score marks an unusual row."""
+    """Writes each row's log-probability plus a constant. A low score marks an unusual row.
+
+    The constant is log Z, so compare only scores of one model, and only rows with the same unknown
+    entries. The column is headed score. It has a line for each row, in their order, after their IDs
+    or their text. It has no header if the data had no names or IDs, and .npy holds the numbers
+    alone.
+
+    A model that has learned nothing gives the answer for independent columns, and says so.
+    """
     from boltz.inference.likelihood import score_estimate
     from boltz.kernels.random import key_of
 
@@ -244,10 +288,17 @@ def score(values: flags.FlagValues, _: list[str]) -> None:
 
 @command(
     "boltz features --model=DIR|FILE --data=NAME|FILE --output=F.csv|.npy|.xlsx",
-    common.define_writer,
+    _define_writer,
 )
 def features(values: flags.FlagValues, _: list[str]) -> None:
-    """Writes the mean of each hidden unit, given each row."""
+    """Writes the mean of each hidden unit, given each row.
+
+    The columns are headed hidden_0, hidden_1 and so on, layer after layer. They have a line for
+    each row, in their order, after their IDs or their text. They have no header if the data had no
+    names or IDs, and .npy holds the numbers alone.
+
+    A model that has no hidden units, or has learned nothing, is refused.
+    """
     from boltz.inference.completion import features_posterior
     from boltz.kernels.random import key_of
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from absl import flags
 
-from boltz.cli import command, common, config
+from boltz.cli import command, common, config, keys
 from boltz.core.errors import InputError
 from boltz.core.files import files_read
 
@@ -25,24 +25,19 @@ _log = logging.getLogger("boltz")
 
 
 def _define_train(values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "workdir",
-        None,
-        "The run's folder, or gs://BUCKET/FOLDER or s3://...",
-        values,
-        required=True,
-    )
-    flags.DEFINE_string(
-        "data", None, "A named set, a file or a folder; overrides the config's.", values
-    )
+    workdir = "The run's folder, which may be gs://BUCKET/FOLDER or s3://BUCKET/FOLDER."
+    flags.DEFINE_string("workdir", None, workdir, values, required=True)
+    flags.DEFINE_string("config", "bm", "A config file, or the name of a bundled one.", values)
+    data = "A named set, a file or a folder. It and the reading flags override the config's."
+    flags.DEFINE_string("data", None, data, values)
     common.define_reading(values)
-    flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, among several.", values)
+    coordinator = "To train as one of several processes: the HOST:PORT of process 0."
+    flags.DEFINE_string("coordinator", None, coordinator, values)
     flags.DEFINE_integer("num_processes", None, "How many train together.", 1, None, values)
     flags.DEFINE_integer("process_id", None, "Which this is, counted from 0.", 0, None, values)
-    flags.DEFINE_boolean(
-        "detect_cluster", False, "Let JAX find those three, as on TPUs or under Slurm.", values
-    )
-    config.define(values)
+    detect = "Let JAX find whichever of those three are not given, as on TPUs or under Slurm."
+    flags.DEFINE_boolean("detect_cluster", False, detect, values)
+    keys.define(values)
 
 
 @command(
@@ -50,7 +45,33 @@ def _define_train(values: flags.FlagValues) -> None:
     _define_train,
 )
 def train(values: flags.FlagValues, _: list[str]) -> None:
-    """Trains a model into a work directory. The same command resumes it."""
+    """Trains a model into a work directory. The same command resumes it.
+
+    It prints the validation log-likelihood of the model that it keeps. Raising train.steps or
+    train.minutes extends a run. Other data, or another setting that changes what is learned, makes
+    a different run, and is refused. So is a work directory in which it would write over a file that
+    it reads.
+
+    A config file is Python that defines get_config(), which returns a changed
+    boltz.default_config(). It may add keys of its own, which then take flags too.
+
+    Keys that only a config file can set:
+      model.build       A function of (num_columns, rngs) that returns the model, in place of a
+                        family. Its further parameters get the keys of those names in model.
+      optimizer, dream  An optax optimiser, and the sampler that dreams.
+      objective, transform, metrics, trainable
+                        As boltz.fit takes them.
+
+    The main files of a work directory:
+      model.safetensors         The model that is kept. Its ladder and any replicas lie beside it.
+      report.html, samples.png  The report, and the data beside fresh dreams.
+      summary.json              The status, the step, the seconds, and the best step with its score.
+      metrics.jsonl             About a hundred records of the run, one on each line.
+      config.json               Every setting, with the defaults that were chosen.
+      provenance.json, sources.json
+                                The versions of the code, and the files that the run read.
+      checkpoints/              What resuming needs.
+    """
     started = time.monotonic()
     # Before the config is read, since that may start JAX.
     with _joined(values):
@@ -64,9 +85,9 @@ def _train(values: flags.FlagValues, started: float) -> None:
     from boltz.runs.origin import SCORES
     from boltz.runs.workdir import Workdir
 
-    given = config.flagged(values)
-    given |= {key: values[key].value for key in ("data", *config.AMOUNTS) if values[key].present}
-    given |= {f"read.{name}": x for name, x in common.reading(values, config.AMOUNTS).items()}
+    given = keys.flagged(values)
+    given |= {key: values[key].value for key in ("data", *keys.AMOUNTS) if values[key].present}
+    given |= {f"read.{name}": x for name, x in common.reading(values, keys.AMOUNTS).items()}
     with files_read() as read:
         chosen = config.read(values.config, given)
     if not chosen.has_code:  # or else that may yet read a key

@@ -15,6 +15,7 @@ import numpy as np
 
 import boltz
 from boltz.bench import machine
+from boltz.cli.output import write_bytes
 from boltz.core.files import for_json, replacing
 from boltz.studies import CLAIMS
 from boltz.studies.verdicts import LEVEL, Verdict
@@ -38,7 +39,7 @@ def conduct(name: str, folder: Path, *, quick: bool, num_seeds: int) -> tuple[st
         *(_sha(x.tobytes()) for x in jax.tree.leaves(data)),
     ]
     kept = folder / "trials" / stem / _sha(json.dumps(identity).encode())[:16]
-    kept.mkdir(parents=True, exist_ok=True)
+    kept.mkdir(parents=True, exist_ok=True)  # before any work, in case it cannot be made
     seeds, trials = [study.FIRST_SEED + i for i in range(num_seeds)], list[dict[str, Any]]()
     for seed in seeds:
         if (trial := _read(path := kept / f"{seed}.json")) is None:
@@ -46,7 +47,8 @@ def conduct(name: str, folder: Path, *, quick: bool, num_seeds: int) -> tuple[st
             started = time.monotonic()
             numbers = for_json(study.trial(design, data, seed), digits=8)
             trial = {"numbers": numbers, "seconds": time.monotonic() - started}
-            _write(path, json.dumps(trial | {"sha256": _sha(json.dumps(trial).encode())}))
+            checksum = _sha(json.dumps(trial).encode())
+            write_bytes(path, json.dumps(trial | {"sha256": checksum}).encode())
         trials.append(trial)
 
     numbers = [x["numbers"] for x in trials]
@@ -55,8 +57,9 @@ def conduct(name: str, folder: Path, *, quick: bool, num_seeds: int) -> tuple[st
     report |= {"seeds": seeds, "design": repr(design), "verdict": verdict._asdict()}
     report |= {"seconds": round(sum(x["seconds"] for x in trials)), "machine": machine.describe()}
     paths = [folder / f"{stem}{x}" for x in (".json", ".md", "_figure.png", "_figure.pdf")]
-    _write(paths[0], json.dumps(report | {"numbers": numbers}) + "\n")
-    _write(paths[1], text := _text(name, verdict, num_seeds, quick))
+    text = _text(name, verdict, num_seeds, quick)
+    write_bytes(paths[0], (json.dumps(report | {"numbers": numbers}) + "\n").encode())
+    write_bytes(paths[1], text.encode())
     figure = study.draw(arrays)
     for path in paths[2:]:
         with replacing(path) as file:
@@ -85,11 +88,6 @@ def _read(path: Path) -> dict[str, Any] | None:
         return trial if trial.pop("sha256") == _sha(json.dumps(trial).encode()) else None
     except (FileNotFoundError, AttributeError, KeyError, TypeError, ValueError):
         return None
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as file:
-        file.write(text.encode())
 
 
 def _sha(content: bytes) -> str:

@@ -9,7 +9,7 @@ import reference as ref
 import zoo
 from PIL import Image
 from project import ROOT
-from scipy import ndimage
+from scipy import io, ndimage
 
 import boltz
 from boltz.cli.main import run
@@ -91,6 +91,17 @@ def test_evaluate_reports_the_gap_and_can_be_conservative(capsys):
     assert ("gap" in result, result["log_likelihood"]["method"]) == (False, "conservative")
     np.save("one.npy", ROWS[:1])
     assert printed_json(capsys, *command[:2], "--data=one.npy")["gap"] is None
+
+
+@pytest.mark.full
+def test_evaluate_says_once_how_it_read_its_own_table(capsys):
+    io.savemat("rows.mat", {"rows": ROWS, "note": "unused"})
+    flags = ["--config.train.steps=2", "--config.train.folds=0", "--config.model.num_hidden=0"]
+    assert run(["train", "--data=rows.mat", "--workdir=a", *flags]) == 0
+    capsys.readouterr()
+    assert run(["evaluate", "--model=a", "--data=rows.mat", "--nogap", "--noquality"]) == 0
+    output = capsys.readouterr()
+    assert "(valid, 20 rows)" in output.out and output.err.count("rows.mat: read") == 1
 
 
 def test_sample_streams_the_same_samples_to_each_format():
@@ -214,8 +225,3 @@ def test_a_mistake_exits_2_with_a_message_and_writes_nothing(command, message, c
     assert message in output.err
     assert not output.out
     assert sorted(Path().iterdir()) == before
-
-
-def test_help_gives_a_default_of_zero(capsys):
-    assert run(["score", "--help"]) == 0
-    assert "Fixes whatever is drawn. Default: 0." in capsys.readouterr().out

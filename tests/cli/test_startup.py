@@ -63,13 +63,17 @@ def test_with_a_plugin_products_go_to_cublas_unless_the_user_has_chosen(own, exp
     assert python(code + "; print(os.environ['XLA_FLAGS'])").stdout.split() == expected
 
 
-@pytest.mark.parametrize("command", ["help", *(x for x in main.COMMANDS if x != "bench")])
+@pytest.mark.parametrize(
+    "command", ["help", "train", "bench", *sorted(main.COMMANDS.keys() - {"train", "bench"})]
+)
 @pytest.mark.full(beyond=3)
 def test_help_imports_nothing_slow(command):
     code = "import sys, boltz.cli.main as m; m.run(sys.argv[1:], cached=True); print(*sys.modules)"
     printed = python(code, command, "--help").stdout
     assert printed.startswith("Usage")
-    assert not {"jax", "jaxlib", "flax", "optax", "scipy", "PIL"} & set(printed.split())
+    imported = printed.splitlines()[-1].split()
+    assert "boltz" in imported
+    assert not {"jax", "jaxlib", "flax", "optax", "scipy", "PIL"} & set(imported)
 
 
 @pytest.mark.full
