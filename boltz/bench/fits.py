@@ -1,6 +1,8 @@
 """Whole fits: the seconds from starting a command to having a model of a stated quality.
 
-Each runs as a process of its own, with no compiled code to start from.
+Each runs as a process of its own, with no compiled code to start from. boltz's time includes a
+validation likelihood, dreams and a report, and it holds rows out. plmc's model is judged by the
+same code as boltz's.
 """
 
 import json
@@ -74,24 +76,46 @@ def _likelihood(model: Any, _: Path) -> float:
 
 FITS = {
     "mutations": Fit(
-        *("A Potts model of β-lactamase", "potts", _LACTAMASE, "Spearman's ρ", 0.695, _correlation),
-        ("-le", "50.4", "-lh", "0.01", "-g", "-f", _FOCUS),
+        "A Potts model of β-lactamase",
+        config="potts",
+        files=_LACTAMASE,
+        measure="Spearman's ρ",
+        goal=0.695,
+        quality=_correlation,
+        plmc_flags=("-le", "50.4", "-lh", "0.01", "-g", "-f", _FOCUS),
     ),
     "contacts": Fit(
-        *("A Potts model of PF00014", "potts", (cases.PROTEIN_FAMILY, "PF00014_struct.dat")),
-        *("contacts among the best 53 pairs", 51, _contacts),
-        ("-le", "10.4", "-lh", "0.01", "-g"),
+        "A Potts model of PF00014",
+        config="potts",
+        files=(cases.PROTEIN_FAMILY, "PF00014_struct.dat"),
+        measure="contacts among the best 53 pairs",
+        goal=51,
+        quality=_contacts,
+        plmc_flags=("-le", "10.4", "-lh", "0.01", "-g"),
     ),
     "protein": Fit(
-        "RBMs of β-lactamase", "protein", _LACTAMASE, "Spearman's ρ", 0.76, _correlation
+        "RBMs of β-lactamase",
+        config="protein",
+        files=_LACTAMASE,
+        measure="Spearman's ρ",
+        goal=0.76,
+        quality=_correlation,
     ),
     "planted": Fit(
-        *(f"A Potts model of a planted tree: {_SITES:,} sites, {_ROWS:,} rows", "potts", ()),
-        *("share of its contacts", 0.9, _planted_share),
+        f"A Potts model of a planted tree: {_SITES:,} sites, {_ROWS:,} rows",
+        config="potts",
+        files=(),
+        measure="share of its contacts",
+        goal=0.9,
+        quality=_planted_share,
     ),
     "mnist": Fit(
-        *("An RBM of 500 units on binarised MNIST", "mnist_rbm", ("binarized_mnist.npz",)),
-        *("test log-likelihood, at the lower end of its interval", -86.34, _likelihood),
+        "An RBM of 500 units on binarised MNIST",
+        config="mnist_rbm",
+        files=("binarized_mnist.npz",),
+        measure="test log-likelihood, at the lower end of its interval",
+        goal=-86.34,  # Salakhutdinov and Murray's (2008)
+        quality=_likelihood,
     ),
 }
 
@@ -105,19 +129,19 @@ def measure(name: str) -> dict[str, Any]:
         "goal": fit.goal,
     }
     files: list[Any] = [named.find(file) for file in fit.files]
-    for file in (file for file, path in zip(fit.files, files, strict=True) if path is None):
-        return report | {"left_out": f"BOLTZ_DATA has no {file}"}
+    if None in files:
+        return report | {"left_out": f"BOLTZ_DATA has no {fit.files[files.index(None)]}"}
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         files = files or plant(folder, _SITES, _ROWS)
         data = "binarized_mnist" if name == "mnist" else files[0]
         flags = f"--config={fit.config}", f"--data={data}", f"--workdir={folder / 'run'}"
-        cost = _timed([sys.executable, "-m", "boltz", "train", *flags], folder)
+        cost = _cost([sys.executable, "-m", "boltz", "train", *flags], folder)
         ours = boltz.load(folder / "run")
         results["boltz"] = cost | {"quality": fit.quality(ours, *files)}
         for count in _ITERATIONS if fit.plmc_flags and shutil.which("plmc") else ():
             sizes = "-m", str(count), "-n", str(machine.num_cores())
-            cost = _timed(plmc.command(files[0], folder, *fit.plmc_flags, *sizes), folder)
+            cost = _cost(plmc.command(files[0], folder, *fit.plmc_flags, *sizes), folder)
             quality = fit.quality(plmc.model(folder, ours.schema), *files)
             results[f"plmc, {count} iterations"] = cost | {"quality": quality}
     for result in results.values():
@@ -127,8 +151,9 @@ def measure(name: str) -> dict[str, Any]:
     return report | {"contenders": results, "absent": absent}
 
 
-def _timed(command: Sequence[str], folder: Path) -> dict[str, Any]:
-    environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
+def _cost(command: Sequence[str], folder: Path) -> dict[str, Any]:
+    """Its seconds and its peak memory, with an empty cache in `folder`."""
+    environment = os.environ | {"BOLTZ_CACHE": str(folder / "cache")}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     done = subprocess.run(
         [sys.executable, "-c", _LAUNCHER, *command], capture_output=True, text=True, env=environment

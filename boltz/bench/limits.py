@@ -44,10 +44,8 @@ def measure(side: int) -> Limits:
         return 4 * side**3 / seconds
 
     key = jax.random.key(0)
-    w, long = (
-        jax.random.normal(key, (side, side)) / side**0.5,
-        jax.random.uniform(key, (16 * side**2,)),
-    )
+    w = jax.random.normal(key, (side, side)) / side**0.5
+    long = jax.random.uniform(key, (16 * side**2,))
     known, unknown = (trip(jnp.cos, w[0, :32], trips=_TINY_TRIPS, known=x) for x in (True, False))
     return Limits(
         # The loop begins with a copy of its own.

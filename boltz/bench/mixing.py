@@ -4,7 +4,6 @@ Every contender makes as many sweeps, of as many chains, from one settled start.
 magnetisation is the slowest thing about it, and its size the slowest that symmetry does not give.
 """
 
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,12 +13,12 @@ from jax import lax
 
 import boltz
 from boltz.bench import cases, peers, workloads
-from boltz.bench.contender import Contender, gibbs
+from boltz.bench.contender import Contender, gibbs, timed
 
 _CHAINS, _SETTLING = 64, 30_000
 _CALLS, _DRAWS, _THINNING = 8, 40, 100  # so many calls of so many draws, so many sweeps apart
-LADDER = np.linspace(0.85, 1, 16, dtype=np.float32)  # whose neighbours swap about half the time
-SWEEPS_PER_SWAP = 5
+_LADDER = np.linspace(0.85, 1, 16, dtype=np.float32)  # whose neighbours swap about half the time
+_SWEEPS_PER_SWAP = 5  # in hamon
 
 # (seed, its own state or None) -> (that state, magnetisations [chains, draws], seconds)
 Tracer = Callable[[int, Any], tuple[Any, np.ndarray, float]]
@@ -32,11 +31,11 @@ def measure() -> dict[str, Any]:
         "boltz": _of_sweeps(gibbs(case.model), start),
         "boltz, tempering": _tempering(case.model, start),
     }
-    invited = {name: workloads.invite(name, case.model) for name in ("thrml", "hamon")}
-    tracers |= {name: _of_sweeps(x, start) for name, x in invited.items() if not isinstance(x, str)}
+    found, left_out = workloads.invite(("thrml", "hamon"), case.model)
+    tracers |= {name: _of_sweeps(contender, start) for name, contender in found.items()}
     if "hamon" in tracers:
-        sizes = _DRAWS * _CHAINS // len(LADDER), _THINNING // SWEEPS_PER_SWAP, SWEEPS_PER_SWAP
-        tracers["hamon, tempering"] = peers.hamon_tempering(case.model, start, LADDER, *sizes)
+        sizes = _DRAWS * _CHAINS // len(_LADDER), _THINNING // _SWEEPS_PER_SWAP, _SWEEPS_PER_SWAP
+        tracers["hamon, tempering"] = peers.hamon_tempering(case.model, start, _LADDER, *sizes)
 
     # The first call compiles, and lets a ladder settle.
     states = {name: tracer(0, None)[0] for name, tracer in tracers.items()}
@@ -46,7 +45,6 @@ def measure() -> dict[str, Any]:
             states[name], trace, took = tracer(seed, states[name])
             traces[name].append(trace)
             seconds[name] += took
-    left_out = {name: x for name, x in invited.items() if isinstance(x, str)}
     return {
         "description": case.description,
         "chains": _CHAINS,
@@ -64,9 +62,8 @@ def effective(traces: np.ndarray) -> float:
     """
     count = traces.shape[1]
     sums = np.fft.irfft(np.abs(np.fft.rfft(traces, 2 * count)) ** 2)[:, :count].sum(0)
-    return float(
-        traces.size / (2 * (sums * np.logical_and.accumulate(sums > 0)).sum() / sums[0] - 1)
-    )
+    time = 2 * (sums * np.logical_and.accumulate(sums > 0)).sum() / sums[0] - 1
+    return float(traces.size / time)
 
 
 def _summary(traces: np.ndarray, seconds: float) -> dict[str, float]:
@@ -90,10 +87,8 @@ def _of_sweeps(contender: Contender, start: jax.Array) -> Tracer:
 
 def _tempering(model: Any, start: jax.Array) -> Tracer:
     """It swaps after every sweep."""
-    sampler, count = (
-        boltz.Tempering(num_sweeps=_THINNING, ladder=LADDER.tolist()),
-        _CHAINS // len(LADDER),
-    )
+    sampler = boltz.Tempering(num_sweeps=_THINNING, ladder=_LADDER.tolist())
+    count = _CHAINS // len(_LADDER)
 
     @jax.jit
     def run(model: Any, key: jax.Array, state: Any) -> tuple[Any, jax.Array]:
@@ -105,13 +100,10 @@ def _tempering(model: Any, start: jax.Array) -> Tracer:
 
     def trace(seed: int, state: Any) -> tuple[Any, np.ndarray, float]:
         if state is None:
-            state, rungs = (
-                sampler.init(jax.random.key(0), model, count),
-                start.reshape(len(LADDER), count, -1),
-            )
+            state = sampler.init(jax.random.key(0), model, count)
+            rungs = start.reshape(len(_LADDER), count, -1)
             state = state._replace(states=rungs[-1], hotter=rungs[:-1])
-        began = time.perf_counter()
-        state, found = jax.block_until_ready(run(model, jax.random.key(seed), state))
-        return state, np.asarray(found).T, time.perf_counter() - began
+        (state, found), seconds = timed(run, model, jax.random.key(seed), state)
+        return state, np.asarray(found).T, seconds
 
     return trace

@@ -28,9 +28,8 @@ def model(folder: Path, schema: Any) -> Potts:
     tail = np.frombuffer(content[-4 * states * (sites + 2 * pairs * states) :], np.float32)
     weights, bias = np.zeros((pairs, width, width), np.float32), np.zeros((sites, width))
     bias[:, codes] = tail[: sites * states].reshape(sites, states)
-    weights[np.ix_(range(pairs), codes, codes)] = tail[-pairs * states**2 :].reshape(
-        pairs, states, -1
-    )
+    couplings = tail[-pairs * states**2 :].reshape(pairs, states, states)
+    weights[np.ix_(range(pairs), codes, codes)] = couplings
     found: Any = Potts.from_arrays(weights=weights, bias=bias)
     found.schema = schema
     return found

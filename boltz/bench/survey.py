@@ -28,8 +28,8 @@ from boltz.inference import effort
 from boltz.kernels import backends
 from boltz.learning.phases import Ancestral
 
-BACKENDS = ("jax", "parallel", "gpu")
-LEAST_AGREEMENT = 0.9  # a rounding tie parts a chain from its twin, and is rare
+_BACKENDS = ("jax", "parallel", "gpu")
+_LEAST_AGREEMENT = 0.9  # a rounding tie parts a chain from its twin, and is rare
 
 _SWEEPS, _STEPS = 20, 16  # in a call
 _CHECKED_CHAINS = 256
@@ -82,9 +82,9 @@ class Subject:
         """Likewise for what the defaults could be instead."""
         usual = len(self.starts)
         for chains in (usual, usual // 4) if self.small else (usual, usual // 4, 16 * usual):
-            for backend in BACKENDS:
+            for backend in _BACKENDS:
                 yield self._entry(self.sweep, backend, chains)
-            for backend in BACKENDS if chains == usual else (self.usual,):
+            for backend in _BACKENDS if chains == usual else (self.usual,):
                 yield self._entry(self.step, backend, chains)
 
     def _entry(
@@ -102,7 +102,7 @@ class Subject:
         program = self._sweeps(device, chains)
         found = np.asarray(program())[:_CHECKED_CHAINS]
         same = np.isclose(found, self._reference[: len(found)], atol=1e-3).all(1).mean()
-        if not same >= LEAST_AGREEMENT:
+        if not same >= _LEAST_AGREEMENT:
             raise RuntimeError(f"only {same:.0%} of the chains equal those of the reference")
         work = {"agreement": float(same), **self._work(chains)}
         return lambda: {"seconds": median_seconds(program) / self.sweeps, **work}

@@ -1,4 +1,9 @@
-"""Timing contenders against each other."""
+"""Timing contenders against each other.
+
+Each round times every contender once. A peer that fails, or whose samples are wrong, is left out
+with the reason; the same from one of boltz's own stops the benchmark. Memory that an allocator
+reuses does not show, so small figures of it are rough.
+"""
 
 import contextlib
 from collections.abc import Iterator

@@ -2,7 +2,7 @@
 
 import importlib
 import importlib.metadata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,7 @@ from boltz.bench import baselines, cases, machine, training
 from boltz.bench.contender import Contender, gibbs, own_backends
 from boltz.bench.peers import PEERS
 
-ABSENT = "it is not installed"
+_ABSENT = "it is not installed"
 
 
 class Recipe(NamedTuple):
@@ -53,18 +53,15 @@ def check_fits(name: str, chains: int, scale: float | None = None) -> None:
     cases.check_fits(RECIPES[name].case.__name__, num_chains(name, chains), scale)
 
 
-def build(name: str, chains: int, num_sweeps: int, scale: float | None = None) -> Workload:
-    check_fits(name, chains, scale)
+def build(name: str, chains: int, num_sweeps: int) -> Workload:
     recipe = RECIPES[name]
-    case = recipe.case(num_chains(name, chains), scale)
+    case = recipe.case(num_chains(name, chains))
     if name not in SWEEPS:
         return _training_step(name, case)
     contenders = {who: gibbs(case.model, backend) for who, backend in own_backends().items()}
     contenders |= recipe.baselines(case.model) if recipe.baselines else {}
-    peers = {peer: invite(peer, case.model) for peer in recipe.peers}
-    contenders |= {peer: x for peer, x in peers.items() if isinstance(x, Contender)}
-    left_out = {peer: x for peer, x in peers.items() if isinstance(x, str)}
-    return Workload(name, *case[:3], num_sweeps, contenders, left_out, settle=name != "rbm")
+    peers, left_out = invite(recipe.peers, case.model)
+    return Workload(name, *case[:3], num_sweeps, contenders | peers, left_out, settle=name != "rbm")
 
 
 def _training_step(name: str, case: cases.Case) -> Workload:
@@ -85,8 +82,8 @@ def _training_step(name: str, case: cases.Case) -> Workload:
 def excused(reasons: dict[str, str]) -> dict[str, Any]:
     """A report's entries for the peers that took no part."""
     return {
-        "absent": [name for name, reason in reasons.items() if reason == ABSENT],
-        "left_out": {name: reason for name, reason in reasons.items() if reason != ABSENT},
+        "absent": [name for name, reason in reasons.items() if reason == _ABSENT],
+        "left_out": {name: reason for name, reason in reasons.items() if reason != _ABSENT},
     }
 
 
@@ -96,8 +93,14 @@ def failure(error: Exception) -> str:
     return f"it failed with {type(error).__name__}: {cause[:200]}"
 
 
-def invite(name: str, model: Any) -> Contender | str:
-    """A peer as a contender, or why it cannot be one."""
+def invite(names: Iterable[str], model: Any) -> tuple[dict[str, Contender], dict[str, str]]:
+    """The peers that can compete, and why each of the others cannot."""
+    found = {name: _peer(name, model) for name in names}
+    reasons = {name: x for name, x in found.items() if isinstance(x, str)}
+    return {name: x for name, x in found.items() if isinstance(x, Contender)}, reasons
+
+
+def _peer(name: str, model: Any) -> Contender | str:
     peer = PEERS[name]
     if peer.cpu_only and not machine.on_cpu():
         return "it runs only on a CPU"
@@ -107,5 +110,5 @@ def invite(name: str, model: Any) -> Contender | str:
         version = importlib.metadata.version(peer.package)
     except Exception as error:  # another library's code, in any version
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
-        return ABSENT if f"{peer.module}.".startswith(f"{missing}.") else failure(error)
+        return _ABSENT if f"{peer.module}.".startswith(f"{missing}.") else failure(error)
     return contender._replace(note=f"version {version}; {contender.note}")

@@ -228,6 +228,13 @@ def test_a_whole_fit_is_timed_and_judged_and_one_without_its_data_is_left_out(ca
     assert float(quality) > 0.9 and reached == "yes"
 
 
+def test_a_whole_fit_starts_with_an_empty_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("BOLTZ_CACHE", str(tmp_path / "warm"))
+    code = f"import boltz.data.named as x; assert x.cache_folder().parent.name == {tmp_path.name!r}"
+    code += "; assert x.cache_folder().name != 'warm'"
+    assert fits._cost([sys.executable, "-c", code], tmp_path)["seconds"] > 0
+
+
 def test_plmcs_parameters_are_read_by_letter(tmp_path):
     bias, frequencies, block = np.arange(4), np.full(4, 9), 10 + np.arange(4)
     header = np.int32([2, 2, *[0] * 8]).tobytes() + b"CA" + bytes(23)
