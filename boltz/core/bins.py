@@ -141,11 +141,19 @@ def _mass(distance: Any, scale: Any, xp: Any = np) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Bins(Celled):
-    """A column of counts, shares or amounts. Build one with `Bins.fitted`.
+    """A column of counts, shares or amounts, which are whole or have bounds. See `Bins.fitted`.
 
-    p(v) = p(the bin of v) · p(v | its bin), and the machine models the first. Within a bin, the
-    distance u from one edge has the density ∝ (1 + u / scale)^−9, cut off at the other edge. A
-    whole number is that many steps from the edge, rounded down.
+        p(v) = p(the bin of v) · p(v | its bin)
+
+    The model has the first factor, as a category. The second is fixed: within a bin, the distance u
+    from one edge has the density ∝ (1 + u / scale)⁻⁹, cut off at the other edge. So an outlier
+    scores low, but finite. A whole number is that many steps from the edge, rounded down. Its
+    likelihood is a probability, and a real one's is a density.
+
+    `sample` draws within the bin. But `goodness` and a temperature concern the bin alone, and in
+    the states of `day` and `sweep` a drawn bin appears as its mean, rounded if the column is whole.
+    Such a column can be an input, but not the label. For measurements that are close to normal and
+    far from any bound, `Gaussian` fits better.
 
     Attributes:
         edges: `low`, where each later bin starts, and `high`. In a real column, a bound that is

@@ -22,6 +22,11 @@ def whole(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
+def whole_field(instance: Any, name: str, least: int) -> None:
+    """Makes a field of a frozen dataclass `whole`, since no loop can count to a float."""
+    object.__setattr__(instance, name, whole(name, getattr(instance, name), least))
+
+
 def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
     if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
         value = value.item()
@@ -138,11 +143,16 @@ def sizes(name: str, value: Any) -> tuple[int, ...]:
     return tuple(whole(f"{name}[{i}]", size, 1) for i, size in enumerate(found))
 
 
-def finite_goodness(goodness: np.ndarray) -> None:
-    for value in goodness[~np.isfinite(goodness)][:1]:
+def finite_goodness(goodness: np.ndarray, states: np.ndarray | None = None) -> None:
+    """`states` are those that have this goodness, if they are at hand to be shown."""
+    for index in np.flatnonzero(~np.isfinite(goodness))[:1]:
+        value, state = str(np.ravel(goodness)[index]).replace("nan", "NaN"), "some state"
+        if states is not None:
+            shown = np.array2string(states[index], threshold=24, formatter={"all": "{:.3g}".format})
+            state = f"the state {shown}"
         raise InputError(
-            f"The network returned {str(value).replace('nan', 'NaN')} for some state, but a "
-            "goodness must be finite for every state."
+            f"The network returned {value} for {state}, but a goodness must be finite for every "
+            "state."
         )
 
 
@@ -155,7 +165,9 @@ def memory(
 ) -> None:
     """Refuses what cannot fit, before any of it is allocated.
 
-    "both" is for what passes between the host and a device, and "devices" for what may be sharded.
+    The limit is all the memory that there is, and not what is free, so a job that nearly fits can
+    still run out. "both" is for what passes between the host and a device, and "devices" for what
+    may be sharded.
     """
     rooms = [devices.host_memory()] if on in ("host", "both") else []
     rooms += [] if on == "host" else [devices.device_memory(pooled=on == "devices")]

@@ -19,12 +19,19 @@ _UNIT_BYTES = 64  # in the tables that describe it
 
 
 class Roles(TypedDict, total=False):
-    """Options of every model. Columns are counted from 0.
+    """Options of a model's constructor, which give some columns a part to play. They count from 0.
 
     Attributes:
-        groups: Sets of binary columns of which exactly one is on. Each is sampled as one unit.
-        label: The column that holds the class.
-        inputs: Columns that are always given. The model is then p(the rest | inputs).
+        groups: Sets of binary columns of which exactly one is on. Chains can hardly move between
+            such bits one at a time, so each set is sampled as one unit. Training rows must keep to
+            them. Other rows are scored as if a group were, once in a million, replaced by a pattern
+            that is not one-hot: a broken group of k bits counts as unknown, and costs log(10⁶ (2ᵏ −
+            k)) nats more.
+        label: The column that holds the class, which is neither Gaussian nor in bins. A row whose
+            label is NaN still teaches its other columns.
+        inputs: Columns that are always given, and never NaN. The model is then p(the rest |
+            inputs), and has no one log Z. Its dreams start from noise at each step, and so are
+            right only if `dream_sweeps` reaches equilibrium.
     """
 
     groups: Iterable[Iterable[int]] | None

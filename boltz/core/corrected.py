@@ -39,9 +39,8 @@ class Corrected(Network):
     base: Conditionals | None
     coding: Coding
     gain: Any = dataclasses.field(default_factory=lambda: np.float32(1))
-    base_share: float = dataclasses.field(
-        default=0, metadata=_STATIC
-    )  # of log q, that it takes back
+    # The share of log q that the correction takes back.
+    base_share: float = dataclasses.field(default=0, metadata=_STATIC)
     # Whether `regrowth` is accepted so often that free chains need no other move.
     slight: bool = dataclasses.field(default=False, metadata=_STATIC)
 

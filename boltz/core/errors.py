@@ -20,11 +20,19 @@ _SOURCES = {
 
 
 class InputError(ValueError):
-    """A mistake that the user can mend. The message says what was found, where, and what to do."""
+    """A mistake that you can mend. The message says what was found, where, and what to do.
+
+    Values are not checked while JAX is tracing them, as under `jit`.
+    """
 
 
 class ChangedCode(InputError):
-    """The user's own code no longer gives the goodness that it gave when a model was saved."""
+    """Your own code no longer gives the goodness that it gave when a model was saved.
+
+    The file holds G at 61 fixed states, at its parameters and at others near them. Loading or
+    resuming compares those, up to a constant and rounding. A change that shows at none of them
+    passes.
+    """
 
 
 class Overflow(InputError):
@@ -32,11 +40,18 @@ class Overflow(InputError):
 
 
 class DivergenceError(FloatingPointError):
-    """A parameter stopped being finite in training. `.run` holds the run up to that point."""
+    """In training, a parameter stopped being finite, or the model could no longer be normalised.
+
+    Train again with a lower learning rate. From `fit`, its attribute `run` holds the run so far.
+    """
 
 
 class MixingWarning(UserWarning):
-    """The chains could not be shown to have reached equilibrium."""
+    """The chains could not be shown to have reached equilibrium.
+
+    The result still comes back, but may hold the modes in the wrong shares. The message says what
+    each trial saw. A larger `effort` allows longer ones.
+    """
 
 
 class MissingExtraError(InputError, ImportError):

@@ -9,20 +9,27 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
-    """A number, or an array of them with a bound for each. Logarithms are in nats.
+    """A number, or an array of them, with its method and its error. Logarithms are in nats.
+
+    `float(estimate)` is its value, and `print` shows the interval and whether to trust it.
 
     Attributes:
-        value: The estimate.
-        lower, upper: A 99% interval for Monte Carlo error alone. Both equal an exact value.
-        method: "exact"; "anneal" if any part was annealed; "importance" for a product of experts;
-            "conservative"; or "sample" for an average over samples.
+        value: The estimate. For a log-likelihood, the mean for a row.
+        lower: The low end of a 99% interval, for Monte Carlo error alone. It says nothing of how
+            other rows would score. Both ends equal an exact value.
+        upper: The high end.
+        method: "exact"; "anneal" if any part is by annealed importance sampling (AIS); "importance"
+            for a product of experts; "conservative" for RAISE, which errs low; or "sample" for an
+            average over samples.
         reliable: Whether the interval can be trusted. An annealed one needs reverse chains from
-            every start to agree with it: forward ones cannot see a mode that they all missed.
-            An average needs its chains to be shown to have reached equilibrium.
-        collapsed: Whether a few chains carry all the importance weight. The value then says little.
-        detail: How each part was computed, in words.
+            every start to agree with it: forward ones cannot see a mode that they all missed. An
+            average needs its chains to be shown to have reached equilibrium.
+        collapsed: Whether the effective sample size is low, since a few chains carry all the
+            importance weight. The value then says little, and the interval is a rough guide.
+        detail: How each part was computed, and the reason for any doubt, in words.
         per_row: For a log-likelihood, the value of each row, in float64.
-        forward, reverse: The value by each direction of annealing, if both were run.
+        forward: The value by forward annealing, if both directions were run.
+        reverse: Likewise, by reverse annealing.
         characters: For a log-likelihood of text, how many a row has on average, with its end.
     """
 
@@ -40,6 +47,7 @@ class Estimate:
 
     @property
     def per_character(self) -> float | None:
+        """For a log-likelihood of text, the value for a character. A string's end counts as one."""
         return self.characters and self.value / self.characters
 
     @classmethod
@@ -64,13 +72,13 @@ class Estimate:
             return f"{_text(self.value, 4)} (exact)"
         if self.method == "sample":
             return self._as_average()
-        standing = "one-sided" if self.reverse is None else "not reliable"
+        verdict = "one-sided" if self.reverse is None else "not reliable"
         if self.reliable or self.collapsed:
-            standing = "both sides agree" if self.reliable else "weights collapsed"
+            verdict = "both sides agree" if self.reliable else "weights collapsed"
         if self.method == "importance" and not self.collapsed:
-            standing = "bounded on both sides"
+            verdict = "bounded on both sides"
         interval = f"99%: {self.lower:.2f} to {self.upper:.2f}"
-        return f"{self.value:.2f} ({interval}; {self.method}, {standing})"
+        return f"{self.value:.2f} ({interval}; {self.method}, {verdict})"
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but `per_row`, ready for JSON."""
@@ -85,8 +93,8 @@ class Estimate:
         interval = f"each within {reach:.{digits}f}"
         if not np.ndim(self.value):
             interval = f"{self.lower:.{digits}f} to {self.upper:.{digits}f}"
-        standing = "" if self.reliable else ", not reliable"
-        return f"{_text(self.value, digits)} (99%: {interval}; sample{standing})"
+        verdict = "" if self.reliable else ", not reliable"
+        return f"{_text(self.value, digits)} (99%: {interval}; sample{verdict})"
 
 
 def _text(value: Any, digits: int) -> str:

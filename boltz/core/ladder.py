@@ -18,9 +18,10 @@ Rung = tuple[Any, ...]  # a structure's `arrays`
 class Ladder:
     """Distributions that lead from independent units up to a model.
 
-    `Ladder([0, 0.3, 1])` is a ladder of inverse temperatures. A fitted model's `.ladder` holds
-    earlier models from its training instead. The model in use is always the last rung, so a ladder
-    that does not suit it costs only time.
+    `Ladder([0, 0.3, 1])` is a ladder of inverse temperatures. A fitted model's `.ladder` holds the
+    models of its earlier validations instead, at most 16 and 64 MiB, and its last chains. `save`
+    writes it beside the model, and `fit` continues it. The model in use is always the last rung, so
+    a ladder that does not suit it costs only time.
 
     Attributes:
         betas: Where `Tempering` puts its rungs, rising to 1. None leaves that to be tuned, as

@@ -49,8 +49,9 @@ class Path(NamedTuple):
 
         G_β(x) = β G(x) + log Σ_c exp((1 − β) G₀(x, c)) − β log(components).
 
-    Each later leg blends one model's arrays into the next one's. The legs take equal shares of the
-    range of β. With one leg and one component, G_β is the plain interpolation G₀ + β (G − G₀).
+    Each later leg blends one model's arrays into the next one's, along the training trajectory
+    (Béreux et al. 2024). The legs take equal shares of the range of β. With one leg and one
+    component, G_β is the plain interpolation G₀ + β (G − G₀).
     """
 
     structure: Structure

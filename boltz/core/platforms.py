@@ -65,7 +65,7 @@ class Scale(NamedTuple):
 
 _CPU = Scale(training=1, inference=1, speed=1)
 # Reckoned from the limits of a T4. On an H100, only layered and convolutional models gain as much
-# `speed` as this (docs/speed.md), so the others take longer than on a CPU to spend their effort.
+# `speed` as this, so the others take up to ten times as long as on a CPU to spend their effort.
 _ACCELERATOR = Scale(training=4, inference=8, speed=32)
 _BUSY_FLOPS = 2**24  # of one state's goodness, at which a CPU's chains keep an accelerator busy
 

@@ -1,6 +1,7 @@
 """The forms that a goodness can have, over the units of a `Space`, as plain pytrees.
 
-Kernels dispatch on their classes. All other code asks a structure what it can do.
+Kernels dispatch on their classes, and never see a model. All other code asks a structure what it
+can do. Further forms have files of their own: `blocks`, `convolutional`, `terms` and `corrected`.
 
 The pairwise ones have G(x) = xᵀWx/2 + bᵀx − Σ z²/2, the last over the real units z. `bias` is
 [units], or [chains, units] where each chain has its own. Their methods take JAX arrays, or NumPy

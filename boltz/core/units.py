@@ -18,7 +18,13 @@ END = 0  # the code of the end of a string
 
 @dataclasses.dataclass(frozen=True)
 class Categorical:
-    """A unit that takes one of the codes 0, 1, ..., `num_states` − 1."""
+    """A column that takes one of the codes 0, 1, ..., `num_states` − 1. As text, "categorical:n".
+
+    In weights and biases it takes up an entry for each state, of which exactly one is on.
+
+    Attributes:
+        num_states: Two or more.
+    """
 
     num_states: int
 
@@ -35,7 +41,16 @@ class Categorical:
 
 @dataclasses.dataclass(frozen=True)
 class Characters(Categorical):
-    """The columns of a string. The code 0 is its end, and only more of those follow one."""
+    """The type of all the columns of text, as `load_data` gives it in `units`.
+
+    A row holds a string's characters, and then the code 0, its end, to the last column. Directed
+    families and networks bar a row in which a character follows an end, so each string has one
+    state. A pairwise model cannot, so its likelihood errs low, as does that of a `Directed` module
+    that bars none. A model of text takes no groups, label, inputs or order.
+
+    Attributes:
+        num_states: The size of the alphabet, plus one for the end.
+    """
 
     def __str__(self) -> str:
         return f"characters:{self.num_states}"
@@ -43,9 +58,16 @@ class Characters(Categorical):
 
 @dataclasses.dataclass(frozen=True)
 class Gaussian:
-    """A real unit v. It enters the goodness as z = (v − centre) / scale, with the term −z²/2.
+    """A real column v. As text, "gaussian".
 
-    Given the other units it is normal, with the standard deviation `scale`, which is learned.
+        z = (v − centre) / scale enters the goodness, with the further term −z²/2
+
+    `fit` starts the centre and the scale from the training rows, so the data need no standardising.
+    In a pairwise model the column is normal given the other units, and its standard deviation, the
+    scale, is learned. It never falls below a hundredth of the column's own.
+
+    Likelihoods are densities, in the column's own units. States are float32, so subtract an offset
+    that would swallow a column's spread. Hidden units cannot be Gaussian.
     """
 
     def __str__(self) -> str:
@@ -54,10 +76,17 @@ class Gaussian:
 
 @dataclasses.dataclass(frozen=True)
 class Levels(Celled):
-    """A column that takes one of some rising numbers, such as the answers 1 to 5.
+    """A column that takes one of some numbers. As text, "levels:1..5" or "levels:10+20+50".
 
-    Several levels are a categorical unit, two are a binary one that is on for the greater, and
-    one is a constant. States are float32, so levels that are equal in float32 are refused.
+    Rows and samples hold those numbers, and any other is refused. To the model, several levels are
+    a category, two are one bit that is on for the greater, and one is a constant that costs
+    nothing.
+
+    Samples are float32, so the level 0.1 comes back rounded. Either form is accepted, and `exact`
+    gives back the first. Levels that are equal in float32 are refused.
+
+    Attributes:
+        values: The levels, in rising order.
     """
 
     values: tuple[float, ...]

@@ -3,10 +3,21 @@
 It has a class, and a recipe:
 
     class Mine(Machine, family="mine"):  # its name in model files
-        def goodness(self, states): ...
+        def goodness(self, states): ...  # `self.as_units(states)` makes categories one-hot
 
     @Mine.recipe("num_hidden")  # its keys in a config
     def _recipe(n, config, **options): ...
+
+`rbm.py` is a short example. Beside `goodness`, a family may have:
+
+- `to_arrays` and `from_arrays`, which model files and work directories need.
+- `structure`, a promise that G has a form with a tuned kernel. Without it the model is sampled as a
+  network is.
+- `particulars`, so that a run refuses to resume as another model with the same columns.
+- `training_defaults`, where it knows better than `fit`.
+- `_is_untrained` and `_has_first_weights`. Without them it counts as trained.
+
+One line in the matrix of `tests/zoo.py` then puts it through every test.
 """
 
 import dataclasses

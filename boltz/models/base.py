@@ -22,7 +22,7 @@ from boltz.core.files import AnyPath
 from boltz.core.ladder import Ladder
 from boltz.core.protocols import Parameters
 from boltz.core.units import Unit
-from boltz.models import FAMILIES, RECIPES, DefaultUnits, Recipe, written
+from boltz.models import FAMILIES, RECIPES, DefaultUnits, Recipe, soundness, written
 
 # Of an array of weights, and of those of its axes that begin with the visible units.
 AlongUnits = Callable[[jax.Array, Sequence[int]], jax.Array]
@@ -35,13 +35,19 @@ def _is_shipped(cls: type) -> bool:
 
 
 class Tabular(nnx.Module):
-    """A Flax module that describes rows: p(x) ∝ exp G(x), where G is `goodness`.
+    """What every model is: a Flax NNX module with p(x) ∝ exp G(x), where G is `goodness`.
 
-    `structure` only promises that G has a form for which there is a tuned kernel. A class that
-    overrides `goodness` makes no such promise until it overrides `structure` too.
+    A row has an entry for each visible column, and a state has those and then the hidden units. In
+    weights and biases, a categorical column takes up an entry for each of its states.
 
-    `fit` and `load` attach its schema, origin, ladder and replicas. They are no leaves, and a copy
-    has them too.
+    A subclass of any family may override `goodness`, call the family's, and add parameters. It is
+    then sampled, scored and fitted as written, like a network: without the family's fast kernels,
+    centring or masks, and with its hidden units enumerated or annealed. Its couplings cannot be
+    exported, and its file loads with `like=`. `structure` only promises a faster form of the same
+    G, so overriding that changes no model.
+
+    `fit` and `load` attach its `schema`, `origin`, `ladder` and `replicas`. They are no leaves of
+    the pytree, and a copy has them too.
     """
 
     FAMILY: ClassVar[str | None] = None  # its name in files
@@ -109,12 +115,14 @@ class Tabular(nnx.Module):
 
     @property
     def origin(self) -> dict[str, Any] | None:
-        """What `fit` noted of the run that made the model, or None."""
+        """What `fit` noted of the run that made the model, or None: a checksum of its table, its
+        score, and any penalty that cross-validation chose.
+        """
         return json.loads(self._attached.origin or "null")
 
     @property
     def ladder(self) -> Ladder | None:
-        """Earlier models from training, or None. A directed model needs none."""
+        """A `Ladder` of earlier models from training, or None. A directed model needs none."""
         return self._attached.ladder
 
     @property
@@ -172,6 +180,19 @@ class Tabular(nnx.Module):
 
         return build() if cls.has_own_code() else nnx.eval_shape(build)
 
+    def _assign(self, arrays: dict[str, Any]) -> None:
+        """Sets each named variable, or list of variables, from an array of its own shape."""
+        for name, given in arrays.items():
+            held = getattr(self, name)
+            if isinstance(held, nnx.Variable):
+                each = {name: (held, given)}
+            elif hasattr(given, "__len__") and len(given) == len(held):
+                each = {f"{name}[{i}]": (held[i], given[i]) for i in range(len(held))}
+            else:
+                raise InputError(f"{name} must list {len(held)} arrays, one for each layer.")
+            for title, (variable, array) in each.items():
+                nnx.update(variable, jnp.asarray(checks.parameter(title, array, variable.shape)))
+
     def _attach(self, **changes: Any) -> None:
         object.__setattr__(self, "_attached", dataclasses.replace(self._attached, **changes))
 
@@ -190,17 +211,17 @@ class Tabular(nnx.Module):
     def check(self) -> None:
         """Raises an InputError if the present parameters define no distribution."""
         if written.is_written(self):
-            written.check(self.structure())
+            soundness.check(self.structure())
         self.check_normalisable()
 
     def check_normalisable(self) -> None:
         """Raises an Overflow if a goodness of the user's own lets its real columns escape."""
         if self.columns.real.any() and not (structure := self.structure()).pairwise:
-            written.check_tails(structure, self.columns)
+            soundness.check_tails(structure, self.columns)
 
     def check_batch_statistics(self) -> None:
         """Before it learns."""
-        written.refuse_running_layers(written.running_layers(self))
+        soundness.refuse_running_layers(soundness.running_layers(self))
 
     def normalisable(self, least_log_scale: jax.Array) -> Parameters:
         """The nearest parameters that keep its Gaussian columns a distribution."""
@@ -211,7 +232,7 @@ class Tabular(nnx.Module):
         for any parameters, and not only because some of them begin at zero."""
         if written.is_written(self):
             hidden = np.ones((len(rows), self.num_hidden))
-            written.check_finite(self.structure(), np.hstack([rows, hidden]))
+            soundness.check_finite(self.structure(), np.hstack([rows, hidden]))
 
     def is_unstarted(self) -> bool:
         """Whether the visible biases are a constructor's, so that `fit` should call `start`."""
@@ -263,30 +284,37 @@ class Tabular(nnx.Module):
 
     @property
     def num_visible(self) -> int:
+        """How many columns a row has."""
         return self.columns.num_visible
 
     @property
     def num_hidden(self) -> int:
+        """How many hidden units follow them in a state. A directed model has none."""
         return self.columns.num_hidden
 
     @property
     def units(self) -> Unit | tuple[Unit, ...]:
+        """The type of all the columns, or a tuple with that of each."""
         return self.columns.units
 
     @property
     def hidden_units(self) -> str:
+        """Their type: "binary" or "spin"."""
         return self.columns.hidden_units
 
     @property
     def groups(self) -> tuple[tuple[int, ...], ...]:
+        """The sets of binary columns of which exactly one is on."""
         return self.columns.groups
 
     @property
     def label(self) -> int | None:
+        """The column that holds the class, or None."""
         return self.columns.label
 
     @property
     def inputs(self) -> tuple[int, ...]:
+        """The columns that are always given."""
         return self.columns.inputs
 
 

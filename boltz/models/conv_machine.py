@@ -26,23 +26,36 @@ _ARRAYS = (*Weights._fields, "bias", "filter_bias")
 
 
 class ConvMachine(Pairwise, family="conv_machine"):
-    """G(v, h, g) = Σₖ hₖ · (Fₖ ∗ v) + gᵀWv + Σ Lᵢⱼ vᵢvⱼ + bᵀ(v, h, g), for neighbours i and j.
+    """A convolutional Boltzmann machine, for images of bits or spins.
+
+        G(v, h, g) = Σₖ hₖ · (Fₖ ∗ v) + gᵀWv + Σ Lᵢⱼ vᵢvⱼ + bᵀ(v, h, g),    for neighbours i and j
 
     The filters F learn strokes from every place at once, the global units g whole shapes, and the
-    couplings L let an outline drift. The hidden units are bits, and are summed out exactly.
+    couplings L let an outline drift, so that chains mix. The hidden units are bits, and are summed
+    out exactly. It has no native kernel, and takes no masks.
+
+    Its training defaults are a `batch_size` and `num_chains` of 64, 6 `dream_sweeps`, a
+    `learning_rate` of 0.03 and a `weight_decay` of 15 / rows, which spares the weights that all
+    places share. Spins get half that rate, and four times that decay. With many global units, give
+    `fit` a `receptive_field`.
 
     Args:
         shape: (height, width).
         channels: How many filters there are.
         num_global: How many hidden units see the whole image.
-        size: The side of a filter, which is even. Filters overlap by half.
+        size: The side of a filter, which is even. Filters overlap by half. By default 8, or 4 if a
+            side of the image is under 16.
         radius: How far apart neighbours may be, along each axis.
         units: "binary" or "spin".
+        rngs: For the first weights.
 
     Attributes:
-        filters, wide: F and W.
-        near, near_here: L is the sum of a part for each offset, and one for each pair.
-        bias, filter_bias: Likewise b, the second being for all the places of each filter.
+        filters: F: [channels, size²], with the four quarters of a filter one after another.
+        wide: W: [global units, pixels].
+        near: The part of L that all pairs at one offset share: [offsets].
+        near_here: The part that is each pair's own: [offsets, height, width].
+        filter_bias: The part of b that all the places of a filter share: [channels].
+        bias: The part that is each unit's own: [units].
     """
 
     def __init__(
@@ -125,9 +138,7 @@ class ConvMachine(Pairwise, family="conv_machine"):
         count, *shape = checks.parameter("near_here", arrays["near_here"], (None,) * 3).shape
         sizes = {"size": math.isqrt(area), "radius": math.isqrt(count // 2)}
         model = cls._unfilled(shape, channels, len(arrays["wide"]), units=units, **sizes)
-        for name, array in arrays.items():
-            checked = checks.parameter(name, array, getattr(model, name).shape)
-            setattr(model, name, nnx.Param(jnp.asarray(checked)))
+        model._assign(arrays)
         return model
 
 

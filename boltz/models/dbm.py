@@ -20,10 +20,24 @@ from boltz.models.pairwise import Options, Pairwise, flattened, small_weights
 
 
 class DBM(Pairwise, family="dbm"):
-    """G(x₀, ..., x_L) = Σₖ xₖᵀWₖxₖ₊₁ + Σₖ bₖᵀxₖ, where x₀ is the visible layer.
+    """A deep Boltzmann machine, in which each layer is coupled to the next.
 
-    Given the even layers the odd ones are independent, and the reverse. With centring, `fit` trains
-    all the layers together, with no pretraining (Montavon and Müller 2012).
+        G(x₀, x₁, ...) = Σₖ xₖᵀWₖxₖ₊₁ + Σₖ bₖᵀxₖ,    where x₀ is the visible layer
+
+    A sweep draws the odd layers, and then the even. With centring, `fit` trains all the layers
+    together, with no pretraining (Montavon and Müller 2012). Its `day="mean_field"` is cheaper and
+    has no noise, but climbs a lower bound on the likelihood, and the deeper layers learn less. A
+    Gaussian column enters as its standardised value z, and adds −z²/2.
+
+    Args:
+        num_visible: How many columns a row has.
+        num_hidden: The size of each hidden layer, such as (500, 100).
+        units: The type of the columns, or a list with that of each: "binary", "spin",
+            `Categorical`, `Gaussian`, `Levels` or `Bins`.
+        hidden_units: "binary" or "spin". By default spins only if all the columns are.
+        rngs: For the first weights.
+        **roles: Any one-hot `groups`, `label` column and `inputs` that are always given. See
+            `Roles`.
 
     Attributes:
         weights: Each Wₖ: [layer k, layer k + 1].
@@ -87,18 +101,15 @@ class DBM(Pairwise, family="dbm"):
                 "weights must list a matrix for each hidden layer, and biases a vector for every "
                 "layer, the visible one first: one more than there are matrices."
             )
-        matrices = [flattened("weights[0]", weights[0], 2, units)]
-        for k, matrix in enumerate(weights[1:], 1):
-            matrices.append(
-                checks.parameter(f"weights[{k}]", matrix, (matrices[-1].shape[1], None))
-            )
-        sizes = (len(matrices[0]), *checks.sizes("num_hidden", [w.shape[1] for w in matrices]))
+        matrices = [flattened("weights[0]", weights[0], 2, units), *weights[1:]]
         vectors = [flattened("biases[0]", biases[0], 1, units), *biases[1:]]
-        vectors = [checks.parameter(f"biases[{k}]", b, (sizes[k],)) for k, b in enumerate(vectors)]
-        visible = columns_in("weights[0]", sizes[0], units)
-        model = cls._outline(visible, sizes[1:], units=units, hidden_units=hidden_units, **options)
-        model.weights = compat.List([nnx.Param(jnp.asarray(w)) for w in matrices])
-        model.biases = compat.List([nnx.Param(jnp.asarray(b)) for b in vectors])
+        hidden = [
+            checks.parameter(f"weights[{k}]", matrix, (None, None)).shape[1]
+            for k, matrix in enumerate(matrices)
+        ]
+        visible = columns_in("weights[0]", len(matrices[0]), units)
+        model = cls._outline(visible, hidden, units=units, hidden_units=hidden_units, **options)
+        model._assign({"weights": matrices, "biases": vectors})
         model.check()
         return model
 

@@ -60,11 +60,36 @@ def checked_rows(model: Any, rows: Any) -> jax.Array:
 
 
 class Autoregressive(Tabular):
-    """A family gives `fields` for whole rows, and `field_at` for one site at a time.
+    """What the directed families share. Each draws its columns one after another.
+
+        p(x) = Πᵢ p(xᵢ | the columns before i),    so G = log p and Z = 1
+
+    Each conditional is a logistic or a softmax of its column's field. A sample takes the arithmetic
+    of one forward pass, but goes column by column, and so takes a few times as long.
+
+    Only a prefix of the order can be clamped, so a row's unknown entries must be the last in it. To
+    classify, leave the label last; to sample a class, put it first. To clamp any entries or use a
+    temperature, make the model the network or the base of an `Undirected`.
+
+    `fit` climbs the exact likelihood with Adam, and refuses settings that concern chains or
+    centring. The defaults of all but `PixelCNN` and `GRU` are:
+
+    - `batch_size` 64, `averaging` 0.2 and `decay_knee` 0.1.
+    - `learning_rate` 0.2 / √columns, or 1 / √columns for an `FVSBN`; at most 0.1. Halved for spins.
+    - `weight_decay` c / rows, where c is 3 × the sum of the columns' variances as bits, and with
+      hidden layers at most 120. Times 4 for spins.
+
+    A family states its fields twice: `fields` for whole rows, and `field_at` for one site at a
+    time. A subclass that overrides `log_prob` or `log_conditionals`, or `fields` without
+    `field_at`, loses its exact sampler. It becomes an undirected model whose goodness is its
+    `log_prob`.
 
     Args:
-        units: The type of the columns, or a list with that of each: any but Gaussian.
-        order: The columns, in the order in which they are drawn.
+        num_visible: How many columns a row has.
+        units: The type of the columns, or a list with that of each: any but `Gaussian`.
+        order: The columns, in the order in which they are drawn. By default from left to right, but
+            with any inputs first and the label last. A group is drawn at once, at its first turn.
+        **roles: Any `groups`, `label` and `inputs`. See `Roles`.
 
     Attributes:
         bias: Of each unit's field: [units]. A categorical column has a unit for each state.
@@ -168,6 +193,7 @@ class Autoregressive(Tabular):
 
     @property
     def order(self) -> tuple[int, ...]:
+        """The columns, in the order in which they are drawn."""
         return self.turns.listed
 
     @property
@@ -176,7 +202,11 @@ class Autoregressive(Tabular):
         return self.columns.space.size + sum(self.layers)
 
     def log_prob(self, rows: Any) -> jax.Array:
-        """log p(row), given its inputs if there are any: [batch, columns] -> [batch]."""
+        """log p(row), given its inputs if there are any: [batch, columns] -> [batch].
+
+        It works under `jit` and `grad`. There, a row whose unknown entries are not the last in the
+        order cannot be refused, and gets NaN.
+        """
         return self.log_conditionals(rows).sum(-1)
 
     def log_conditionals(self, rows: Any) -> jax.Array:
@@ -275,18 +305,16 @@ class Autoregressive(Tabular):
         size = len(checks.parameter("bias", arrays["bias"], (None,)))
         n = columns_in("bias", size, units)
         model = cls._unfilled(n, *sizes, units=units, **options)
-        arrays = {**arrays, "centre": np.zeros(size)} if arrays["centre"] is None else arrays
-        masks = model.masks()
-        for name, parameter in model._parameters().items():
-            if name not in arrays:  # a subclass's own
+        model._assign(arrays | {"centre": np.zeros(size)} if arrays["centre"] is None else arrays)
+        for name, allowed in model.masks().items():
+            if name.partition("/")[0] not in arrays:  # a subclass's own
                 continue
-            array = checks.parameter(name, arrays[name], parameter.shape)
-            for index in np.argwhere((array != 0) & ~np.asarray(masks.get(name, True)))[:1]:
+            used = np.asarray(model._parameters()[name][...]) != 0
+            for index in np.argwhere(used & ~np.asarray(allowed))[:1]:
                 raise InputError(
                     f"{name}{index.tolist()} is not zero, but a unit may depend only on those "
                     "before it in the order. The first axis is the source of each weight."
                 )
-            nnx.update(parameter, jnp.asarray(array))
         return model
 
 

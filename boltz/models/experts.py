@@ -49,18 +49,30 @@ class _Product(Corrected):
 
 
 class ProductOfExperts(Machine, family="experts"):
-    """G(x) = the mean of log qₖ(x), over directed models qₖ (Hinton 2002).
+    """A product of directed models qₖ, which keeps what they agree on (Hinton 2002).
+
+        G(x) = the mean of log qₖ(x)
 
     Each wastes some probability where the others do not, and their product takes that back. It is
-    a network on the first as its base, with net(x) = G(x) − log q₁(x).
+    an undirected model, so any entries can be clamped: a network on the first as its base, with
+    net(x) = G(x) − log q₁(x).
 
     A geometric mean is at most the arithmetic one, so Z ≤ 1, and G is a lower bound on log p. That
-    is what `fit` climbs by default, with no dreams. The likelihood is higher than G by −log Z.
+    is what `fit` climbs by default, with no dreams (`objective="bound"`), the first expert's
+    defaults and six validations. The likelihood is higher than G by −log Z. More experts pay where
+    one would overfit, and fewer where it is short of steps.
+
+    Draws of the experts give exact samples by rejection, and bound log Z from both sides. On very
+    long rows they can disagree so much that under one draw in 200 is kept, and then chains serve.
 
     Args:
-        experts: Two or more of boltz's directed models, best with different orders. Those that
-            have only one order are given the rows turned: see `Autoregressive.turned`. The model
-            holds copies.
+        *experts: Two or more of boltz's directed models, with the same columns and no inputs, and
+            best with different orders. A `GRU`, a `PixelCNN` or a model of text has only one
+            order, so every second such expert is given the rows reversed. Later pairs of PixelCNNs
+            read the image transposed or mirrored. The model holds copies.
+
+    Attributes:
+        base: The first expert.
     """
 
     def __init__(self, *experts: Autoregressive) -> None:
@@ -84,6 +96,7 @@ class ProductOfExperts(Machine, family="experts"):
 
     @property
     def experts(self) -> tuple[Autoregressive, ...]:
+        """All of them, in the constructor's order."""
         return self.base, *self.others
 
     def goodness(self, states: Any) -> jax.Array:

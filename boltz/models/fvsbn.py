@@ -16,9 +16,20 @@ from boltz.models.directed import SMALL, Autoregressive, Masks, Options, before,
 
 
 class FVSBN(Autoregressive, family="fvsbn"):
-    """A logistic regression of each column on those before it, sharing no parameters.
+    """A directed model: a logistic regression of each column on those before it.
 
         fieldᵢ = bᵢ + Σ_{j<i} (x − centre)ⱼ Wⱼᵢ
+
+    This is the fully visible sigmoid belief network (Neal 1992; Frey 1998). Its likelihood and its
+    samples are exact, and only a prefix of its order can be clamped. `Autoregressive` has its
+    methods and its training defaults.
+
+    Args:
+        num_visible: How many columns a row has.
+        units: The type of the columns, or a list with that of each: any but `Gaussian`.
+        rngs: For the first weights.
+        **options: The `order` in which the columns are drawn, and any `groups`, `label` and
+            `inputs`. See `Roles`.
 
     Attributes:
         weights: W: [units, units], from the first axis to the second.
@@ -64,9 +75,21 @@ class FVSBN(Autoregressive, family="fvsbn"):
 
 
 class NeuralFVSBN(Autoregressive, family="neural_fvsbn"):
-    """A small network for each column, sharing no parameters.
+    """A directed model with a small network for each column, sharing no parameters.
 
         fieldᵢ = bᵢ + Vᵢ · relu(cᵢ + Σ_{j<i} (x − centre)ⱼ Wⱼᵢ)
+
+    Its weights grow as columns² × `num_hidden`. Its likelihood and its samples are exact, and only
+    a prefix of its order can be clamped. `Autoregressive` has its methods and its training
+    defaults.
+
+    Args:
+        num_visible: How many columns a row has.
+        num_hidden: The width of each column's network.
+        units: The type of the columns, or a list with that of each: any but `Gaussian`.
+        rngs: For the first weights.
+        **options: The `order` in which the columns are drawn, and any `groups`, `label` and
+            `inputs`. See `Roles`.
 
     Attributes:
         hidden_weights: W: [units, sites, hidden], with the sites in their order.

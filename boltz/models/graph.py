@@ -1,9 +1,8 @@
 """A Boltzmann machine on any graph: an Ising model, perhaps with hidden nodes."""
 
-import logging
 import math
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 import jax
@@ -18,21 +17,36 @@ from boltz.core.graph import Graph, edge_goodness
 from boltz.core.labels import Labels, visible_first
 from boltz.core.protocols import Parameters
 from boltz.core.structures import Sparse
-from boltz.models import Config, written
+from boltz.models import Config, links, written
 from boltz.models.base import Source, dot
 from boltz.models.pairwise import Pairwise, small_weights
 
 WEIGHT, BIAS = "weight", "bias"  # the attributes that are read unless others are named
 
-_log = logging.getLogger("boltz")
-
 
 class GraphMachine(Pairwise, family="graph"):
-    """G(x) = Σₑ wₑ xᵢ xⱼ + bᵀx, over the edges e = (i, j). The first nodes are the visible ones.
+    """A Boltzmann machine on any graph: an Ising model, perhaps with hidden nodes.
+
+        G(x) = Σₑ wₑ xᵢ xⱼ + bᵀx,    over the edges e = (i, j)
+
+    A positive weight makes two nodes agree. The graph is coloured when it is built, and a sweep
+    draws nodes of one colour together. Memory grows with the nodes and edges, whatever the largest
+    degree is. See also `lattice`, `from_edges` and `from_networkx`.
+
+    Args:
+        num_visible: How many of the first nodes are the data's columns.
+        num_hidden: How many hidden nodes follow them.
+        edges: Pairs of nodes, counted from 0, each pair once: [edges, 2].
+        units: "spin" or "binary", or a list with the type of each visible node.
+        hidden_units: "binary" or "spin". By default spins only if all the columns are.
+        labels: What each node is called: any distinct hashable values. A model file holds only
+            numbers, strings and bytes, and tuples and frozensets of those.
+        rngs: For the first weights.
+        **roles: Any `label` column, and `inputs` that are always given, by number. See `Roles`.
 
     Attributes:
-        weights: [edges].
-        bias: [nodes].
+        weights: w, in the order of `edges`: [edges].
+        bias: b: [nodes].
         offset: The constant of the energy offset − G, which only `to_bqm` reads.
     """
 
@@ -56,7 +70,7 @@ class GraphMachine(Pairwise, family="graph"):
                 "For other units, use a BoltzmannMachine, an RBM or a Potts model."
             )
         # The graph is no leaf of the module, so that jax.grad sees only parameters.
-        self.graph = Graph(_checked_edges(edges, self.columns.size), self.columns.size)
+        self.graph = Graph(links.checked("edges", edges, self.columns.size), self.columns.size)
         self.hidden_coupled = bool((self.edges >= self.num_visible).all(1).any())
         named = None if labels is None else Labels(labels, self.columns.size)
         self._labels = None if named is None or named.are_numbers() else named
@@ -66,6 +80,7 @@ class GraphMachine(Pairwise, family="graph"):
 
     @property
     def edges(self) -> np.ndarray:
+        """The two nodes of each: [edges, 2]."""
         return self.graph.wiring.ends
 
     @property
@@ -113,7 +128,7 @@ class GraphMachine(Pairwise, family="graph"):
             bias: One for each node: [nodes].
             num_visible: How many of the first nodes are visible. By default all are.
             units: "spin" or "binary", or a list with the type of each visible node.
-            hidden_units: By default spin beside spins, and else binary.
+            hidden_units: By default spins only if all the visible nodes are.
             labels: What each node is called: any distinct hashable values.
             offset: A constant in the energy, which changes no probability.
         """
@@ -149,8 +164,14 @@ class GraphMachine(Pairwise, family="graph"):
     ) -> Self:
         """A grid of any dimension, each node joined to its nearest neighbours.
 
-        The nodes are numbered row by row, and `model.edges` gives the order of `weights`. An axis
-        shorter than three does not wrap round, since that would repeat an edge.
+        Args:
+            shape: The nodes along each axis. They are numbered row by row.
+            weights: One for all the edges, or one for each in the order of `model.edges`.
+            bias: One for all the nodes, or one for each.
+            periodic: Whether the axes wrap round. One shorter than three never does, since that
+                would repeat an edge.
+            units: "spin" or "binary".
+            **roles: Any `label` and `inputs`.
         """
         shape = checks.sizes("shape", shape)
         checks.memory(f"A lattice of {shape}", 400 * math.prod(shape), "Use a smaller one.")
@@ -184,15 +205,19 @@ class GraphMachine(Pairwise, family="graph"):
         """The machine on a networkx graph. A positive weight makes two nodes agree.
 
         Args:
-            graph: Undirected, with no self-loops. Its nodes become `labels`.
-            visible: The nodes that are the data's columns, in that order. The hidden ones follow
-                in the graph's order. By default, all whose attribute "visible" is not False.
+            graph: Undirected, with no self-loops or parallel edges. Its nodes become `labels`.
+            visible: The nodes that are the data's columns, in that order; a set takes the graph's.
+                The hidden ones follow in the graph's order. By default, all whose attribute
+                "visible" is not False.
             weights: The name of an edge attribute, a mapping from pairs, one number for each of
                 `graph.edges`, or one for all. With None, or if no edge has a "weight", they are
-                small and random, ready to train.
+                small and random, ready to train. Pass None for a graph whose "weight" is no
+                coupling, such as networkx's karate club.
             bias: Likewise, for `graph.nodes`. A node that has none gets 0.
             units: As in `from_edges`. By default the nodes' attribute "units", or else "spin".
+            hidden_units: Likewise, for the hidden nodes, which are of one type.
             rngs: For random weights. By default `nnx.Rngs(0)`.
+            **roles: Any `label` and `inputs`, which count columns as in any model.
         """
         found = _from_networkx(graph, visible, weights, bias, units, hidden_units)
         if found["weights"] is None:
@@ -229,53 +254,8 @@ def _recipe(n: int, config: Config, *, rngs: nnx.Rngs, **options: Any) -> GraphM
         raise InputError(f"model.{name} describes a lattice, but model.edges is set. Give one.")
     edges, num_hidden = config.get("edges"), config.get("num_hidden", 0)
     if isinstance(edges, str | os.PathLike):
-        edges = _read_edges(edges, config.table("edges"), n + num_hidden)
+        edges = links.read("edges", config, n + num_hidden)
     return GraphMachine(n, num_hidden, edges=edges, rngs=rngs, **options)
-
-
-def _read_edges(path: Any, table: Any, num_nodes: int) -> np.ndarray:
-    if table.values.shape[1] != 2:
-        raise InputError(f"{path} has {table.values.shape[1]} columns. Give two nodes in each row.")
-    edges = _checked_edges(table.values, num_nodes, lambda row: table.place(row, 0))
-    _log.info("%s: %d edges.", path, len(edges))
-    if table.lines is not None and not table.header and edges[0].tolist() == [0, 1]:
-        _log.warning("Its first row, 0 and 1, is one of them. If that is a header, remove it.")
-    return edges
-
-
-def _checked_edges(
-    edges: Any, num_nodes: int, name: Callable[[int], str] = "edges[{}]".format
-) -> np.ndarray:
-    """Returns int32 [edges, 2]. `name(e)` says where an edge came from."""
-    edges = checks.sequence("edges", edges)
-    edges = edges.reshape(0, 2) if not edges.size else edges
-    if edges.ndim != 2 or edges.shape[1] != 2:
-        raise InputError(
-            f"edges has the shape {list(edges.shape)}, but must be [edges, 2]: a pair of nodes in "
-            "each row."
-        )
-    valid = (edges >= 0) & (edges < num_nodes) & (edges == np.floor(edges))
-    for e in np.flatnonzero(~valid.all(1))[:1]:
-        raise InputError(
-            f"{name(e)} is {edges[e].tolist()}, which is out of range: the {num_nodes} nodes, "
-            f"visible and hidden, are the whole numbers from 0 to {num_nodes - 1}."
-        )
-    edges = edges.astype(np.int32, order="C")
-    for e in np.flatnonzero(edges[:, 0] == edges[:, 1])[:1]:
-        raise InputError(
-            f"{name(e)} is a self-loop: it joins node {edges[e, 0]} to itself. Remove it. For a "
-            "binary node, add its weight to the bias."
-        )
-    pairs = edges.min(1).astype(np.int64) * num_nodes + edges.max(1)
-    order = np.argsort(pairs, kind="stable")
-    for i in np.flatnonzero(np.diff(pairs[order]) == 0)[:1]:
-        raise InputError(
-            f"{name(order[i])} and {name(order[i + 1])} both join the nodes "
-            f"{edges[order[i]].tolist()}, so that edge is given twice. Give each once, in either "
-            "direction."
-        )
-    edges.flags.writeable = False
-    return edges
 
 
 def _for_each(name: str, value: Any, count: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A directed model of sequences, from a gated recurrent unit (Cho et al. 2014)."""
 
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,17 +16,27 @@ from boltz.models.shared import Shared, normal
 
 
 class GRU(Shared, family="gru"):
-    """One hidden state h reads the columns in turn, and gives each its fields.
+    """A directed model of sequences, from a gated recurrent unit (Cho et al. 2014).
 
-        r, z = σ(e + hU),    h ← z h + (1 − z) tanh(e + r hU),    field = hV
+        r, z = σ(e + hU),    h ← z h + (1 − z) tanh(e + r hU),    field = b + hV
 
-    Each of the three has its own part of U and of e, which embeds the place and the last column.
+    One hidden state h reads the columns from left to right. Each of the three gates has its own
+    part of U and of e, which embeds the place and the last column. The columns share these weights,
+    so they are of one type, with no groups, label, inputs or order. `Autoregressive` has its
+    methods.
+
+    Its training defaults are a `batch_size` of 2,048 / columns, from 16 to 64, and a
+    `learning_rate` of 0.01. In place of `weight_decay` it has a `decoupled_decay` of 16,000 / (rows
+    × the sum of the units' variances), at most 1.
 
     Args:
-        num_visible: The length.
+        num_visible: The length of a row.
         num_hidden: The width of h.
-        units: The type of every column.
+        units: The type of every column: any but `Gaussian`. For text, the data's `units`.
+        rngs: For the first weights.
     """
+
+    _SIZES = ("num_visible", "num_hidden")
 
     def __init__(
         self, num_visible: int, num_hidden: int = 128, *, units: Units = "binary", rngs: nnx.Rngs
@@ -84,11 +94,6 @@ class GRU(Shared, family="gru"):
 
     def arguments(self) -> dict[str, Any]:
         return {"num_visible": self.num_visible, "num_hidden": self.layers[0]}
-
-    @classmethod
-    def from_arrays(cls, **arrays: Any) -> Self:
-        """The inverse of `to_arrays`."""
-        return cls._filled(arrays, "num_visible", "num_hidden")
 
 
 @GRU.recipe("num_hidden", units="categorical", grouped=False)

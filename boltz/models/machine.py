@@ -20,12 +20,29 @@ _LARGEST_EIGENVALUE = 0.999
 
 
 class BoltzmannMachine(Pairwise, family="bm"):
-    """G(x) = xᵀWx/2 + bᵀx over x = (visible, hidden), with every pair of units coupled.
+    """A Boltzmann machine in which every pair of units is coupled.
+
+        G(x) = xᵀWx/2 + bᵀx,    over x = (visible, hidden)
+
+    A sweep draws one site after another. A Gaussian column enters as its standardised value z, and
+    adds −z²/2. Such a model can be normalised only if every eigenvalue of the couplings among those
+    is below 1, so training holds them at or below 0.999.
+
+    Args:
+        num_visible: How many columns a row has.
+        num_hidden: How many hidden units there are, if any.
+        units: The type of the columns, or a list with that of each: "binary", "spin",
+            `Categorical`, `Gaussian`, `Levels` or `Bins`.
+        hidden_units: "binary" or "spin". By default spins only if all the columns are.
+        rngs: For the first weights.
+        **roles: Any one-hot `groups`, `label` column and `inputs` that are always given. See
+            `Roles`.
 
     Attributes:
         couplings: [units, units]. Only the part above the diagonal, and outside the one-hot groups,
             is used. Each coupling is thus one parameter, and W stays symmetric under any optimiser.
-        bias: [units].
+            `to_arrays` gives the whole of W.
+        bias: b: [units].
     """
 
     def __init__(
@@ -112,7 +129,9 @@ class BoltzmannMachine(Pairwise, family="bm"):
             num_visible: How many of the first columns are visible. By default, all that `units`
                 can describe.
             units: The type of the visible columns, or a list with that of each.
-            hidden_units: By default spin beside spins, and else binary.
+            hidden_units: By default spins only if all the columns are.
+            **options: `centre` and `log_scale`, each with an entry for every Gaussian column and 0
+                by default; and any `groups`, `label` and `inputs`.
         """
         weights = checks.parameter("weights", weights, (None, None))
         n, kinds = len(weights), parse_units(units)

@@ -12,7 +12,6 @@ from jax import lax
 
 from boltz.core import checks, compat
 from boltz.core.columns import Units
-from boltz.core.errors import InputError
 from boltz.core.structures import product
 from boltz.models import Config
 from boltz.models.base import check_room
@@ -20,16 +19,30 @@ from boltz.models.directed import SMALL, Autoregressive, Masks, Options, before,
 
 
 class MADE(Autoregressive, family="made"):
-    """A rectified network whose weights are masked, so that no field sees its own or a later site.
+    """A directed model from a masked network (Germain, Gregor, Murray and Larochelle 2015).
 
-    A hidden unit of degree d sees the sites of rank up to d, and serves those after d. The degrees
-    of each layer rise evenly, so a sample computes each hidden unit once, when it has all it sees.
+        h₀ = x − centre,    hₖ = relu(cₖ + hₖ₋₁Wₖ),    fields = b + (the last h) V + h₀W
+
+    The masks keep each field from its own site and the later ones. A hidden unit of degree d sees
+    the sites of rank up to d, and serves those after d. The degrees of each layer rise evenly, so a
+    sample computes each hidden unit once, when it has all it sees.
+
+    Its likelihood and its samples are exact, and only a prefix of its order can be clamped.
+    `Autoregressive` has its methods and its training defaults.
+
+    Args:
+        num_visible: How many columns a row has.
+        layers: The width of each hidden layer.
+        units: The type of the columns, or a list with that of each: any but `Gaussian`.
+        rngs: For the first weights.
+        **options: The `order` in which the columns are drawn, and any `groups`, `label` and
+            `inputs`. See `Roles`.
 
     Attributes:
-        hidden_weights: Into each hidden layer: [the layer before, this one].
-        hidden_biases: Of each hidden layer.
-        output_weights: [the last layer, units].
-        weights: The direct connections, which alone are an FVSBN: [units, units].
+        hidden_weights: Each Wₖ: [the layer before, this one].
+        hidden_biases: Each cₖ.
+        output_weights: V: [the last layer, units].
+        weights: W, the direct connections, which alone are an FVSBN: [units, units].
     """
 
     UNIT_AXES: ClassVar = {"weights": (0, 1), "hidden_weights/0": (0,), "output_weights": (1,)}
@@ -122,12 +135,9 @@ class MADE(Autoregressive, family="made"):
         **options: Unpack[Options],
     ) -> Self:
         """The model with these parameters, which must be zero where `masks` is false."""
-        if len(hidden_weights) != len(hidden_biases):
-            raise InputError("hidden_weights and hidden_biases must each list one array a layer.")
-        arrays = {"output_weights": output_weights, "weights": weights}
+        arrays: dict[str, Any] = {"hidden_weights": hidden_weights, "hidden_biases": hidden_biases}
+        arrays |= {"output_weights": output_weights, "weights": weights}
         arrays |= {"bias": bias, "centre": centre}
-        for i, pair in enumerate(zip(hidden_weights, hidden_biases, strict=True)):
-            arrays[f"hidden_weights/{i}"], arrays[f"hidden_biases/{i}"] = pair
         layers = [np.size(bias) for bias in hidden_biases]
         return cls._holding(arrays, layers, units=units, **options)
 

@@ -14,10 +14,8 @@ The arrays that a user gives and gets are in float64, in which a change of coord
 inverse give back the same float32.
 """
 
-import logging
 import math
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -38,7 +36,7 @@ from boltz.core.structures import Dense, Sparse, Structure, product
 from boltz.core.terms import HigherOrder, Terms, Triplets, converted, gauged
 from boltz.core.units import OFF
 from boltz.core.weights import of_rows
-from boltz.models import Config, written
+from boltz.models import Config, links, written
 from boltz.models.base import Machine, check_room, dot
 from boltz.models.machine import BoltzmannMachine
 
@@ -47,23 +45,31 @@ _PRIOR = 2.0  # the standard deviation of a coupling between bits
 
 _ROUNDING = 1e-11  # what a change of variable and its inverse leave of a zero
 
-_log = logging.getLogger("boltz")
-
 
 class MaxEnt(Machine, family="maxent"):
-    """G(x) = bᵀx + xᵀWx/2 + Σₜ Tₜxᵢxⱼxₖ + V(K), where K counts the units that are on.
+    """A maximum-entropy model, which matches the data's rates and any further statistics chosen.
 
-    Fitted, it is the distribution of most entropy that has the data's rates, and:
+        G(x) = bᵀx + xᵀWx/2 + Σₜ Tₜxᵢxⱼxₖ + V(K),    where K counts the units that are on
+
+    With `synchrony` or `triplets` the attributes are in centred coordinates, so read the terms of G
+    from `to_arrays`. Such a model has no native kernel, and takes no L1 penalty, range or mask.
+
+    A fit is judged by its constraints, so by default `fit` keeps the last model, and the prior is
+    faint: a coupling between bits has a standard deviation of 2. That alone sets the coupling of a
+    pair that is never on together. `batch_size` and `num_chains` are 256, or 1,024 from 16,000
+    rows.
 
     Args:
-        pairs: Each pair's coincidences. Without any of the three, the units are independent.
-        synchrony: The distribution of K. With `pairs`, that is the K-pairwise model.
-        triplets: The coincidences of these: [triplets, 3], counted from 0. See `choose_triplets`.
-        units: "binary" or "spin".
+        num_visible: How many units there are. None is hidden.
+        pairs: Whether it matches each pair's coincidences. With none of these three, the units are
+            independent.
+        synchrony: Whether it matches the distribution of K. With `pairs`, that is the K-pairwise
+            model.
+        triplets: Those whose coincidences it matches: [triplets, 3], counted from 0. They need
+            `pairs`. See `choose_triplets`.
+        units: "binary" or "spin", for all of them.
         rngs: Not used: every parameter starts at zero.
-
-    With `synchrony` or `triplets` the attributes are in centred coordinates, so read the arrays of
-    G from `to_arrays`.
+        **roles: Any `label` column, and `inputs` that are always given. See `Roles`.
     """
 
     def __init__(
@@ -87,7 +93,13 @@ class MaxEnt(Machine, family="maxent"):
             if not isinstance(value, bool | np.bool_ | int) or value not in (True, False):
                 raise InputError(f"{name} is {value!r}, but must be True or False.")
         n, self.pairs, self.synchrony = self.num_visible, bool(pairs), bool(synchrony)
-        self._triplets = Triplets(_checked_triplets(triplets, n))
+        if triplets is not None and not np.iterable(triplets):
+            raise InputError(
+                f"triplets is {triplets!r}, but must list three units in each row. To choose some "
+                "from data, pass boltz.MaxEnt.choose_triplets(rows, count)."
+            )
+        members = links.checked("triplets", [] if triplets is None else triplets, n)
+        self._triplets = Triplets(members)
         if len(self.triplets) and not pairs:
             raise InputError(
                 "triplets need pairs. Without them, 0/1 and ±1 would give different models."
@@ -230,7 +242,8 @@ class MaxEnt(Machine, family="maxent"):
             bias: b: [units].
             weights: W, symmetric: [units, units], as `BoltzmannMachine.from_arrays` takes it.
             potential: V for K = 0, 1, …: [units + 1]. It is taken relative to V(0).
-            triplets, triplet_weights: [triplets, 3], and T: [triplets].
+            triplets: The units of each: [triplets, 3].
+            triplet_weights: T: [triplets].
             units: "binary" or "spin", which is also the convention of the arrays.
             rates: The chances of being on about which learning is centred. They leave G as it is.
         """
@@ -282,13 +295,7 @@ def _triplets_in(config: Config, n: int) -> Any:
     if isinstance(value, str) and re.fullmatch(r"[0-9]+([,-][0-9]+)+", value):
         raise InputError(f"model.triplets is {value}. Join three columns with +, as in 0+1+2.")
     if isinstance(value, str | Path) and ("+" not in str(value) or Path(value).suffix):
-        table = config.table("triplets")
-        if (width := table.values.shape[1]) != 3:
-            raise InputError(f"{value} has {width} columns. Give three units in each row.")
-        read = _checked_triplets(table.values, n, lambda row: table.place(row, 0))
-        if table.lines is not None and not table.header and read[0].tolist() == [0, 1, 2]:
-            _log.warning("%s: 0, 1 and 2 is a triplet. If that row is a header, remove it.", value)
-        return read
+        return links.read("triplets", config, n)
     found = config.sets("triplets")
     for units in found:
         if len(units) != 3:
@@ -374,42 +381,6 @@ def _optional(name: str, value: Any, size: int) -> np.ndarray | None:
     if value is None or not len(checks.parameter(name, value, (size,))):
         return None
     return _on_host(value)
-
-
-def _checked_triplets(
-    triplets: Any, num_units: int, name: Callable[[int], str] = "triplets[{}]".format
-) -> np.ndarray:
-    """Returns int32 [triplets, 3]. `name(t)` says where a triplet came from."""
-    found = checks.sequence("triplets", [] if triplets is None else triplets)
-    if found.ndim == 0:
-        raise InputError(
-            f"triplets is {triplets!r}, but must list three units in each row. To choose some from "
-            "data, pass boltz.MaxEnt.choose_triplets(rows, count)."
-        )
-    found = found.reshape(0, 3) if not found.size else found
-    if found.ndim != 2 or found.shape[1] != 3:
-        raise InputError(
-            f"triplets has the shape {list(found.shape)}, but must be [triplets, 3]: three units "
-            "in each row."
-        )
-    valid = (found >= 0) & (found < num_units) & (found == np.floor(found))
-    for t in np.flatnonzero(~valid.all(1))[:1]:
-        raise InputError(
-            f"{name(t)} is {found[t].tolist()}, which is out of range: the {num_units} units are "
-            f"the whole numbers from 0 to {num_units - 1}."
-        )
-    found = found.astype(np.int32, order="C")
-    ordered = np.sort(found)
-    for t in np.flatnonzero((np.diff(ordered) == 0).any(1))[:1]:
-        raise InputError(f"{name(t)} is {found[t].tolist()}. Give three different units.")
-    order = np.lexsort(ordered.T)
-    for i in np.flatnonzero((np.diff(ordered[order], axis=0) == 0).all(1))[:1]:
-        raise InputError(
-            f"{name(order[i])} and {name(order[i + 1])} both join the units "
-            f"{ordered[order[i]].tolist()}. Give each triplet once, in any order."
-        )
-    found.flags.writeable = False
-    return found
 
 
 def _most_active(rows: Any, count: int, weights: Any = None, counts: Any = None) -> np.ndarray:

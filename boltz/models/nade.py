@@ -19,11 +19,24 @@ _BLOCK_ENTRIES = 2**25  # of the hidden layers that an accelerator holds at once
 
 
 class NADE(Autoregressive, family="nade"):
-    """One hidden layer serves every column. Its input grows by one term for each.
+    """A directed model in which one hidden layer serves every column (Larochelle and Murray 2011).
 
         fieldᵢ = bᵢ + Vᵢ · relu(c + Σ_{j<i} (x − centre)ⱼ Wⱼ)
 
-    The rectifier is that of Uria, Murray and Larochelle (2014).
+    The rectifier is that of Uria, Murray and Larochelle (2014). The hidden layer differs for each
+    column, so a step costs several of a `MADE`'s. On a CPU its gradient is a rule of its own, which
+    keeps the memory of one column, and `jax.jvp` does not apply.
+
+    Its likelihood and its samples are exact, and only a prefix of its order can be clamped.
+    `Autoregressive` has its methods and its training defaults.
+
+    Args:
+        num_visible: How many columns a row has.
+        num_hidden: The width of the hidden layer.
+        units: The type of the columns, or a list with that of each: any but `Gaussian`.
+        rngs: For the first weights.
+        **options: The `order` in which the columns are drawn, and any `groups`, `label` and
+            `inputs`. See `Roles`.
 
     Attributes:
         hidden_weights: W: [units, hidden].

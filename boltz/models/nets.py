@@ -1,4 +1,7 @@
-"""The networks that ship. Each adds a term bᵀx, which `fit` starts from the data."""
+"""The networks that ship, as goodnesses for `Undirected`. Their files load without code.
+
+Each ends in a `readout` that starts at zero, and adds a term bᵀx, which `fit` starts from the data.
+"""
 
 import itertools
 import math
@@ -17,12 +20,15 @@ _BRANCH = 0.1
 
 
 class MLP(nnx.Module):
-    """A goodness from fully connected layers with the SiLU activation.
+    """A network for `Undirected`, from fully connected layers with the SiLU activation.
+
+        net(x) = readout · layers(x) + bᵀx
 
     Args:
         num_inputs: The entries of a state: the columns, times their states if they are categorical,
             and then any hidden units.
         widths: Of the hidden layers.
+        rngs: For the first weights.
     """
 
     def __init__(
@@ -60,12 +66,17 @@ class MLP(nnx.Module):
 
 
 class ConvNet(nnx.Module):
-    """A goodness for images. Each 4 × 4 convolution halves the sides, and every position of the
-    last has weights of its own.
+    """A network of images for `Undirected`, from 4 × 4 convolutions that each halve the sides.
+
+        net(x) = readout · layers(x) + bᵀx
+
+    Every position of the last layer has weights of its own. The convolutions are products with
+    patches, since on a CPU the gradient of `nnx.Conv` is many times slower in a compiled loop.
 
     Args:
         shape: (height, width), or (height, width, states) for categorical pixels.
         channels: Of each convolution.
+        rngs: For the first weights.
     """
 
     def __init__(
@@ -103,13 +114,20 @@ def _patches(images: jax.Array) -> jax.Array:
 
 
 class ResNet(nnx.Module):
-    """A goodness for images, from residual blocks of two 3 × 3 convolutions (He et al. 2016).
-    It has no BatchNorm, with which a state's goodness would depend on its batch.
+    """A network of images for `Undirected`, from residual blocks of two 3 × 3 convolutions.
+
+        net(x) = readout · silu(blocks(x)) + bᵀx
+
+    It follows He et al. (2016), but has no BatchNorm, with which a state's goodness would depend on
+    its batch. Each branch is scaled by 0.1, which keeps G smooth enough for its gradient to guide
+    the chains. So it starts nearly linear, and can stall on a pattern with no pairwise trace, such
+    as parity.
 
     Args:
         shape: (height, width), or (height, width, states) for categorical pixels.
         channels: Of each block. The first halves the sides, and so does each that differs from the
             one before.
+        rngs: For the first weights.
     """
 
     def __init__(
@@ -169,14 +187,20 @@ def _image(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 class Transformer(nnx.Module):
-    """A goodness for sequences, in which every position attends to every other (Vaswani et al.
-    2017). Each position has an embedding and a readout of its own.
+    """A network of sequences for `Undirected`, in which every position attends to every other.
+
+        net(x) = readout · silu(blocks(embedding(x))) + bᵀx
+
+    The blocks follow Vaswani et al. (2017), and each position has an embedding and a readout of its
+    own. The time grows faster than the length. On a very small table, `weight_decay` can shut the
+    attention, so that it learns only the columns' means: set that to 0.
 
     Args:
         shape: (length,) for bits, or (length, states) for categories. The second axis may hold any
             entries of a position, such as a row of an image.
         widths: Of each block.
         num_heads: Of each block's attention. It must divide the widths.
+        rngs: For the first weights.
     """
 
     def __init__(

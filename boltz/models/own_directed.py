@@ -17,7 +17,7 @@ from boltz.core.errors import InputError, blaming
 from boltz.core.listing import every_state
 from boltz.core.order import Order
 from boltz.core.structures import Network, compiled_goodness, log2_states
-from boltz.models import written
+from boltz.models import soundness, written
 from boltz.models.base import Source, Tabular
 from boltz.models.directed import checked_rows, conditionals
 
@@ -26,14 +26,27 @@ _MOST_BITS = 14  # of the states that are listed, to check the module
 
 
 class Directed(Tabular, family="directed"):
-    """p(x) = exp net.log_prob(x), which learns from its exact likelihood and needs no chain.
+    """Any module with a likelihood and an exact sampler, as a directed model.
+
+        G(x) = net.log_prob(x),    and Z = 1
+
+    It learns from that likelihood, and needs no chain. It has no conditionals, so a row is known
+    whole or not at all. To clamp entries, make it the base of an `Undirected`. A file holds no
+    code, so load it with `net=`.
+
+    With at most 2¹⁴ states, its probabilities are checked to sum to one, and 4,096 of its samples
+    to have their pair frequencies. A larger module is taken on trust, so try it on a few columns
+    first.
+
+    Its training defaults are a `batch_size` of 64, a `learning_rate` of 1 / √parameters kept
+    between 0.001 and 0.05, and a `weight_decay` of 1 / rows.
 
     Args:
         net: An NNX module with `log_prob(rows)`: float32 [batch, columns] -> [batch], and
             `sample(key, num_samples)` -> [num_samples, columns]. Both work under `jax.jit`. A
             category is its code, and a real value is as the data has it. The model holds a copy.
         num_visible: How many columns there are.
-        units: Their type, or a list with that of each: any but bins.
+        units: Their type, or a list with that of each: any but `Bins`.
         groups: Sets of binary columns of which the module has exactly one on.
     """
 
@@ -54,9 +67,10 @@ class Directed(Tabular, family="directed"):
         self.columns = Columns.of(num_visible, 0, units, None, groups=groups)
         if self.columns.binned:
             raise InputError("A directed module has no bins. Make such a column boltz.Gaussian().")
-        self.turns, self._running_layers = Order.at_once(self.columns), written.running_layers(net)
+        self.turns = Order.at_once(self.columns)
+        self._running_layers = soundness.running_layers(net)
         self.net: Any = written.held(net)
-        written.examine(self.structure())
+        soundness.examine(self.structure())
         self.check()
 
     @property
@@ -146,7 +160,7 @@ class Directed(Tabular, family="directed"):
         return middle, np.log((high - low) / 2)
 
     def check_batch_statistics(self) -> None:
-        written.refuse_running_layers(self._running_layers)
+        soundness.refuse_running_layers(self._running_layers)
 
     def training_defaults(self, num_rows: float, variance: float) -> dict[str, Any]:
         count = sum(array.size for array in self.structure().arrays)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,17 +41,30 @@ class _Memory(NamedTuple):
 
 
 class PixelCNN(Shared, family="pixel_cnn"):
-    """Pixels are drawn row by row, each from residual layers that see only earlier ones.
+    """A directed model of images, from causal convolutions (van den Oord et al. 2016).
 
-    Filters are blind to what is far away, and to where they are. So the first layer also gets an
-    embedding of the place, and a context: a NADE's hidden layer over all the rows above.
+        h₀ = F ∗ x + place + context,    hₖ = hₖ₋₁ + (Fₖ ∗ relu(hₖ₋₁) + cₖ) / 2
+        field = b + relu(the last h) V
+
+    Pixels are drawn row by row. F sees the 24 earlier pixels within three of each, and each Fₖ five
+    places, at dilations of 1, 2, 4 and 1 in turn. Filters are blind to what is far away, and to
+    where they are. So the first layer also gets an embedding of the place, and a context: a NADE's
+    hidden layer over all the rows above. It takes no groups, label, inputs or order.
+    `Autoregressive` has its methods.
+
+    Its training defaults are a `batch_size` of 2,048 / pixels, from 8 to 64, and a `learning_rate`
+    of 0.005. In place of `weight_decay` it has a `decoupled_decay` of 500 / rows, at most 1. Its
+    filters learn by Muon (Jordan et al. 2024).
 
     Args:
         shape: (height, width).
         channels: Of each layer.
         depth: How many residual layers there are.
-        units: The type of every pixel.
+        units: The type of every pixel: any but `Gaussian`.
+        rngs: For the first weights.
     """
+
+    _SIZES = ("shape", "channels", "depth")
 
     def __init__(
         self,
@@ -168,11 +181,6 @@ class PixelCNN(Shared, family="pixel_cnn"):
 
     def arguments(self) -> dict[str, Any]:
         return {"shape": list(self.shape), "channels": self.layers[0], "depth": len(self.layers)}
-
-    @classmethod
-    def from_arrays(cls, **arrays: Any) -> Self:
-        """The inverse of `to_arrays`."""
-        return cls._filled(arrays, "shape", "channels", "depth")
 
 
 def _around(images: jax.Array, offsets: Offsets) -> jax.Array:

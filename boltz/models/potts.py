@@ -16,7 +16,7 @@ from boltz.core.errors import InputError
 from boltz.core.pairs import Pairs
 from boltz.core.protocols import Parameters
 from boltz.core.units import Categorical
-from boltz.models import Config, screening, written
+from boltz.models import Config, links, screening, written
 from boltz.models.base import check_room, dot
 from boltz.models.pairwise import Pairwise
 
@@ -26,17 +26,28 @@ _log = logging.getLogger("boltz")
 
 
 class Potts(Pairwise, family="potts"):
-    """G(x) = Σᵢ<ⱼ W[i, xᵢ, j, xⱼ] + Σᵢ b[i, xᵢ], over codes xᵢ from 0 to `num_states` − 1.
+    """A Potts model: categorical sites that are coupled in pairs, with none hidden.
+
+        G(x) = Σᵢ<ⱼ W[i, xᵢ, j, xⱼ] + Σᵢ b[i, xᵢ]
 
     Many (W, b) give one distribution, since a function of xᵢ alone can move between them.
     `to_arrays(gauge="zero_sum")` picks the one to compare or publish.
 
+    By default `fit` climbs the likelihood of up to 2²⁰ couplings, which is 69 protein sites, and
+    beyond that the pseudolikelihood, by L-BFGS. That is much faster, and as good for contacts and
+    mutations, but its samples are poorer. `weight_decay` is c × neighbours × (states − 1) / rows,
+    where c is 0.02 for the first and 0.05 for the second.
+
     Args:
+        num_sites: How many columns a row has.
+        num_states: Each site takes the codes from 0 to one below this.
         edges: The pairs of sites that are coupled, counted from 0: [edges, 2]. By default, all.
+        rngs: Not used: every parameter starts at zero.
+        **roles: Any `label` column, and `inputs` that are always given. See `Roles`.
 
     Attributes:
         couplings: W[i, :, j, :] for each (i, j) of `edges`: [edges, states, states].
-        bias: [sites × states].
+        bias: b: [sites × states].
     """
 
     def __init__(
@@ -161,21 +172,8 @@ def norms_of(pairs: Pairs, blocks: np.ndarray, kept: Any = slice(None)) -> np.nd
 
 def _sorted(edges: Any, num_sites: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `Pairs` has them; where each came from; and which of `edges` were turned round."""
-    given = checks.numeric("edges", edges)
-    given = given.reshape(0, 2) if not given.size else given
-    if given.ndim != 2 or given.shape[1] != 2:
-        raise InputError(f"edges has the shape {list(given.shape)}, but must be [edges, 2].")
-    outside = ~np.isin(given, np.arange(num_sites)).all(1) | (given[:, 0] == given[:, 1])
-    for row in np.flatnonzero(outside)[:1]:
-        raise InputError(
-            f"edges[{row}] is {given[row].tolist()}, but must be two different sites, from 0 to "
-            f"{num_sites - 1}."
-        )
-    ends, order, counts = np.unique(
-        np.sort(given).astype(int), return_index=True, return_counts=True, axis=0
-    )
-    for twice in ends[counts > 1][:1]:
-        raise InputError(f"edges lists the sites {twice.tolist()} twice. Give each pair once.")
+    given = links.checked("edges", edges, num_sites)
+    ends, order = np.unique(np.sort(given), return_index=True, axis=0)
     return ends, order, given[:, 0] > given[:, 1]
 
 

@@ -25,19 +25,33 @@ _ARRAYS = ("weights", "bias", "hidden_bias", "log_gain", "likeness", "frequencie
 
 
 class ProteinRBM(Machine, family="protein"):
-    """G(v, h) = Σᵢ gᵢ (vᵢ − fᵢ)ᵀ A (Wᵢ (h − ½) + bᵢ) + Σᵢ vᵢᵀ log f̄ + cᵀh, with each vᵢ one-hot.
+    """An RBM for alignments, in which alike letters share their weights and each site has a gain.
+
+        G(v, h) = Σᵢ gᵢ (vᵢ − fᵢ)ᵀ A (Wᵢ (h − ½) + bᵢ) + Σᵢ vᵢᵀ log f̄ + cᵀh,    with each vᵢ one-hot
 
     Weight decay acts on W and b, so AAᵀ is the prior's covariance between letters, and a letter
     that a site has never shown is judged by its like. The gain g escapes decay: a conserved site
     grows sharp as a whole, and its rare letters keep their order. Riesselman, Ingraham and Marks
     (2018) share letters and gate sites in a variational autoencoder.
 
+    It is for the effects of mutations, and gives no contacts. One alone is noisy, so average the
+    scores of many. Its training defaults are a `batch_size` and `num_chains` of 64, a
+    `learning_rate` of 0.025, and a `weight_decay` of 7 / rows.
+
     Args:
-        alphabet: The letter of each state. Only amino acids are taken to be alike.
+        num_sites: How many columns a row has.
+        num_states: How many letters a site can take, with the gap.
+        num_hidden: How many hidden bits there are.
+        alphabet: The letter of each state. Only amino acids are taken to be alike, by BLOSUM62.
+        rngs: For the first weights.
+        **roles: Any `label` column, and `inputs` that are always given. See `Roles`.
 
     Attributes:
-        weights, bias, hidden_bias, log_gain: W [sites, states, hidden], b, c and log g.
-        likeness: A.
+        weights: W: [sites, states, hidden].
+        bias: b: [sites, states].
+        hidden_bias: c: [hidden].
+        log_gain: log g: [sites].
+        likeness: A, which is fixed: [states, states].
         frequencies: f, which `fit` takes from the data. f̄ is its mean over the sites.
     """
 
@@ -118,9 +132,7 @@ class ProteinRBM(Machine, family="protein"):
         arrays = {name: arguments.pop(name) for name in _ARRAYS}
         shape = checks.parameter("weights", arrays["weights"], (None,) * 3).shape
         model = cls._unfilled(*shape, **arguments)
-        for name, array in arrays.items():
-            old = getattr(model, name)
-            setattr(model, name, type(old)(jnp.asarray(checks.parameter(name, array, old.shape))))
+        model._assign(arrays)
         if not (model.frequencies[...] > 0).all():
             raise InputError("frequencies must all be above zero.")
         return model

@@ -17,7 +17,22 @@ from boltz.models.pairwise import Options, Pairwise, flattened, small_weights
 
 
 class RBM(Pairwise, family="rbm"):
-    """G(v, h) = vᵀWh + aᵀv + bᵀh. Given either layer, the units of the other are independent.
+    """A restricted Boltzmann machine: given either layer, the units of the other are independent.
+
+        G(v, h) = vᵀWh + aᵀv + bᵀh
+
+    So a sweep draws a layer at a time, and the hidden units are summed out exactly. A Gaussian
+    column enters as its standardised value z, and adds −z²/2.
+
+    Args:
+        num_visible: How many columns a row has.
+        num_hidden: How many hidden units there are.
+        units: The type of the columns, or a list with that of each: "binary", "spin",
+            `Categorical`, `Gaussian`, `Levels` or `Bins`.
+        hidden_units: "binary" or "spin". By default spins only if all the columns are.
+        rngs: For the first weights.
+        **roles: Any one-hot `groups`, `label` column and `inputs` that are always given. See
+            `Roles`.
 
     Attributes:
         weights: W: [visible, hidden], where a categorical column has a row for each of its states.
@@ -66,22 +81,24 @@ class RBM(Pairwise, family="rbm"):
         hidden_units: str | None = None,
         **options: Unpack[Options],
     ) -> Self:
-        """The RBM with these parameters. `weights` is [visible, hidden]."""
+        """The RBM with these parameters.
+
+        Args:
+            weights: [visible, hidden], or [columns, states, hidden] if all are categories.
+            visible_bias: [visible], or likewise [columns, states].
+            hidden_bias: [hidden].
+            units: The type of the columns, or a list with that of each.
+            hidden_units: "binary" or "spin". By default spins only if all the columns are.
+            **options: `centre` and `log_scale`, each with an entry for every Gaussian column and 0
+                by default; and any `groups`, `label` and `inputs`.
+        """
         weights = flattened("weights", weights, 2, units)
-        visible, hidden = weights.shape
         visible_bias = flattened("visible_bias", visible_bias, 1, units)
-        visible_bias = checks.parameter("visible_bias", visible_bias, (visible,))
-        hidden_bias = checks.parameter("hidden_bias", hidden_bias, (hidden,))
-        model = cls._outline(
-            columns_in("weights", visible, units),
-            hidden,
-            units=units,
-            hidden_units=hidden_units,
-            **options,
+        sizes = columns_in("weights", len(weights), units), weights.shape[1]
+        model = cls._outline(*sizes, units=units, hidden_units=hidden_units, **options)
+        model._assign(
+            {"weights": weights, "visible_bias": visible_bias, "hidden_bias": hidden_bias}
         )
-        model.weights = nnx.Param(jnp.asarray(weights))
-        model.visible_bias = nnx.Param(jnp.asarray(visible_bias))
-        model.hidden_bias = nnx.Param(jnp.asarray(hidden_bias))
         model.check()
         return model
 

@@ -16,10 +16,18 @@ from boltz.models.machine import BoltzmannMachine
 
 
 class SemiRBM(BoltzmannMachine, family="semi_rbm"):
-    """G(v, h) = vᵀLv/2 + vᵀWh + aᵀv + bᵀh: an RBM whose visible units are also coupled.
+    """An RBM whose visible units are also coupled (Osindero and Hinton 2008).
 
-    The hidden units are independent given a row, and so are summed out exactly. The arguments and
-    arrays are those of a `BoltzmannMachine`, with zeros between hidden units.
+        G(v, h) = vᵀLv/2 + vᵀWh + aᵀv + bᵀh
+
+    The hidden units are independent given a row, and so are summed out exactly. Its arrays are
+    those of a `BoltzmannMachine`, with zeros between hidden units.
+
+    Args:
+        num_visible: How many columns a row has.
+        num_hidden: How many hidden units there are.
+        **options: `rngs`, and any `units`, `hidden_units`, `groups`, `label` and `inputs`, as for a
+            `BoltzmannMachine`.
     """
 
     def __init__(self, num_visible: int, num_hidden: int, **options: Any) -> None:

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from boltz.core import checks
 from boltz.core.columns import Units
 from boltz.core.errors import InputError
 from boltz.models.directed import Autoregressive, Masks
@@ -16,6 +15,7 @@ class Shared(Autoregressive):
     """They draw the columns in their own order, and end in a `readout` that starts at zero."""
 
     UNIT_AXES: ClassVar = {}
+    _SIZES: ClassVar[tuple[str, ...]]  # the names of the constructor's first arguments
 
     def __init__(self, num_visible: int, units: Units) -> None:
         super().__init__(num_visible, units)
@@ -54,14 +54,14 @@ class Shared(Autoregressive):
         return {name: x for name, x in arrays.items() if name != "order"} | self.arguments()
 
     @classmethod
-    def _filled(cls, arrays: dict[str, Any], *sizes: str) -> Self:
+    def from_arrays(cls, **arrays: Any) -> Self:
+        """The inverse of `to_arrays`."""
         try:
-            model = cls._unfilled(*(arrays[x] for x in sizes), units=arrays.get("units", "binary"))
-            for name, parameter in model._parameters().items():
-                stem, _, index = name.partition("/")
-                value = arrays[stem][int(index)] if index else arrays[stem]
-                nnx.update(parameter, jnp.asarray(checks.parameter(name, value, parameter.shape)))
-        except LookupError as error:
+            sizes = (arrays[name] for name in cls._SIZES)
+            model = cls._unfilled(*sizes, units=arrays.get("units", "binary"))
+            names = (name.partition("/")[0] for name in model._parameters())
+            model._assign({name: arrays[name] for name in names})
+        except KeyError as error:
             raise InputError(f"from_arrays lacks {error}. Give all that to_arrays does.") from None
         return model
 

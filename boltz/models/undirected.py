@@ -20,7 +20,7 @@ from boltz.core.corrected import Corrected, log_base
 from boltz.core.errors import InputError
 from boltz.core.protocols import check_model
 from boltz.core.structures import Network
-from boltz.models import written
+from boltz.models import soundness, written
 from boltz.models.base import Machine, Source, Tabular, checksum
 from boltz.models.nets import NETS
 from boltz.models.own_directed import Directed
@@ -66,24 +66,60 @@ class _Fixed(nnx.Module):
 
 
 class Undirected(Machine, family="undirected"):
-    """G(v, h) = net(v, h) + log q(v), where the base q is a directed model, or else a normal
-    distribution over each Gaussian column, or else absent.
+    """Any Flax module as the goodness.
+
+        G(v, h) = net(v, h) + log q(v)
+
+    The base q is a directed model, or else a standard normal distribution over each standardised
+    Gaussian column, or else absent. With a directed one, the network has only to learn what that
+    gets wrong, and chains and annealing start from its samples.
+
+    The network must be finite for every state, and each state's value must depend on that state
+    alone. It is tried on 61 states when it is wrapped, and `fit` refuses a BatchNorm that would
+    learn. Over Gaussian columns it must grow more slowly than z²/2, as linear layers with SiLU,
+    ReLU or tanh do. Those move by Hamiltonian Monte Carlo, under which features narrower than about
+    a hundredth of a column's spread mix slowly. A file holds no code, so load a network of your own
+    with `net=`, and a model on a base of your own with `like=`.
+
+    Its training defaults, unless the table is small or `folds` is given, are:
+
+    - `batch_size` and `num_chains` 64, and as many `steps` as rows, from 16,000 to 40,000.
+    - `learning_rate` 0.4 / √parameters, less for spins, and at most 0.05.
+    - With over 32 discrete units outside any block, 4 Langevin moves a step in place of sweeps.
+    - `decoupled_decay` 3 √columns × ∜parameters / rows, at most parameters / 50,000, or 0 if
+      `weight_decay` or an optimiser is given. Raise it if the validation likelihood peaks early. It
+      acts on parameters with two axes or more, and on any named `readout`. Give the last layer one
+      or the other, or it will grow until it undoes the decay of the rest.
 
     Args:
         net: Any NNX module: float32 [batch, *shape] -> [batch]. Categorical units get a last
-            one-hot axis. Beside columns of another type, they instead take up an entry for each
-            of their states in [batch, units]. Levels and bins are categories, but two of them are
-            one bit. A Gaussian column is standardised. The model holds a copy, with dropout off.
+            one-hot axis. Beside columns of another type, they instead take up an entry for each of
+            their states in [batch, units]. Levels and bins are categories, but two of them are one
+            bit. A Gaussian column is standardised. The model holds a copy, with dropout off.
         shape: Of one state. Rows stay flat everywhere else.
         units: The type of the columns, or a list with that of each. By default the base's, or bits.
         blocks: Sets of columns, each a list of flat indices or a mask, such that G is affine in any
-            one set while the rest stand still. Each is then drawn at once, from the gradient.
-        num_hidden: With hidden units the call is `net(visible, hidden)`, the second being
-            [batch, num_hidden]. If it is affine in them, they are summed out exactly.
+            one set while the rest stand still. Each is then drawn at once, from the gradient. G
+            must be so as a function of real numbers: x² is not, though it equals x on bits. The
+            claim is checked on some states, and each draw has a Metropolis test too.
+        num_hidden: With hidden units the call is `net(visible, hidden)`, the second being [batch,
+            num_hidden]. If it is affine in them, they are summed out exactly at any width.
+            Otherwise each costs an evaluation of G in a sweep, and their sum is enumerated or
+            annealed.
         hidden_units: "binary" or "spin". By default spins only if all the columns are.
-        base: A directed model, or a module that `Directed` takes. It is held fixed.
-        centre, log_scale: [Gaussian columns]. The network sees z = (v − centre) / exp(log_scale).
-            By default they come from the base's samples, or else `fit` sets them from the data.
+        base: A directed model, or a module that `Directed` takes. It is held fixed, and the model
+            takes its roles and schema. Any entries can be clamped, whatever its order.
+        centre: Of the Gaussian columns, which the network sees as z = (v − centre) /
+            exp(log_scale).
+        log_scale: Likewise. Neither is learned. By default they come from the base's samples, or
+            else `fit` sets them from the data.
+        **roles: Any one-hot `groups`, `label` column and `inputs` that are always given. See
+            `Roles`.
+
+    Attributes:
+        net: The model's copy of the network.
+        affine: Whether the network is proved to be affine in the hidden units: they are only added,
+            sliced, reshaped, and multiplied by what does not depend on them.
     """
 
     def __init__(
@@ -114,7 +150,7 @@ class Undirected(Machine, family="undirected"):
         )
         self.blocks = () if blocks is None else checks.disjoint("blocks", blocks, self.num_visible)
         self.net: Any = written.held(net)
-        self._running_layers = written.running_layers(net)
+        self._running_layers = soundness.running_layers(net)
         base = None if base is None else _as_base(base, self.columns)
         if base is not None and self.columns.real.any() and centre is None and log_scale is None:
             centre, log_scale = base.scales()
@@ -126,11 +162,11 @@ class Undirected(Machine, family="undirected"):
         if base is not None:
             self._attach(schema=base.schema)
         self.flops, self.affine = 0.0, False
-        self.flops = written.examine(self.family_structure())
+        self.flops = soundness.examine(self.family_structure())
         self.affine = bool(num_hidden) and self._is_affine()
         self._check_net()
         # Weights of zero would hide a fault.
-        written.check_alone(written.nearby(self.family_structure()))
+        soundness.check_alone(written.nearby(self.family_structure()))
 
     def goodness(self, states: Any) -> jax.Array:
         units, base = self.as_units(states), self._base_structure()
@@ -188,16 +224,16 @@ class Undirected(Machine, family="undirected"):
                     raise InputError(
                         f"blocks[{number}] holds part of the group {list(group)}. Give all or none."
                     )
-        written.check(self.family_structure())
+        soundness.check(self.family_structure())
 
     def check_as_it_learns(self, rows: np.ndarray, *, everywhere: bool) -> None:
         hidden = np.ones((len(rows), self.num_hidden))
-        written.check_finite(self.structure(), np.hstack([rows, hidden]))
+        soundness.check_finite(self.structure(), np.hstack([rows, hidden]))
         if everywhere:
-            written.check_blocks(written.nearby(self.structure()), " once its parameters move")
+            soundness.check_blocks(written.nearby(self.structure()), " once its parameters move")
 
     def check_batch_statistics(self) -> None:
-        written.refuse_running_layers(self._running_layers + written.running_layers(self))
+        soundness.refuse_running_layers(self._running_layers + soundness.running_layers(self))
 
     def _shipped(self) -> str | None:
         return next((name for name, kind in NETS.items() if type(self.net) is kind), None)

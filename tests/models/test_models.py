@@ -150,6 +150,23 @@ def test_arrays_round_trip(name):
     assert ref.same_parameters(model, build(**model.to_arrays()))
 
 
+@pytest.mark.parametrize(
+    ("build", "name"),
+    [
+        (lambda rngs: boltz.DBM(4, (3, 2), rngs=rngs), "biases"),
+        (lambda rngs: boltz.MADE(4, (3, 2), rngs=rngs), "hidden_weights"),
+        (lambda rngs: boltz.PixelCNN((2, 2), 3, 2, rngs=rngs), "filters"),
+    ],
+)
+def test_a_list_of_arrays_with_a_wrong_length_or_shape_is_refused(build, name):
+    model = build(nnx.Rngs(0))
+    arrays = model.to_arrays()
+    *others, last = arrays[name]
+    for wrong in (others, [*others, last, last], [*others, last[1:]]):
+        with pytest.raises(boltz.InputError, match=name):
+            model.from_arrays(**arrays | {name: wrong})
+
+
 @pytest.mark.parametrize("family", [BoltzmannMachine, RBM])
 def test_constructors_leave_biases_zero_and_match_hidden_units_to_spins(family):
     model = family(5, 3, units="spin", rngs=nnx.Rngs(0))

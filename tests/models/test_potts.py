@@ -41,8 +41,8 @@ def test_an_edge_may_be_given_either_way_round():
 @pytest.mark.parametrize(
     ("edges", "message"),
     [
-        ([[0, 1], [1, 0]], r"sites \[0, 1\] twice"),
-        ([[0, 1], [2, 2]], r"edges\[1\] is .* two different sites"),
+        ([[0, 1], [1, 0]], r"nodes \[0, 1\].* twice"),
+        ([[0, 1], [2, 2]], r"edges\[1\] is a self-loop"),
         ([[0, 3]], "from 0 to 2"),
         ([[0, 1.5]], "from 0 to 2"),
         ([0, 1], r"must be \[edges, 2\]"),

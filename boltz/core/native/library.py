@@ -1,4 +1,9 @@
-"""Finding the compiled library, and handing it to XLA if that is safe."""
+"""Finding the compiled library, and handing it to XLA if that is safe.
+
+It is built against the oldest jaxlib that boltz supports, and loads in newer ones that accept it.
+It chooses its vectors when it runs, up to the widest that BOLTZ_VECTORS allows. It lies in `core`
+because a Potts model's goodness calls it too (see `couple`).
+"""
 
 import ctypes
 import functools
