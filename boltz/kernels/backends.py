@@ -1,4 +1,17 @@
-"""Which kernels run the sweeps. Every back end samples the same chain, rounding ties aside."""
+"""Which kernels run the sweeps, as `backend=` or BOLTZ_BACKEND asks.
+
+    native      C++, on a CPU, for pairwise models with no filters or real units
+    jax         the reference, which goes from site to site; it takes everything, on any device
+    parallel    plain JAX with no loop over sites, in float32 (see `fixed_point`)
+    gpu         the same, with products on the matrix units (see `split`)
+
+"auto" is the first that serves of native and jax on a CPU. On an accelerator it is gpu where the
+products are large, and else parallel. On a CPU those two are slower, and serve to rehearse. A model
+that the chosen kernels do not take gets the jax ones.
+
+All use the same random numbers and visit the sites in the same order, so they make the same draws,
+rounding ties aside. A tie sends that chain another way, so long runs agree only in distribution.
+"""
 
 import jax
 

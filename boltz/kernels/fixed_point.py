@@ -8,7 +8,8 @@ earlier sites and the old values of the later ones:
 A *pass* evaluates all of these at once, from a guess at x. The first site is right after one pass,
 the second after two, and so on. A guess that a pass leaves unchanged satisfies every equation, and
 so is the sweep's own result (Song, Meng, Liao and Ermon 2021). A wrong guess at one site seldom
-changes another's draw, so that takes far fewer passes than there are sites.
+changes another's draw, so that takes far fewer passes than there are sites: a trained model needs
+8 to 24. Their number is never capped, since a strongly coupled chain can need one for each site.
 """
 
 import math

@@ -1,4 +1,20 @@
-"""The native sweeps as a JAX function."""
+"""The native sweeps, which are in `core/native`, as a JAX function. `jax.export` refuses the call.
+
+They share the chains among XLA's threads. What a sweep costs depends on the kernel:
+
+- A fully connected or layered machine pays for each flip. A chain keeps its fields, in strips of 64
+  units, and adds only the rows of W whose units have changed, so cold and sparse models are the
+  fastest. Hot chains look theirs up in tables, if a call has 64 chains or more.
+- Kept fields are summed afresh every 32 sweeps, and more often if a weight exceeds 8. How a run is
+  cut into calls can thus change a rounding.
+- Each call in strips copies the weights: once those of a fully connected machine, twice a layered
+  one's, and up to four times for categories that fill a strip poorly. So one call of ten sweeps is
+  cheaper than ten of one, and for one sweep of a few chains the JAX kernels can be the faster.
+- A Potts model pays for each neighbour, and makes no copy. With a few dozen chains or fewer,
+  reading W is most of a sweep.
+- A graph has a chain in each lane of a vector, so fewer than 16 chains leave some of AVX-512 idle.
+  Small machines are swept as graphs too (see `strips.is_small`).
+"""
 
 import functools
 from typing import Any, NamedTuple

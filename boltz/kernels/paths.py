@@ -1,4 +1,4 @@
-"""Sweeps at a place on a path, and how much the goodness rises from one place to another."""
+"""Sweeps at one β of a path, and the log-weight increment from there to another."""
 
 import math
 from typing import NamedTuple
@@ -37,24 +37,24 @@ def sweep_at(
     path: Path,
     key: jax.Array,
     states: jax.Array,
-    place: jax.Array,
+    beta: jax.Array,
     clamp: jax.Array | None,
     lots: Lots | None = None,
 ) -> Swept:
-    """One sweep. `place` may differ by chain only on a path that blends no structures."""
-    base, beta = path.base, path.beta_at(place)
+    """One sweep. `beta` may differ by chain only on a path that blends no structures."""
+    base, first_leg = path.base, path.beta_at(beta)
     chains, noise = lots or Lots.of(path, key, len(states))
 
     def sweep(fields: jax.Array) -> tuple[jax.Array, jax.Array]:
         options = {"base": fields, "precision": base.precision, "clamp": clamp, "chains": chains}
-        swept, gaps = sweeps.along(path.structure_at(place), key, states, beta[None], **options)
+        swept, gaps = sweeps.along(path.structure_at(beta), key, states, first_leg[None], **options)
         return swept, gaps[0]
 
     if base.num_components == 1:
         states, gaps = sweep(base.fields[..., 0, :])
         return Swept(states, gaps, jnp.zeros((len(states), 1), jnp.float32))
     # Given its component, a chain feels that one's fields alone.
-    scores = _felt(path, product(states, base.fields.T) + base.offsets, beta)
+    scores = _felt(path, product(states, base.fields.T) + base.offsets, first_leg)
     chosen = random.winner(scores + noise)
     states, gaps = sweep(product(chosen, base.fields))
     linear = product(states, base.fields.T)
@@ -63,18 +63,18 @@ def sweep_at(
     return Swept(states, gaps + ((chosen * linear).sum(-1) - nearest), behind)
 
 
-def rise(path: Path, swept: Swept, place: jax.Array, to: jax.Array) -> jax.Array:
-    """G at `to` less G at `place`, where the states were swept: [chains].
+def rise(path: Path, swept: Swept, beta: jax.Array, to: jax.Array) -> jax.Array:
+    """The log-weight increment: G at `to` less G at `beta`, where the states were swept: [chains].
 
     It is formed from differences, since two large totals would cancel.
     """
-    old, new = path.beta_at(place), path.beta_at(to)
+    old, new = path.beta_at(beta), path.beta_at(to)
     total = (new - old) * swept.gaps
     if (count := path.base.num_components) > 1:
         before, after = (jax.nn.logsumexp(_felt(path, swept.behind, x), -1) for x in (old, new))
         total += after - before - (new - old) * math.log(count)
     if path.blends:
-        total += new * path.change(place, to, swept.states)
+        total += new * path.change(beta, to, swept.states)
     return total
 
 
@@ -96,15 +96,15 @@ def across(
     path: Path,
     key: jax.Array,
     states: jax.Array,
-    places: jax.Array,
+    betas: jax.Array,
     clamp: jax.Array | None,
     first_sweep: int,
 ) -> tuple[jax.Array, jax.Array]:
-    """Sweeps at each place but the last. Returns the states, and each rise: [sweeps, chains]."""
+    """Sweeps at each β but the last. Returns the states, and the increments: [sweeps, chains]."""
 
     def step(states: jax.Array, move: tuple) -> tuple[jax.Array, jax.Array]:
-        index, place, to = move
-        swept = sweep_at(path, jax.random.fold_in(key, first_sweep + index), states, place, clamp)
-        return swept.states, rise(path, swept, place, to)
+        index, beta, to = move
+        swept = sweep_at(path, jax.random.fold_in(key, first_sweep + index), states, beta, clamp)
+        return swept.states, rise(path, swept, beta, to)
 
-    return lax.scan(step, states, (jnp.arange(len(places) - 1), places[:-1], places[1:]))
+    return lax.scan(step, states, (jnp.arange(len(betas) - 1), betas[:-1], betas[1:]))

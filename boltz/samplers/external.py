@@ -13,6 +13,7 @@ from boltz.core.errors import InputError
 from boltz.core.labels import labels_of
 from boltz.core.protocols import Diagnostics, Model, as_model
 from boltz.core.structures import Pairwise
+from boltz.core.weights import resampled, shares_of
 from boltz.samplers.gibbs import Chains, first_states
 
 _SWEEPS = 64  # of a simulated annealer
@@ -32,17 +33,30 @@ class SamplerError(InputError):
 
 
 class Dreams:
-    """Any `dimod.Sampler` as the `dream` of `fit`. Each step is one call of its `sample`.
+    """Any `dimod.Sampler` as the `dream` of `fit`, for a pairwise model of bits and spins.
+
+    Each step is one call of its `sample`, as is each step of a bootstrap replica, so set `steps`
+    where calls are dear. Validation uses boltz's own chains. Every read starts afresh, so a model
+    that mixes slowly needs more sweeps. Too few or too many reads are resampled. If the sampler
+    raises an exception, `fit` stops with an `InputError` whose `run` is the run so far.
+
+    Left alone, an annealer cools to ground states. So what it takes and is not given is filled in:
+
+    - `beta`; or else a `beta_schedule` of 64 sweeps, or `num_sweeps`, of which half cool from β /
+      10 and half stay at β; or else a `beta_range` that stays at β.
+    - `proposal_acceptance_criteria="Gibbs"`, and `auto_scale=False`.
 
     Args:
-        sampler: It must draw from exp(−βE). One that seeks ground states gives a wrong gradient.
+        sampler: It must draw from exp(−βE). One that seeks ground states gives a wrong gradient,
+            and D-Wave's optimisers are refused. An exact solver's states are weighted by exp(−βE).
         beta: The β at which it draws; it is sent E = −G / β. By default that at which the given
-            `beta_range` or `beta_schedule` ends, or else 1. A sampler that takes a β or a range
-            of them is told to draw at this one.
+            `beta_range` or `beta_schedule` ends, or 1 / `temperature`, or else 1. For a device,
+            measure it with `boltz.audit`.
         **parameters: For its `sample`. `num_reads` is by default the number of chains. Each call
             has a seed of its own, from the step's key and any `seed` given here.
 
     Attributes:
+        parameters: Those given, and those filled in.
         num_calls: How many calls have been made.
     """
 
@@ -68,7 +82,11 @@ class Dreams:
         return Chains(first_states(key, model, self.parameters.get("num_reads", num_chains)))
 
     def step(self, key: jax.Array, model: Model, state: Chains) -> tuple[Chains, Diagnostics]:
-        """The diagnostic `reads` is how many samples came back. Under `jit` this is a callback."""
+        """Returns the next state, and the diagnostic `reads`: how many samples came back.
+
+        Call it outside `jit` if you can. Inside, it is a host callback, which passes on only the
+        text of an exception, and which hangs on one core if the sampler itself uses JAX.
+        """
         shape, labels = state.states.shape, labels_of(model)
         arguments = (jax.random.bits(key, (2,), np.uint32), quadratic.checked(model.structure()))
 
@@ -117,7 +135,8 @@ class Dreams:
         if "num_reads" not in self._takes and _lists_every_state(rows, shares):
             energies = self.beta * bqm.energies(samples)
             shares = np.exp(energies.min() - energies)
-        return rows[_resampled(shares, count, rng)], reads
+        # Of `count` reads, each is taken once. The sampler may have sorted them by energy.
+        return rows[rng.permutation(resampled(shares_of(shares), count, rng.random()))], reads
 
     def _check_graph(self, labels: Iterable[Hashable], pairs: Iterable[tuple[Any, Any]]) -> None:
         if (adjacency := getattr(self.sampler, "adjacency", None)) is None:
@@ -194,13 +213,3 @@ def _lists_every_state(rows: np.ndarray, counts: np.ndarray) -> bool:
     """As an exact solver does, whose answer is the distribution only once it is weighted."""
     once = len(rows) == 2 ** rows.shape[1] and (counts == 1).all()
     return bool(once) and len(np.unique(rows, axis=0)) == len(rows)
-
-
-def _resampled(shares: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Systematic resampling (Kitagawa 1996): each of `count` reads is taken exactly once.
-
-    The result is shuffled, since a sampler may have sorted its reads by energy.
-    """
-    ends = shares.cumsum()
-    marks = (np.arange(count) + rng.random()) * (ends[-1] / count)
-    return rng.permutation(np.searchsorted(ends[:-1], marks, side="right"))

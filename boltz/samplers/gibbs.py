@@ -32,12 +32,15 @@ def sweep(
     clamp: Any = None,
     num_sweeps: int | jax.Array = 1,
 ) -> jax.Array:
-    """Resamples every free unit of every chain, `num_sweeps` times. Leaves p(x) invariant.
+    """Gibbs sampling: draws each free site in turn, given all the others. Leaves p(x) invariant.
+
+    It works under `jit` and `vmap`, and follows the sharding of `states`. Within a `shard_map` each
+    device counts its chains from zero, and so needs a key of its own.
 
     Args:
-        model: The machine.
+        model: Any model.
         key: A JAX random key.
-        states: [chains, units], with the visible units first.
+        states: [chains, units], with the visible columns first. A category is its code.
         clamp: A mask of the units that are held: [units] or [chains, units].
         num_sweeps: How many sweeps to run.
 
@@ -94,23 +97,35 @@ class Chains(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Gibbs:
-    """Free-running chains, which start from noise or a base and advance `num_sweeps` sweeps a step.
+    """A sampler that draws each site in turn from its exact conditional.
 
-    Kept from one learning step to the next, they are the persistent chains of Younes (1989) and
-    Tieleman (2008). Their statistics lag behind the model's by as long as they take to mix.
+        xᵢ ~ p(xᵢ | all the others)
+
+    Kept from one learning step to the next, its chains are the persistent ones of Younes (1989) and
+    Tieleman (2008), known as PCD. Their statistics lag behind the model's by as long as they take
+    to mix. In a network, a sweep evaluates G once for each unit outside any block.
+
+    Attributes:
+        num_sweeps: In each step.
     """
 
     num_sweeps: int = 1
 
     def __post_init__(self) -> None:
-        checks.whole("num_sweeps", self.num_sweeps, 1)
+        checks.whole_field(self, "num_sweeps", 1)
 
     def init(self, key: jax.Array, model: Model, num_chains: int) -> Chains:
+        """Returns the first state, whose `states` are noise, or draws of the model's base: [chains,
+        columns].
+        """
         return Chains(fresh_states(key, model, num_chains))
 
     def step(
         self, key: jax.Array, model: Model, state: Chains, *, clamp: Any = None
     ) -> tuple[Chains, Diagnostics]:
-        """The diagnostic `changed` is the share of units that the step left with a new value."""
+        """Returns the next state, and diagnostics. `clamp` is a mask of the units that are held.
+
+        The diagnostic `changed` is the share of units that the step left with a new value.
+        """
         states = sweep(model, key, state.states, clamp, self.num_sweeps)
         return Chains(states), {"changed": (states != state.states).mean(dtype=jnp.float32)}

@@ -34,18 +34,24 @@ class _Untuned:
     num_moves: int = 1
 
     def __post_init__(self) -> None:
-        checks.whole("num_moves", self.num_moves, 1)
+        checks.whole_field(self, "num_moves", 1)
 
     def _move(self) -> Callable:
         raise NotImplementedError
 
     def init(self, key: jax.Array, model: Model, num_chains: int) -> Chains:
+        """Returns the first state, whose `states` are noise, or draws of the model's base: [chains,
+        columns].
+        """
         return Chains(fresh_states(key, model, num_chains))
 
     def step(
         self, key: jax.Array, model: Model, state: Chains, *, clamp: Any = None
     ) -> tuple[Chains, Diagnostics]:
-        """The diagnostics are `changed`, as for `Gibbs`, and the mean chance of `acceptance`."""
+        """Returns the next state, and diagnostics. `clamp` is a mask of the units that are held.
+
+        The diagnostics are `changed`, as for `Gibbs`, and the mean chance of `acceptance`.
+        """
         states, _, diagnostics = _step(
             self._move(), model, key, state.states, clamp, self.num_moves
         )
@@ -53,8 +59,17 @@ class _Untuned:
 
 
 class GibbsWithGradients(_Untuned):
-    """Each of `num_moves` moves a step changes one site, chosen by the gradient, if it passes a
-    Metropolis test (Grathwohl, Swersky, Hashemi, Duvenaud and Maddison 2021)."""
+    """A sampler whose moves each change one site, chosen by the gradient of G.
+
+        q(x′ | x) ∝ exp(∇G · (x′ − x) / 2)
+
+    A move costs one evaluation of G with its gradient. It has a Metropolis test, and so is exact
+    however poor a guide that is (Grathwohl, Swersky, Hashemi, Duvenaud and Maddison 2021). Any real
+    units then move by Hamiltonian Monte Carlo. It has `init` and `step`, as `Gibbs` does.
+
+    Attributes:
+        num_moves: In each step. By default 1.
+    """
 
     def _move(self) -> Callable:
         return _one_site
@@ -68,12 +83,21 @@ class LangevinChains(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Langevin:
-    """Each of `num_moves` moves a step proposes a change of many sites at once, along the gradient,
-    and puts it to a Metropolis test (Zhang, Liu and Liu 2022).
+    """A sampler whose moves each change many sites at once, along the gradient of G.
 
-    For the first `warm_up` steps the step size follows the rate of acceptance. After that it is
-    fixed, and every step leaves p(x) invariant. With `warm_up=None` it never stops adapting, which
-    suits a model that is learning.
+        q(x′ | x) ∝ exp(∇G · (x′ − x) / 2 − (sites changed) / (2 step_size))
+
+    A move costs one evaluation of G with its gradient, and has a Metropolis test (Zhang, Liu and
+    Liu 2022). Any real units then move by Hamiltonian Monte Carlo. Once the step size is fixed,
+    every step leaves p(x) invariant. If it sinks towards its floor of 0.02, G is too rough for this
+    sampler.
+
+    Attributes:
+        num_moves: In each step.
+        step_size: The first.
+        warm_up: For so many steps the step size adapts, until 57% of the moves are accepted. With
+            None it never stops, as a model that is learning needs. `fit` sees to that, but a loop
+            of your own must ask for it.
     """
 
     num_moves: int = 1
@@ -81,12 +105,15 @@ class Langevin:
     warm_up: int | None = 50
 
     def __post_init__(self) -> None:
-        checks.whole("num_moves", self.num_moves, 1)
+        checks.whole_field(self, "num_moves", 1)
         checks.positive("step_size", self.step_size)
         if self.warm_up is not None:
-            checks.whole("warm_up", self.warm_up, 0)
+            checks.whole_field(self, "warm_up", 0)
 
     def init(self, key: jax.Array, model: Model, num_chains: int) -> LangevinChains:
+        """Returns the first state, whose `states` are noise, or draws of the model's base: [chains,
+        columns].
+        """
         states = fresh_states(key, model, num_chains)
         warming = jnp.float32(jnp.inf if self.warm_up is None else self.warm_up)
         return LangevinChains(states, jnp.float32(self.step_size), warming)
@@ -94,7 +121,11 @@ class Langevin:
     def step(
         self, key: jax.Array, model: Model, state: LangevinChains, *, clamp: Any = None
     ) -> tuple[LangevinChains, Diagnostics]:
-        """The diagnostics are `changed`, the mean chance of `acceptance`, and `step_size`."""
+        """Returns the next state, and diagnostics. `clamp` is a mask of the units that are held.
+
+        The diagnostics are `changed`, as for `Gibbs`, the mean chance of `acceptance`, and
+        `step_size`.
+        """
         tuning = (state.step_size, jnp.where(state.warming > 0, _GAIN, 0))
         states, (size, _), diagnostics = _step(
             _langevin, model, key, state.states, clamp, self.num_moves, tuning
@@ -104,10 +135,17 @@ class Langevin:
 
 
 class Regrowth(_Untuned):
-    """For a network on a directed base. In each of `num_moves` moves a step, the base draws a row
-    afresh from a random site on, and the network alone accepts or refuses it.
+    """A sampler for a network on a directed base q, which draws a row afresh from a random site on.
 
-    It needs no gradient, and mixes at once while the network adds no more than a few nats.
+        The chance of accepting x′ is min(1, exp(net(x′) − net(x)))
+
+    It needs no gradient, and crosses between modes at once while the network adds no more than a
+    few nats. But it cannot lower a mode that the base never proposes. The base must be one of
+    boltz's directed families, and the model have no hidden units or inputs. It has `init` and
+    `step`, as `Gibbs` does.
+
+    Attributes:
+        num_moves: In each step. By default 1.
     """
 
     def _move(self) -> Callable:

@@ -24,15 +24,18 @@ class Buffer(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Replay:
-    """Each step puts its chains back in the buffer, draws as many others, restarts a few of those
-    from noise, and has `sampler` move them.
+    """A replay buffer, which keeps many more states than move in one step (Du and Mordatch 2019).
 
-    With `restart=0` every step leaves p(x) invariant, if the sampler's does. Restarts find modes
-    that the buffer has lost, but lean the dreams towards noise by as much as the sampler's one step
-    leaves of it.
+    Each step puts its chains back in the buffer, draws as many others, restarts a few of those from
+    noise, and has `sampler` move them. With `restart=0` every step leaves p(x) invariant, if the
+    sampler's does. Restarts find modes that the buffer has lost, but lean the dreams towards noise
+    by as much as the sampler's one step leaves of it.
+
+    Consecutive dreams are different chains, so their autocorrelation says nothing of mixing. It
+    serves only as the `dream` of training: give `sample` and `diagnose` the sampler that it wraps.
 
     Attributes:
-        sampler: Any whose state is a NamedTuple, such as `Langevin(num_moves=20)`.
+        sampler: Any but `Tempering` whose state is a NamedTuple, such as `Langevin(num_moves=20)`.
         size: The states in all, rounded up to two or more for each chain.
         restart: The chance that a state which is drawn is replaced by noise, or by a draw of the
             model's base.
@@ -51,12 +54,13 @@ class Replay:
                 "Tempering would swap each state from the buffer for one of its own replicas. Give "
                 "it to fit as it is, or give Replay another sampler."
             )
-        object.__setattr__(self, "size", checks.whole("size", self.size, 1))
+        checks.whole_field(self, "size", 1)
         object.__setattr__(self, "restart", checks.positive("restart", self.restart, or_zero=True))
         if self.restart > 1:
             raise InputError(f"restart is {self.restart:g}, but it is a chance: from 0 to 1.")
 
     def init(self, key: jax.Array, model: Model, num_chains: int) -> Buffer:
+        """Returns the first state, with a buffer of noise or of draws of the model's base."""
         num_chains, columns = checks.whole("num_chains", num_chains, 1), as_model(model).columns
         slots, (key, inner_key) = max(1, -(-self.size // num_chains) - 1), jax.random.split(key)
         inner = self.sampler.init(inner_key, model, num_chains)
@@ -68,7 +72,7 @@ class Replay:
         return Buffer(inner.states, waiting, inner._replace(states=None))
 
     def step(self, key: jax.Array, model: Model, state: Buffer) -> tuple[Buffer, Diagnostics]:
-        """The diagnostics are the sampler's."""
+        """Returns the next state, and the sampler's diagnostics."""
         keys, arrays = jax.random.split(key, 4), (jnp.asarray(state.states), state.waiting)
         drawn, waiting = sharding.automatic(_swapped, arrays, arrays, keys[0])
         restarted = jax.random.bernoulli(keys[1], self.restart, (len(drawn), 1))

@@ -88,7 +88,7 @@ def run(
 def _sweep(
     path: Path, key: jax.Array, replicas: Replicas, clamp: jax.Array | None
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Returns the states, and how G would rise for each on the rung above and on the one below."""
+    """Returns the states, and each one's log-weight increments to the rungs above and below."""
     states, betas = replicas.states, replicas.betas
     num_rungs, num_sets, _ = states.shape
     if (path.anchored or path.base.num_components > 1) and clamp is None:
@@ -154,17 +154,22 @@ class TemperedChains(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Tempering:
-    """Each chain has a replica on every rung of a ladder. Neighbours swap states after each of a
-    step's `num_sweeps` sweeps, so modes are crossed on the low rungs, where that is easy.
+    """Parallel tempering: each chain has a replica on every rung of a ladder.
 
-    For the first `warm_up` steps the rungs move until all pairs refuse as many swaps. After that
-    they are fixed, and every step leaves p(x) invariant. With `warm_up=None` they never stop
-    moving, which suits a model that is learning.
+        G_β = G₀ + β (G − G₀),    with β rising from rung to rung until it is 1
+
+    Neighbours swap states after each Gibbs sweep, so modes are crossed on the low rungs, where that
+    is easy. The even and the odd pairs take turns (Syed et al. 2022). A step costs that of `Gibbs`
+    for each rung. Once the rungs are fixed, every step leaves p(x) invariant.
 
     Attributes:
-        num_rungs: By default 8, or two for each of the ladder's earlier models.
+        num_sweeps: In each step.
+        num_rungs: By default 8, or two for each of the ladder's earlier models if that is more.
         ladder: A list of β, which then stay as they are, or a fitted model's `.ladder`. By default,
             temperatures from uniform units to the model.
+        warm_up: For so many steps the rungs move, until all pairs refuse as many swaps. With None
+            they never stop, as a model that is learning needs. `fit` sees to that, but a loop of
+            your own must ask for it.
     """
 
     num_sweeps: int = 1
@@ -173,17 +178,17 @@ class Tempering:
     warm_up: int | None = 100
 
     def __post_init__(self) -> None:
-        checks.whole("num_sweeps", self.num_sweeps, 1)
+        checks.whole_field(self, "num_sweeps", 1)
         if self.warm_up is not None:
-            checks.whole("warm_up", self.warm_up, 0)
+            checks.whole_field(self, "warm_up", 0)
         if self.ladder is not None and not isinstance(self.ladder, Ladder):
             object.__setattr__(self, "ladder", Ladder(self.ladder))
         if self.num_rungs is not None:
-            count, betas = checks.whole("num_rungs", self.num_rungs, 2), self._ladder.betas
-            object.__setattr__(self, "num_rungs", count)
-            if betas is not None and len(betas) != count:
+            checks.whole_field(self, "num_rungs", 2)
+            if self.size != self.num_rungs:
                 raise InputError(
-                    f"num_rungs is {count}, but the ladder has {len(betas)}. Give one or the other."
+                    f"num_rungs is {self.num_rungs}, but the ladder has {self.size}. Give one or "
+                    "the other."
                 )
 
     @property
@@ -197,6 +202,7 @@ class Tempering:
         return len(ladder.betas or ()) or self.num_rungs or max(_RUNGS, 2 * ladder.num_earlier)
 
     def init(self, key: jax.Array, model: Model, num_chains: int) -> TemperedChains:
+        """Returns the first state, of noise. Its `states` are the replicas at the model itself."""
         num_chains, space = checks.whole("num_chains", num_chains, 1), as_model(model).columns.space
         remedy = f"Each of the {num_chains:,} has {self.size} replicas. Use fewer chains or rungs."
         checks.chains(key, self.size * num_chains, space.size, remedy)
@@ -211,9 +217,13 @@ class Tempering:
     def step(
         self, key: jax.Array, model: Model, state: TemperedChains, *, clamp: Any = None
     ) -> tuple[TemperedChains, Diagnostics]:
-        """The diagnostics are `changed`, as for `Gibbs`; the mean chance of `acceptance` of a swap;
+        """Returns the next state, and diagnostics. `clamp` is a mask of the units that are held.
+
+        The diagnostics are `changed`, as for `Gibbs`; the mean chance of `acceptance` of a swap;
         the `barrier`, which is the sum over pairs of the chance of refusal, and should be under
-        half the number of rungs; and the `round_trips` so far."""
+        half the number of rungs; and the `round_trips` so far, from the lowest rung to the top and
+        back.
+        """
         top, clamp = checked_chains(model, state.states, clamp)
         if len(top) != state.hotter.shape[1]:
             raise InputError(

@@ -130,3 +130,17 @@ def test_traces_with_known_answers():
 def test_bad_options_of_diagnose_are_refused(options, message, key):
     with pytest.raises(boltz.InputError, match=message):
         boltz.diagnose(STUCK, key, **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        (boltz.Gibbs, "num_sweeps"),
+        (boltz.Tempering, "num_sweeps"),
+        (boltz.Langevin, "num_moves"),
+        (boltz.GibbsWithGradients, "num_moves"),
+    ],
+)
+def test_a_count_may_be_a_whole_float(kind, name, key):
+    found, wanted = (run(kind(**{name: x}), STUCK, key, 2, 1)[0].states for x in (2.0, 2))
+    np.testing.assert_array_equal(found, wanted)
