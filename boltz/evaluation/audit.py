@@ -38,7 +38,16 @@ _ORDERS = {
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """A set of states: how many were used, what they are worth, and how that was found."""
+    """One of the two sets of states in an audit.
+
+    Attributes:
+        count: How many were used.
+        effective_size: How many independent ones they are worth.
+        method: For the reference, "exact" or "chains". For the samples, "blocks" if their order
+            gave `effective_size`, and else why it did not: "counts", "independent" or "sorted".
+        reliable: False if the reference was not shown to be at equilibrium.
+        detail: The same, in words.
+    """
 
     count: int
     effective_size: float
@@ -54,15 +63,17 @@ class Source:
 
 @dataclasses.dataclass(frozen=True)
 class Audit:
-    """What `audit` returns. It prints as a report.
+    """What `audit` returns. It prints as a report, and is true if it passed.
 
     Attributes:
         verdict: "passed", "failed", or "undecided" if the reference is not reliable.
         reasons: What was found wrong, in words.
-        effective_temperature, moments: Against the model as it is.
+        effective_temperature: That at which the samples are likeliest.
+        moments: The errors in the means and pairs, against the model as it is.
         moments_at_temperature: Against the model at the effective temperature, if that is off.
         modes: Largest first.
-        samples, reference: What was compared.
+        samples: How many were used, and what they are worth.
+        reference: The same, of the model's own states.
     """
 
     verdict: str
@@ -76,10 +87,12 @@ class Audit:
 
     @property
     def passed(self) -> bool:
+        """Whether the verdict is "passed"."""
         return self.verdict == "passed"
 
     @property
     def missed_modes(self) -> tuple[Mode, ...]:
+        """Those of `modes` whose status is "missed"."""
         return tuple(mode for mode in self.modes if mode.status == "missed")
 
     def __bool__(self) -> bool:
@@ -143,24 +156,40 @@ def audit(
 ) -> Audit:
     """Tests `samples` against the model's own: their temperature, moments and modes.
 
-    The reference is drawn exactly if the model can be enumerated, and else as `sample` does it,
-    with tempering wherever plain chains do not mix. Exact samples fail at most about 3 times in
-    1,000.
+    The reference is drawn exactly from a model of up to 2²⁰ discrete states, and else as `sample`
+    draws it. Each of three tests has a chance of about 0.001 of a false alarm:
+
+    - The effective temperature is the T at which the mean of G under exp(G / T) is the samples'.
+      Nearby temperatures come from reweighting the reference (Ferrenberg and Swendsen 1988). A
+      missed mode can move it either way.
+    - The moments are ⟨xᵢ⟩ and ⟨xᵢxⱼ⟩, with a bit for each category. Beyond 1,200 units, the pairs
+      are the 8,192 most strongly coupled, and about as many at random.
+    - The modes are groups of local maxima that chains are slow to leave. Fisher's exact test
+      compares their shares. To be found, a missing one must be due about 12 independent samples.
+
+    A pass means that no fault was seen in so many samples; the temperature's interval says how
+    small one could have been. No test sees a mode that both sets lack.
 
     Args:
-        model: The machine.
-        samples: [samples, visible] or [samples, units], in the order that they were drawn.
+        model: An undirected model without inputs.
+        samples: 20 or more complete visible rows or whole states, as an array, a frame or a dimod
+            `SampleSet`. Columns go by the model's names or labels, and else by position. A column
+            `num_occurrences` gives the counts. Keep the states of chains in order, end to end or
+            taking turns: the errors widen by their autocorrelation time, which errs long. Rows
+            that look sorted, as a chain that has hardly moved does, are taken as independent. At
+            most 262,144 are used, at random, and fewer of a large model.
         key: A JAX random key.
         counts: How often each row was drawn: [rows]. Such samples are taken as independent.
         weights: Refused, since relative weights do not say how many samples there are.
-        independent: Whether to take them as independent in any case, whatever their order shows.
-        num_reference: How many reference states to draw. By default four for each sample, within
-            limits.
-        effort: The most updates to spend on the reference. A temperature that is far off takes
-            about as much again.
+        independent: Whether to take them as independent, whatever their order shows. Set it for
+            reads that a device sorted by energy, if their hidden units are left out.
+        num_reference: How many reference states to draw. By default four for each sample, and at
+            least 8,192. From chains it is at most 32,768, and down to 1,024 if the effort is short.
+        effort: The most updates to spend on the reference, as for `sample`. A temperature that is
+            far off takes about as much again.
 
     Returns:
-        An `Audit`, which prints as a report.
+        The verdict, with its reasons and the result of each test.
     """
     model = intake.auditable(model)
     intake.check_unweighted(weights)

@@ -29,7 +29,15 @@ _MISSED = 0.1  # of its share: a mode that has less is missed
 
 @dataclasses.dataclass(frozen=True)
 class Moment:
-    """The mean of one unit, or of a product of two. `columns` are counted from 0."""
+    """The mean of one unit, or of a product of two.
+
+    Attributes:
+        name: Such as "x[3]", or "x[3] * x[5]".
+        columns: Those of its units, counted from 0.
+        samples: Its mean over the samples. A Gaussian column is standardised.
+        reference: Its mean over the reference.
+        error: Their difference, in standard errors.
+    """
 
     name: str
     columns: tuple[int, ...]
@@ -40,14 +48,16 @@ class Moment:
 
 @dataclasses.dataclass(frozen=True)
 class Moments:
-    """Errors in standard errors.
+    """The errors in an audit's means and pairs, in standard errors.
 
     Attributes:
-        num_means, num_pairs: How many were tested. One that varies in neither set is not.
-        rms, largest: Of the errors. By chance alone, `rms` is about 1 or less.
+        num_means: How many means were tested. One that varies in neither set is not.
+        num_pairs: Likewise, how many pairs.
+        rms: The root mean square error. By chance alone, it is about 1 or less.
+        largest: The size of the largest error.
         limit: The size that any of so many errors passes with a chance of 0.001 at most.
         num_beyond: How many passed it.
-        worst: The largest few.
+        worst: The five largest.
     """
 
     num_means: int
@@ -144,10 +154,13 @@ class Mode:
     """A region that Gibbs chains are slow to leave.
 
     Attributes:
-        status: "right", "missed" or "wrong share".
-        reference_share, samples_share: Of the states of each.
+        status: "right" if its shares agree. Otherwise "missed" if the samples have under a tenth
+            of its share, and else "wrong share".
+        reference_share: The share of the reference that lies in it.
+        samples_share: That of the samples.
         p_value: Of their difference, before allowing for the number of modes.
-        goodness, state: Of the best state that was found in it, which is given as a sample is.
+        goodness: Of the best state that was found in it.
+        state: That state, with the columns of a sample.
         pattern: The beginning of that state, as text.
     """
 

@@ -200,7 +200,8 @@ def autocorrelation_times(traces: np.ndarray) -> np.ndarray:
 
         τ = L · var(block means) / var(rows) · (1 + 2ρ).
 
-    Rows that show no correlation get exactly 1, so independent samples lose nothing to its noise.
+    It is made to err long. But rows that show no correlation get exactly 1, so independent samples
+    lose nothing to its noise.
     """
     traces = traces - traces.mean(0, np.float64)
     found = _blocked(traces)

@@ -35,11 +35,14 @@ class Temperature:
     """The T for which the samples are likeliest under exp(G / T). It should be 1.
 
     Attributes:
-        value: None if it is undefined.
-        lower, upper: A 99.9% interval, for the noise of both the samples and the reference.
+        value: None if it is undefined: if the goodness is flat, every sample is a ground state, or
+            the samples have no more goodness than uniform noise.
+        lower: The lower end of a 99.9% interval, for the noise of the samples and the reference.
+        upper: Its upper end, which may be infinite.
         reliable: Whether the reference near that temperature was shown to be at equilibrium.
         detail: The method, or why it is undefined.
-        goodness, reference_goodness: The mean of each, averaged over any hidden units left out.
+        goodness: The samples' mean G, averaged over any hidden units that they lack.
+        reference_goodness: That of the reference.
         error: Their difference, in standard errors.
     """
 
@@ -63,6 +66,7 @@ class Temperature:
 
     @property
     def is_off(self) -> bool:
+        """Whether `error` is too large for chance, at 0.001."""
         return abs(self.error) > _LIMIT
 
     def reason(self, *, lopsided: bool) -> str:

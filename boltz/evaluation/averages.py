@@ -51,22 +51,39 @@ def expectation(
 ) -> Estimate:
     """E[f] = Σₓ p(x) f(x), where p(x) ∝ exp(G(x) / temperature).
 
+    It is exact if listing the states takes about ten seconds or less: up to about 23 bits for a
+    scalar `f`. Gaussian and binned columns must then be given. A pairwise model's hidden units are
+    summed out, but a network's count among the bits.
+
+    Otherwise chains reach equilibrium as for `sample`, and run on. Draws that share a chain or an
+    ancestor fall in the same one of B = 32 batches, and for the spread s of the batches' means
+
+        standard error = s / √B.
+
+    The interval is Student's, stretched towards the extreme values as Wilson's (1927) is for a
+    proportion: an event that n independent draws never met gets an upper bound of about 6.6 / n.
+    No interval allows for a mode that no chain found.
+
     Args:
         model: A model of any family.
-        f: Maps visible rows to a value for each, in NumPy or JAX: [batch, visible] -> [batch] or
-            [batch, ...]. A function of one row is recognised, and applied to each.
+        f: Maps visible rows to a value for each: [batch, visible] -> [batch] or [batch, ...]. It
+            gets float64 NumPy arrays, or JAX ones if it needs them, and is first tried on a few
+            random rows. One that gives no value for each row, such as `np.var`, is applied to one
+            row at a time. One that mixes the rows of a batch is refused. For the means, give
+            `lambda x: x`, and for a variance, average a quantity and its square.
         key: A JAX random key.
         given: One row, clamped where it is not NaN. A model with inputs needs them given.
         temperature: Divides the goodness. A directed model takes none.
         hidden: Whether `f` gets the hidden units too, after the visible ones.
-        method: "exact", "sample", or "auto" for the first where it is cheap.
+        method: "exact", "sample", or "auto" for the first where it is cheap. "exact" refuses at
+            once what the effort cannot pay for.
         num_samples: How many draws to average, if it samples. By default 65,536, or as many as
             take several seconds. The error falls as one over their root.
-        effort: The most updates to spend, beyond a few sweeps.
+        effort: The most updates to spend, as for `sample`.
 
     Returns:
-        An Estimate, whose value and bounds have the shape of one row's value. A sampled one is
-        `reliable` only if its chains were shown to be at equilibrium.
+        An `Estimate`, whose value and bounds have the shape of one row's value. If equilibrium was
+            not confirmed there is no warning, but `reliable` is false and `detail` says why.
     """
     ensemble = Ensemble(model, given, method, num_samples, effort)
     if (temperature := checks.positive("temperature", temperature)) != 1:
@@ -322,7 +339,7 @@ class Chains:
 class BatchMeans:
     """The running mean of draws that depend on each other, with its error, by batch means.
 
-    Draws of one line go to the same batch. The batches are then independent, however slowly a
+    Draws of one lineage go to the same batch. The batches are then independent, however slowly a
     chain moves, and the spread of their means gives the error.
 
     Attributes:

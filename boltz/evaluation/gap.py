@@ -1,9 +1,6 @@
 """The promise of maximum likelihood, measured: ∇θG averages the same by day and in fresh dreams.
 
-    gap = √(Σ (day − dream)² / Σ standard error²),    both sums over the parameters.
-
-It is near 1 when the two differ by sampling noise alone. The errors come from the spread among a
-few batches, so no array has the size chains × parameters.
+The errors come from the spread among a few batches, so no array has the size chains × parameters.
 """
 
 import dataclasses
@@ -48,7 +45,8 @@ class Gap:
     Attributes:
         value: The distance between the day and dream averages of ∇θG, over its standard error. It
             is near 1 if they differ by noise alone. A real difference grows with the sample sizes.
-        num_rows, num_dreams: Those sizes.
+        num_rows: How many rows were used.
+        num_dreams: How many dreams were drawn.
         mixed: Whether the dreams were shown to be at equilibrium.
         detail: If not, what was seen.
     """
@@ -78,17 +76,27 @@ def day_dream_gap(
     num_samples: int = NUM_DREAMS,
     effort: int | None = None,
 ) -> Gap:
-    """How far the statistics of fresh dreams lie from those of `rows`.
+    """How far the average of ∇θG in fresh dreams lies from that by day, on `rows`.
+
+        gap = √(Σ (day − dream)² / Σ standard error²),    both sums over the parameters.
+
+    At a maximum of the likelihood the two differ by noise alone, and the gap is near 1, not 0. A
+    real difference grows as the root of `num_samples`. The errors come from eight batches of each,
+    so where a few directions dominate, as on clustered data, noise alone can give 0.5 to 2. Weight
+    decay leaves a true difference of λW, and overfitting leaves one on held-out rows.
 
     Args:
-        model: The machine. A directed model's statistics are ∇θ log p, which averages zero over its
-            own samples, so its gap too vanishes at a maximum of the likelihood.
+        model: A model of any family. A directed model's statistics are ∇θ log p, which averages
+            zero over its own samples, so its two averages also agree at a maximum.
         rows: [rows, visible], with NaN for unknown.
         key: A JAX random key.
         weights: How much each row counts: [rows].
         counts: In place of `weights`: how often each row was observed.
         num_samples: How many dreams to draw, and the most rows to use, which are chosen at random.
         effort: The most updates to spend on the dreams, as for `sample`.
+
+    Returns:
+        The gap, and whether its dreams had mixed.
     """
     return gap_and_dreams(model, rows, key, weights, num_samples, effort, counts)[0]
 
@@ -172,7 +180,8 @@ def _gap_of_model(goodness: Callable, model: Any, day: Weighted, dream: Weighted
 
 
 def gap(goodness: Callable, parameters: Any, day: Weighted, dream: Weighted) -> jax.Array:
-    """`goodness(parameters, states)` gives [states]. NaN if a phase has only one state."""
+    """`day_dream_gap`'s number, where `goodness(parameters, states)` gives [states]. NaN if a phase
+    has only one state."""
     (day_mean, day_error), (dream_mean, dream_error) = (
         _mean_gradient(goodness, parameters, *phase) for phase in (day, dream)
     )

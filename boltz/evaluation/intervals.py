@@ -18,10 +18,11 @@ class Interval:
 
     Attributes:
         value: The statistic of the model that was fitted to all the training rows.
-        lower, upper: The bounds, for each entry by itself.
+        lower: The lower bound, for each entry by itself.
+        upper: The upper bound.
         error: The standard error: the standard deviation among the replicas.
         level: The share of such intervals that should hold the truth.
-        method: In words.
+        method: In words, such as "bootstrap, 20 replicas by row".
     """
 
     value: Any
@@ -42,21 +43,34 @@ class Interval:
 
 
 def interval(model: Any, statistic: Callable[[Any], Any], *, level: float = 0.9) -> Interval:
-    """value ± t·s, where s is the standard deviation of `statistic` among the B replicas, and t is
-    Student's quantile for B − 1 degrees of freedom (the bootstrap is Efron's, 1979).
+    """A bootstrap interval (Efron 1979) for any function of a model, from its B replicas.
 
-    Percentiles would need hundreds of replicas. The interval tells how the fit would vary with
-    other data of the same kind.
+        value ± t · s
+
+    Here s is the standard deviation of `statistic` among the replicas, and t is Student's quantile
+    for B − 1 degrees of freedom; percentiles would need hundreds of replicas. The interval tells
+    how the result would vary with other data of the same kind, and with another seed.
 
     A model that cross-validation or an early stop held back leans towards its start, and its
-    replicas are fitted without that. The interval then reaches t·s beyond both the value and their
-    mean. It covers no other bias, such as the pull of a penalty that you chose.
+    replicas are fitted without that. The interval then reaches t · s beyond both the value and
+    their mean, and its `method` ends in "widened for shrinkage". It is lopsided, and holds the
+    truth more often than its level says.
+
+    - It covers no bias that the replicas share, such as the pull of a penalty that you chose, or a
+      model of the wrong family. A norm is biased upwards where the truth is zero.
+    - It is for each entry by itself. Of a thousand absent couplings, about a hundred exclude zero
+      at 90%.
+    - The data must determine the statistic. Compare Potts couplings in the zero-sum gauge, and with
+      hidden units, use what the model says of the visible ones.
 
     Args:
         model: One with `replicas`, such as `fit(..., bootstrap=20)` gives.
-        statistic: Takes a model, and returns a number, an Estimate or an array of any shape. It is
-            called for one replica at a time, and its results are never stacked.
+        statistic: Takes a model, and returns a number, an `Estimate` or an array of any shape. It
+            is called for one replica at a time, and its results are never stacked.
         level: Between 0 and 1.
+
+    Returns:
+        The statistic of the model itself, with its bounds and standard error.
     """
     replicas = getattr(model, "replicas", None)
     if replicas is None:

@@ -220,6 +220,8 @@ def trace(
 ) -> Trace:
     """Runs plain Gibbs chains, and records them as they go. Nothing waits for equilibrium.
 
+    Only the records are kept, and a trace that would not fit in memory is refused beforehand.
+
     Args:
         model: A model of any family.
         key: A JAX random key.
@@ -232,6 +234,9 @@ def trace(
         temperature: A number or a schedule, as for `sample`.
         hidden: Whether the rows have the hidden units too, after the visible ones.
         backend: As for `sample`.
+
+    Returns:
+        The records, and the last rows, from which another call can go on as its `init`.
     """
     structure, every = checked_structure(model), checks.whole("every", every, 1)
     heats, betas = _schedule(temperature, num_sweeps, structure.space)

@@ -19,8 +19,8 @@ _CHUNK = 2**20  # entries at a time
 def activity(samples: np.ndarray, real: np.ndarray) -> tuple[Comparison, int]:
     """The share of rows with at most k bits on, and that k: the one at which the two differ most.
 
-    Both are [rows, bits], with NaN for unknown. The excess is lowered by Bonferroni's rule, so that
-    the choice of k does not pass for a finding.
+    Both are [rows, bits], with NaN for unknown, which counts as off. The excess is lowered by
+    Bonferroni's rule, so that the choice of k does not pass for a finding.
     """
     ours, theirs = ((x == 1).sum(1) for x in (samples, real))
     cuts = np.unique(np.quantile(np.r_[ours, theirs], _LEVELS, method="lower")).tolist()

@@ -41,25 +41,35 @@ _MOST_COUNTED = 10**9 - 1  # NumPy's limit for drawing without replacement
 
 @dataclasses.dataclass(frozen=True)
 class SampleQuality:
-    """What `sample_quality` returns.
+    """What `sample_quality` returns. It prints as a table.
 
-    Each measure has `.value` and `.error` for the samples, `.real` and `.real_error` for
-    held-out rows, and `.excess`, their difference in standard errors. One that could not be
-    measured is None.
+    Each measure is a `Comparison` of the samples with real rows, or None if it could not be taken.
+    In the squared distance d², a two-valued column counts as 0 or 1, so that for bits d² is
+    Hamming's. A category is one-hot, and a real column is scaled to a standard deviation of 1/2.
 
     Attributes:
-        first_moments, second_moments, third_moments: The root mean square error over all the
-            moments of that order, about the real mean.
-        activity: The share in which at most `num_on` two-valued columns are on. That number is the
-            one at which samples and real rows differ most.
+        first_moments: The root mean square error in the means.
+        second_moments: The same over every pair's product, about the real mean.
+        third_moments: The same over every triple's.
+        activity: The share in which at most `num_on` two-valued columns are on.
+        num_on: That count, of up to 11 quantiles, at which samples and real rows differ most. The
+            excess is lowered to allow for the choice.
         triplets: The connected correlation of three such columns, averaged over all triplets.
-        classifier: How often a small network tells them from real rows. Chance is 1/2.
-        kernel: The squared maximum mean discrepancy from real rows.
-        nearest_held_out, nearest_train: The mean squared distance to the nearest such row.
-        copies: The share that equal a training row.
+            Opposite signs cancel here, but not in `third_moments`. Very different means can raise
+            its excess, and so can rare bursts in a few dozen samples.
+        classifier: How often a network with 64 hidden units tells them from real rows that it has
+            not seen (Lopez-Paz and Oquab 2017). Chance is 1/2. The best classifier would do better.
+        kernel: The squared maximum mean discrepancy from real rows (Gretton et al. 2012), which is
+            unbiased and so can be negative. The kernel is the mean of exp(−n d² / D) for n = 1, 4
+            and 16, where D is the mean d² between real rows.
+        nearest_held_out: The mean d² to the nearest reference row. Odd samples raise it, and overly
+            typical ones lower it.
+        nearest_train: The same to the nearest training row. Memorising lowers this one alone.
+        copies: The share that equal their nearest training row wherever both are known. On narrow
+            tables, or with many gaps, many real rows do too.
         num_samples: How many samples were used, and as many real rows in their place.
         population: How many samples and real rows `activity` and `triplets` used.
-        num_train: How many training rows were searched.
+        num_train: How many training rows were searched. A copy of any other is missed.
         detail: What was left out, and why.
     """
 
@@ -81,7 +91,7 @@ class SampleQuality:
 
     @property
     def misfits(self) -> list[str]:
-        """The measures by which the samples differ from real rows."""
+        """The names of the measures whose excess is beyond ±3."""
         found = {name: getattr(self, name) for name in MEASURES}
         return [name for name, x in found.items() if x and abs(x.excess) > _SIGNIFICANT]
 
@@ -118,21 +128,36 @@ def sample_quality(
     paired: bool = False,
     max_samples: int | None = None,
 ) -> SampleQuality:
-    """Compares `samples` with half of `rows`, and then the other half with that same half.
+    """Whether `samples` pass for real rows, by ten two-sample measures.
+
+    Two finite sets always differ. So half of `rows` are the reference, and each measure is taken
+    twice: of the samples, and of as many rows from the other half, as a perfect sampler would give.
+    `activity` and `triplets` need no reference, and compare up to 2²³ entries of each whole set.
+
+    An excess beyond ±3 is a real difference. It grows with the number of rows, so compare two
+    models by `value`, with the same rows, key and number of samples. A small excess shows only that
+    these rows cannot tell: a fault in a few columns drowns among many.
 
     Args:
-        samples: [samples, columns], independent of each other, from any source.
-        rows: Independent held-out rows, [rows, columns], with their repeats, and with NaN for
-            unknown. The samples are given the same gaps, which is fair if those fall at random.
+        samples: [samples, columns], from any source. The errors take them to be independent. Dreams
+            that had not mixed measure the sampler as well as the model.
+        rows: Independent held-out rows, [rows, columns], with NaN for unknown. The samples are
+            given the same gaps, which is fair if those fall at random. Keep their repeats, or give
+            `counts`: without them a perfect sampler looks too typical.
         key: A JAX random key. With the same key and sizes, the rows are divided in the same way.
-        train: The training rows, for the measures of memorising.
+        train: The training rows, for `nearest_train` and `copies`.
         units: The columns' types, such as `model.units`. By default a column is binary or spin if
             its values allow, and else Gaussian. Categories have to be declared.
-        weights: How the `rows` compare: [rows]. Each is kept with a chance in proportion.
+        weights: How the `rows` compare: [rows]. Each is kept with a chance in proportion, so very
+            uneven weights leave few.
         counts: In place of `weights`: how often each of `rows` was observed.
         paired: Whether `samples[i]` was drawn given part of `rows[i]`, as for a model with inputs.
+            That row then stands in for the sample, and is kept out of the reference.
         max_samples: The most samples for the measures whose time grows as its square, which are
-            all but `activity` and `triplets`. By default, as many as take some seconds.
+            all but `activity` and `triplets`. By default 7,800 of 100 columns, or 3,000 of 1,000.
+
+    Returns:
+        The measures. With fewer than 16 samples or 32 rows, each is None and `detail` says so.
     """
     given = {"rows": rows, "samples": samples} | ({} if train is None else {"train": train})
     tables, columns = _checked(given, units)

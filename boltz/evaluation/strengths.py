@@ -1,11 +1,7 @@
 """One strength for each pair of columns: their partial correlation, given all the other columns.
 
-    Cᵢⱼ = E[Cov(sᵢ, sⱼ | rest)],    strength = Cᵢⱼ / √(Cᵢᵢ Cⱼⱼ),
-
-where the rest is every column but i and j, in all three, and the hidden units are summed out. The
-score s is a measurement's value, and the rank of an ordered or two-valued column's. That of an
-unordered column is one-hot. Each C is then a matrix, and counts by its Frobenius norm, which gives
-the root of the RV coefficient (Robert and Escoufier 1976). A level weighs as much as it is common.
+For one row at a time, the chances of every two values of every two columns are computed. The
+covariances that follow from them are averaged over the rows.
 """
 
 import dataclasses
@@ -61,16 +57,33 @@ class Strengths:
 
 
 def strengths(model: Any, key: jax.Array, *, num_samples: int | None = None) -> Strengths:
-    """The partial correlation of each pair of columns, whatever their types.
+    """The partial correlation of each pair of columns under the model, whatever their types.
 
-    It is zero for two that are independent given the rest. It is exact for a model with few states,
-    and otherwise the mean over the rest is taken over samples.
+        Cᵢⱼ = E[Cov(sᵢ, sⱼ | rest)],    strength = Cᵢⱼ / √(Cᵢᵢ Cⱼⱼ)
+
+    The rest is every column but i and j, in all three, and the hidden units are summed out. So the
+    strength is zero for two columns that are independent given the rest.
+
+    The score s is a measurement's value, or the rank of an ordered or two-valued column's. Only a
+    trend counts, so a U-shaped dependence can give zero. An unordered column's score is one-hot.
+    Each C is then a matrix, and counts by its Frobenius norm, which gives the root of the RV
+    coefficient (Robert and Escoufier 1976). That has no sign, and a level weighs as much as it is
+    common. The noise of a fit raises it, so its bootstrap interval is no test for zero.
+
+    It is exact up to 4,096 visible states, and otherwise a mean over samples. More than 8 hidden
+    units that are coupled to each other are drawn. That understates what passes through one which a
+    column all but fixes, and the estimate is then not `reliable`.
 
     Args:
-        model: An undirected model without inputs.
+        model: An undirected model without inputs, whose columns have at most 2,048 values in all,
+            or fewer with hidden units or a network. A network may have no Gaussian column, and at
+            most 8 hidden units that interact.
         key: A JAX random key.
         num_samples: How many rows to average over, in multiples of 512, even if all could be
             listed. By default 4,096, or down to 512 for a wide model.
+
+    Returns:
+        The nodes, and an `Estimate` whose value is the matrix of their strengths.
     """
     structure, (key, hidden_key) = _checked(model), jax.random.split(key)
     space, ensemble = structure.space, Ensemble(model, num_samples=num_samples)

@@ -45,7 +45,10 @@ def entropy(
 ) -> Estimate:
     """S = −Σₓ p(x) log p(x) = log Z − E[G], in nats. Divide by log 2 for bits.
 
-    With real columns it is the differential entropy, in the columns' own units.
+    It is exact up to about 29 coupled bits, more in a sparse graph, and for any number of
+    independent units. Otherwise log Z is annealed, and errs low, and E[G] is sampled as by
+    `expectation`. For a directed model it is −E[log p]. With real columns it is the differential
+    entropy, in the columns' own units.
 
     Args:
         model: A model without hidden units.
@@ -54,12 +57,13 @@ def entropy(
             needs them given, and a directed one can be given only a prefix of its order.
         init: Rows that are typical of the model, for `log_partition`.
         method: "exact", "sample", or "auto" for the first where it is cheap.
-        num_samples: How many draws go into E[G], if it samples.
-        effort: The most updates to spend. Annealing and sampling each get half.
+        num_samples: How many draws go into E[G], if it samples. By default 524,288 (65,536 of a
+            directed model), or as many as take several seconds.
+        effort: The most updates to spend, as for `sample`. Annealing and sampling each get half.
 
     Returns:
-        An Estimate. Unless it is exact, the errors of the two terms add in quadrature, and it is
-        `reliable` only if both are.
+        An `Estimate`. Unless it is exact, the errors of the two terms add in quadrature, and it is
+            `reliable` only if both are.
     """
     if count := checked_structure(model).space.num_hidden:
         raise InputError(
@@ -140,18 +144,23 @@ def heat_capacity(
 ) -> Estimate:
     """C(T) = Var(G) / T² under p(x) ∝ exp(G(x) / T), for the whole model and not for each unit.
 
+    One enumeration serves all the temperatures, up to about 25 coupled bits for 20 of them. Beyond
+    that each is sampled apart, as by `expectation`. The result then lacks the variance between any
+    modes that the chains missed.
+
     Args:
         model: An undirected model. G is that of the whole state, hidden units included.
         key: A JAX random key.
         temperatures: A list of them, or one. The model itself is at 1.
         given: One row, clamped where it is not NaN. A model with inputs needs them given.
         method: "exact", "sample", or "auto" for the first where it is cheap.
-        num_samples: How many draws at each temperature, if it samples.
-        effort: The most updates to spend on all the temperatures together.
+        num_samples: How many draws at each temperature, if it samples. By default 32,768, or as
+            many as take several seconds in all.
+        effort: The most updates to spend on all the temperatures together, as for `sample`.
 
     Returns:
-        An Estimate with an entry for each temperature. A sampled one is `reliable` only if
-        equilibrium was confirmed at all of them, and its `detail` names those where it was not.
+        An `Estimate` with an entry for each temperature. A sampled one is `reliable` only if
+            equilibrium was confirmed at all of them, and its `detail` names those where it was not.
     """
     undirected_structure(model, "temperature")
     ensemble = Ensemble(model, given, method, num_samples, effort)

@@ -2,6 +2,9 @@
 
 Each measures how far some samples lie from reference rows, and how far as many real rows do. They
 are written in NumPy because they would take longer to compile than they take to run.
+
+The errors of the classifier and the neighbours are for the trained network and the searched rows at
+hand.
 """
 
 import dataclasses
@@ -30,8 +33,10 @@ class Comparison:
     """One measure of sample quality.
 
     Attributes:
-        value, error: For the samples, and its standard error.
-        real, real_error: For held-out rows, which is what a perfect sampler would get.
+        value: The measure, of the samples.
+        error: Its standard error.
+        real: The same measure of held-out rows, which is what a perfect sampler would get.
+        real_error: Its standard error.
         excess: How far `value` lies above `real`, in standard errors of their difference.
     """
 

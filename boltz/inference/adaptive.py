@@ -316,8 +316,11 @@ def routes_to(
 ) -> tuple[list[Free], Callable[[np.ndarray | None], list[Free]]]:
     """The `routes` and the `others` of `anneal`, for log Z.
 
-    Units that match a mean lean towards one of two opposite modes, and can lose the other. A
-    mixture holds only a few modes, and a run's `earlier` models may have wandered.
+    A network's own base suits a small correction to a good directed model. Independent units that
+    match the model's means suit one broad mode, sparse data and glasses, but lean towards one of
+    two opposite modes, and can lose the other. A mixture suits separate modes, even narrow ones,
+    but holds only a few. The trajectory through a run's `earlier` models (Béreux et al. 2024) suits
+    modes that training split off little by little, but those models may have wandered.
     """
     space, route = structure.space, functools.partial(Free, batch=num_chains, modes=modes)
 

@@ -231,15 +231,22 @@ def complete(
 ) -> Completion:
     """The distribution of each unknown entry, given the known ones of its row.
 
-    It is exact where enumeration is cheap, as it is for the label of an RBM. Otherwise chains
-    estimate it, and a `MixingWarning` says if they did not come to agree.
+    It is exact where the row's `score` is, as for the label of an RBM. Otherwise each row gets 8 to
+    256 chains, cooled from noise, until the standard error is 0.01 or the effort is spent. Above
+    0.03 there is a `MixingWarning`. Chains that do not mix lean towards the modes that cooling
+    finds most easily.
 
     Args:
-        model: The machine. Of a directed model's rows, a prefix of its order must be known.
+        model: A model of any family. Of a directed model's rows, a prefix of its order must be
+            known, and more than one unknown site is averaged over 1,024 draws by default.
         rows: [rows, visible], with NaN for the entries to fill in.
         key: A JAX random key.
-        sampler: Moves any chains: one of ours, its name, or your own.
-        effort: The most updates to spend, beyond one short round.
+        sampler: Moves any chains, as for `sample` with `given`.
+        effort: The most updates to spend, as for `sample`, beyond one short round. Without it,
+            chains stop at 2,048 sweeps.
+
+    Returns:
+        The filled rows, with each entry's mean and probabilities.
     """
     columns, rows = as_model(model).columns, values.readable(model, rows, blanks=True)
     rows, structure = values.observed("rows", rows, columns), checked_structure(model)
@@ -324,10 +331,19 @@ def _own_means(columns: Columns, rows: np.ndarray, means: np.ndarray) -> np.ndar
 def features(
     model: Model, rows: Any, key: jax.Array | None = None, *, effort: int | None = None
 ) -> np.ndarray:
-    """The mean of each hidden unit given each row, layer after layer: float32 [rows, hidden].
+    """The mean of each hidden unit given each row.
 
-    They are exact for an RBM, and wherever enumeration is cheap. Otherwise chains estimate them,
-    with `key` or else a fixed one, and a `MixingWarning` says if they did not come to agree.
+    They are exact for an RBM, and wherever the row's `score` is. Otherwise chains estimate them as
+    in `complete`, and a `MixingWarning` says if they did not come to agree.
+
+    Args:
+        model: A model with hidden units.
+        rows: [rows, visible], with NaN for unknown.
+        key: A JAX random key, for any chains. By default, a fixed one.
+        effort: As for `complete`.
+
+    Returns:
+        float32 [rows, hidden], layer after layer.
     """
     return features_posterior(model, rows, key, effort=effort).means
 

@@ -1,6 +1,9 @@
 """What equilibrium takes: plain Gibbs if a trial shows that it mixes, and else tempering.
 
-Each trial starts its chains far apart, and doubles their length until they pass.
+Each trial starts its chains far apart, and doubles their length until they pass: `mixing.paired`
+judges the first, and `tempered.Trial` the second. Tempering takes the path that loses least in
+pilot runs of annealing. Under a clamp, or for a network at another temperature, it takes the one
+from uniform units. A path affects only the time taken, since its last rung is the model itself.
 """
 
 import logging

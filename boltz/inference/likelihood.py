@@ -48,22 +48,43 @@ def log_partition(
     sampler: Any = None,
     effort: int | None = None,
 ) -> Estimate:
-    """log Z = log Σₓ exp G(x).
+    """log Z = log Σₓ exp G(x): by enumeration where that is cheap, and else by annealing.
+
+    Units that are not coupled to each other are summed in closed form, as are a pairwise model's
+    Gaussian ones. So only an RBM's smaller layer is enumerated, or every other layer of a DBM. That
+    is cheap up to about 2³⁰ terms, or ten seconds of a network's evaluations, and for a layered
+    machine that leaves at most 2²⁰ states. A network's real units have no exact sum.
+
+    Otherwise the value is that of forward annealed importance sampling (AIS; Neal 2001), which errs
+    low. Pilot runs choose the path and the number of sweeps. Chains are then added until the
+    interval is within 0.05 nats, or 0.07 if that is costly. Then 128 chains anneal in reverse
+    (Grosse, Ghahramani and Adams 2015): 56 from the forward ends, which give `reverse` and test
+    the schedule, and 72 from overdispersed starts, `init` and the chains in `model.ladder`, which
+    test for a missed mode. The estimate is `reliable` unless one of these holds:
+
+    - A few forward chains carry all the weight, or the interval is wider than ±0.25 nats.
+    - A reverse chain ends with an eighth of all the forward weight, so a mode may have been missed.
+    - The two directions are further apart than both 0.3 nats and their errors, or fail Bennett's
+      (1976) identity.
+
+    Any of those sends it back to longer runs while the effort lasts, and at the end raises `upper`
+    to the highest reverse weight. A mode that no path and no start leads to stays unseen, so give
+    the training rows as `init`.
 
     Args:
-        model: The machine.
+        model: A model without inputs.
         key: A JAX random key.
         init: Rows that are typical of the model, such as its training data: [rows, visible].
             Reverse chains start from them too, and a base is fitted to them.
         method: "exact", "anneal", or "auto" for the first where it is cheap. For a product of
-            experts, "auto" then tries importance sampling.
-        sampler: Moves the chains that anneal: one of ours, its name, or your own.
-        effort: The most updates to spend, beyond one short round of annealing.
+            experts, "auto" then tries importance sampling. "exact" goes as far as the effort
+            allows, and refuses at once beyond that.
+        sampler: Moves the chains that anneal, as for `sample` at another temperature.
+        effort: The most updates to spend, as for `sample`, beyond one short round of annealing.
             A term of an exact sum counts as one.
 
     Returns:
-        An Estimate. An annealed one is `reliable` only if reverse chains from every start bear it
-        out.
+        An `Estimate`, in nats.
     """
     if as_model(model).columns.inputs:
         raise InputError(
@@ -162,20 +183,29 @@ def log_likelihood(
 ) -> Estimate:
     """The mean log-probability of `rows`, in nats per row; given their inputs, if there are any.
 
+        log p(v) = log Σₕ exp G(v, h) − log Z
+
+    The first term is found as by `score`, and the second as by `log_partition`, with `rows` as its
+    `init`. A model with inputs has a Z for each row, which is found as the first term is. Annealing
+    errs low on either sum, so an annealed log Z flatters the likelihood, and an annealed first term
+    understates it. If both are annealed, the result is no bound.
+
     Args:
-        model: The machine. A directed model's value is exact by any method.
+        model: A model of any family. A directed model's value is exact by any method.
         rows: [rows, visible]. NaN is an unknown entry, which is summed out like a hidden unit.
         key: A JAX random key.
         weights: How much each row counts in the mean: [rows].
         counts: In place of `weights`: how often each row was observed.
         method: "auto" enumerates log Z where that is cheap, and else anneals it both ways.
-            "anneal" always anneals it. "conservative" is RAISE, which errs low.
-        sampler: Moves the chains that anneal: one of ours, its name, or your own.
-        effort: The most updates to spend, beyond one short round of annealing.
+            "anneal" always anneals it. "conservative" is RAISE (Burda, Grosse and Salakhutdinov
+            2015), which tends to err low. It anneals back from 64 random rows, and its interval
+            includes their choice. It has one direction, and so is never `reliable`.
+        sampler: Moves the chains that anneal, as for `sample` at another temperature.
+        effort: The most updates to spend, as for `sample`, beyond one short round of annealing.
 
     Returns:
-        An Estimate with `per_row`. Its interval covers the Monte Carlo error on these rows, not
-        the difference between them and other rows from the same source.
+        An `Estimate` with `per_row`. Its interval covers the Monte Carlo error on these rows, not
+            the difference between them and other rows from the same source.
     """
     rows = values.observed("rows", values.readable(model, rows), as_model(model).columns)
     checks.one_of("method", method, ("auto", "anneal", "conservative"))
@@ -204,9 +234,16 @@ def score(
 ) -> np.ndarray:
     """log Σₕ exp G(v, h) of each row: its log-probability plus a constant. Low means unusual.
 
-    Unknown entries are summed out too, so only rows with the same gaps can be compared. The sum is
-    exact where that is cheap. Otherwise it is annealed, with `key` or else a fixed one, and the log
-    gives its error.
+    The sum is exact if a row's has at most 256 terms for each unit, as for an RBM's complete rows,
+    or if all the rows' together have at most about 2³⁰. Otherwise it is annealed under each row's
+    clamp, which errs low, and the logger `boltz` gives its error.
+
+    Args:
+        model: A model of any family. For a directed one, or one with inputs, the constant is zero.
+        rows: [rows, visible]. NaN is an unknown entry, which is summed out too, so only rows with
+            the same gaps can be compared.
+        key: A JAX random key, for any annealing. By default, a fixed one.
+        effort: The most updates to spend, as for `sample`.
 
     Returns:
         float64 [rows].

@@ -56,6 +56,7 @@ class Diagnosis:
 
     @property
     def mixed(self) -> bool:
+        """Whether `r_hat` is at most 1.05."""
         return self.r_hat <= MOST_R_HAT
 
     def __str__(self) -> str:
@@ -113,8 +114,13 @@ def diagnose(
 ) -> Diagnosis:
     """Runs chains from overdispersed starts, and measures how well they mix.
 
+    It follows the goodness, and the four directions in which the chains' time averages differed
+    most while they settled. The statistics are the rank-normalised split R-hat and the bulk
+    effective sample size of Vehtari et al. (2021). That size is too high if the chains have not
+    mixed.
+
     Args:
-        model: The machine.
+        model: A model without inputs.
         key: A JAX random key.
         sampler: Any object with `init` and `step`, whose state is a named tuple. By default plain
             Gibbs, with one sweep a step.
@@ -122,6 +128,9 @@ def diagnose(
         num_steps: How many steps are measured, to the next multiple of eight. As many again go
             before them, to settle the chains and to find their slow directions.
         init: Visible rows to start from in turn, in place of overdispersed starts.
+
+    Returns:
+        The worst R-hat, effective size and autocorrelation time of those five quantities.
     """
     structure, coding = checked_structure(model), model.coding()
     if model.columns.inputs:

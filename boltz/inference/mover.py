@@ -1,4 +1,10 @@
-"""The `sampler=` of the public questions: checked, and ready to run chains or to anneal them."""
+"""The `sampler=` of the public questions: checked, and ready to run chains or to anneal them.
+
+Where it can, a sampler runs on the model itself, on one device, and keeps its state from step to
+step: `Mover.chains`. Annealing, another temperature, and a clamp that its `step` does not take need
+`Mover.driving`. It then moves one chain at a time under `vmap`, with a new state for each step, on
+a stand-in for the model that has β and the clamp folded into its goodness.
+"""
 
 import contextlib
 import dataclasses

@@ -38,27 +38,49 @@ def sample(
 ) -> np.ndarray:
     """Draws from p(x) ∝ exp(G(x) / temperature).
 
+    Without `num_sweeps` or a schedule, the samples come from the first of these that passes its
+    test within the effort:
+
+    1. Plain Gibbs, if 256 pairs of chains that start far apart forget their starts. Each sample is
+       then the end of a chain of its own, up to three times as long as that trial.
+    2. Parallel tempering, with 32 replica sets on a ladder of 8 to 64 rungs that tunes itself.
+       Sample i is from set i mod 32, one to three autocorrelation times after that set's last.
+       If the rows of `given` differ, each has a set of its own.
+    3. Chains that are annealed, or cooled from noise. They may hold the modes in the wrong shares,
+       and a `MixingWarning` says what each trial saw.
+
+    It also warns if the effort allows no trial, or leaves tempered samples worth less than half
+    their number. A pass is evidence and not proof: no test sees a mode that no start leads to.
+
     Args:
-        model: The machine. A directed model's samples are exact. It takes no `num_sweeps`, `init`,
-            `temperature` or `sampler`, and can be given only a prefix of its order.
+        model: A model of any family. A directed model's samples are exact. It takes no
+            `num_sweeps`, `init`, `temperature` or `sampler`, and can be given only a prefix of its
+            order.
         key: A JAX random key.
         num_samples: How many samples.
         given: One row, or one for each sample, clamped where it is not NaN. A model with inputs
             needs them given.
-        num_sweeps: Runs a plain Gibbs chain for each sample, for exactly this long. Without it,
-            trials choose between those and tempering, and find how long equilibrium takes. A
-            `MixingWarning` says if that could not be confirmed.
+        num_sweeps: Runs a plain Gibbs chain for each sample, for exactly this long, with no test of
+            equilibrium.
         init: Visible rows to start from: one, or one for each sample. By default, noise or
             samples of the model's base.
-        temperature: Divides the goodness. For simulated annealing, give one for each sweep, or a
-            function of the progress, which runs from 0 at the first of `num_sweeps` to 1 at the
-            last. Such a schedule may reach 0, where each unit takes its best value.
-        sampler: Moves the chains: one of ours, its name, or your own. Its step counts as a sweep.
+        temperature: Divides the goodness. For simulated annealing, give a schedule: one for each
+            sweep, or a function of the progress, which runs from 0 at the first of `num_sweeps` to
+            1 at the last. It may reach 0, where each unit takes its best value, and infinity if no
+            unit is Gaussian. Such samples are not at equilibrium, and nothing warns of that.
+        sampler: Moves the chains in place of Gibbs sweeps: "gibbs", "gradients", "langevin",
+            "tempering", or an object with `init` and `step` that leaves p as it is. Its step
+            counts as a sweep. It gets the first trial above, with no tempering behind it. At
+            another temperature, or with `given` if its `step` takes no `clamp=`, its moves must
+            depend on nothing of a chain but its states, which rules out `Tempering`.
         hidden: Whether to return the hidden units too, after the visible ones.
         backend: "auto" for the fastest kernels at hand, "jax" for the reference ones, or "native",
             "parallel" or "gpu" to insist on those.
-        effort: The most updates to spend when `num_sweeps` is not given, beyond a few sweeps.
-            Exact samples, as of a product of experts, take what they need.
+        effort: The most updates to spend when `num_sweeps` is not given, beyond a few sweeps. An
+            update is one unit of one chain in one sweep, so a key fixes the answer on any clock.
+            The default is what two CPU cores do in about 200 seconds, and more on accelerators.
+            Giving one also lets the two trials go beyond rounds of 16,384 and 32,768 sweeps. Exact
+            samples, as of a product of experts, take what they need.
 
     Returns:
         float32 [num_samples, visible], or [num_samples, units] with `hidden`.

@@ -115,6 +115,7 @@ class Trial(NamedTuple):
 
     @property
     def mixed(self) -> bool:
+        """Whether enough round trips renewed nearly every top state, and R-hat agrees."""
         renewed = self.stale <= MOST_STALE and self.round_trips >= _LEAST_TRIPS * NUM_SETS
         return renewed and (self.diagnosis is None or self.diagnosis.mixed)
 

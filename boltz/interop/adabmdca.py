@@ -37,15 +37,20 @@ _log = logging.getLogger("boltz")
 
 
 def read(path: str | os.PathLike[str], *, alphabet: str | None = None) -> Potts:
-    """The Potts model in a parameter file, which may be gzipped.
+    """The Potts model in one of adabmDCA's parameter files, which may be gzipped.
 
-    As in adabmDCA, a pair that is listed both ways round gets the sum of the two.
+    The file has a line "J i j a b value" for each coupling and "h i a value" for each bias, with
+    sites from 0, and what it does not list is zero. As in adabmDCA, a pair that is listed both ways
+    round gets the sum of the two.
 
     Args:
         path: The file.
         alphabet: "protein", "rna", "dna", or the letters in the order of the model's codes. By
             default they are the file's. Numbered states are taken as protein if there are 21, and
             as RNA if there are 5.
+
+    Returns:
+        A model in float32, whose goodness is minus adabmDCA's energy.
     """
     records = _read_records(path := expanded(path))
     letters, codes = _states(path, records, potts.letters_of(alphabet))
@@ -79,7 +84,7 @@ def read(path: str | os.PathLike[str], *, alphabet: str | None = None) -> Potts:
 
 
 def write(model: Any, path: str | os.PathLike[str], *, alphabet: str | None = None) -> None:
-    """Writes a Potts model as a parameter file, without the couplings that are zero.
+    """Writes a Potts model as adabmDCA's parameter file, without the couplings that are zero.
 
     States are written as letters, so the order of the model's alphabet does not matter.
 

@@ -14,7 +14,14 @@ _LEAST_POSITIONS = 10  # with fewer, a bootstrap understates the error
 
 
 class Correlation(NamedTuple):
-    """Spearman's ρ and its standard error, which is NaN if the positions are too few."""
+    """What `spearman` returns.
+
+    Attributes:
+        value: Spearman's ρ.
+        error: Its standard error, or NaN with fewer than ten positions.
+        num_mutants: How many had both a score and a measurement.
+        num_positions: How many positions they are at.
+    """
 
     value: float
     error: float
@@ -29,10 +36,18 @@ class Correlation(NamedTuple):
 
 
 def spearman(found: Mutations, measured: Any) -> Correlation:
-    """The rank correlation of the scores with `measured`, which has a number or NaN for each.
+    """The rank correlation of mutants' scores with what an experiment measured.
 
-    Those that lack either are left out, and so is the wild type. Mutants at one position tend to
-    err together, so the bootstrap draws whole positions. A multiple mutant goes with its first.
+    Mutants at one position tend to err together, so the error is from 200 bootstrap draws of whole
+    positions. A multiple mutant goes with its first.
+
+    Args:
+        found: What `mutations` returns.
+        measured: A number or NaN for each mutant. Those that lack it or a score are left out, and
+            so is the wild type.
+
+    Returns:
+        Spearman's ρ, with its standard error.
     """
     measured = checks.sequence("measured", measured)
     if measured.shape != found.score.shape:

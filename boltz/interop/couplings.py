@@ -33,14 +33,19 @@ _MOST_BESIDE = 100  # units of a model whose strengths are quick enough to come 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Couplings:
-    """G(x) = Σ bias xᵢ + Σ weights xᵢxⱼ + Σ triplet_weights xᵢxⱼxₖ + potential[K], in float64.
+    """A model's terms, in float64.
+
+        G(x) = Σ bias xᵢ + Σ weights xᵢxⱼ + Σ triplet_weights xᵢxⱼxₖ + potential[K]
 
     Attributes:
         convention: "binary" if x is 0 or 1, and "spin" if it is −1 or 1. K counts the ones.
         bias: [units], with the visible units first.
-        pairs, weights: Each coupled pair once, with i < j: [pairs, 2] and [pairs].
-        triplets, triplet_weights: [triplets, 3] and [triplets].
-        potential: [units + 1], or empty. It is zero for K = 0 and 1, and beside pairs for K = 2.
+        pairs: Each coupled pair once, with i < j: [pairs, 2].
+        weights: [pairs].
+        triplets: [triplets, 3].
+        triplet_weights: [triplets].
+        potential: [units + 1], or empty. Its part that is linear or quadratic in K is put in the
+            biases and any pairs. So it is zero for K = 0 and 1, and beside pairs for K = 2.
     """
 
     convention: str
@@ -64,9 +69,18 @@ class Couplings:
 def couplings(model: Any, *, convention: str) -> Couplings:
     """The terms that give every state the model's probability, with units of that `convention`.
 
+    Where the model's own units are s + ax, a pairwise model's terms for x are
+
+        biasᵢ = aᵢ (b + Ws)ᵢ,    weightᵢⱼ = aᵢ Wᵢⱼ aⱼ.
+
+    So without triplets, a coupling of bits is four times that of spins.
+
     Args:
         model: A `MaxEnt`, or any pairwise model of binary or spin units.
         convention: "binary" or "spin".
+
+    Returns:
+        The terms of G, where p ∝ exp G and each pair counts once.
     """
     checks.one_of("convention", convention, tuple(OFF))
     check_model(model)
@@ -83,8 +97,7 @@ def couplings(model: Any, *, convention: str) -> Couplings:
             "has others. Read its arrays from boltz.load(...).to_arrays()."
         )
     host: Any = in_float64(structure)
-    # The model's own value is s + a x, with a = `scale` and s = 1 − a. So the bias of x is
-    # a (b + Ws), and its couplings are aᵢ Wᵢⱼ aⱼ.
+    # `scale` is a, and s = 1 − a, since a unit that is on is 1 in both conventions.
     scale = (1 - host.space.off.astype(np.float64)) / (1 - OFF[convention])
     pairs, weights = _pairs(host)
     return Couplings(
@@ -139,8 +152,14 @@ class Table(NamedTuple):
 def table(
     model: Any, *, level: float = 0.9, by_column: bool = False, key: jax.Array | None = None
 ) -> Table:
-    """What `boltz couplings` writes, with bounds from any replicas: a line for each term, or for
-    each pair of columns if `by_column` is set or the model has no terms in either form."""
+    """What `boltz couplings` writes, with bounds from any replicas.
+
+    There is a line for each term: in both conventions, with units from 0, or for a Potts model in
+    the zero-sum gauge, with sites from 1. The pairs of a small fully connected model also get their
+    strengths. If `by_column` is set, or the model has no such terms, there is a line for the
+    strength of each pair of columns. Its `monte_carlo_error` is half the width of a 99% interval
+    for the sampling alone, and `signed` is 1 if both columns are ordered or two-valued.
+    """
     key = key_of(0) if key is None else key
     if by_column or not _has_terms(model):
         return _by_column(model, level, key)

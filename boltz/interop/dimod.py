@@ -1,6 +1,7 @@
-"""Models and samples to and from dimod, whose energy E is −G / β, and a sampler for it.
+"""Models and samples to and from dimod, and samplers in both directions.
 
-See docs/ising.md.
+boltz has p ∝ exp G and dimod has p ∝ exp(−βE), so E = −G / β. A positive weight makes two units
+agree, and dimod's J and h have the opposite sign.
 """
 
 import secrets
@@ -52,6 +53,9 @@ def to_bqm(
         vartype: "SPIN" or "BINARY". By default the units' type, and spin if they have both.
         beta: The inverse temperature at which the result will be sampled.
         offset: By default, that which `from_bqm` found, or else 0.
+
+    Returns:
+        A binary quadratic model, whose biases have the opposite sign to the model's.
     """
     check_model(model)
     if (structure := model.structure()).normalised:
@@ -82,6 +86,9 @@ def from_bqm(
             hidden units. By default all are visible, in the order of `bqm.variables`.
         beta: The inverse temperature.
         units: "spin" or "binary". By default, the vartype.
+
+    Returns:
+        A machine in float32. The offset is no part of G, and β times it is kept as `.offset`.
     """
     _check_bqm(bqm)
     beta = checks.positive("beta", beta)
@@ -99,7 +106,10 @@ def from_bqm(
 def to_rows(samples: dimod.SampleSet, model: Model, *, hidden: bool = False) -> np.ndarray:
     """A sample set as `boltz.sample` would give it: in the model's order and its units' values.
 
-    A sample has a row for each of its `num_occurrences`.
+    Args:
+        samples: Of either vartype. A sample gets a row for each of its `num_occurrences`.
+        model: A model of bits and spins, whose units are named as by `to_bqm`.
+        hidden: Whether to return the hidden units too, after the visible ones.
 
     Returns:
         float32 [reads, visible], or [reads, units] with `hidden`.
@@ -125,7 +135,10 @@ def _vartype(name: str, value: Any) -> dimod.Vartype:
 
 
 class BoltzSampler(dimod.Sampler, dimod.Initialized):
-    """A dimod sampler that draws from exp(−βE), by default at equilibrium and β = 1."""
+    """A dimod sampler that draws from exp(−βE), by default at equilibrium and β = 1.
+
+    It has dimod's `sample_ising` and `sample_qubo` too, which take the options of `sample`.
+    """
 
     @property
     def parameters(self) -> dict[str, list[str]]:
@@ -156,15 +169,18 @@ class BoltzSampler(dimod.Sampler, dimod.Initialized):
         Args:
             bqm: The energy.
             num_reads: By default the number of initial states, or else 1.
-            beta, temperature: Either one. By default 1.
+            beta: The inverse temperature, by default 1.
+            temperature: In place of `beta`.
             beta_range: Anneals geometrically from the first β to the second, over `num_sweeps`
                 sweeps, by default 1,000.
             beta_schedule: Anneals with one sweep at each of these β.
             num_sweeps: Runs a plain Gibbs chain for each read, for exactly this long. Without it
                 or annealing, the reads are at equilibrium, or else there is a `MixingWarning`.
             effort: As in `boltz.sample`.
-            seed: By default, a random one.
-            initial_states, initial_states_generator: Where the chains start, as in dimod.
+            seed: By default, a random one. The result's `info` holds it, and the last β.
+            initial_states: Where the chains start, as in dimod.
+            initial_states_generator: What to do if those are too few, as in dimod.
+            **unknown: Ignored, with dimod's warning.
         """
         self.remove_unknown_kwargs(**unknown)
         _check_bqm(bqm)

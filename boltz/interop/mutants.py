@@ -48,7 +48,8 @@ class Mutations:
         mutant: The name of each.
         score: log p(mutant) − log p(wild type), in nats. Below zero is less likely. NaN is
             for one that cannot be scored, such as a stop or an insertion.
-        lower, upper: Its bootstrap interval, or None for a model with no replicas.
+        lower: The lower end of its bootstrap interval, or None for a model with no replicas.
+        upper: The upper end.
         method: How the scores were found, with their Monte Carlo error if they have one.
         unscored: How many have no score, for each reason.
     """
@@ -72,22 +73,42 @@ def mutations(
     key: jax.Array | None = None,
     effort: int | None = None,
 ) -> Mutations:
-    """G(mutant) − G(wild type) of each mutant (Figliuzzi et al. 2016; Hopf et al. 2017).
+    """log p(mutant) − log p(wild type) of each mutant (Figliuzzi et al. 2016; Hopf et al. 2017).
 
-    A multiple mutant is scored whole, and so with its epistasis. Hidden units, and the sites at
-    which the wild type has an unknown letter, are summed out.
+    Z cancels, so that is a difference of goodness. A multiple mutant is scored whole, and so with
+    its epistasis. Hidden units, and the sites at which the wild type has an unknown letter, are
+    summed out. For a Potts model that is exact up to 3 such sites of a protein or 6 of RNA, and
+    beyond that they are drawn 8,192 times. Any other model gives the difference of its `score`.
+
+    Names may be written as in ProteinGym, MaveDB (HGVS), Enrich2 or dms_variants:
+
+    | Name | Score |
+    |---|---|
+    | `A12G`, `Ala12Gly`, `p.Ala12Gly`; for RNA or DNA, `n.12A>G` | That of the substitution |
+    | `A12G:C15T` (or with `/` or `+`), `p.[Ala12Gly;Cys15Thr]` | That of the double mutant |
+    | `A12-`, `A12del`, `p.Ala12_Cys15del` | That of gaps at those sites |
+    | `WT`, `_wt`, `_sy`, `p.=`, `p.Ala12=` | 0 |
+    | A stop, an unknown letter, an insertion, a frameshift, a position not modelled, `NA` | NaN |
+
+    A mutant is refused if its name cannot be read, its wild-type letter does not match, a letter is
+    not in the alphabet, or it changes a position twice.
 
     Args:
         model: A model of an alignment, of any family. With `replicas`, each score gets an interval.
             If they were fitted with `resample="none"`, it is instead the mean of all their scores.
-        wild_type: What `proteins.focus` returns, or aligned letters, whose sites count from 1.
-        mutants: A list such as ["A12G", "A12G:C15T", "p.Val23Ter"], the same as text with commas,
-            or a file. By default, every change of one residue to another.
+        wild_type: What `focus` returns, or aligned letters, whose sites count from 1.
+        mutants: A list of names, the same as text with commas, or a file. That has one on each
+            line, or is a table with a column such as `mutant`, `variant`, `hgvs_pro` or
+            `aa_substitutions`. By default, every change of one residue to another residue.
         level: That of the intervals.
         alphabet: For a model that has none. By default it is told from the wild type's letters.
         skip_unmodelled: By default a mutant that cannot be scored gets NaN, but a list that lies
             wholly outside the model is refused. True allows even that, and False allows no NaN.
-        key, effort: For a sum that cannot be exact, as in `boltz.score`.
+        key: A JAX random key, for a sum that cannot be exact. By default, a fixed one.
+        effort: The most updates to spend on such a sum, as for `boltz.sample`.
+
+    Returns:
+        A score in nats for each mutant, in the order given.
     """
     wild = WildType(model, wild_type, alphabet)
     table = Mutants([[x] for x in wild.singles()]) if mutants is None else mutants_of(mutants)

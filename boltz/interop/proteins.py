@@ -52,14 +52,21 @@ def focus(
 ) -> Focus:
     """A sequence of an alignment, with the number of its residue at each of the model's sites.
 
-    A gap has no number, and an insert's residues count. An ID that ends in /39-91 counts from 39.
+    A gap has no number, and an insert's residues count. An ID that ends in /39-91 counts from 39,
+    one in /91-39 counts down, and one with no range counts from 1. A sequence whose residues do not
+    fill its range is refused, since its inserts were removed. With no range, that cannot be seen.
 
     Args:
         model: A model of the alignment.
-        alignment: A FASTA, A2M, A3M, Stockholm or .aln file, or a folder of splits.
-        name: The ID, whose range may be left out if no other shares the rest. None gives the first
-            sequence, numbered by the sites from 1.
+        alignment: A FASTA, A2M, A3M, Stockholm or .aln file, or a folder of splits. Any will do
+            that has the sequence aligned to the model's sites.
+        name: The ID. So long as one sequence fits, it may lack its range or version, differ in
+            case, or be one part of `sp|P00974|BPT1_BOVIN`. None gives the first sequence, numbered
+            by the sites from 1.
         **options: `format`, `variable` and `encoding`, as for `load_data`.
+
+    Returns:
+        The `focus` for `contacts`, or the `wild_type` for `mutations`.
     """
     path, name = expanded(alignment), None if name is None else str(name)
     return read_focus(path, name, Options.of(options, like=schema_of(model)))
@@ -70,9 +77,11 @@ class Contacts:
     """Pairs, best first. Each attribute is an array with an entry for each.
 
     Attributes:
-        i, j: The numbers of the two, with i < j: sites from 1, or the residues of a focus.
+        i: The lower number of the two: a site from 1, or a residue of the focus.
+        j: The higher number.
         score: See `contact_scores`.
-        lower, upper: Its bootstrap interval, or None for a model with no replicas.
+        lower: The lower end of its bootstrap interval, or None for a model with no replicas.
+        upper: The upper end.
     """
 
     i: np.ndarray
@@ -83,15 +92,21 @@ class Contacts:
 
 
 def contact_scores(model: Any, *, alphabet: str | None = None) -> np.ndarray:
-    """Sᵢⱼ = Fᵢⱼ − Σₖ Fᵢₖ · Σₖ Fₖⱼ / Σₖₗ Fₖₗ: float64 [sites, sites], with a zero diagonal.
+    """How strongly each two sites of a Potts model are coupled.
 
-    Fᵢⱼ is the Frobenius norm of the couplings of two sites (Ekeberg et al. 2013). They are put in
-    the zero-sum gauge over all states, and then the gap's are left out. The second term is the
-    average-product correction (Dunn, Wahl and Gloor 2008).
+        Sᵢⱼ = Fᵢⱼ − Σₖ Fᵢₖ · Σₖ Fₖⱼ / Σₖₗ Fₖₗ
+
+    Fᵢⱼ is the Frobenius norm of the couplings of two sites (Ekeberg et al. 2013), which noise
+    raises. They are put in the zero-sum gauge over all states, and then the gap's are left out, as
+    in adabmDCA. The second term is the average-product correction (Dunn, Wahl and Gloor 2008). A
+    pair that a sparse model does not couple scores about zero, and has no part in the correction.
 
     Args:
         model: A Potts model.
         alphabet: For a model that has none. With no alphabet, no state is a gap.
+
+    Returns:
+        float64 [sites, sites], with a zero diagonal.
     """
     letters = potts.alphabet_of(model, alphabet) or ""
     pairs, blocks, bias = potts.arrays_of(model, "Ranking contacts")
@@ -117,6 +132,9 @@ def contacts(
         min_separation: The least j − i. 5 leaves out the neighbours along the chain.
         level: That of the intervals.
         alphabet: For a model that has none.
+
+    Returns:
+        The pairs and their scores, best first.
     """
     least = checks.whole("min_separation", min_separation, 1)
     scores = potts.with_bounds(model, lambda x: contact_scores(x, alphabet=alphabet), level)
@@ -147,7 +165,13 @@ def contacts(
 
 
 class Precision(NamedTuple):
-    """Of the `top` pairs with j − i > 4, `known` have a distance, and `within` are close."""
+    """What `precision` returns.
+
+    Attributes:
+        within: How many of the pairs are within the cutoff.
+        known: How many have a known distance.
+        top: How many were judged.
+    """
 
     within: int
     known: int
@@ -165,7 +189,10 @@ def precision(
             `contacts` has them, and last its distance. Columns headed i, j and distance may be
             anywhere.
         top: How many pairs to judge. By default, as many as there are sites.
-        cutoff: The greatest distance of a contact.
+        cutoff: The greatest distance of a contact, in Å.
+
+    Returns:
+        Three counts, of which `within / known` is the precision.
     """
     best = _distances_of(contacts, distances)[_best(contacts, top)]
     close = best <= checks.positive("cutoff", cutoff)
@@ -175,8 +202,18 @@ def precision(
 def contact_map(
     contacts: Contacts, distances: Any = None, *, top: int | None = None, cutoff: float = CUTOFF
 ) -> "Figure":
-    """A Matplotlib figure. Every score lies above the diagonal, and the best pairs with j − i > 4
-    below it, over the contacts that `distances` gives. The arguments are those of `precision`."""
+    """A picture with every score above the diagonal, and the best pairs with j − i > 4 below it.
+
+    Args:
+        contacts: What `contacts` returns.
+        distances: As for `precision`. The known contacts are then shaded, and each of the best
+            pairs is marked as right or wrong.
+        top: How many pairs to mark. By default, as many as there are sites.
+        cutoff: The greatest distance of a contact, in Å.
+
+    Returns:
+        A Matplotlib figure.
+    """
     from matplotlib.figure import Figure
 
     i, j, best = contacts.i, contacts.j, _best(contacts, top)

@@ -1,4 +1,4 @@
-"""A replacement for scikit-learn's BernoulliRBM. See docs/scikit-learn.md.
+"""A replacement for scikit-learn's BernoulliRBM.
 
 G is linear in each visible unit, so the rule takes a probability where it takes a bit. It then
 climbs log Σₕ exp G(v, h) − log Z at those probabilities. The constants were chosen by the
@@ -50,22 +50,34 @@ _LEAST_ODDS = 0.01  # that a hidden unit is on at the start
 
 
 class BernoulliRBM(neural_network.BernoulliRBM):
-    """A restricted Boltzmann machine that boltz trains, and that scores by log-likelihood.
+    """A subclass of scikit-learn's `BernoulliRBM` that boltz trains, and that scores by likelihood.
 
-    Entries in [0, 1] are the probabilities of bits. Others are clipped, with a warning.
+    Training is centred, with RMSProp, a cosine schedule and persistent chains. So the arguments
+    keep their roles and defaults, but not the weights that they gave. The settings are chosen for
+    features: for the best likelihood, use `boltz.fit`. The first fit of each shape compiles for a
+    few seconds.
 
-    Args:
-        n_components: The number of hidden units.
-        learning_rate: Sets the peak rate of RMSProp, which is √learning_rate / 12.
-        batch_size: The rows in a step. A long fit merges batches, up to 128 rows.
-        n_iter: Passes over the rows.
-        verbose: Prints a line for each pass.
-        random_state: Fixes the fit and the draws of `gibbs`.
+    Entries in [0, 1] are the probabilities of bits. Others are clipped, with a
+    `DataConversionWarning`, and NaN is refused. It takes sparse matrices and frames, and can be
+    cloned and pickled. A fitted one holds up to 256 samples of the model, as starts for annealing,
+    but none of the training rows.
+
+    The constructor is scikit-learn's, and its arguments mean:
+
+    - `n_components=256`: The number of hidden units. They start mostly off, since sparse features
+      classify better.
+    - `learning_rate=0.1`: Sets the peak rate of RMSProp, which is √learning_rate / 12.
+    - `batch_size=10`: The rows in a step. There are as many chains, but at least 64. A long fit
+      merges batches into steps of up to 128 rows, as far as leaves 2,000 steps.
+    - `n_iter=10`: Passes over the rows, which are shuffled for each.
+    - `verbose=0`: Prints each pass's time and mean squared reconstruction error.
+    - `random_state=None`: Fixes the fit and the draws of `gibbs`.
 
     Attributes:
-        components_: [n_components, features].
-        intercept_hidden_, intercept_visible_: The biases.
-        h_samples_: The hidden units of the first `batch_size` persistent chains.
+        components_ (np.ndarray): The weights: [n_components, features].
+        intercept_hidden_ (np.ndarray): The hidden units' biases.
+        intercept_visible_ (np.ndarray): The visible units' biases.
+        h_samples_ (np.ndarray): The hidden units of the first `batch_size` persistent chains.
     """
 
     _state: State | None = None  # all that training needs to go on, but the parameters
@@ -94,7 +106,11 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         return self._keep(state, table.dtype, bits, rng)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Trains on, by one pass over `X` in steps of `batch_size` rows. `y` is ignored."""
+        """Makes one pass over `X`, in steps of `batch_size` rows, at half the peak rate.
+
+        It goes on from the present parameters, whether those were fitted, imported or assigned. `y`
+        is ignored.
+        """
         self._validate_params()
         fitted = self.__sklearn_is_fitted__()
         table = self._probabilities(X, reset=not fitted)
@@ -150,8 +166,10 @@ class BernoulliRBM(neural_network.BernoulliRBM):
     def score_samples(self, X: Any) -> np.ndarray:
         """log p(row) = log Σₕ exp G(row, h) − log Z, in nats: float64 [rows].
 
-        At a row of probabilities this is a lower bound, by Jensen's inequality, on the mean log p
-        of the rows of bits that are drawn with those probabilities.
+        scikit-learn's gives a random pseudolikelihood instead. At a row of probabilities this is a
+        lower bound, by Jensen's inequality, on the mean log p of the rows of bits that are drawn
+        with those probabilities. It is no density of grey levels, and cannot be compared with
+        figures on binarised data. There is a `ConvergenceWarning` if log Z is not `reliable`.
         """
         check_is_fitted(self)
         parts = _chunks(self._probabilities(X), len(self.components_))
@@ -175,13 +193,17 @@ class BernoulliRBM(neural_network.BernoulliRBM):
 
     @property
     def model_(self) -> RBM:
-        """A new `boltz.RBM` with the fitted parameters."""
+        """A new `boltz.RBM` with the fitted parameters. It takes bits, and no probabilities."""
         check_is_fitted(self)
         return RBM.from_arrays(**self._parameters())
 
     @property
     def log_partition_(self) -> Estimate:
-        """log Z, found at its first use with a fixed key, and kept while the parameters stand."""
+        """log Z, as `boltz.log_partition` finds it in up to about 30 seconds, with a fixed key.
+
+        It is found at its first use, and kept until the parameters change. So a pipeline that only
+        transforms never pays for it.
+        """
         check_is_fitted(self)
         arrays = self._parameters().values()
         digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()
