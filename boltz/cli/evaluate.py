@@ -270,7 +270,8 @@ def _quality(
     import jax
 
     from boltz.evaluation.gap import NUM_DREAMS, fresh_dreams
-    from boltz.evaluation.quality import LEAST_ROWS, SampleQuality, drawn, generator, sample_quality
+    from boltz.evaluation.quality import LEAST_ROWS, SampleQuality, drawn, sample_quality
+    from boltz.inference.chains import generator
 
     draw_key, dream_key, more_key, key = jax.random.split(jax.random.fold_in(key, 1), 4)
     weights = np.ones(len(real.rows)) if real.weights is None else real.weights

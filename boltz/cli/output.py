@@ -18,7 +18,7 @@ from boltz.data.load import files_of
 from boltz.data.options import OPTIONS
 from boltz.data.readers import FORMATS
 from boltz.data.schema import Schema
-from boltz.data.table import Carried, Table
+from boltz.data.table import MetadataColumn, Table
 
 SHEETS = (".csv", ".tsv", ".xlsx")
 TABLES = (".npy", *SHEETS)
@@ -130,7 +130,7 @@ def measures(path: Path, table: Table, values: np.ndarray, names: Sequence[str])
         return writers.write_npy(path, len(values), stored.chunks(values))
     ids, blocks = table.having("id"), (x.reshape(len(x), -1) for x in stored.chunks(values))
     if table.schema.characters:
-        ids = [Carried("text", np.array(table.schema.strings(table.values), object), "id")]
+        ids = [MetadataColumn("text", np.array(table.schema.strings(table.values), object), "id")]
     cells = restoring.beside(ids, names, blocks, bool(ids or table.schema.names))
     return write_cells(path, len(values), cells)
 

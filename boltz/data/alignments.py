@@ -46,7 +46,7 @@ from boltz.data.arrays import source_width
 from boltz.data.files import damage, open_lines
 from boltz.data.options import Options
 from boltz.data.schema import Schema
-from boltz.data.table import Carried, Table
+from boltz.data.table import MetadataColumn, Table
 
 PROTEIN, RNA, DNA = "-ACDEFGHIKLMNPQRSTVWY", "-ACGU", "-ACGT"
 GAPS = "-.~"
@@ -130,7 +130,7 @@ def read_haplotypes(path: Path, options: Options) -> Table:
     if all(map(_allele, table.metadata[0].cells)):
         raise InputError(f"{path}: the second column holds only alleles, but {_HAPLOTYPE}")
     _log.info("%s: the first two columns are labels, and are not modelled.", path)
-    metadata = (Carried("kind", np.array(kinds, object), "other"), *table.metadata)
+    metadata = (MetadataColumn("kind", np.array(kinds, object), "other"), *table.metadata)
     return dataclasses.replace(table, schema=Schema(table.schema.width), metadata=metadata)
 
 
@@ -170,7 +170,7 @@ def _table(path: Path, found: Iterable[Sequence], options: Options, remedy: str)
         source=str(path),
         lines=np.array(lines),
         schema=Schema(text.shape[1], alphabet=alphabet),
-        metadata=(Carried("id", np.array(names, object), "id"),),
+        metadata=(MetadataColumn("id", np.array(names, object), "id"),),
     )
 
 

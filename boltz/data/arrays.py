@@ -25,7 +25,7 @@ from boltz.data import limits, stored
 from boltz.data.files import damage, open_bytes
 from boltz.data.options import Options
 from boltz.data.schema import Schema
-from boltz.data.table import Carried, Table
+from boltz.data.table import MetadataColumn, Table
 
 # A split is read only when it is called, so that a fault in "test" need not stop training.
 Splits = dict[str, Callable[[], Table]]
@@ -114,7 +114,7 @@ def read_idx(path: Path, options: Options) -> Table:
             f"{len(labels):,}. Name the two like t-images-idx3-ubyte and t-labels-idx1-ubyte."
         )
     _log.info("%s: the labels are those of %s.", path, sibling)
-    return dataclasses.replace(table, metadata=(Carried("label", labels, "label"),))
+    return dataclasses.replace(table, metadata=(MetadataColumn("label", labels, "label"),))
 
 
 def _idx_array(path: Path) -> Any:

@@ -27,7 +27,7 @@ from boltz.data import limits, stored
 from boltz.data.files import damage
 from boltz.data.options import Options
 from boltz.data.schema import Schema
-from boltz.data.table import Carried, Table
+from boltz.data.table import MetadataColumn, Table
 
 SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
@@ -73,7 +73,9 @@ def read_images(folder: Path, options: Options) -> Table:
 
     values = stored.gather(map(row, bits))
     columns = (("id", [*paths]), ("label", [name.rpartition("/")[0] for name in paths]))
-    metadata = tuple(Carried(name, np.array(x, object), name) for name, x in columns if any(x))
+    metadata = tuple(
+        MetadataColumn(name, np.array(x, object), name) for name, x in columns if any(x)
+    )
     return Table(values, str(folder), Schema(values.shape[1], shape=shape), metadata=metadata)
 
 

@@ -35,7 +35,7 @@ from boltz.data.arrays import Splits, source_width
 from boltz.data.files import open_lines
 from boltz.data.options import Options
 from boltz.data.schema import Schema
-from boltz.data.table import Carried, Table
+from boltz.data.table import MetadataColumn, Table
 
 BLOCK = 2**20  # characters at a time
 _PAIR = r"(?i)\d{1,9}:([-+]?\d*\.?\d+(e[-+]?\d+)?|\?|n/?an?)"  # only to point at a fault
@@ -123,7 +123,7 @@ def _libsvm_table(path: Path, first: int, width: int, options: Options) -> Table
 
     values, schema = stored.gather(dense()), Schema(width, first_index=first)
     columns = (("label", labels, "label"), ("qid", queries, "other"))
-    metadata = tuple(Carried(name, _cells(x), role) for name, x, role in columns if any(x))
+    metadata = tuple(MetadataColumn(name, _cells(x), role) for name, x, role in columns if any(x))
     return Table(values, str(path), schema, np.array(numbers), metadata=metadata)
 
 

@@ -11,7 +11,7 @@ from boltz.data import stored
 from boltz.data.cells import Cells, objects, whole_columns
 from boltz.data.schema import Schema
 from boltz.data.spelling import Spelling, text_of
-from boltz.data.table import Carried, Table
+from boltz.data.table import MetadataColumn, Table
 
 Written = tuple[Sequence[str], Iterator[np.ndarray]]  # a header, which may be empty, and blocks
 
@@ -43,7 +43,10 @@ def numbered(schema: Schema, rows: np.ndarray) -> np.ndarray:
 
 
 def beside(
-    metadata: Sequence[Carried], names: Sequence[str], blocks: Iterable[np.ndarray], headed: bool
+    metadata: Sequence[MetadataColumn],
+    names: Sequence[str],
+    blocks: Iterable[np.ndarray],
+    headed: bool,
 ) -> Written:
     """The `metadata` columns, and then those of `blocks`."""
 

@@ -9,7 +9,7 @@ from boltz.data.schema import Schema
 
 
 @dataclass(frozen=True, eq=False)
-class Carried:
+class MetadataColumn:
     """A metadata column: it stays with its rows, but is not modelled."""
 
     name: str
@@ -27,7 +27,7 @@ class Table:
     schema: Schema = None  # type: ignore[assignment]  # by default, only the width
     lines: np.ndarray | None = None  # of the rows in a text file, from 1
     split: str = "train"  # which the source gave it as
-    metadata: tuple[Carried, ...] = ()
+    metadata: tuple[MetadataColumn, ...] = ()
     header: tuple[str, ...] | None = None  # the names of all the source's columns
     # Of each column of `values` in the source, or None where that lacks it.
     positions: tuple[int | None, ...] | None = None
@@ -40,7 +40,7 @@ class Table:
         if self.schema is None:
             object.__setattr__(self, "schema", Schema(self.values.shape[1]))
 
-    def having(self, role: str) -> list[Carried]:
+    def having(self, role: str) -> list[MetadataColumn]:
         return [column for column in self.metadata if column.role == role]
 
     def place(self, row: int, column: int) -> str:

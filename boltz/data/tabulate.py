@@ -16,7 +16,7 @@ from boltz.data.matching import Choice
 from boltz.data.options import Options
 from boltz.data.schema import Schema
 from boltz.data.spelling import UNKNOWN, text_of
-from boltz.data.table import Carried, Table
+from boltz.data.table import MetadataColumn, Table
 
 _AMOUNTS = ("weights", "counts")
 _BY_NAME = ("label", "group", "id", "weights", "counts")  # options that may name a metadata column
@@ -145,7 +145,7 @@ def _later(cells: Cells, choice: Choice, own: Schema | None) -> Schema:
     return replace(like, missing=missing, missing_in={**added, **like.missing_in})
 
 
-def _metadata(cells: Cells, choice: Choice, position: int, entries: np.ndarray) -> Carried:
+def _metadata(cells: Cells, choice: Choice, position: int, entries: np.ndarray) -> MetadataColumn:
     role, found = choice.roles[position], entries.copy()
     if role in _AMOUNTS:
         found = coded(cells, position, entries, Numbers(choice.spellings[position]))
@@ -153,7 +153,7 @@ def _metadata(cells: Cells, choice: Choice, position: int, entries: np.ndarray) 
         texts = [*map(text_of, cells.cells(position, entries))]
         found = np.array(texts, np.dtypes.StringDType())
     name = (cells.names and cells.names[position]) or (role if role != "other" else str(position))
-    return Carried(name, found, role, position)
+    return MetadataColumn(name, found, role, position)
 
 
 def arranged(table: Table, options: Options) -> Table:
@@ -181,7 +181,7 @@ def arranged(table: Table, options: Options) -> Table:
     return _labelled(found, label, width, like, options.grows) if label else found
 
 
-def _labelled(table: Table, label: Carried, position: int, like: Any, grows: bool) -> Table:
+def _labelled(table: Table, label: MetadataColumn, position: int, like: Any, grows: bool) -> Table:
     """With a column from beside it as the last that is modelled."""
     width, words = table.schema.width, like and like.levels.get(table.schema.width)
     distinct, entries = np.unique(label.cells, return_inverse=True)

@@ -52,7 +52,7 @@ from boltz.data.arrays import Splits
 from boltz.data.files import damage
 from boltz.data.options import Options
 from boltz.data.splits import SPELLINGS
-from boltz.data.table import Carried, Table
+from boltz.data.table import MetadataColumn, Table
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -314,7 +314,7 @@ def _splits(path: Path, members: _Members, options: Options, *, matlab: bool = F
                 return table
             cells = _label_cells(variables[name].read(False))
         if len(cells) == len(table.values):
-            return dataclasses.replace(table, metadata=(Carried("label", cells, "label"),))
+            return dataclasses.replace(table, metadata=(MetadataColumn("label", cells, "label"),))
         told = f"{len(cells):,} labels for {len(table.values):,} cases"
         _log.warning("%s: %s is not used, as it has %s. See --transpose.", path, name, told)
         return table

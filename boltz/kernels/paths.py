@@ -63,7 +63,7 @@ def sweep_at(
     return Swept(states, gaps + ((chosen * linear).sum(-1) - nearest), behind)
 
 
-def rise(path: Path, swept: Swept, beta: jax.Array, to: jax.Array) -> jax.Array:
+def increment(path: Path, swept: Swept, beta: jax.Array, to: jax.Array) -> jax.Array:
     """The log-weight increment: G at `to` less G at `beta`, where the states were swept: [chains].
 
     It is formed from differences, since two large totals would cancel.
@@ -105,6 +105,6 @@ def across(
     def step(states: jax.Array, move: tuple) -> tuple[jax.Array, jax.Array]:
         index, beta, to = move
         swept = sweep_at(path, jax.random.fold_in(key, first_sweep + index), states, beta, clamp)
-        return swept.states, rise(path, swept, beta, to)
+        return swept.states, increment(path, swept, beta, to)
 
     return lax.scan(step, states, (jnp.arange(len(betas) - 1), betas[:-1], betas[1:]))

@@ -124,7 +124,7 @@ def _increments(
     path: Path, key: jax.Array, states: jax.Array, beside: tuple, clamp: Any, lots: Any
 ) -> tuple:
     swept = paths.sweep_at(path, key, states, beside[0], clamp, lots)
-    return swept.states, *(paths.rise(path, swept, beside[0], to) for to in beside[1:])
+    return swept.states, *(paths.increment(path, swept, beside[0], to) for to in beside[1:])
 
 
 def _swapped(array: jax.Array, swap: jax.Array) -> jax.Array:

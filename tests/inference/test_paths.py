@@ -68,7 +68,7 @@ def test_tempering_reaches_the_exact_distribution(name, kind, key):
 
 def test_swaps_without_their_test_fail(key, monkeypatch):
     model = zoo.machine(5, 0, scale=1.5)  # of a size that no other test has compiled
-    monkeypatch.setattr(paths, "rise", lambda _, swept, *betas: 0 * swept.gaps)
+    monkeypatch.setattr(paths, "increment", lambda _, swept, *betas: 0 * swept.gaps)
     states = tempered(Path.along(model.structure(), ()), key, 10_001)
     assert ref.Exact(model).p_value(states) < ref.THRESHOLD
 
