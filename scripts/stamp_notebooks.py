@@ -5,8 +5,18 @@
     scripts/stamp_notebooks.py git@github.com:OWNER/NAME.git --branch=BRANCH
     scripts/stamp_notebooks.py --clear
 
-A stamped notebook installs boltz from there. Commit and push the files that change. A badge goes
-between <!-- colab NOTEBOOK --> and <!-- /colab -->, in the notebooks, the README and the docs.
+boltz is not on PyPI, so a notebook has to be told where it is published. This sets SOURCE in each
+one's first cell, and keeps their outputs. A badge goes between <!-- colab NOTEBOOK --> and
+<!-- /colab -->, in the notebooks, the README and the docs. Commit and push the files that change.
+Run it again to change the address.
+
+With --branch=NAME, or an address that ends in @NAME or /tree/NAME, the notebooks install that
+branch, tag or commit, and the badges open it. Otherwise they install the default branch, and the
+badges open the one that this checkout is on. Another host than GitHub, or file:///path, gets no
+badges, since Colab's links open only GitHub's files.
+
+The repository must be public, and an address that holds a user's name or a token is refused. For
+a private one, leave the notebooks unstamped: in Colab they then ask for a wheel or an sdist.
 """
 
 import argparse

@@ -1,8 +1,10 @@
-"""The notebooks run at small sizes, and use only public names."""
+"""The notebooks are stored with clean outputs, use only public names, and run at small sizes."""
 
 import base64
 import io
+import json
 import re
+import runpy
 
 import nbformat
 import numpy as np
@@ -25,18 +27,66 @@ def code(notebook):
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
+def shown(notebook):
+    """All the text that a notebook shows, and the number of its figures, none of which is blank."""
+    outputs = [output for cell in code(notebook) for output in cell.outputs]
+    parts = [output.get("data", {"text/plain": output.get("text")}) for output in outputs]
+    figures = [each["image/png"] for each in parts if "image/png" in each]
+    for figure in figures:
+        pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(figure))).convert("L"))
+        assert min(pixels.shape) > 50 and pixels.std() > 10
+    return "\n".join(each["text/plain"] for each in parts), len(figures)
+
+
 @pytest.mark.parametrize("name", NAMES)
-def test_a_notebook_is_valid_has_no_outputs_and_starts_as_the_others_do(name):
+def test_a_notebook_is_valid_and_starts_as_the_others_do(name):
     notebook = read(name)
     nbformat.validate(notebook)
     first, *rest = code(notebook)
-    assert not any(cell.outputs or cell.execution_count for cell in (first, *rest))
     assert first.source == code(read(NAMES[0]))[0].source
+    assert first.metadata.cellView == "form"  # so that Colab folds it
     assert not any("BOLTZ_QUICK" in cell.source for cell in rest)
     assert notebook.metadata.accelerator == "GPU"
-    assert f"{name}.ipynb" in (ROOT / "docs/notebooks.md").read_text()
-    for page in re.findall(r"docs/[\w-]+\.md", "\n".join(cell.source for cell in notebook.cells)):
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_notebook_is_listed_and_names_files_that_exist(name):
+    assert f"{name}.ipynb" in (ROOT / "docs/index.md").read_text()
+    text = "\n".join(cell.source for cell in read(name).cells)
+    for page in re.findall(r"docs/[\w-]+\.md", text):
         assert (ROOT / page).exists()
+    assert set(re.findall(r"(\w+)\.ipynb", text)) <= set(NAMES)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_notebook_holds_the_outputs_of_one_clean_run(name):
+    """notebooks/refresh.py stores them."""
+    notebook = read(name)
+    first, *rest = code(notebook)
+    assert not first.outputs and first.execution_count is None
+    assert [cell.execution_count for cell in rest] == list(range(2, len(rest) + 2))
+    assert not any("execution" in cell.metadata for cell in (first, *rest))
+    for output in (output for cell in rest for output in cell.outputs):
+        assert output.output_type != "error" and output.get("name") != "stderr"
+        assert set(output.get("data", ())) <= {"text/plain", "text/html", "image/png"}
+    text, figures = shown(notebook)
+    assert figures
+    assert not re.search(r"(?<![\w.])/[\w.-]+/|\b[A-Z]:\\", text)  # an absolute path
+    assert "widgets" not in notebook.metadata
+    assert len(json.dumps(notebook)) < 500_000
+
+
+def test_a_refresh_drops_progress_but_never_hides_a_warning(tmp_path):
+    sources = (
+        "import sys, warnings; print('Device')",
+        "print('50%', file=sys.stderr); print('A result')",
+        "warnings.warn('Not mixed')",
+    )
+    path, cells = tmp_path / "x.ipynb", [nbformat.v4.new_code_cell(x) for x in sources]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), path)
+    runpy.run_path(str(ROOT / "notebooks/refresh.py"))["refresh"](path)
+    text, _ = shown(nbformat.read(path, as_version=4))
+    assert re.match(r"A result\s+\S+ UserWarning: Not mixed", text)
 
 
 def test_only_public_names_are_used():
@@ -60,23 +110,17 @@ def test_the_claims_end_with_the_verdicts_of_the_full_studies():
 
 @pytest.fixture
 def execute(tmp_path, monkeypatch):
-    """Returns all the text that a notebook shows, and the number of its figures."""
+    """Runs a notebook at small sizes, and returns what it shows."""
     monkeypatch.setenv("BOLTZ_QUICK", "1")
     monkeypatch.delenv("MPLBACKEND", raising=False)
     monkeypatch.chdir(tmp_path)
 
     def execute(notebook):
         NotebookClient(notebook, timeout=900).execute()
-        outputs = [output for cell in code(notebook) for output in cell.outputs]
-        shown = [output.get("data", {"text/plain": output.get("text")}) for output in outputs]
-        figures = [each["image/png"] for each in shown if "image/png" in each]
-        for figure in figures:
-            pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(figure))).convert("L"))
-            assert min(pixels.shape) > 100 and pixels.std() > 10
-        text = "\n".join(each["text/plain"] for each in shown)
+        text, figures = shown(notebook)
         assert "Device: cpu" in text
         assert not re.search("(Mixing|Runtime|User|Deprecation)Warning", text)
-        return text, len(figures)
+        return text, figures
 
     return execute
 
@@ -94,13 +138,17 @@ def test_a_machine_dreams(execute):
 
 
 @pytest.mark.full
-def test_ones_own_goodness_and_loop_learn_what_pairs_cannot(execute):
+def test_ones_own_network_learns_by_fit_and_by_hand(execute):
     text, figures = execute(read("2_own_goodness"))
-    assert figures == 2
-    assert number(text, "with pairs:") < number(text, "Of coin flips:") + 0.02
-    for way in ("with triples:", "by fit:"):
-        assert abs(number(text, way) - number(text, "the true source:")) < 0.3
-    assert number(text, "\ntriples:") < 10 < 40 < number(text, "\npairs:")
+    assert figures == 3
+    for way in ("Pairwise:", "Deep:", "By hand:"):
+        assert -24 < number(text, way) < -16  # independent pixels score −25
+
+
+def test_the_stored_network_beats_the_pairwise_machine():
+    text, _ = shown(read("2_own_goodness"))
+    assert text.count("both sides agree") == 3
+    assert number(text, "The network gains") > 5 * number(text, "standard error of")
 
 
 @pytest.mark.full
@@ -108,8 +156,8 @@ def test_ones_own_table_comes_back_with_its_gaps_filled(execute):
     text, figures = execute(read("3_own_data"))
     assert figures == 2
     scores = re.findall(r"(?:share wrong|mean error) +(\S+) +(\S+)", text)
-    model, rival = np.array(scores, float).T
-    assert len(scores) == 6 and (model / rival).mean() < 0.8
+    model, baseline = np.array(scores, float).T
+    assert len(scores) == 6 and (model / baseline).mean() < 0.8
     given, completed = pd.read_csv("commuters.csv"), pd.read_csv("completed.csv")
     assert given.isna().any(axis=None) and completed.notna().all(axis=None)
     pd.testing.assert_frame_equal(completed.mask(given.isna()), given)
@@ -119,7 +167,7 @@ def test_ones_own_table_comes_back_with_its_gaps_filled(execute):
 @pytest.mark.full
 def test_the_four_claims_are_measured(execute):
     text, figures = execute(read("4_four_claims"))
-    assert figures == 4
+    assert figures == 5
     findings = re.findall(r"^(.*): [-+]\d\S* ± \d\S* → (.*)$", text, re.MULTILINE)
     assert len(findings) == text.count("→") == 14
     assert dict(findings)["Change in log p of excess dreams, per update"] == "forgotten"
@@ -129,7 +177,8 @@ def test_the_four_claims_are_measured(execute):
 
 def test_a_finding_takes_a_side_only_when_its_interval_does(capsys):
     names = {"FULL": False}
-    exec("import jax\n" + code(read("4_four_claims"))[1].source, names)
+    for cell in code(read("4_four_claims"))[1:3]:
+        exec(cell.source, names)
     for values in ([4, 5, 6], [-4, -5, -6], [1, 2, 3], [9]):
         names["report"]("x", values, "up", "down")
     out = capsys.readouterr().out

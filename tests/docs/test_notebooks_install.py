@@ -183,7 +183,7 @@ def test_no_requirement_would_replace_a_package_of_colabs(image):
 def stamp(tmp_path, monkeypatch, capsys):
     """Returns the notebooks' SOURCE, and where each file's badges lead."""
     shutil.copytree(ROOT / "notebooks", tmp_path / "notebooks")
-    for name in ("README.md", "docs/notebooks.md", "scripts/stamp_notebooks.py"):
+    for name in ("README.md", "docs/index.md", "scripts/stamp_notebooks.py"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / name)
     subprocess.run(["git", "init", "-q", "--initial-branch=trunk", tmp_path], check=True)
@@ -224,7 +224,15 @@ def test_an_address_is_stamped_into_the_notebooks_and_every_badge(stamp, given, 
     assert source == "git+https://github.com/own-er/na.me.git" + (branch and f"@{branch}")
     pages = [f"own-er/na.me/blob/{branch or 'trunk'}/notebooks/{name}.ipynb" for name in NAMES]
     own = {name: [page] for name, page in zip(NAMES, pages, strict=True)}
-    assert badges == {"README": pages[:1], "notebooks": pages, **own}
+    assert badges == {"README": pages[:1], "index": pages, **own}
+
+
+def test_a_stamp_keeps_the_outputs(stamp, tmp_path):
+    stamp("https://github.com/owner/name")
+    for name in NAMES:
+        stamped = nbformat.read(tmp_path / f"notebooks/{name}.ipynb", as_version=4)
+        assert stamped.cells[2:] == read(name).cells[2:]
+        assert any(cell.outputs for cell in code(stamped))
 
 
 def test_a_stamp_replaces_the_last_and_can_be_cleared(stamp, capsys):
