@@ -210,7 +210,7 @@ def test_too_little_effort_gives_a_wide_interval_marked_collapsed(key):
     estimate = boltz.log_partition(model, key, method="anneal", effort=1)
     assert estimate.collapsed
     assert not estimate.reliable
-    assert "collapsed" in str(estimate)
+    assert "low effective sample size" in str(estimate)
     assert estimate.lower < boltz.log_partition(model, key).value < estimate.upper
 
 
