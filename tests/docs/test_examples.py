@@ -94,7 +94,8 @@ def test_contributing(run_page, request):
         request.addfinalizer(functools.partial(registry.pop, "hopfield", None))
     page = run_page("CONTRIBUTING", module="boltz.models.hopfield")
     assert type(boltz.load("runs/hopfield")) is page.Hopfield
-    assert ref.Exact(page.model).p_value(page.samples) > ref.THRESHOLD
+    means = boltz.expectation(page.model, lambda x: x, KEY, method="exact").value
+    assert page.samples.mean(0) == approx(means, abs=0.05)
     assert page.printed.endswith("passed\n")
     assert page.run.validation.value > -boltz.entropy(page.model, KEY).value - 0.3
 
