@@ -3,7 +3,7 @@
     python benchmarks/count_launches.py [--cards H100 T4] [--families NAME ...] [--steps 512]
 
 It runs on a CPU. The cards need JAX's CUDA plugin and `ptxas`, but no GPU. Each cell has the
-sequential kernels with a CPU's sizes, and then the default of an accelerator. See docs/speed.md.
+sequential kernels with a CPU's sizes, and then the default of an accelerator.
 """
 
 import argparse

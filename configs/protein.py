@@ -2,7 +2,7 @@
 
 The settings were chosen on an assay of β-lactamase. Contrastive divergence fits the neighbourhood
 of real sequences, where mutants lie, but gives poor samples and no contacts: for those use the
-config potts.
+config potts. Once a run has finished you can delete its checkpoints, which are most of its size.
 """
 
 from ml_collections import ConfigDict

@@ -10,7 +10,8 @@ The alphabet is that of the training and validation lines, and any other charact
 A row has room for the longest line and its end, but no line widens it that has over 255 characters,
 or over 64 and four times as many as 99% of the lines. If lines of over 255 hold over 1% of the
 text, it is prose, and a row has 64 columns. `--num_columns` sets another width. A line that is too
-long is cut into *windows*, each a row, of which only the last has an end.
+long is cut into *windows*, each a row, of which only the last has an end. They know
+nothing of each other, and a sample is one window.
 
 In a line to be completed, `_` or `?` stands for any one character, and a last `*` for any ending or
 none. A mark that is in the model's alphabet is only a character. `--missing=#` names another for a

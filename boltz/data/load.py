@@ -26,7 +26,7 @@ from boltz.data.readers import (
     split_files,
 )
 from boltz.data.schema import Schema
-from boltz.data.splits import SPELLINGS, SPLITS
+from boltz.data.splits import LONG_SPELLINGS, SPLITS
 from boltz.data.table import Table
 
 
@@ -229,7 +229,7 @@ def files_of(source: Path, *, images: bool = True) -> dict[Path, str]:
         return {path: split for split in SPLITS for path in tables.get(split, ())}
     if not images or str(source) in names():  # a work directory may be called after its data
         return {}
-    folders = {x: SPELLINGS.get(x.name.lower()) for x in source.iterdir() if x.is_dir()}
+    folders = {x: LONG_SPELLINGS.get(x.name.lower()) for x in source.iterdir() if x.is_dir()}
     return {
         path: split
         for folder, split in (folders if "train" in folders.values() else {source: "train"}).items()

@@ -17,7 +17,7 @@ from boltz.data.dataset import Dataset, Reader, assembled
 from boltz.data.files import damage, start_of
 from boltz.data.options import Options
 from boltz.data.schema import Schema
-from boltz.data.splits import SPELLINGS
+from boltz.data.splits import LONG_SPELLINGS, SPELLINGS
 from boltz.data.table import Table
 from boltz.data.tabulate import arranged, tabulated
 
@@ -186,10 +186,12 @@ def read_table(path: Path, options: Options) -> Table:
     return readers["train"](options)
 
 
-def _by_split(items: Iterable[Any], word: Callable[[Any], str]) -> dict[str, list[Any]]:
+def _by_split(
+    items: Iterable[Any], word: Callable[[Any], str], spellings: Mapping[str, str] = SPELLINGS
+) -> dict[str, list[Any]]:
     found: dict[str, list[Any]] = {}
     for item in items:
-        if split := SPELLINGS.get(word(item).lower()):
+        if split := spellings.get(word(item).lower()):
             found.setdefault(split, []).append(item)
     return found
 
@@ -243,8 +245,8 @@ def read_folder(folder: Path, options: Options) -> Dataset:
 def _image_readers(folder: Path) -> dict[str, Reader]:
     """Of the subfolder of each split, or with none for training, of the folder itself."""
     inner = [x for x in images.contents(folder, 0) if x.is_dir() and images.has_images(x)]
-    if "train" in (found := _by_split(inner, lambda x: x.name)):
-        _report_unused(folder, [x.name for x in inner if x.name.lower() not in SPELLINGS])
+    if "train" in (found := _by_split(inner, lambda x: x.name, LONG_SPELLINGS)):
+        _report_unused(folder, [x.name for x in inner if x.name.lower() not in LONG_SPELLINGS])
     elif images.has_images(folder):
         found = {"train": [folder]}
     else:

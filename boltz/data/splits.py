@@ -11,11 +11,10 @@ from boltz.data.spelling import Spelling
 from boltz.data.table import Table
 
 SPLITS = ("train", "valid", "test")
-SPELLINGS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("valid", "val", "validation"), "valid"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+SPELLINGS = {split: split for split in SPLITS} | {"val": "valid", "validation": "valid"}
+# For subfolders and a file's variables. Among files and attributes, "training" as often names a log
+# or a flag.
+LONG_SPELLINGS = SPELLINGS | {"training": "train", "testing": "test"}
 SPLIT_SEED = 1985
 MIN_ROWS_TO_SPLIT = 50
 _MAX_HELD_OUT = 10_000

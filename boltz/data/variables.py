@@ -51,14 +51,14 @@ from boltz.data import arrays, limits, stored
 from boltz.data.arrays import Splits
 from boltz.data.files import damage
 from boltz.data.options import Options
-from boltz.data.splits import SPELLINGS
+from boltz.data.splits import LONG_SPELLINGS
 from boltz.data.table import MetadataColumn, Table
 
 Shapes = Mapping[str, tuple[int, ...]]
 
 _DATA = ("", "x", "data", "set", "image", "images", "inputs", "features")
 _LABELS = ("y", "label", "labels", "target", "targets", "class", "classes")
-_SPLIT, _STEM = "|".join(SPELLINGS), "|".join(_DATA + _LABELS)
+_SPLIT, _STEM = "|".join(LONG_SPELLINGS), "|".join(_DATA + _LABELS)
 _JOINED = re.compile(f"({_SPLIT})({_STEM})|({_STEM})({_SPLIT})")  # traindata, xtest
 # MATLAB's names for the types of numbers.
 _NUMERIC = re.compile(r"double|single|logical|sparse|u?int\d+")
@@ -395,8 +395,8 @@ def _parts(name: str) -> tuple[str | None, str]:
     for word in re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()):
         joined = _JOINED.fullmatch(word)
         words += filter(None, joined.groups()) if joined else [word]
-    split = next((SPELLINGS[word] for word in words if word in SPELLINGS), None)
-    return split, " ".join(word for word in words if word not in SPELLINGS)
+    split = next((LONG_SPELLINGS[word] for word in words if word in LONG_SPELLINGS), None)
+    return split, " ".join(word for word in words if word not in LONG_SPELLINGS)
 
 
 def _labels(data: str, shapes: Shapes) -> str | None:

@@ -150,7 +150,8 @@ class Moves(NamedTuple):
 
         Each chain draws its step size afresh, over two decades. So some moves suit each β, each
         mode and each stage of learning, and nothing is tuned. For a constant rate of acceptance
-        the step falls as the fourth root of the number of units (Beskos et al. 2013).
+        the step falls as the fourth root of the number of units (Beskos et al. 2013). BlackJAX's
+        kernels would not serve, since they have no β and no clamp for each chain.
         """
         free, spread, first = self._of_reals(key)
         share = jax.nn.sigmoid(self._logistic(key, 1))[:, None]

@@ -7,6 +7,9 @@ computation only when all have agreed to.
 
 Each device holds the whole model, and each step sums its gradient over the network. So more hosts
 pay only where a step's sweeps take longer than that sum, and validation gets no faster.
+
+If a process never starts, JAX aborts the others after five minutes. If one is lost, `fit` raises a
+RuntimeError in the others, whose exit then waits until JAX aborts them, some 100 seconds later.
 """
 
 import contextlib

@@ -265,7 +265,8 @@ class Settings:
     )
     absent: str | None = _setting(
         None,
-        "A mask like frozen, of couplings that are set to zero and stay there. None by default.",
+        "A mask like frozen, of couplings that are set to zero and stay there. None by default. "
+        "It saves no time, so for a very sparse model use the family graph.",
         needs="pairwise",
         flag=object,
     )

@@ -105,7 +105,8 @@ def fit(
         transform: `transform(key, rows)` changes each training batch in the compiled step, and
             keeps its shape. Its values are checked before the run, and not during it. Validation
             scores the rows as they are, or one fixed draw if only the transform suits them to the
-            model, as when `jax.random.bernoulli` binarises grey levels.
+            model, as when `jax.random.bernoulli` binarises grey levels. Binarise a test split
+            yourself.
         metrics: `metrics(model)` gives a dict of numbers for the record of each validation. It gets
             the averaged model, and is not compiled.
         trainable: An NNX filter, such as `nnx.PathContains("readout")`. The parameters that it does

@@ -160,7 +160,8 @@ class Tempering:
 
     Neighbours swap states after each Gibbs sweep, so modes are crossed on the low rungs, where that
     is easy. The even and the odd pairs take turns (Syed et al. 2022). A step costs that of `Gibbs`
-    for each rung. Once the rungs are fixed, every step leaves p(x) invariant.
+    for each rung. Once the rungs are fixed, every step leaves p(x) invariant. Replicas hardly
+    cross a first-order transition, however many rungs there are.
 
     Attributes:
         num_sweeps: In each step.

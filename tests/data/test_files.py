@@ -4,6 +4,7 @@ import bz2
 import gzip
 import pickle
 import re
+import types
 
 import numpy as np
 import pytest
@@ -319,11 +320,13 @@ def test_a_folder_of_splits(folder):
         load_data(folder)
 
 
-def test_files_may_be_called_training_and_testing(folder):
-    (folder / "votes_training.csv").write_text("a,b\n0,1\n")
-    (folder / "votes_testing.csv").write_text("a,b\n1,1\n")
+def test_a_log_or_a_flag_called_training_is_no_split(folder):
+    for name, row in {"train": "0,1", "test": "1,1", "log_training": "5,7"}.items():
+        (folder / f"{name}.csv").write_text(f"a,b\n{row}\n")
     data = load_data(folder)
     assert (data.train.tolist(), data.test.tolist()) == ([[0, 1]], [[1, 1]])
+    holder = types.SimpleNamespace(train=data.train, training=True, testing=False)
+    assert load_data(holder).train.tolist() == [[0, 1]]
 
 
 def test_a_doubt_about_an_assays_numbers_names_no_flag_for_tables(folder, caplog):
