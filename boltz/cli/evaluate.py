@@ -147,7 +147,7 @@ def evaluate(values: flags.FlagValues, _: list[str]) -> None:
         result["quality"] = {**found.to_dict(), "mixed": None if doubts is None else not doubts}
         if not values.json:
             against = " against the training rows" * real.seen
-            caution = ", which may not have mixed" if doubts else ""
+            caution = ", which may not have mixed (raise --effort)" if doubts else ""
             print(f"\nQuality of fresh dreams{against}{caution}:\n{found}")
     if values.json:
         print(json.dumps(result))

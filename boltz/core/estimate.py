@@ -74,7 +74,7 @@ class Estimate:
             return self._as_average()
         verdict = "one-sided" if self.reverse is None else "not reliable"
         if self.reliable or self.collapsed:
-            verdict = "both sides agree" if self.reliable else "low effective sample size"
+            verdict = "reliable: both sides agree" if self.reliable else "low effective sample size"
         if self.method == "importance" and not self.collapsed:
             verdict = "bounded on both sides"
         interval = f"99%: {self.lower:.2f} to {self.upper:.2f}"

@@ -100,7 +100,10 @@ class Choice:
         for column, values in by_column(value, f"--{name}", whole):
             values = values if name == "bounds" else expanded(values, f"--{name}")
             if column is None and name != "missing":
-                raise InputError(f"--{name} holds {values[0]!r}. Name its column, as in age:1..5.")
+                raise InputError(
+                    f"--{name} holds {values[0]!r}. Name its column, as in age:1..5. Commas part "
+                    "the columns, so join one column's values with +, as in size:S+M+L."
+                )
             if column is None and found.keys() - {None}:
                 _log.warning("--missing: %s is unknown in every column. For one: a:8+9.", values[0])
             for position in [None] if column is None else self.given(name, column, "+"):

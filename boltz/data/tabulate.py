@@ -81,7 +81,7 @@ def _first(cells: Cells, choice: Choice, own: Schema | None) -> Schema:
         if found := column.levels(categorical=at in categorical, label=at in label):
             levels[at] = found
     if titles := [cells.title(position) for position in positions if position in levels]:
-        _log.info("%s: column %s is read as categories.", cells.source, some(titles))
+        _log.info("%s: reading %s as words or categories.", cells.source, some(titles))
     bounds = {x: _bounds(items) for x, items in choice.listed_for("bounds").items()}
     for position in bounds.keys() & {*levels, *declared}:
         raise InputError(f"--bounds names column {cells.title(position)}, which has levels.")

@@ -176,9 +176,9 @@ def audit(
             `SampleSet`. Columns go by the model's names or labels, and else by position. A column
             `num_occurrences` gives the counts. Keep the states of chains in order, end to end or
             taking turns: the errors widen by their autocorrelation time, which errs long. Rows
-            that look sorted, as a chain that has hardly moved does, are taken as independent, so run
-            one for 50 autocorrelation times. At most 262,144 are used, at random, and fewer of a
-            large model. To save reads whose labels are tuples, pass them through `to_rows`.
+            that look sorted, as a chain that has hardly moved does, are taken as independent, so
+            run one for 50 autocorrelation times. At most 262,144 are used, at random, and fewer of
+            a large model. To save reads whose labels are tuples, pass them through `to_rows`.
         key: A JAX random key.
         counts: How often each row was drawn: [rows]. Such samples are taken as independent.
         weights: Refused, since relative weights do not say how many samples there are.

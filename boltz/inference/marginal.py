@@ -46,7 +46,8 @@ def log_marginal(
     left = exact.solve_cheap(exact.log_sum, structure, rows, meter.left, per_row.__setitem__, rough)
     per_row += rows.log_factors()
     if not len(left):
-        return Estimate.exactly(shares @ per_row, "hidden units summed exactly", per_row)
+        summed = "hidden units" if structure.space.num_hidden else "any unknown entries"
+        return Estimate.exactly(shares @ per_row, f"{summed} summed exactly", per_row)
 
     share = shares[left].sum()
     inner = shares[left] / share if share else np.full(len(left), 1 / len(left))

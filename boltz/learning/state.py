@@ -55,7 +55,7 @@ class Decay(NamedTuple):
         )
 
     def __str__(self) -> str:
-        knee = "" if self.knee is None else f" up to {self.knee:g}"
+        knee = "" if self.knee is None else f" with decay_knee {self.knee:g}"
         hidden = "" if self.hidden is None else f", and {self.hidden:g} for the hidden units"
         return f"weight decay {self.strength:g}{knee}{hidden}"
 

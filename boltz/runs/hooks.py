@@ -291,7 +291,7 @@ def advise(training: Training) -> None:
         if record["step"] == training.best.step and not record.get("rebalanced"):
             _log.warning(
                 "The chains had fallen behind the model that is kept, which costs it %.2f nats a "
-                'row. Try sampler="tempering", or for a pairwise model catch_up=True.',
+                "row. Try more dream_sweeps, a lower learning_rate, or the sampler tempering.",
                 record["lag"],
             )
     if "fresh_gap" in last and not last["matched"]:

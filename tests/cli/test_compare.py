@@ -127,6 +127,24 @@ def test_what_cannot_count_is_left_out_and_named(compared):
         assert text in notes
 
 
+def test_a_rollback_is_named_and_its_band_does_not_flatten_the_curves(compared):
+    runs = [made(f"{seed}", seed, -3 - seed / 10, steps=range(11)) for seed in range(2)]
+    records = [json.loads(x) for x in Path("1/metrics.jsonl").read_text().splitlines()]
+    records[5] |= {VALID: -9, "setback": True}
+    Path("1/metrics.jsonl").write_text("".join(json.dumps(x) + "\n" for x in records))
+    (group,) = compared(*runs)["groups"]
+    assert group["notes"] == ["seed 1 had a rollback, and went on at a lower rate."]
+    low, high = boltz.show(runs).axes[0].get_ylim()
+    assert -9 < low < -6.25 and -3.05 < high < 0  # the band runs from −41 to 29
+
+
+def test_a_default_rate_that_follows_the_width_is_named(compared):
+    for name in (runs := sweep())[:3]:
+        edit(f"{name}/config.json", lambda x: x["train"].update(learning_rate=0.5))
+    (note,) = compared(*runs)["notes"]
+    assert note == "The defaults of train.learning_rate differ between them too."
+
+
 def test_first_weights_and_code_split_a_group_unless_they_follow_the_seed(compared):
     def sizes(starts, texts="aaaa", seeds=(0, 1, 2, 3), names="mmmm"):
         for i, (start, text, seed, name) in enumerate(

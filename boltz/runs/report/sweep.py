@@ -40,6 +40,7 @@ _SIZES = ("model.family", "model.num_hidden", "model.layers")
 _TEXT = "config.sha256"
 _DIGESTS = (*_SEEDED, _TEXT, "model.handed_back", "train.frozen", "train.absent")
 # How often a run is validated changes which model it keeps. The rest change nothing.
+_RATES = ("train.learning_rate", "train.weight_decay", "train.decoupled_decay")
 _IDLE = {"seed", *FREE} - {"train.validations"}
 
 
@@ -232,6 +233,10 @@ class Group:
             "{} did not finish. The mean is of the rest.",
         )
         note((x for x in left if x.status == "finished"), "{} came twice. Only the first counts.")
+        note(
+            (x for x in counted if any(record.get("setback") for record in x.history)),
+            "{} had a rollback, and went on at a lower rate.",
+        )
         for name in names:
             what = words(name, self.members)
             scores = {x: x.scores[name] for x in counted if name in x.scores}
@@ -388,6 +393,11 @@ def cautions(groups: Sequence[Group], names: Sequence[str]) -> list[str]:
             notes.append("The runs' data differ, so their likelihoods cannot be compared.")
     if TEST in names and _differ(groups, lambda x: x.rows.get(TEST)):
         notes.append("The runs' test rows differ, so their likelihoods cannot be compared.")
+    chosen = {key for x in members for key in x.chosen}
+    if len(groups) > 1 and not _differ(groups, lambda x: x.settings.get("model.family")):
+        varying = differing(group.members[0].settings for group in groups)
+        if followed := [key for key in _RATES if key in varying and key not in chosen]:
+            notes.append(f"The defaults of {' and '.join(followed)} differ between them too.")
     return notes
 
 

@@ -79,11 +79,14 @@ def _curves(axes: Any, groups: Sequence[Group], name: str, level: float) -> None
         (steps, curve), style = found, _style(index)
         every = math.ceil(len(steps) / 15)
         axes.plot(steps, curve.mean, **style, linewidth=1.2, markersize=2.5, markevery=every)
+        reach = np.zeros(len(steps))
         if curve.lower is not None:
+            # With few seeds, one bad validation makes a band wide enough to flatten the curves.
+            reach = np.minimum(curve.mean - curve.lower, 2 * np.median(curve.mean - curve.lower))
             axes.fill_between(
                 steps, curve.lower, curve.upper, color=style["color"], alpha=0.2, lw=0
             )
-        ends = np.array([x for x in curve[:3] if x is not None])
+        ends = np.array([curve.mean - reach, curve.mean + reach])
         whole += [*ends.ravel()]
         late += [*ends[:, steps >= steps[-1] / 10].ravel()]
     # The first rise is often so large that it hides the differences at the end.
@@ -92,6 +95,8 @@ def _curves(axes: Any, groups: Sequence[Group], name: str, level: float) -> None
         axes.set_ylim(max(min(late) - margin, min(whole) - margin / 6), max(late) + margin / 6)
         if max(whole) > max(late) + margin:  # a curve that falls
             axes.set_ylim(top=max(late) + margin)
+    elif whole and (margin := np.ptp(whole) / 20) > 0:
+        axes.set_ylim(min(whole) - margin, max(whole) + margin)
     kinds = {VALID: "validation", _TRAIN: "training"}
     if name == VALID and any(x.scored_on == "train" for group in groups for x in group.counted):
         kinds[VALID] = sweep.words(VALID, (x for y in groups for x in y.counted)).rpartition(" ")[0]

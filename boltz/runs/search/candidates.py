@@ -80,7 +80,7 @@ class Candidate(NamedTuple):
 
     def __str__(self) -> str:
         hidden = f" with {self.num_hidden} hidden units" * bool(self.num_hidden)
-        knee = f" up to {self.decay_knee:g}" if self.decay_knee else ""
+        knee = f" with a knee at {self.decay_knee:g}" if self.decay_knee else ""
         return (
             f"{_NAMES[self.family]}{hidden}, decay {self.weight_decay:g}{knee}, rate ×{self.rate:g}"
         )
