@@ -395,7 +395,7 @@ def cautions(groups: Sequence[Group], names: Sequence[str]) -> list[str]:
         notes.append("The runs' test rows differ, so their likelihoods cannot be compared.")
     chosen = {key for x in members for key in x.chosen}
     if len(groups) > 1 and not _differ(groups, lambda x: x.settings.get("model.family")):
-        varying = differing(group.members[0].settings for group in groups)
+        varying = differing(x for group in groups if (x := group.members[0].settings))
         if followed := [key for key in _RATES if key in varying and key not in chosen]:
             notes.append(f"The defaults of {' and '.join(followed)} differ between them too.")
     return notes
