@@ -58,7 +58,7 @@ ROWS = {
     "mnist_experts": Row("binarized_mnist", "experts", 20, None, -79.03, ("model.num_experts=2",)),
     "mnist_experts_gpu": Row("binarized_mnist", "mnist_experts_gpu", 2.8, None, -79.03),
     "mnist_base": Row("binarized_mnist", "pixel_cnn", 20, None, -79.03),
-    "silhouettes": Row(SILHOUETTES, "silhouettes", 8, -114.75, None, ("train.steps=5400",)),
+    "silhouettes": Row(SILHOUETTES, "silhouettes", 8, -114.75, None),
     "silhouettes_auto": Row(SILHOUETTES, "auto", 8, None, -77.36),
     "names": Row("names.txt", "text", 12, None, None),
     "names_base": Row("names.txt", "text", 6, None, None, GRU_ALONE),

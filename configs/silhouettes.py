@@ -3,7 +3,7 @@
 That is caltech101_silhouettes_28_split1.mat.
 
 Couplings between neighbouring pixels let an outline drift, where an RBM's hidden units would pin
-it. The chains then mix, and the likelihood can be estimated from both sides.
+it. The chains then mix far better, though the estimate of the likelihood may not be reliable.
 """
 
 from ml_collections import ConfigDict

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boltz.core import checks, lazy, text, values
+from boltz.core import checks, lazy, platforms, text, values
 from boltz.core.coding import BREAK_CHANCE, Rows
 from boltz.core.errors import InputError
 from boltz.core.estimate import Estimate
@@ -81,7 +81,8 @@ def log_partition(
             allows, and refuses at once beyond that.
         sampler: Moves the chains that anneal, as for `sample` at another temperature.
         effort: The most updates to spend, as for `sample`, beyond one short round of annealing.
-            A term of an exact sum counts as one.
+            A term of an exact sum counts as one. On a CPU a pairwise model's default is twice that
+            of `sample`.
 
     Returns:
         An `Estimate`, in nats.
@@ -128,9 +129,14 @@ def _estimated(
 
 
 def _patience(structure: Structure, budget: int, effort: int | None) -> int:
-    """`budget`, but by default less for a small model, whose calls are mostly overhead."""
+    """`budget` if the user chose it. By default a small model gets less, since its calls are mostly
+    overhead. On a CPU a pairwise model gets twice as much: the native kernels outrun what the
+    budget reckons with, and an RBM of MNIST needs that for its reverse chains to agree."""
+    if effort is not None:
+        return budget
     sweep = efforts.annealing_chains(structure, budget) * structure.space.size
-    return min(budget, _PATIENCE * sweep) if effort is None else budget
+    more = 2 if structure.pairwise and not platforms.is_accelerator() else 1
+    return min(more * budget, _PATIENCE * sweep)
 
 
 def _annealed(
@@ -201,7 +207,7 @@ def log_likelihood(
             2015), which tends to err low. It anneals back from 64 random rows, and its interval
             includes their choice. It has one direction, and so is never `reliable`.
         sampler: Moves the chains that anneal, as for `sample` at another temperature.
-        effort: The most updates to spend, as for `sample`, beyond one short round of annealing.
+        effort: The most updates to spend, as for `log_partition`.
 
     Returns:
         An `Estimate` with `per_row`. Its interval covers the Monte Carlo error on these rows, not

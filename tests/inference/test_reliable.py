@@ -14,6 +14,7 @@ from scipy import special
 import boltz
 from boltz.core.coding import Rows
 from boltz.inference import adaptive, exact, overdispersed
+from boltz.inference import effort as efforts
 from boltz.inference.effort import Meter
 from boltz.inference.marginal import log_marginal
 from boltz.inference.validation import validate
@@ -158,6 +159,16 @@ def counting(monkeypatch):
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield spent, compiled
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def test_a_hard_pairwise_model_gets_twice_the_usual_effort_on_a_cpu(key, monkeypatch):
+    monkeypatch.setattr(efforts, "DEFAULT_SECONDS", 0.01)
+    model = zoo.machine(40, 0, "spin", scale=1.0)
+    usual = efforts.resolve(None, model.structure())
+    default, once, twice = (
+        boltz.log_partition(model, key, effort=x).value for x in (None, usual, 2 * usual)
+    )
+    assert default == twice != once
 
 
 def test_a_validation_spends_its_effort_and_another_effort_compiles_nothing(key, monkeypatch):
