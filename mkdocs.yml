@@ -48,7 +48,7 @@ plugins:
             # The public members of classes. The others are for the library's own use.
             filters:
               - ^(from_(arrays|edges|networkx|sklearn)|to_(arrays|dict|networkx)|lattice|choose_triplets)$
-              - ^(goodness|log_prob|log_conditionals|order|base|experts|edges|labels|layers)$
+              - ^(goodness|log_prob|log_probs|log_conditionals|order|base|experts|edges|labels|layers)$
               - ^(schema|origin|ladder|replicas|units|groups|encode|decode|frame|strings|fitted|exact)$
               - ^(init|step|model|average|tuned|probabilities|per_character|misfits|mixed|passed)$
               - ^(fit|partial_fit|transform|gibbs|score|score_samples|model_|log_partition_|sample)$

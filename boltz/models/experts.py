@@ -100,9 +100,12 @@ class ProductOfExperts(Machine, family="experts"):
         return self.base, *self.others
 
     def goodness(self, states: Any) -> jax.Array:
+        return self.log_probs(states).mean(0).reshape(np.shape(states)[:-1])
+
+    def log_probs(self, states: Any) -> jax.Array:
+        """Each expert's own: [experts, batch]."""
         units = self.as_units(states).reshape(-1, self.columns.space.size)
-        each = jnp.stack([x(x.turned(units, turn)) for turn, x in enumerate(self.experts)])
-        return each.mean(0).reshape(np.shape(states)[:-1])
+        return jnp.stack([x(x.turned(units, turn)) for turn, x in enumerate(self.experts)])
 
     def structure(self) -> Corrected:
         (graph, variables), base = written.split(self.others), self.base.structure()

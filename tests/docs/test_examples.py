@@ -24,8 +24,6 @@ from boltz.cli.main import run as cli
 from boltz.interop import adabmdca, proteins
 from boltz.models import FAMILIES, RECIPES
 
-pytestmark = [pytest.mark.full, pytest.mark.manual]
-
 KEY = jax.random.key(0)
 INDEPENDENT_PIXELS = -24.9
 
@@ -81,6 +79,7 @@ def learned(run, nats):
     return run.validation.value > run.history[0]["valid_log_likelihood"] + nats
 
 
+@pytest.mark.full
 def test_readme(run_page):
     page = run_page("README")
     (code,) = (code for language, code in blocks("README") if language == "python")
@@ -119,9 +118,10 @@ def test_tutorial(run_page):
         assert len(data.train) == count and not np.isnan(data.train).any()
 
 
+@pytest.mark.full
 def test_own_goodness(run_page):
     page = run_page("own-goodness")
-    assert page.estimate.reliable and page.estimate.value == approx(-18, abs=0.5)
+    assert page.estimate.reliable and page.estimate.value == approx(-17, abs=0.5)
     assert ref.same_parameters(page.again, page.run.model)
     assert page.gated.affine and page.codes.shape == (300, 100)
     assert np.median(page.drawn[:, 1]) == approx(2.25, abs=0.3)
@@ -145,6 +145,7 @@ def test_sweeps(run_page):
     assert page.model.net.hidden.out_features == 32
 
 
+@pytest.mark.full
 def test_training(run_page):
     page = run_page("training")
     assert learned(page.run, 3) and Path("runs/auto/search.json").exists()
@@ -170,12 +171,14 @@ def test_inference(run_page):
     assert [x.state for x in page.report.missed_modes] == [(-1,) * 12]
 
 
+@pytest.mark.full
 def test_data(run_page):
     page = run_page("data")
     assert page.model.units == boltz.Levels([1, 2, 3, 4, 5])
     assert set(Path("dreams.txt").read_text()) <= set("anhotb\n")
 
 
+@pytest.mark.full
 def test_own_loop(run_page):
     page = run_page("own-loop")
     assert learned(page.run, 1) and learned(page.by_noise, 2) and learned(page.by_replay, 2)
@@ -193,6 +196,7 @@ def test_accelerators(run_page):
     assert page.chains.states.sharding.mesh == page.mesh
 
 
+@pytest.mark.full
 def test_science(run_page):
     page = run_page("science")
     assert Path("contacts.csv").read_text().splitlines()[1].startswith("40,44,")
@@ -208,6 +212,7 @@ def test_science(run_page):
     assert page.accuracy > 0.9
 
 
+@pytest.mark.full
 def test_models(run_page):
     page = run_page("models")
     assert page.deep.num_hidden == 600 and page.ising.num_visible == 64 * 64
@@ -219,6 +224,7 @@ def test_models(run_page):
     assert (train[distances.argmin(1), 64] == 7).mean() >= 0.85
 
 
+@pytest.mark.full
 def test_studies(run_page):
     run_page("studies")
     assert Path("studies/dreams_quick_figure.png").exists()

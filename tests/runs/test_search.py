@@ -51,6 +51,30 @@ def test_it_climbs_to_the_best_size_and_penalty_and_drops_a_family_far_behind():
     assert len({x[:2] for x in results}) == len(results)
 
 
+def test_a_pair_is_credited_with_half_its_gain_over_the_better_expert(key):
+    def score(*biases):
+        experts = (boltz.FVSBN.from_arrays(weights=np.zeros((2, 2)), bias=x) for x in biases)
+        pair = boltz.ProductOfExperts(*experts)
+        value = boltz.log_likelihood(pair, rows, key).value
+        return value, trials.credited(pair, value, rows, None)
+
+    rows = np.ones((8, 2))
+    value, credit = score([4, 0], [0, 4])
+    alone = np.log(0.5 / (1 + np.exp(-4)))
+    assert value > alone and credit == pytest.approx(value + (value - alone) / 2, abs=1e-4)
+    value, credit = score([4, 4], [0, 0])  # the second has learned nothing
+    assert credit == value
+
+
+def test_a_rate_at_which_a_trial_of_the_family_died_is_unstable():
+    def tried(num_hidden, rate, value):
+        return strategy.Result(Candidate("nade", num_hidden, 0.01, None, rate), 1, 9, value, 0, 0)
+
+    results = [tried(32, 8, -10), tried(96, 8, -29), tried(96, 4, -11)]
+    unstable = [strategy.is_unstable(x.candidate, results, -30) for x in results]
+    assert unstable == [True, True, False]
+
+
 def test_it_finds_a_narrow_peak_between_two_penalties():
     first = SPACE.first()[1]
 

@@ -245,6 +245,8 @@ def _choose(journal: Journal, search: Search, seconds: float | None, *, may_keep
         num_experts, length = strategy.product_run(winner, journal.independent or 0, seconds, pace)
         keys = x.keys(num_experts)
     rate = search.learning_rate(x) / (_GENTLER if length is None else 1)
+    if x.is_product and strategy.is_unstable(x, journal.results, journal.independent or 0):
+        rate /= 2  # since its run has no trial to fall back on
     settings = {**search.penalty(x), "learning_rate": float(f"{rate:.3g}"), **search.overrides(x)}
     settings |= {} if length is None else {"steps": length, "keep": "last"}
     settings |= {"folds": journal.folds or None}

@@ -112,6 +112,14 @@ def product_run(
     return 2 * int(min(max(pairs, 1), _MOST_PAIRS)), steps if level else None
 
 
+def is_unstable(candidate: Candidate, results: Sequence[Result], independent: float) -> bool:
+    """Whether a trial of its family, at its rate, lost half of the best gain. Too high a
+    rate kills a network's units little by little, so a short trial may survive it and a run not."""
+    least = independent + _best_gain(results, independent) / 2
+    alike = (x for x in results if x.candidate.family == candidate.family)
+    return any(_value(x) < least for x in alike if x.candidate.rate == candidate.rate)
+
+
 def _is_steep(ranked: Ranked, independent: float) -> bool:
     return ranked.gain > _STEEP * abs(_value(ranked.result) - independent)
 

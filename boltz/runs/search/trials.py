@@ -34,6 +34,19 @@ class _Best(NamedTuple):
     model: Any
 
 
+def credited(pair: Any, value: float, rows: np.ndarray, weights: np.ndarray | None) -> float:
+    """What four experts should reach, where this pair has the log-likelihood `value` on the rows.
+
+    K of them gain about 1 − 1/K of what any number would, so four gain half as much again. The gain
+    is over the better of the two, or a pair would be rewarded for an expert that failed to learn.
+    """
+    mean = validation.score(pair, jax.random.key(0), rows, weights, 1).value
+    each = np.asarray(pair.log_probs(np.float32(rows[evenly_spaced(len(rows), _DEEP_ROWS)])))
+    differences = (each[0] - each[1])[np.isfinite(each).all(0)]
+    better = mean + (abs(differences.mean()) / 2 if len(differences) else 0)
+    return float(value + max(value - better, 0) / 2)
+
+
 class Search:
     def __init__(
         self,
@@ -105,11 +118,7 @@ class Search:
         return x.rate * self._of(x).settings.learning_rate
 
     def run(self, x: Candidate, steps: int) -> float | None:
-        """The validation log-likelihood, unless it diverged or collapsed weights may flatter it.
-
-        A pair of experts is credited with what four should reach. K of them gain about 1 − 1/K of
-        what any number would, so four gain half as much again.
-        """
+        """The validation log-likelihood, unless it diverged or collapsed weights may flatter it."""
         if isinstance(trials := self._of(x), CrossValidation):
             each = trials.run(self._fit(x, steps))
             return None if not each or any(x.collapsed for x in each) else trials.typical(each)
@@ -119,8 +128,7 @@ class Search:
         if estimate.collapsed or not np.isfinite(estimate.value):
             return None
         if x.is_product:
-            bound = validation.score(model, jax.random.key(0), *self._held_out(x), 1)
-            return float(estimate.value + (estimate.value - bound.value) / 2)
+            return credited(model, float(estimate.value), *self._held_out(x))
         if x.shape not in self._best or estimate.value > self._best[x.shape].value:
             self._best[x.shape] = _Best((x, steps), estimate.value, model)
         return float(estimate.value)
