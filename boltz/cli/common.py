@@ -31,7 +31,8 @@ _CONFIG = (
 )
 _EFFORT = (
     "The most updates, each of one unit in one chain, to spend on what is not exact. Default: "
-    "what two CPU cores do in about 200 seconds, and more on accelerators. Easy models stop sooner."
+    "what two CPU cores do in about 200 seconds, and more on accelerators. On a CPU a pairwise "
+    "model's log Z gets twice that. Easy models stop sooner."
 )
 _DATA = (
     "A named set, a file or a folder: its test split, or a single table as a whole. Its columns "

@@ -101,7 +101,7 @@ def validate(
     """
     keys, structure, coding = jax.random.split(key, 3), model.structure(), model.coding()
     model.check_normalisable()
-    anneals, dreams, day, record = needs_dreams(model, effort), None, None, dict[str, Any]()
+    anneals, dreams, day, record = _anneals(model, structure, effort), None, None, dict[str, Any]()
     if anneals and rejection.serves(structure):
         log_z = rejection.log_partition(model, keys[1], Meter(effort), TOLERANCE)
         if log_z.collapsed:  # annealing could take longer than the training, and the bound is safe
@@ -133,7 +133,12 @@ def validate(
 
 def needs_dreams(model: Any, effort: int) -> bool:
     """Whether its log Z does."""
-    return not model.columns.inputs and not exact.is_cheap(model.structure(), effort)
+    return _anneals(model, model.structure(), effort)
+
+
+def _anneals(model: Any, structure: Structure, effort: int) -> bool:
+    """For a caller that has the structure, which can be as large as the weights to build again."""
+    return not model.columns.inputs and not exact.is_cheap(structure, effort)
 
 
 def least_effort(structure: Structure) -> int:

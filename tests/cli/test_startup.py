@@ -277,3 +277,8 @@ def test_a_call_with_the_same_shapes_compiles_nothing(name, compiled):
         compiled.clear()
         CALLS[name](model, key)
     assert compiled == []
+
+
+def test_reading_data_does_not_import_jax():
+    code = "import sys, boltz; boltz.load_data('digits'); sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
